@@ -1,0 +1,170 @@
+"""Partition keys, their windows and their cutoffs. These depend on the project file alone."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from itertools import islice, pairwise, takewhile
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+
+from replay_pipeline.errors import UsageError
+from replay_pipeline.project.settings import ProjectTable
+from replay_pipeline.project.times import MICROSECOND, end_of_day, first_reaching, occurrences, start_of_day
+
+MAX_PARTITIONS = 100_000
+_SECOND = timedelta(seconds=1)
+
+
+@dataclass(frozen=True)
+class Partition:
+    key: str
+    start: datetime
+    end: datetime
+    cutoff: datetime
+    date: date
+
+
+class Calendar:
+    """Raises ValueError, with the problem and its remedy, for settings that make no calendar."""
+
+    def __init__(self, project: ProjectTable) -> None:
+        self.zone = ZoneInfo(project.timezone)
+        self.offset = project.cutoff_offset
+        self.settle = project.settle
+        begin = self._span(project.start, "start")[0]
+        self.cron = _cron(project.cadence, begin.astimezone(self.zone))
+        minute, hour = self.cron.split()[:2]
+        self._time_of_day = time(int(hour), int(minute)) if minute.isdigit() and hour.isdigit() else None
+        self.key_format = "%Y-%m-%d" if self._time_of_day is not None else "%Y-%m-%d-%H:%M"
+        self._last_start = self._span(project.end, "end")[1] if project.end else None
+        first = next(self._from(begin), None)
+        if first is None:
+            raise ValueError("no partition begins between start and end. Move end later, or change cadence.")
+        self.first = first
+        if self.cron == project.cadence:
+            self._refuse_repeated_ticks()
+
+    @property
+    def last(self) -> Partition | None:
+        """The last partition, where the project has an end."""
+        return None if self._last_start is None else self._at_or_before(self._last_start)
+
+    def partition(self, key: str) -> Partition:
+        found = next(self._starting_in(key, key), None)
+        if found is None or found.key != key:
+            hint = f"Did you mean {found.key!r}?" if found else self._extent()
+            raise UsageError(f"{key!r} is not a partition of this project.", hint)
+        return found
+
+    def between(self, first: str | None, last: str | None, now: datetime) -> list[Partition]:
+        """The partitions from one key to another, inclusive. Without `last`, up to the newest closed one."""
+        found = self._starting_in(first, last)
+        if last is None:
+            found = takewhile(lambda partition: self.is_closed(partition, now), found)
+        partitions = list(islice(found, MAX_PARTITIONS + 1))
+        if len(partitions) > MAX_PARTITIONS:
+            raise UsageError(
+                f"The range holds over {MAX_PARTITIONS:,} partitions, the most that one command takes.",
+                "Narrow it with --from and --to, or set end under [project].",
+            )
+        if not partitions and (last or (first and next(self._starting_in(first, None), None) is None)):
+            raise UsageError(f"No partition begins from {first or 'the start'} to {last or 'the end'}.", self._extent())
+        return partitions
+
+    def following(self, partition: Partition) -> Iterator[Partition]:
+        """This partition and all later ones."""
+        return self._from(partition.start)
+
+    def before(self, partition: Partition) -> Partition | None:
+        return None if partition.start <= self.first.start else self._at_or_before(partition.start - _SECOND)
+
+    def closes_at(self, partition: Partition) -> datetime:
+        return partition.cutoff + MICROSECOND + self.settle
+
+    def is_closed(self, partition: Partition, now: datetime) -> bool:
+        return now >= self.closes_at(partition)
+
+    def _extent(self) -> str:
+        return f"The first partition is {self.first.key}" + (f" and the last {self.last.key}." if self.last else ".")
+
+    def _starting_in(self, first: str | None, last: str | None) -> Iterator[Partition]:
+        try:
+            begin = max(self._span(first, "the key")[0], self.first.start) if first else self.first.start
+            until = self._span(last, "the key")[1] if last else None
+        except ValueError as error:
+            raise UsageError(str(error), self._extent()) from None
+        return takewhile(lambda partition: until is None or partition.start <= until, self._from(begin))
+
+    def _span(self, key: str, what: str) -> tuple[datetime, datetime]:
+        """The first and last instant that a key stands for: a whole day, or one minute's start."""
+        try:
+            if len(key) <= 10:
+                day = date.fromisoformat(key)
+                return start_of_day(day, self.zone), end_of_day(day, self.zone)
+            wall = datetime.fromisoformat(re.sub(r"^(.{10})-", r"\1T", key))
+            moment = wall.astimezone(UTC) if wall.tzinfo else first_reaching(wall, self.zone)
+        except (ValueError, OverflowError):
+            raise ValueError(f"{what} {key!r} is not a date. Write 2026-01-10, or 2026-01-10-12:03.") from None
+        return moment, moment
+
+    def _from(self, begin: datetime) -> Iterator[Partition]:
+        ticks = (tick.astimezone(UTC) for tick in CronSim(self.cron, (begin - _SECOND).astimezone(self.zone)))
+        for start, end in pairwise(tick for tick in ticks if tick >= begin):
+            if self._last_start is not None and start > self._last_start:
+                return
+            yield self._partition(start, end)
+
+    def _at_or_before(self, moment: datetime) -> Partition:
+        ticks = CronSim(self.cron, (moment + _SECOND).astimezone(self.zone), reverse=True)
+        return next(self._from(next(tick for tick in ticks if tick.astimezone(UTC) <= moment).astimezone(UTC)))
+
+    def _partition(self, start: datetime, end: datetime) -> Partition:
+        local = start.astimezone(self.zone)
+        if self._time_of_day is None:
+            key = local.strftime(self.key_format + ("%z" if local.fold else ""))
+            limit = end + self.offset
+        else:
+            key = local.date().isoformat()
+            wall = datetime.combine(end.astimezone(self.zone).date(), self._time_of_day)
+            limit = first_reaching(wall + self.offset, self.zone)
+        return Partition(key, start, end, limit - MICROSECOND, local.date())
+
+    def _refuse_repeated_ticks(self) -> None:
+        """Schedulers disagree on whether a fixed time inside a repeated hour is one tick or two."""
+        minute, hour = self.cron.split()[:2]
+        if minute.startswith("*") or hour.startswith("*"):
+            return
+        for offset in range(3 * 366):
+            day = self.first.date + timedelta(days=offset)
+            if end_of_day(day, self.zone) - start_of_day(day, self.zone) < timedelta(days=1):
+                continue
+            ticks = CronSim(self.cron, datetime.combine(day, time()) - _SECOND)
+            for tick in takewhile(lambda tick, day=day: tick.date() == day, ticks):  # type: ignore[misc]
+                if len(occurrences(tick, self.zone)) == 2:
+                    raise ValueError(
+                        f"cadence {self.cron!r} ticks at {tick:%H:%M}, which happens twice on {day} in "
+                        f'{self.zone.key}. Choose another time of day, or timezone = "UTC".'
+                    )
+
+
+def _cron(cadence: str, start: datetime) -> str:
+    named = {
+        "hourly": "0 * * * *",
+        "daily": "0 0 * * *",
+        "weekly": f"0 0 * * {start.isoweekday() % 7}",
+        "monthly": "0 0 1 * *",
+    }
+    if cadence == "monthly" and start.day != 1:
+        raise ValueError(f'monthly partitions begin on the first. Set start = "{start:%Y-%m}-01".')
+    cron = named.get(cadence, cadence)
+    try:
+        if len(cron.split()) == 5:
+            CronSim(cron, start)
+            return cron
+    except CronSimError:
+        pass
+    raise ValueError(
+        f"cadence {cadence!r} is not known. Write {', '.join(named)}, or a cron expression of five fields."
+    )

@@ -1,0 +1,55 @@
+"""The types that a source's columns may be declared with, and how a header is matched to a column."""
+
+import re
+
+from replay_pipeline.errors import suggest
+
+_SQL_TYPES = {
+    "text": "VARCHAR",
+    "integer": "BIGINT",
+    "float": "DOUBLE",
+    "boolean": "BOOLEAN",
+    "date": "DATE",
+    "timestamp": "TIMESTAMP WITH TIME ZONE",
+}
+
+
+def decimal_digits(declared: str) -> tuple[int, int] | None:
+    """The precision and scale of a decimal type, and None for any other."""
+    found = re.fullmatch(r"decimal\((\d+),(\d+)\)", declared)
+    return (int(found[1]), int(found[2])) if found else None
+
+
+def normal_type(declared: str) -> str:
+    """
+    >>> normal_type("Decimal(10, 2)")
+    'decimal(10,2)'
+    """
+    normal = declared.lower().replace(" ", "")
+    if digits := decimal_digits(normal):
+        if not (1 <= digits[0] <= 38 and digits[1] <= digits[0]):
+            raise ValueError(f"{declared!r} is out of range. In decimal(p,s), p is 1 to 38 and s is at most p.")
+    elif normal not in _SQL_TYPES:
+        raise ValueError(f"{declared!r} is not a type. {suggest(normal, [*_SQL_TYPES, 'decimal(p,s)'])}")
+    return normal
+
+
+def sql_type(declared: str) -> str:
+    return _SQL_TYPES.get(declared) or declared.upper()
+
+
+def holds_all(wider: str, narrower: str) -> bool:
+    """Whether every value of one declared type is exactly a value of the other."""
+    if wider == narrower:
+        return True
+    new, old = decimal_digits(wider), (19, 0) if narrower == "integer" else decimal_digits(narrower)
+    return new is not None and old is not None and new[1] >= old[1] and new[0] - new[1] >= old[0] - old[1]
+
+
+def header_key(header: str) -> str:
+    """What is left of a header when case, spaces, `_` and `-` are set aside.
+
+    >>> header_key("Event ID") == header_key("eventId") == header_key("event_id")
+    True
+    """
+    return re.sub(r"[\s_\-]", "", header).casefold()

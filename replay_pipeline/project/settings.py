@@ -1,0 +1,255 @@
+"""What `replay.toml` may say. Each validator's message is the problem followed by its remedy."""
+
+import codecs
+import re
+from datetime import date, timedelta
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from replay_pipeline.errors import suggest
+from replay_pipeline.project.columns import header_key, normal_type, sql_type
+from replay_pipeline.project.times import parse_duration
+
+RECEIVED_AT = "_received_at"
+AVAILABLE_AT = "_available_at"
+_TIME_TYPES = ("date", "timestamp")
+
+
+def valid_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+        raise ValueError(f"{name!r} cannot be a name. Use letters, digits and _, and begin with a letter.")
+    return name
+
+
+def _zone(key: str) -> str:
+    try:
+        if key not in ("localtime", "posixrules"):  # these are the host's zone
+            return ZoneInfo(key).key
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        pass
+    nearest = suggest(key, available_timezones() - {"localtime"})
+    remedy = nearest if nearest.startswith("Did") else 'Use an IANA name, such as "Europe/Oslo" or "UTC".'
+    raise ValueError(f"{key!r} is not a time zone. {remedy}")
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError(f'{name!r} is not an encoding. Usual ones are "utf-8", "cp1252" and "utf-16".') from None
+    return codecs.lookup(name).name
+
+
+def _not_negative(span: timedelta) -> timedelta:
+    if span < timedelta():
+        raise ValueError("this duration cannot be negative. Remove the sign.")
+    return span
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Name = Annotated[str, AfterValidator(valid_name)]
+Zone = Annotated[str, AfterValidator(_zone)]
+Offset = Annotated[timedelta, BeforeValidator(lambda value: parse_duration(str(value)))]
+Span = Annotated[Offset, AfterValidator(_not_negative)]
+Key = Annotated[str, BeforeValidator(lambda value: value.isoformat() if isinstance(value, date) else value)]
+Texts = Annotated[list[str], BeforeValidator(_listed)]
+Columns = dict[str, Annotated[str, AfterValidator(normal_type)]]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, hide_input_in_errors=True)
+
+
+class ProjectTable(Table):
+    name: Name
+    start: Key
+    end: Key | None = None
+    cadence: str = "daily"
+    timezone: Zone = "UTC"
+    cutoff_offset: Offset = timedelta()
+    settle: Span = timedelta()
+    tenants: Annotated[Texts, Field(min_length=1)] | None = None
+    store: str = ".replay"
+
+    @model_validator(mode="after")
+    def _local_store(self) -> Self:
+        if "://" in self.store:
+            raise ValueError("store must be a folder on this machine or a mounted disk. Give a path, not a URL.")
+        return self
+
+
+class Availability(Table):
+    """Where a version's availability comes from. `rule` is derived from the setting's form."""
+
+    rule: Literal["column", "filename", "manifest", "git", "receipt"]
+    column: str | None = None
+    filename: str | None = None
+    manifest: str | None = None
+    file: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_setting(cls, value: Any) -> Any:
+        if value in ("git", "receipt"):
+            return {"rule": value}
+        forms = {"column": {"column"}, "filename": {"filename"}, "manifest": {"manifest", "file", "column"}}
+        for rule, settings in forms.items():
+            if isinstance(value, dict) and set(value) == settings:
+                return {"rule": rule, **value}
+        raise ValueError(
+            'this is not a form of availability. Write { column = "..." }, { filename = "%Y-%m-%d" }, '
+            '{ manifest = "index.csv", file = "...", column = "..." }, "git" or "receipt".'
+        )
+
+
+class Shape(Table):
+    """How a file's cells become typed columns."""
+
+    columns: Annotated[Columns, Field(min_length=1)]
+    headers: dict[str, Texts] = {}
+    optional: Texts = []
+    null: Texts = []
+    formats: dict[str, str] = {}
+    encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
+    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    decimal_mark: Literal[".", ","] | None = None
+    sheet: str | None = None
+    timezone: Zone | None = None
+    ambiguous: Literal["earlier", "later"] | None = None
+
+    def _require(self, setting: str, column: str | None, types: tuple[str, ...] = ()) -> None:
+        if column is None:
+            return
+        if column not in self.columns:
+            raise ValueError(f"{setting} names {column!r}, which is not in columns. {suggest(column, self.columns)}")
+        if types and self.columns[column] not in types:
+            raise ValueError(
+                f"{setting} names {column!r}, which is {self.columns[column]}. Declare it as {' or '.join(types)}."
+            )
+
+    @model_validator(mode="after")
+    def _consistent_shape(self) -> Self:
+        for setting, columns in (("headers", self.headers), ("optional", self.optional)):
+            for column in columns:
+                self._require(setting, column)
+        for column in self.formats:
+            self._require("formats", column, _TIME_TYPES)
+        owners: dict[str, str] = {}
+        for column in self.columns:
+            if column.startswith("_") or not header_key(column):
+                raise ValueError(
+                    f"column {column!r} needs a name that does not begin with _. Headers match without it."
+                )
+            for header in (column, *self.headers.get(column, ())):
+                if owners.setdefault(header_key(header), column) != column:
+                    raise ValueError(
+                        f"the header {header!r} would match both {owners[header_key(header)]!r} and {column!r}. "
+                        "Rename one; case, spaces, _ and - do not tell headers apart."
+                    )
+        return self
+
+
+class Source(Shape):
+    path: str | None = None
+    url: str | None = Field(default=None, repr=False)
+    query: str | None = None
+    kind: Literal["log", "dump"]
+    key: Texts = []
+    available: Availability
+    tenant: str | None = None
+    event_time: str | None = None
+    revision: str | None = None
+    description: str | None = None
+    exclude: Texts = []
+    retracted: str | None = None
+    delay: Span = timedelta()
+    precedence: Literal["revision", "availability"] = "revision"
+    on_conflict: Literal["reject", "last"] = "reject"
+    on_backdated: Literal["accept", "reject", "defer"] = "accept"
+    max_vanish: Annotated[float, Field(ge=0, le=1)] = 0.5
+    max_silence: Span | None = None
+    stamps: bool = False
+
+    @property
+    def identity(self) -> list[str]:
+        """The declared columns that identify a row, tenant first. None of them may be empty."""
+        return list(dict.fromkeys([self.tenant, *self.key] if self.tenant else self.key))
+
+    @property
+    def available_column(self) -> str | None:
+        return self.available.column if self.available.rule == "column" else None
+
+    @property
+    def snapshot_columns(self) -> dict[str, str]:
+        """A snapshot's columns and their SQL types."""
+        stamps = dict.fromkeys((AVAILABLE_AT, RECEIVED_AT) if self.stamps else (), "timestamp")
+        return {column: sql_type(declared) for column, declared in (self.columns | stamps).items()}
+
+    @model_validator(mode="after")
+    def _consistent_columns(self) -> Self:
+        for column in self.key:
+            self._require("key", column)
+        self._require("tenant", self.tenant)
+        self._require("revision", self.revision, ("integer",))
+        self._require("retracted", self.retracted, ("boolean",))
+        self._require("available", self.available_column, _TIME_TYPES)
+        if self.event_time != RECEIVED_AT:
+            self._require("event_time", self.event_time, _TIME_TYPES)
+        for column in self.optional:
+            if column in (*self.identity, self.revision, self.available_column):
+                raise ValueError(f"{column!r} identifies a version, so no file may lack it. Take it out of optional.")
+        if self.revision in self.identity:
+            raise ValueError(f"{self.revision!r} is the revision, so it cannot identify the row. Take it out of key.")
+        return self
+
+    @model_validator(mode="after")
+    def _consistent_rules(self) -> Self:
+        dump, database, rule = self.kind == "dump", self.url is not None, self.available.rule
+        faults = {
+            'give one place to read from. Set either path = "data/*.csv", or url and query.': (
+                (self.path is not None) == database or database != (self.query is not None)
+            ),
+            'a database has no file to date it. Set available = "receipt", or { column = "..." }.': (
+                database and rule not in ("receipt", "column")
+            ),
+            'a dump needs a key, to tell a changed row from a new one. Set key = ["..."].': dump and not self.key,
+            'a query\'s rows have no fixed order to identify them by. Set key = ["..."].': database and not self.key,
+            'revision and retracted need a key, to tell which row they are about. Set key = ["..."].': (
+                not self.key and bool(self.revision or self.retracted)
+            ),
+            'each commit is the whole file, so available = "git" reads dumps. Set kind = "dump".': (
+                rule == "git" and not dump
+            ),
+            'on_backdated = "defer" is for logs only. Choose "accept" or "reject".': (
+                dump and self.on_backdated == "defer"
+            ),
+            'max_vanish is for dumps only. Remove it, or set kind = "dump".': (
+                not dump and "max_vanish" in self.model_fields_set
+            ),
+            'without a key a stored record may not change. Remove on_conflict, or set key = ["..."].': (
+                not self.key and self.on_conflict == "last"
+            ),
+        }
+        for message, found in faults.items():
+            if found:
+                raise ValueError(message)
+        return self
+
+
+class ModelTable(Table):
+    description: str | None = None
+
+
+class Settings(Table):
+    project: ProjectTable
+    sources: Annotated[dict[Name, Source], Field(min_length=1)]
+    models: dict[Name, ModelTable] = {}
+
+    def zone_of(self, shape: Shape) -> ZoneInfo:
+        """The zone of a source's times that carry no offset."""
+        return ZoneInfo(shape.timezone or self.project.timezone)

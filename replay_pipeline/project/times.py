@@ -1,0 +1,106 @@
+"""Durations, wall times and bare dates, as the time rules read them. Every instant here is an aware UTC datetime."""
+
+import re
+from bisect import bisect_left
+from datetime import UTC, date, datetime, time, timedelta
+from zoneinfo import ZoneInfo
+
+from replay_pipeline.errors import UsageError
+
+MICROSECOND = timedelta(microseconds=1)
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+
+Moment = str | date | datetime
+
+
+def parse_duration(spelling: str) -> timedelta:
+    """
+    >>> parse_duration("-90s").total_seconds()
+    -90.0
+    """
+    found = re.fullmatch(r"([+-]?\d{1,9})\s*([smhd])", spelling.strip())
+    if not found or abs(seconds := int(found[1]) * _UNITS[found[2]]) > 36500 * 86400:
+        raise ValueError(f'{spelling!r} is not a duration. Write "90s", "15m", "6h" or "30d", up to 100 years.')
+    return timedelta(seconds=seconds)
+
+
+def spell_duration(span: timedelta) -> str:
+    """
+    >>> spell_duration(timedelta(minutes=120)), spell_duration(timedelta())
+    ('2h', '0s')
+    """
+    seconds = int(span.total_seconds())
+    unit = next((unit for unit, size in _UNITS.items() if seconds and seconds % size == 0), "s")
+    return f"{seconds // _UNITS[unit]}{unit}"
+
+
+def spell(moment: datetime) -> str:
+    """ISO 8601 in UTC.
+
+    >>> spell(EPOCH)
+    '1970-01-01T00:00:00Z'
+    """
+    return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
+
+
+def microseconds(moment: datetime) -> int:
+    return (moment - EPOCH) // MICROSECOND
+
+
+def occurrences(wall: datetime, zone: ZoneInfo) -> list[datetime]:
+    """The instants at which the zone's clocks show `wall`: none where it is skipped, two where it is repeated."""
+    candidates = {wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1)}
+    return sorted(each for each in candidates if each.astimezone(zone).replace(tzinfo=None) == wall)
+
+
+def first_reaching(wall: datetime, zone: ZoneInfo) -> datetime:
+    """The first instant at which the zone's clocks show `wall` or later."""
+    if found := occurrences(wall, zone):
+        return found[0]
+    before = wall.replace(tzinfo=zone, fold=1, microsecond=0).astimezone(UTC)
+    seconds = bisect_left(
+        range(86401), wall, key=lambda n: (before + timedelta(seconds=n)).astimezone(zone).replace(tzinfo=None)
+    )
+    return before + timedelta(seconds=seconds)
+
+
+def start_of_day(day: date, zone: ZoneInfo) -> datetime:
+    return first_reaching(datetime.combine(day, time()), zone)
+
+
+def end_of_day(day: date, zone: ZoneInfo) -> datetime:
+    """The last microsecond of the day: what a bare date means as an availability, a cutoff or a decision time."""
+    if day == date.max:
+        return datetime.max.replace(tzinfo=UTC) - timedelta(days=1)
+    return start_of_day(day + timedelta(days=1), zone) - MICROSECOND
+
+
+def localize(wall: datetime, zone: ZoneInfo, ambiguous: str | None = None) -> datetime:
+    """The instant of a wall time. Raises ValueError where the zone skips it, or repeats it and nothing says which."""
+    found = occurrences(wall, zone)
+    if not found:
+        raise ValueError(f"{wall.isoformat()} does not exist in {zone.key}: the clocks skip it")
+    if len(found) == 2 and ambiguous is None:
+        raise ValueError(f"{wall.isoformat()} happens twice in {zone.key}: the clocks repeat it")
+    return found[-1] if ambiguous == "later" else found[0]
+
+
+def parse_moment(value: Moment, zone: ZoneInfo) -> datetime:
+    """A cutoff or an availability that a user typed or passed.
+
+    >>> spell(parse_moment("2026-01-10", ZoneInfo("Europe/Oslo")))
+    '2026-01-10T22:59:59.999999Z'
+    """
+    try:
+        if isinstance(value, str):
+            spelling = re.sub(r"^(\d{4}-\d\d-\d\d)-(?=\d\d:)", r"\1T", value.strip().upper())
+            value = datetime.fromisoformat(spelling) if len(spelling) > 10 else date.fromisoformat(spelling)
+        if not isinstance(value, datetime):
+            return end_of_day(value, zone)
+        return value.astimezone(UTC) if value.tzinfo else localize(value, zone)
+    except (ValueError, OverflowError) as error:
+        raise UsageError(
+            f"{str(value)!r} is not a valid time: {error}.",
+            "Write a date (2026-01-10) or an ISO 8601 time (2026-01-10T12:03, 2026-01-10T12:03:00+01:00).",
+        ) from None
