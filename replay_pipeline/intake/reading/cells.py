@@ -1,0 +1,93 @@
+"""What every format hands on: headers, and SQL for the untyped cells below them."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from replay_pipeline import duck
+
+IN_SETTINGS = "in this source's settings"
+
+
+class Refusal(Exception):
+    """Why an input cannot be read. It leaves this package as an InputError.
+
+    `column` is the declared column at fault, and `settled_by` the settings under which it would have one reading.
+    """
+
+    def __init__(
+        self, place: str, problem: str, remedy: str, column: str = "", settled_by: dict[str, Any] | None = None
+    ) -> None:
+        super().__init__(place, problem, remedy)
+        self.place = place
+        self.problem = problem
+        self.remedy = remedy
+        self.column = column
+        self.settled_by = settled_by
+        self.earliest: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One column of a file, as SQL over `Cells.relation`."""
+
+    value: str
+    type: str = "VARCHAR"
+    typed: str = "false"  # true where the text spells a value that the format had typed, so no local custom applies
+    unfit: str | None = None  # where the cell holds nothing that a column could take: what it holds, in words
+
+
+@dataclass(frozen=True)
+class Cells:
+    headers: Sequence[str]
+    relation: str  # a FROM clause: the non-empty records, in file order
+    cell: Callable[[int, str], Cell]  # from a header's position and the type that it is declared with
+    place: Callable[[int], str]
+    header_place: str = ""
+    padded: bool = False  # spaces around text are layout, not content
+    point_is_usual: bool = True  # 1.234 is a plain decimal unless the file shows otherwise
+
+
+class Scratch(ExitStack):
+    """The tables and files that one reading makes, all removed when it ends."""
+
+    def __init__(self, db: duck.Connection) -> None:
+        super().__init__()
+        self.db = db
+        self._made: dict[str, str] = {}
+        self.callback(self._drop)
+
+    def create(self, kind: str, name: str, query: str) -> None:
+        self.db.execute(f"CREATE OR REPLACE TEMP {kind} {name} AS {query}").fetchall()
+        self._made[name] = kind
+
+    def file(self) -> Path:
+        folder = tempfile.mkdtemp(prefix="replay-")
+        self.callback(shutil.rmtree, folder)
+        return Path(folder, "content")
+
+    def _drop(self) -> None:
+        if self._made:
+            self.db.execute("; ".join(f"DROP {kind} IF EXISTS {name}" for name, kind in self._made.items())).fetchall()
+
+
+def matches(text: str, pattern: str) -> str:
+    return f"regexp_full_match({text}, {duck.text(pattern)})"
+
+
+def trimmed(text: str) -> str:
+    """DuckDB's plain trim takes every kind of space but the tab, and is far quicker than the one that is given a set."""
+    return f"CASE WHEN contains({text}, '\t') THEN trim(trim({text}, ' \t\u00a0')) ELSE trim({text}) END"
+
+
+def excerpt(text: str) -> str:
+    """
+    >>> excerpt("x" * 100)[-7:]
+    "xxx...'"
+    """
+    return repr(text if len(text) <= 60 else text[:57] + "...")

@@ -1,0 +1,84 @@
+"""Parquet files and Arrow tables, whose columns have types of their own."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
+
+from replay_pipeline import duck
+from replay_pipeline.intake.reading.cells import Cell, Cells, Scratch
+from replay_pipeline.intake.reading.headers import check_width
+from replay_pipeline.project.columns import decimal_digits, holds_all, sql_type
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UTINYINT", "USMALLINT", "UINTEGER")
+_TIMES = ("DATE", "TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS")
+INSTANTS = ("TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ_NS")
+
+
+def parquet_cells(scratch: Scratch, file: Path, zone: ZoneInfo) -> Cells:
+    # A scan renames twin columns, so the names come from the schema's tree.
+    headers, below = [], 0
+    for name, children in duck.rows(scratch.db, f"SELECT name, num_children FROM parquet_schema({duck.path(file)})")[
+        1:
+    ]:
+        if below:
+            below -= 1
+        else:
+            headers.append(name)
+        below += children or 0
+    return _cells(scratch, duck.parquet([file]), headers, zone)
+
+
+def arrow_cells(scratch: Scratch, data: "pa.Table | pa.RecordBatchReader", zone: ZoneInfo) -> Cells:
+    table = data.read_all() if hasattr(type(data), "read_all") else data
+    scratch.db.register("reading_arrow", table.rename_columns([f"c{index}" for index in range(table.num_columns)]))
+    scratch.callback(scratch.db.unregister, "reading_arrow")
+    return _cells(scratch, "reading_arrow", table.column_names, zone)
+
+
+def _cells(scratch: Scratch, scan: str, headers: Sequence[str], zone: ZoneInfo) -> Cells:
+    check_width(len(headers), "")
+    relation = f"{scan} AS cells({', '.join(f'c{index}' for index in range(len(headers)))})"
+    types = [str(each) for each in scratch.db.sql(f"FROM {relation}").types]
+    return Cells(
+        headers=headers,
+        relation=relation,
+        cell=lambda index, declared: _cell(f"c{index}", types[index], declared, zone),
+        place=lambda record: f"row {record}",
+    )
+
+
+def _cell(column: str, found: str, declared: str, zone: ZoneInfo) -> Cell:
+    """The column as it is where its type suits the declared one; else as text, which the exact parsers judge."""
+    if _suits(found, declared):
+        return Cell(column, found)
+    if found.endswith("]") or found.startswith(("STRUCT", "MAP", "UNION")):
+        return Cell("NULL::VARCHAR", unfit=f"CASE WHEN {column} IS NOT NULL THEN 'a nested value' END")
+    if found == "BLOB":
+        text = f"try(decode({column}))"
+        return Cell(
+            text, unfit=f"CASE WHEN {column} IS NOT NULL AND {text} IS NULL THEN 'bytes that are not UTF-8' END"
+        )
+    if found in ("FLOAT", "DOUBLE"):  # integers beside NULLs arrive as floats, and 42.0 is the key 42
+        whole = f"printf('%.0f', {column})"
+        return Cell(f"CASE WHEN {column} = trunc({column}) THEN {whole} ELSE {column}::VARCHAR END", typed="true")
+    if found in INSTANTS and declared == "date":
+        utc = f"{column}::VARCHAR"
+        local = f"timezone({duck.text(zone.key)}, {column}::TIMESTAMPTZ)::VARCHAR"
+        return Cell(
+            f"CASE WHEN {utc} LIKE '% 00:00:00+00' OR {utc} LIKE '%.%' THEN {utc} ELSE {local} END", typed="true"
+        )
+    return Cell(f"{column}::VARCHAR", typed=str(found != "VARCHAR" and not found.startswith("ENUM")).lower())
+
+
+def _suits(found: str, declared: str) -> bool:
+    if declared in ("date", "timestamp"):
+        return found in _TIMES or (found in INSTANTS and declared == "timestamp")
+    if found in _INTEGERS:
+        return holds_all(declared, "integer")
+    if decimal_digits(found.lower()):
+        return holds_all(declared, found.lower())
+    return found == sql_type(declared) or (found, declared) == ("FLOAT", "float")

@@ -1,0 +1,91 @@
+"""From a format's cells to the view `incoming`."""
+
+import re
+from dataclasses import dataclass
+from datetime import date
+from zoneinfo import ZoneInfo
+
+from replay_pipeline import duck
+from replay_pipeline.intake.reading import zones
+from replay_pipeline.intake.reading.cells import IN_SETTINGS, Cells, Refusal, Scratch
+from replay_pipeline.intake.reading.dates import Kind
+from replay_pipeline.intake.reading.headers import Wanted
+from replay_pipeline.intake.reading.numbers import is_number
+from replay_pipeline.intake.reading.spellings import Spellings
+from replay_pipeline.intake.reading.staging import ROWS, Column, Staged, stage
+from replay_pipeline.project.columns import sql_type
+from replay_pipeline.project.settings import Shape
+from replay_pipeline.project.times import occurrences
+
+
+@dataclass(frozen=True)
+class Request:
+    shape: Shape
+    zone: ZoneInfo
+    moment: str | None = None
+    event_time: str | None = None
+
+
+def build_incoming(scratch: Scratch, cells: Cells, request: Request, names: list[str]) -> tuple[int, tuple[str, ...]]:
+    """Make the view, with these declared columns. Returns the number of rows and the undeclared headers."""
+    shape, wanted = request.shape, Wanted(request.shape)
+    columns = [
+        Column(name, shape.columns[name], position, cells.cell(position, shape.columns[name]))
+        for name, position in wanted.positions(cells.headers, names, cells.header_place).items()
+    ]
+    staged = stage(scratch, cells, columns, shape)
+    Spellings(scratch, cells, staged, shape).resolve()
+
+    values = {name: f"NULL::{sql_type(shape.columns[name])}" for name in names} | {"_record": staged.record}
+    if request.moment:
+        values["_stated_at"] = "NULL::TIMESTAMPTZ"
+    for column in columns:
+        values[column.name] = _without_sentinels(column, shape.null)
+        is_moment = column.name == request.moment
+        if column.declared == "timestamp" or is_moment:
+            start, end = _instants(scratch.db, cells, staged, column, request)
+            if is_moment:
+                values["_stated_at"] = end
+            if column.declared == "timestamp":
+                values[column.name] = end if is_moment and column.name != request.event_time else start
+    selected = ", ".join(f"{value} AS {duck.name(name)}" for name, value in values.items())
+    scratch.create("VIEW", "incoming", f"SELECT {selected} FROM {ROWS}")
+    undeclared = [header for header in cells.headers if header.strip() and not wanted.owner(header)]
+    return staged.rows, (*undeclared, *(f"(column {index + 1})" for index in staged.filled))
+
+
+def _without_sentinels(column: Column, nulls: list[str]) -> str:
+    """A number that stands for missing does so however it is written: -999 is also -999.0."""
+    numbers = [f"'{each}'::DOUBLE" for each in nulls if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", each) and len(each) <= 15]
+    if numbers and is_number(column.declared):
+        return f"CASE WHEN {column.value}::DOUBLE NOT IN ({', '.join(numbers)}) THEN {column.value} END"
+    return column.value
+
+
+def _instants(db: duck.Connection, cells: Cells, staged: Staged, column: Column, request: Request) -> tuple[str, str]:
+    """SQL for the column's instants, with a bare date as the start of its day and as the end."""
+    zone, wall = request.zone, f"epoch_us({column.value})"
+    kind = column.kind if column.declared == "timestamp" else str(Kind.DAY)
+    if zone.key == "UTC":  # every day is alike, but for the last one's end
+        wall_days, bare_days = [], [date.min, date.max]
+    else:
+        days = duck.rows(
+            db, f"SELECT DISTINCT {column.value}::DATE AS day, {kind} FROM {ROWS} WHERE {kind} < {Kind.INSTANT}"
+        )
+        wall_days, bare_days = ([day for day, its in days if day and its == each] for each in (Kind.WALL, Kind.DAY))
+    shift = zones.wall_shift(wall, wall_days, zone, request.shape.ambiguous)
+    if "NULL" in shift:
+        unclear = f"{kind} = {Kind.WALL} AND {column.value} IS NOT NULL AND {shift} IS NULL"
+        if found := duck.row(db, f"SELECT min(({staged.record}, {column.value})) FROM {ROWS} WHERE {unclear}")[0]:
+            subject = f"{found[1]} in the column {column.name!r}"
+            if occurrences(found[1], zone):
+                problem = f"{subject} happens twice in {zone.key}: the clocks repeat it."
+                remedy = f'Write it with its offset, or set ambiguous = "earlier" or "later" {IN_SETTINGS}.'
+            else:
+                problem = f"{subject} does not exist in {zone.key}: the clocks skip it."
+                remedy = f"Correct the file. If its times are in another zone, set timezone {IN_SETTINGS}."
+            raise Refusal(cells.place(found[0]), problem, remedy, column.name)
+    start, end = (
+        zones.instant(wall, kind, shift, zones.day_shift(wall, bare_days, zone, to_end)) for to_end in (False, True)
+    )
+    return start, end
