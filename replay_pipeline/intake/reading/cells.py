@@ -51,6 +51,7 @@ class Cells:
     header_place: str = ""
     padded: bool = False  # spaces around text are layout, not content
     point_is_usual: bool = True  # 1.234 is a plain decimal unless the file shows otherwise
+    stored_types: Sequence[str] = ()  # where the format types whole columns
 
 
 class Scratch(ExitStack):
@@ -62,9 +63,11 @@ class Scratch(ExitStack):
         self._made: dict[str, str] = {}
         self.callback(self._drop)
 
-    def create(self, kind: str, name: str, query: str) -> None:
-        self.db.execute(f"CREATE OR REPLACE TEMP {kind} {name} AS {query}").fetchall()
+    def create(self, kind: str, name: str, query: str) -> int:
+        """Returns a table's number of rows."""
+        counted = duck.rows(self.db, f"CREATE OR REPLACE TEMP {kind} {name} AS {query}")
         self._made[name] = kind
+        return counted[0][0] if counted else 0
 
     def file(self) -> Path:
         folder = tempfile.mkdtemp(prefix="replay-")
@@ -80,8 +83,12 @@ def matches(text: str, pattern: str) -> str:
     return f"regexp_full_match({text}, {duck.text(pattern)})"
 
 
+def none_of(text: str, spellings: Sequence[str]) -> str:
+    return f"{text} NOT IN ({', '.join(map(duck.text, spellings))})" if spellings else "true"
+
+
 def trimmed(text: str) -> str:
-    """DuckDB's plain trim takes every kind of space but the tab, and is far quicker than the one that is given a set."""
+    """DuckDB's plain trim takes every space but the tab, and is far quicker than one that is given a set."""
     return f"CASE WHEN contains({text}, '\t') THEN trim(trim({text}, ' \t\u00a0')) ELSE trim({text}) END"
 
 

@@ -48,6 +48,7 @@ def _cells(scratch: Scratch, scan: str, headers: Sequence[str], zone: ZoneInfo) 
         relation=relation,
         cell=lambda index, declared: _cell(f"c{index}", types[index], declared, zone),
         place=lambda record: f"row {record}",
+        stored_types=types,
     )
 
 

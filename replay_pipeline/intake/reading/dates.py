@@ -13,7 +13,8 @@ class Kind(IntEnum):
     INSTANT = 2  # a time in UTC
 
 
-_DAY = r"\d{4}-\d\d-\d\d"
+_DAY = r"([1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])-\d\d-\d\d"
+_MIDNIGHT = r"[ T]00:00(:00(\.0+)?)?"
 _WALL = _DAY + r"[ T]([01]\d|2[0-3]):\d\d(:\d\d(\.\d{1,6}0*)?)?"
 _OFFSET = r"(Z|[+-](0\d|1[0-5])(:?[0-5]\d)?)"
 
@@ -30,22 +31,19 @@ SPELLED = (
 )
 
 
-def iso_kind(text: str) -> str:
-    """The kind of an ISO 8601 value, and NULL for any other text."""
-    return f"""CASE WHEN length({text}) = 10 THEN CASE WHEN {matches(text, _DAY)} THEN {Kind.DAY} END
-        WHEN {matches(text, _WALL)} THEN {Kind.WALL}
+def iso_kind(text: str, declared: str) -> str:
+    """The kind of an ISO 8601 value, and NULL for any other text. To a date column, midnight anywhere is its day."""
+    if declared == "date":
+        return f"CASE WHEN {matches(text, f'{_DAY}({_MIDNIGHT}{_OFFSET}?)?')} THEN {Kind.DAY} END::TINYINT"
+    return f"""CASE WHEN {matches(text, _WALL)} THEN {Kind.WALL} WHEN {matches(text, _DAY)} THEN {Kind.DAY}
         WHEN {matches(text, _WALL + _OFFSET)} THEN {Kind.INSTANT} END::TINYINT"""
 
 
 def iso_value(text: str, kind: str, declared: str) -> str:
-    """A date column takes midnight at any offset as the day that is written."""
     if declared == "date":
-        midnight = matches(text, _DAY + r"[ T]00:00(:00(\.0+)?)?([Z+-].*)?")
-        value = f"CASE WHEN {kind} = {Kind.DAY} OR ({kind} IS NOT NULL AND {midnight}) THEN TRY_CAST({text}[:10] AS DATE) END"
-    else:
-        value = f"""CASE WHEN {kind} = {Kind.INSTANT} THEN make_timestamp(epoch_us(TRY_CAST({text} AS TIMESTAMPTZ)))
-            WHEN {kind} IS NOT NULL THEN TRY_CAST({text} AS TIMESTAMP) END"""
-    return f"CASE WHEN NOT starts_with({text}, '0000') THEN {value} END"
+        return f"CASE WHEN {kind} = {Kind.DAY} THEN TRY_CAST(left({text}, 10) AS DATE) END"
+    return f"""CASE WHEN {kind} < {Kind.INSTANT} THEN TRY_CAST({text} AS TIMESTAMP)
+        WHEN {kind} = {Kind.INSTANT} THEN make_timestamp(epoch_us(TRY_CAST({text} AS TIMESTAMPTZ))) END"""
 
 
 def native_time(column: str, found: str, declared: str, zoned: bool) -> tuple[str, str]:
@@ -121,7 +119,7 @@ def shadows_iso(pattern: str) -> bool:
 
 def _from_iso(query: str, declared: str) -> str:
     return f"""SELECT cell, record, kind, {iso_value("iso", "kind", declared)} AS value
-        FROM (SELECT *, {iso_kind("iso")} AS kind FROM ({query}))"""
+        FROM (SELECT *, {iso_kind("iso", declared)} AS kind FROM ({query}))"""
 
 
 def pattern_for(cell: str, day_first: bool) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from replay_pipeline import duck
 from replay_pipeline.intake.reading import limits
-from replay_pipeline.intake.reading.cells import Cell, Cells, Refusal, Scratch, trimmed
+from replay_pipeline.intake.reading.cells import Cell, Cells, Refusal, Scratch
 from replay_pipeline.intake.reading.headers import Wanted, check_width
 from replay_pipeline.intake.reading.records import lines_of, records
 from replay_pipeline.intake.reading.unpacking import CHUNK, copy_rest, empty_file, open_text, undecodable
@@ -61,7 +61,8 @@ def delimited_cells(scratch: Scratch, file: Path, suffix: str, shape: Shape) -> 
 
     def cells(source: Path, separator: str, skip_header: bool) -> Cells:
         width = len(header.cells)
-        filled = " OR ".join(f"{trimmed(f'c{index}')} <> ''" for index in range(width))
+        every = ", ".join(f"c{index}" for index in range(width))
+        filled = f"CASE WHEN c0 BETWEEN '!' AND '~' THEN true ELSE trim(replace(concat({every}), '\t', '')) <> '' END"
         return Cells(
             headers=[cell.strip() for cell in header.cells],
             relation=f"(FROM {csv_scan(source, width, separator, skip_header)} WHERE {filled})",

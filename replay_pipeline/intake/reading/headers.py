@@ -18,6 +18,7 @@ class Wanted:
             for column in shape.columns
             for header in (column, *shape.headers.get(column, ()))
         }
+        self.columns = list(shape.columns)
         self._required = [column for column in shape.columns if column not in shape.optional]
 
     def owner(self, header: str) -> str | None:

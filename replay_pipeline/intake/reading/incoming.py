@@ -12,7 +12,7 @@ from replay_pipeline.intake.reading.dates import Kind
 from replay_pipeline.intake.reading.headers import Wanted
 from replay_pipeline.intake.reading.numbers import is_number
 from replay_pipeline.intake.reading.spellings import Spellings
-from replay_pipeline.intake.reading.staging import ROWS, Column, Staged, stage
+from replay_pipeline.intake.reading.staging import RECORD, ROWS, Column, stage
 from replay_pipeline.project.columns import sql_type
 from replay_pipeline.project.settings import Shape
 from replay_pipeline.project.times import occurrences
@@ -36,14 +36,14 @@ def build_incoming(scratch: Scratch, cells: Cells, request: Request, names: list
     staged = stage(scratch, cells, columns, shape)
     Spellings(scratch, cells, staged, shape).resolve()
 
-    values = {name: f"NULL::{sql_type(shape.columns[name])}" for name in names} | {"_record": staged.record}
+    values = {name: f"NULL::{sql_type(shape.columns[name])}" for name in names} | {"_record": RECORD}
     if request.moment:
         values["_stated_at"] = "NULL::TIMESTAMPTZ"
     for column in columns:
         values[column.name] = _without_sentinels(column, shape.null)
         is_moment = column.name == request.moment
         if column.declared == "timestamp" or is_moment:
-            start, end = _instants(scratch.db, cells, staged, column, request)
+            start, end = _instants(scratch.db, cells, column, request)
             if is_moment:
                 values["_stated_at"] = end
             if column.declared == "timestamp":
@@ -62,7 +62,7 @@ def _without_sentinels(column: Column, nulls: list[str]) -> str:
     return column.value
 
 
-def _instants(db: duck.Connection, cells: Cells, staged: Staged, column: Column, request: Request) -> tuple[str, str]:
+def _instants(db: duck.Connection, cells: Cells, column: Column, request: Request) -> tuple[str, str]:
     """SQL for the column's instants, with a bare date as the start of its day and as the end."""
     zone, wall = request.zone, f"epoch_us({column.value})"
     kind = column.kind if column.declared == "timestamp" else str(Kind.DAY)
@@ -76,7 +76,7 @@ def _instants(db: duck.Connection, cells: Cells, staged: Staged, column: Column,
     shift = zones.wall_shift(wall, wall_days, zone, request.shape.ambiguous)
     if "NULL" in shift:
         unclear = f"{kind} = {Kind.WALL} AND {column.value} IS NOT NULL AND {shift} IS NULL"
-        if found := duck.row(db, f"SELECT min(({staged.record}, {column.value})) FROM {ROWS} WHERE {unclear}")[0]:
+        if found := duck.row(db, f"SELECT min(({RECORD}, {column.value})) FROM {ROWS} WHERE {unclear}")[0]:
             subject = f"{found[1]} in the column {column.name!r}"
             if occurrences(found[1], zone):
                 problem = f"{subject} happens twice in {zone.key}: the clocks repeat it."

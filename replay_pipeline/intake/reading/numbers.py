@@ -81,7 +81,7 @@ def spelled_numbers(spellings: str, declared: str, mark: str) -> str:
 
 
 def _exact(declared: str) -> str:
-    """The number is `digits` times ten to `power`. It is written out in full, since DuckDB rounds and misreads exponents."""
+    """The number is `digits` times ten to `power`. It is written out, since DuckDB misreads exponents."""
     scale = (decimal_digits(declared) or (0, 0))[1]
     scaled = f"repeat('0', {scale}) || digits || repeat('0', power + {scale})"
     written = f"left({scaled}, -{scale}) || '.' || right({scaled}, {scale})" if scale else scaled

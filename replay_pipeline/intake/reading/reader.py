@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 from zoneinfo import ZoneInfo
 
 import duckdb
@@ -15,14 +15,19 @@ from replay_pipeline.errors import InputError
 from replay_pipeline.intake.reading.cells import Cells, Refusal, Scratch
 from replay_pipeline.intake.reading.columnar import arrow_cells, parquet_cells
 from replay_pipeline.intake.reading.delimited import delimited_cells
+from replay_pipeline.intake.reading.documents import json_cells
+from replay_pipeline.intake.reading.headers import Wanted
 from replay_pipeline.intake.reading.incoming import Request, build_incoming
 from replay_pipeline.intake.reading.unpacking import unpack
+from replay_pipeline.intake.reading.workbook import workbook_cells
 from replay_pipeline.project.settings import Shape
 from replay_pipeline.project.times import EPOCH
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+T = TypeVar("T")
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 # DuckDB's messages quote the faulty bytes, and then fail to decode themselves.
 _REJECTIONS = (duckdb.Error, UnicodeDecodeError)
 
@@ -49,6 +54,8 @@ def read_file(
 
     `shown` names the file in messages, and its suffix chooses the format. `moment` is the column that holds an
     availability or a decision time, where a bare date is the end of its day.
+
+    Record numbers are row ids, so `db` must keep insertion order, as it does by default, and be in no transaction.
     """
     with Scratch(db) as scratch:
         with refusing(shown):
@@ -79,19 +86,31 @@ def file_cells(scratch: Scratch, file: Path, suffix: str, shape: Shape, zone: Zo
     """The ways to scan the file, quickest first."""
     if suffix == ".parquet":
         return [parquet_cells(scratch, file, zone)]
+    if suffix in JSON_SUFFIXES:
+        return [json_cells(scratch, file, suffix, shape.encoding, Wanted(shape))]
+    if suffix == ".xlsx":
+        return [workbook_cells(scratch, file, shape)]
     return delimited_cells(scratch, file, suffix, shape)
 
 
-def read_cells(scratch: Scratch, attempts: Iterable[Cells], request: Request) -> Reading:
+def first_accepted(attempts: Iterable[Cells], scan: Callable[[Cells], T]) -> T:
     for cells in attempts:
+        try:
+            return scan(cells)
+        except _REJECTIONS as error:
+            rejection = error
+    raise rejection
+
+
+def read_cells(scratch: Scratch, attempts: Iterable[Cells], request: Request) -> Reading:
+    def scan(cells: Cells) -> Reading:
         try:
             return Reading(*build_incoming(scratch, cells, request, list(request.shape.columns)), cells.place)
         except Refusal as refusal:
             refusal.earliest = _earliest(scratch, cells, request)
             raise
-        except _REJECTIONS as error:
-            rejection = error
-    raise rejection
+
+    return first_accepted(attempts, scan)
 
 
 def _earliest(scratch: Scratch, cells: Cells, request: Request) -> datetime | None:

@@ -9,7 +9,7 @@ import duckdb
 from replay_pipeline import duck
 from replay_pipeline.intake.reading import dates, numbers
 from replay_pipeline.intake.reading.cells import IN_SETTINGS, Cells, Refusal, Scratch, excerpt
-from replay_pipeline.intake.reading.staging import ROWS, Column, Staged
+from replay_pipeline.intake.reading.staging import RECORD, ROWS, Column, Staged
 from replay_pipeline.project.settings import Shape
 
 _PARTS = "reading_parts"
@@ -44,7 +44,7 @@ class Spellings:
                 self._apply(column, query, lambda _: ("is not a boolean", "Write true or false, yes or no, 1 or 0."))
 
     def _distinct(self, column: Column) -> str:
-        return f"""(SELECT {column.rest} AS cell, min({self._staged.record}) AS record
+        return f"""(SELECT {column.rest} AS cell, min({RECORD}) AS record
             FROM {ROWS} WHERE {column.rest} IS NOT NULL GROUP BY 1)"""
 
     def _refusal(
@@ -56,7 +56,7 @@ class Spellings:
 
     def _refuse_unfit(self, column: Column) -> None:
         if column.cell.unfit:
-            query = f"SELECT min(({self._staged.record}, {column.unfit})) FROM {ROWS} WHERE {column.unfit} IS NOT NULL"
+            query = f"SELECT min(({RECORD}, {column.unfit})) FROM {ROWS} WHERE {column.unfit} IS NOT NULL"
             if found := duck.row(self._db, query)[0]:
                 remedy = "Correct the file, or take the column out of the declared ones."
                 problem = f"the column {column.name!r} holds {found[1]}."

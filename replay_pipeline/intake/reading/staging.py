@@ -1,17 +1,23 @@
 """The one pass over a file's cells, which types every plain value and sets the others aside as text."""
 
-import re
 from dataclasses import dataclass
+from itertools import compress
+from typing import TypeVar
+
+import duckdb
 
 from replay_pipeline import duck
-from replay_pipeline.intake.reading.cells import Cell, Cells, Scratch, trimmed
+from replay_pipeline.intake.reading.cells import Cell, Cells, Scratch, none_of, trimmed
 from replay_pipeline.intake.reading.columnar import INSTANTS
 from replay_pipeline.intake.reading.dates import iso_kind, iso_value, native_time, shadows_iso
 from replay_pipeline.intake.reading.numbers import HINTS_AT_COMMA, as_scientific, is_number, plain_number
 from replay_pipeline.project.columns import sql_type
 from replay_pipeline.project.settings import Shape
 
+T = TypeVar("T")
 ROWS = "reading_rows"
+RECORD = "(rowid + 1)"
+_NOT_PLAIN = "not plain"
 MISSING = ("NA", "N/A", "#N/A", "NULL", "n/a", "null")
 BOOLEANS = {"true": ("true", "yes", "1"), "false": ("false", "no", "0")}
 
@@ -50,60 +56,80 @@ class Column:
 @dataclass(frozen=True)
 class Staged:
     rows: int
-    record: str  # SQL for a row's record number
     unfinished: list[Column]  # those with cells set aside
     filled: list[int]  # the positions of the columns that have values but no header
 
 
 def stage(scratch: Scratch, cells: Cells, columns: list[Column], shape: Shape) -> Staged:
-    """Fill ROWS. Where a point was taken as the decimal mark and then a value hints otherwise, do it again without."""
+    """Fill ROWS. The first try stops at a value that is not plain, and so has nothing to set aside or to look for."""
     point = shape.decimal_mark == "." or (shape.decimal_mark is None and cells.point_is_usual)
-    staged = _stage(scratch, cells, columns, shape, point)
-    hints = [
-        f"regexp_matches({each.rest}, '{HINTS_AT_COMMA}')" for each in staged.unfinished if is_number(each.declared)
-    ]
-    hinted = f"FROM {ROWS} WHERE {' OR '.join(hints)} LIMIT 1"
-    if point and shape.decimal_mark is None and hints and duck.rows(scratch.db, hinted):
-        return _stage(scratch, cells, columns, shape, point=False)
+    try:
+        return _stage(scratch, cells, columns, shape, point, plain_only=True)
+    except duckdb.InvalidInputException as error:
+        if duck.reason(error) != _NOT_PLAIN:
+            raise
+    staged = _stage(scratch, cells, columns, shape, point, plain_only=False)
+    numbers = [column for column in staged.unfinished if is_number(column.declared)]
+    if point and shape.decimal_mark is None and numbers:
+        hinted = " OR ".join(f"regexp_matches({column.rest}, '{HINTS_AT_COMMA}')" for column in numbers)
+        if duck.rows(scratch.db, f"FROM {ROWS} WHERE {hinted} LIMIT 1"):  # 1.234 may not be plain after all
+            return _stage(scratch, cells, columns, shape, point=False, plain_only=False)
     return staged
 
 
-def _stage(scratch: Scratch, cells: Cells, columns: list[Column], shape: Shape, point: bool) -> Staged:
+def _stage(
+    scratch: Scratch, cells: Cells, columns: list[Column], shape: Shape, point: bool, plain_only: bool
+) -> Staged:
     nameless = [index for index, header in enumerate(cells.headers) if not header.strip()]
-    first, second, third = [], [], []
-    for index in nameless:
-        first.append(f"trim({cells.cell(index, 'text').value}) <> '' AS filled{index}")
-        third.append(f"filled{index}")
+    kept = [f"trim({cells.cell(index, 'text').value}) <> '' AS filled{index}" for index in nameless]
+    texts, kinds = [], []
     for column in columns:
-        cell, text = column.cell, f"cell{column.position}"
-        first.append(f"{_without_nulls(cell, shape.null)} AS {text}")
+        cell = column.cell
+        text = _without_nulls(cell, shape.null)
+        if not text.isidentifier():
+            texts.append(f"{text} AS cell{column.position}")
+            text = f"cell{column.position}"
         kind, value = _plain(column, text, shape, cells.padded, point)
-        second += [f"{kind} AS {column.kind}"] * column.is_time + [f"{value} AS {column.value}"]
-        third += [column.value, f"{_rest(column, text, shape)} AS {column.rest}"]
-        third += [column.kind] * column.is_time + [f"{cell.unfit} AS {column.unfit}"] * bool(cell.unfit)
-    kinds = [each for each in second if re.search(r" AS kind\d+$", each)]
-    values = [each for each in second if each not in kinds]
-    query = f"FROM {cells.relation}"
-    for layer in (first, kinds, values):
-        query = f"FROM (SELECT *, {', '.join(layer)} {query})" if layer else query
-    scratch.create("TABLE", ROWS, f"SELECT {', '.join(third)} {query}")
-    counts = [f"count({each.rest})" + f" + count({each.unfit})" * bool(each.cell.unfit) for each in columns]
-    counts += [f"bool_or(filled{index})" for index in nameless]
-    rows, lowest, *found = duck.row(scratch.db, f"SELECT count(*), min(rowid), {', '.join(counts)} FROM {ROWS}")
+        if kind:
+            kinds.append(f"{kind} AS {column.kind}")
+            kept.append(column.kind)
+        if plain_only:
+            kept.append(f"{_or_stop(column, text, value)} AS {column.value}")
+        else:
+            kept += [f"{value} AS {column.value}", f"{_rest(column, text, shape)} AS {column.rest}"]
+            kept.append(f"{cell.unfit or 'NULL::VARCHAR'} AS {column.unfit}")
+    source = cells.relation
+    for layer in filter(None, (texts, kinds)):
+        source = f"(SELECT *, {', '.join(layer)} FROM {source})"
+    rows = scratch.create("TABLE", ROWS, f"SELECT {', '.join(kept)} FROM {source}")
+    checked = [] if plain_only else columns
     return Staged(
         rows=rows,
-        record=f"(rowid - {lowest or 0} + 1)",  # inside a transaction, row ids do not begin at 0
-        unfinished=[column for column, count in zip(columns, found, strict=False) if count],
-        filled=[index for index, filled in zip(nameless, found[len(columns) :], strict=True) if filled],
+        unfinished=_those_with(
+            scratch, {column: f"coalesce({column.rest}, {column.unfit}) <> ''" for column in checked}
+        ),
+        filled=_those_with(scratch, {index: f"filled{index}" for index in nameless}),
     )
 
 
+def _those_with(scratch: Scratch, conditions: dict[T, str]) -> list[T]:
+    if not conditions:
+        return []
+    met = duck.row(scratch.db, f"SELECT {', '.join(f'bool_or({each})' for each in conditions.values())} FROM {ROWS}")
+    return list(compress(conditions, met))
+
+
+def _or_stop(column: Column, text: str, value: str) -> str:
+    stop = f"error('{_NOT_PLAIN}')"
+    if column.cell.type == "VARCHAR" and column.declared != "text":
+        value = f"coalesce({value}, CASE WHEN {text} NOT IN ('', 'NA') THEN {stop} END)"
+    elif column.is_time:
+        value = f"coalesce({value}, CASE WHEN {text} IS NOT NULL THEN {stop} END)"
+    return f"CASE WHEN ({column.cell.unfit}) IS NULL THEN {value} ELSE {stop} END" if column.cell.unfit else value
+
+
 def _without_nulls(cell: Cell, nulls: list[str]) -> str:
-    return f"CASE WHEN {_none_of(f'({cell.value})::VARCHAR', nulls)} THEN {cell.value} END" if nulls else cell.value
-
-
-def _none_of(text: str, spellings: list[str]) -> str:
-    return f"{text} NOT IN ({', '.join(map(duck.text, spellings))})"
+    return f"CASE WHEN {none_of(f'({cell.value})::VARCHAR', nulls)} THEN {cell.value} END" if nulls else cell.value
 
 
 def _plain(column: Column, text: str, shape: Shape, padded: bool, point: bool) -> tuple[str, str]:
@@ -113,7 +139,7 @@ def _plain(column: Column, text: str, shape: Shape, padded: bool, point: bool) -
         text = trimmed(text) if padded else text
         return (
             "",
-            f"CASE WHEN {_none_of(text, shape.null)} THEN nullif({text}, '') END"
+            f"CASE WHEN {none_of(text, shape.null)} THEN nullif({text}, '') END"
             if shape.null
             else f"nullif({text}, '')",
         )
@@ -122,7 +148,7 @@ def _plain(column: Column, text: str, shape: Shape, padded: bool, point: bool) -
             return native_time(text, cell.type, declared, zoned=cell.type in INSTANTS)
         return "", f"{text}::{sql_type(declared)}"
     if column.is_time:
-        kind = iso_kind(text)
+        kind = iso_kind(text, declared)
         if shadows_iso(shape.formats.get(column.name, "")):
             kind = f"CASE WHEN {cell.typed} THEN {kind} END"
         return kind, iso_value(text, column.kind, declared)
@@ -138,4 +164,5 @@ def _rest(column: Column, text: str, shape: Shape) -> str:
     text = rest = trimmed(f"{text}::VARCHAR")
     if is_number(column.declared) and column.cell.typed != "false":
         rest = f"if({column.cell.typed}, {as_scientific(text)}, {text})"
-    return f"CASE WHEN {column.value} IS NULL THEN CASE WHEN {_none_of(text, ['', *MISSING, *shape.null])} THEN {rest} END END"
+    present = none_of(text, ["", *MISSING, *shape.null])
+    return f"CASE WHEN {column.value} IS NULL THEN CASE WHEN {present} THEN {rest} END END"

@@ -1,0 +1,168 @@
+"""JSON: an array of objects, one object to a line, or an object that wraps one array."""
+
+import json
+import re
+from collections.abc import Callable
+from itertools import accumulate, islice
+from pathlib import Path
+
+import duckdb
+
+from replay_pipeline import duck
+from replay_pipeline.intake.reading import limits
+from replay_pipeline.intake.reading.cells import Cell, Cells, Refusal, Scratch, excerpt
+from replay_pipeline.intake.reading.headers import Wanted, check_width, twins
+from replay_pipeline.intake.reading.unpacking import CHUNK, copy_rest, empty_file, open_text
+from replay_pipeline.project.columns import header_key
+
+_TEXTS = "reading_texts"
+_OBJECTS = "reading_objects"
+_STRING = r'"(?:[^"\\]|\\.)*"'
+# DuckDB's JSON functions pass fractions through a double. So numbers are first made strings, behind a noncharacter.
+_NUMBER_MARK = "\ufdd0"
+_UP_TO_NUMBER = rf'((?:{_STRING}|[^"\d])*?)(-?\d[\d.eE+-]*)'
+_FORMS = "Deliver an array of objects, or one object to a line."
+
+
+def json_cells(scratch: Scratch, file: Path, suffix: str, encoding: str, wanted: Wanted | None) -> Cells:
+    """Without `wanted`, any array of objects counts as the records."""
+    db = scratch.db
+    with open_text(file, encoding) as text:
+        source = copy_rest(scratch, text)
+    form = _form(source, suffix)
+
+    def place(record: int) -> str:
+        if form != "newline_delimited":
+            return f"record {record}"
+        with source.open("rb") as lines:
+            filled = (number for number, line in enumerate(lines, 1) if line.strip())
+            return f"line {next(islice(filled, record - 1, None), record)}"
+
+    _load(scratch, source, form)
+    _check_depth(db)
+    relation = _TEXTS
+    if form == "unstructured" and (member := _wrapped_array(db, wanted)) is not None:
+        relation = f"(SELECT unnest(json_extract(json_extract(json, '$.*')[{member}], '$[*]')) AS json FROM {_TEXTS})"
+    scratch.create(
+        "TABLE",
+        _OBJECTS,
+        f"""SELECT starts_with(json, '{{') AS is_object, json_keys(json) AS keys,
+            json_extract_string(json, '$.*') AS texts, json_type(json, '$.*') AS types FROM {relation}""",
+    )
+    spellings = _keys(db, place, wanted)
+    headers = [each[0] for each in spellings]
+
+    def cell(index: int, _: str) -> Cell:
+        at = f"coalesce({', '.join(f'list_position(keys, {duck.text(key)})' for key in spellings[index])})"
+        typed = f"starts_with(texts[{at}], '{_NUMBER_MARK}')"
+        return Cell(
+            f"if({typed}, texts[{at}][2:], texts[{at}])",
+            typed=typed,
+            unfit=f"CASE WHEN types[{at}] IN ('OBJECT', 'ARRAY') THEN 'a nested value' END",
+        )
+
+    return Cells(headers, _OBJECTS, cell, place)
+
+
+def _form(source: Path, suffix: str) -> str:
+    with source.open("rb") as raw:
+        start = raw.read(CHUNK).lstrip()
+    if not start:
+        raise empty_file()
+    return "array" if start.startswith(b"[") else "unstructured" if suffix == ".json" else "newline_delimited"
+
+
+def _load(scratch: Scratch, source: Path, form: str) -> None:
+    """The 0 that is appended lets the last match reach the end, so that no match begins inside a string."""
+    size = min(source.stat().st_size + 1024, limits.JSON_VALUE_BYTES if form == "unstructured" else limits.LINE_BYTES)
+    quoted = rf"""regexp_replace(json || ' 0', {duck.text(_UP_TO_NUMBER)}, '\1"{_NUMBER_MARK}\2"', 'g')[:-6]"""
+    query = rf"""SELECT if(regexp_matches(json, '[:,\[]\s*-?\d+[.eE]'), {quoted}, json::VARCHAR) AS json
+        FROM read_json_objects({duck.path(source)}, format = '{form}', compression = 'uncompressed',
+            hive_partitioning = false, maximum_object_size = {size})"""
+    try:
+        scratch.create("TABLE", _TEXTS, query)
+    except (duckdb.InvalidInputException, UnicodeDecodeError) as error:
+        if "maximum_object_size" in str(error):
+            raise Refusal("", "one JSON value is too large.", f"Make each record smaller. {_FORMS}") from None
+        _locate_fault(source, form)
+        raise
+    if form == "array":  # DuckDB takes the end of the file for the end of an array
+        with source.open("rb") as raw:
+            raw.seek(max(0, source.stat().st_size - CHUNK))
+            if not raw.read().rstrip().endswith(b"]"):
+                _locate_fault(source, form)
+
+
+def _locate_fault(source: Path, form: str) -> None:
+    """DuckDB counts bytes within a buffer; people need the line."""
+    decoder = json.JSONDecoder(parse_int=str, object_pairs_hook=lambda _: None)
+    with source.open(encoding="utf-8", newline="\n") as text:
+        for line, part in enumerate(map(str.rstrip, text if form == "newline_delimited" else [text.read()]), 1):
+            try:
+                at = 0
+                while more := re.compile(r"[^ \t\r\n]").search(part, at):
+                    if at and form != "unstructured":
+                        raise json.JSONDecodeError("Extra data", part, more.start())
+                    at = decoder.raw_decode(part, more.start())[1]
+            except json.JSONDecodeError as error:
+                problem = f"this is not valid JSON: {error.msg.lower().removesuffix(' at')} at column {error.colno}."
+                remedy = "Correct the file. If it was cut short, deliver it again."
+                raise Refusal(f"line {line + error.lineno - 1}", problem, remedy) from None
+            except RecursionError:
+                raise _too_deep() from None
+
+
+def _check_depth(db: duck.Connection) -> None:
+    not_brackets = duck.text(rf'{_STRING}|[^"\[\]{{}}]+')
+    for (brackets,) in duck.rows(
+        db,
+        f"""SELECT DISTINCT regexp_replace(json, {not_brackets}, '', 'g') FROM {_TEXTS}
+        WHERE strlen(json) - strlen(replace(replace(json, '[', ''), '{{', '')) > {limits.JSON_DEPTH}""",
+    ):
+        if max(accumulate(1 if each in "[{" else -1 for each in brackets), default=0) > limits.JSON_DEPTH:
+            raise _too_deep()
+
+
+def _too_deep() -> Refusal:
+    return Refusal("", f"the JSON is nested over {limits.JSON_DEPTH} levels deep.", _FORMS)
+
+
+def _wrapped_array(db: duck.Connection, wanted: Wanted | None) -> int | None:
+    """Which member of a lone object holds the records, counted from 1; None where the object is itself a record."""
+    if duck.row(db, f"SELECT count(*) FROM {_TEXTS}")[0] != 1:
+        return None
+    members = duck.rows(
+        db,
+        f"""SELECT key, json_array_length(value) = 0 AND starts_with(value, '['), json_keys(value, '$[0]')
+        FROM (SELECT unnest(json_keys(json)) AS key, unnest(json_extract(json, '$.*')) AS value FROM {_TEXTS})""",
+    )
+    filled = {index: keys for index, (_, _, keys) in enumerate(members, 1) if keys}
+    fitting = [index for index, keys in filled.items() if wanted is None or wanted.fits(keys)]
+    if not fitting and wanted and wanted.fits(key for key, _, _ in members):
+        return None
+    arrays = fitting or list(filled)
+    if len(arrays) > 1:
+        names = ", ".join(excerpt(members[index - 1][0]) for index in arrays[:10])
+        raise Refusal("", f"the object holds several arrays that could be the records: {names}.", _FORMS)
+    return next(iter(arrays or [index for index, (_, empty, _) in enumerate(members, 1) if empty]), None)
+
+
+def _keys(db: duck.Connection, place: Callable[[int], str], wanted: Wanted | None) -> list[list[str]]:
+    """Each column's spellings, over all records. No records at all lack no column."""
+    layouts = duck.rows(db, f"SELECT min(rowid) + 1, is_object, keys FROM {_OBJECTS} GROUP BY ALL ORDER BY 1")
+    spellings: dict[str, dict[str, None]] = {}
+    for record, is_object, keys in layouts:
+        if not is_object:
+            raise Refusal(place(record), "the record is not a JSON object.", _FORMS)
+        seen: dict[str, str] = {}
+        for key in keys:
+            owner = wanted.owner(key) if wanted else None
+            column = owner or header_key(key)
+            if owner and column in seen:
+                raise twins(place(record), seen[column], key, owner)
+            seen[column] = key
+            spellings.setdefault(column, {})[key] = None
+        check_width(len(spellings), "")
+    if wanted and not layouts:
+        return [[column] for column in wanted.columns]
+    return [list(each) for each in spellings.values()]

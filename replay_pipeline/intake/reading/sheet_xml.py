@@ -1,0 +1,122 @@
+"""What calamine does not tell about a workbook.
+
+It gives error cells and formulas without results as empty, and midnight as a bare date. It also lays a sheet out in
+full, so one stray cell far away would exhaust the memory.
+"""
+
+import re
+import zipfile
+from dataclasses import dataclass, field
+from functools import cache
+from xml.etree import ElementTree
+from xml.parsers import expat
+
+from replay_pipeline.intake.reading import limits
+from replay_pipeline.intake.reading.cells import Refusal
+
+_TIME_FORMATS = {"18", "19", "20", "21", "22", "45", "46", "47"}
+
+
+@dataclass
+class SheetNotes:
+    """Rows count from 1, and columns from 0."""
+
+    faults: dict[int, dict[int, str]] = field(default_factory=dict)  # an error's text; "" for a formula's lost result
+    timed: set[tuple[int, int]] = field(default_factory=set)  # whole days in a format that shows the time of day
+
+
+class Workbook:
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        if sum(member.file_size for member in archive.infolist()) > limits.XLSX_BYTES:
+            raise Refusal("", f"it unpacks to over {limits.XLSX_BYTES:,} bytes.", "Save it as CSV.")
+        self._archive = archive
+        self._members = {name.lower().replace("\\", "/"): name for name in archive.namelist()}
+        targets = {
+            link.attrib["Id"]: "xl/" + link.attrib["Target"].lower().removeprefix("/").removeprefix("xl/")
+            for link in self._tree("xl/_rels/workbook.xml.rels")
+            if link.attrib["Type"].endswith("/worksheet")
+        }
+        self.sheets = {
+            sheet.attrib["name"]: targets[link]
+            for sheet in self._tree("xl/workbook.xml").iterfind("{*}sheets/{*}sheet")
+            for attribute, link in sheet.items()
+            if attribute.endswith("}id") and link in targets
+        }
+        self._timed_styles = self._styles_with_time() if "xl/styles.xml" in self._members else set()
+
+    def _tree(self, member: str) -> ElementTree.Element:
+        return ElementTree.fromstring(self._archive.read(self._members[member]))
+
+    def _styles_with_time(self) -> set[str]:
+        styles = self._tree("xl/styles.xml")
+        formats = _TIME_FORMATS | {
+            each.attrib["numFmtId"]
+            for each in styles.iterfind("{*}numFmts/{*}numFmt")
+            if "h" in re.sub(r'"[^"]*"|\[[^]]*]|\\.', "", each.attrib["formatCode"]).lower()
+        }
+        used = styles.iterfind("{*}cellXfs/{*}xf")
+        return {str(index) for index, style in enumerate(used) if style.get("numFmtId") in formats}
+
+    def notes(self, sheet: str) -> SheetNotes:
+        scan = _Scan(self._timed_styles)
+        parser = expat.ParserCreate()
+        parser.buffer_text = True
+        parser.StartElementHandler, parser.EndElementHandler = scan.start, scan.end
+        parser.CharacterDataHandler = scan.text
+        with self._archive.open(self._members[self.sheets[sheet]]) as xml:
+            try:
+                parser.ParseFile(xml)
+            except expat.ExpatError as error:
+                raise ValueError(error) from None
+        return scan.notes
+
+
+class _Scan:
+    def __init__(self, timed_styles: set[str]) -> None:
+        self.notes = SheetNotes()
+        self._timed_styles = timed_styles
+        self._row = self._column = self._height = self._width = 0
+        self._cell: dict[str, str] = {}
+        self._children: dict[str, str] = {}
+        self._open = ""
+
+    def start(self, tag: str, attributes: dict[str, str]) -> None:
+        self._open = tag = tag.rpartition(":")[2]
+        if tag == "row":
+            self._row, self._column = int(attributes.get("r", self._row + 1)), -1
+        elif tag == "c":
+            self._cell, self._children = attributes, {}
+            if reference := attributes.get("r"):
+                letters = reference.rstrip("0123456789")
+                self._row, self._column = int(reference[len(letters) :]), _column_index(letters)
+            else:
+                self._column += 1
+        else:
+            self._children[tag] = ""
+
+    def text(self, text: str) -> None:
+        if self._open == "v":
+            self._children["v"] += text
+
+    def end(self, tag: str) -> None:
+        self._open = ""
+        if not self._children or tag.rpartition(":")[2] != "c":
+            return
+        self._height, self._width = max(self._height, self._row), max(self._width, self._column + 1)
+        if self._height * self._width > limits.SHEET_CELLS:
+            problem = f"a sheet spans over {limits.SHEET_CELLS:,} cells."
+            raise Refusal(f"row {self._row}", problem, "Delete any stray cells far from the table, or save it as CSV.")
+        value, kind = self._children.get("v", "").strip(), self._cell.get("t")
+        if kind == "e" or ("f" in self._children and not value and kind not in ("str", "inlineStr")):
+            self.notes.faults.setdefault(self._row, {})[self._column] = value
+        elif self._cell.get("s") in self._timed_styles:
+            self.notes.timed.add((self._row, self._column))
+
+
+@cache
+def _column_index(letters: str) -> int:
+    """
+    >>> _column_index("A"), _column_index("AB")
+    (0, 27)
+    """
+    return sum((int(letter, 36) - 9) * 26**place for place, letter in enumerate(reversed(letters))) - 1

@@ -1,0 +1,52 @@
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from replay_pipeline.errors import InputError
+from replay_pipeline.intake.reading import survey
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "proposal", "doubts"),
+    [
+        (
+            "f.csv",
+            "Report, final\n\neventId,Zip,N,Price (€),OK,Day,At,Note\n"
+            + "a,0042,1,1.5,yes,2026-01-01,2026-01-01 10:00,\nb,17,NA,2,no,2026-01-02,2026-01-02,\n",
+            {
+                "columns": {"event_id": "text", "zip": "text", "n": "integer", "price": "float", "ok": "boolean"}
+                | {"day": "date", "at": "timestamp", "note": "text"},
+                "headers": {"price": ["Price (€)"]},
+            },
+            0,
+        ),
+        (
+            "f.csv",
+            "day;sum\n01/02/2026;1,234\n",
+            {"columns": {"day": "date", "sum": "float"}, "formats": {"day": "%d/%m/%Y"}, "decimal_mark": ","},
+            2,
+        ),
+        ("f.csv", ",a,a,day\n1,2,3,2026-02-30\n", {"columns": {"day": "text"}}, 3),
+        ("f.json", '{"rows": [{"id": 1, "tags": ["a"], "x": 0.5}]}', {"columns": {"id": "integer", "x": "float"}}, 1),
+    ],
+)
+def test_a_proposal_reads_its_file(read, tmp_path, name, content, proposal, doubts):
+    (tmp_path / name).write_text(content, encoding="utf-8")
+    found = survey(tmp_path / name)
+    assert (found.proposal, len(found.doubts)) == (proposal, doubts)
+    assert read.rows(content, name=name, **found.proposal)
+
+
+def test_parquet_keeps_its_types(tmp_path):
+    pq.write_table(pa.table({"code": ["1"], "n": [1], "x": [1.0], "day": ["2026-01-01"]}), tmp_path / "f.parquet")
+    assert list(survey(tmp_path / "f.parquet").proposal["columns"].values()) == ["text", "integer", "float", "date"]
+
+
+def test_the_longest_sheet_is_proposed(tmp_path, xlsx):
+    (tmp_path / "f.xlsx").write_bytes(xlsx(notes=[["Read me"]], data=[["Title"], ["a", "b"], [1, "x"]]))
+    assert survey(tmp_path / "f.xlsx").proposal == {"columns": {"a": "integer", "b": "text"}, "sheet": "data"}
+
+
+def test_a_missing_file_is_refused(tmp_path):
+    with pytest.raises(InputError, match="cannot be read"):
+        survey(tmp_path / "absent.csv")
