@@ -19,17 +19,18 @@ INSTANTS = ("TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ_NS")
 
 
 def parquet_cells(scratch: Scratch, file: Path, zone: ZoneInfo) -> Cells:
-    # A scan renames twin columns, so the names come from the schema's tree.
-    headers, below = [], 0
-    for name, children in duck.rows(scratch.db, f"SELECT name, num_children FROM parquet_schema({duck.path(file)})")[
-        1:
-    ]:
+    """The schema's tree tells what a scan hides: it renames twin columns, and reads wide decimals as floats."""
+    schema = duck.rows(scratch.db, f"SELECT name, num_children, precision FROM parquet_schema({duck.path(file)})")
+    headers: list[str] = []
+    too_wide, below = [], 0
+    for name, children, precision in schema[1:]:
         if below:
             below -= 1
         else:
+            too_wide += [len(headers)] if (precision or 0) > 38 else []
             headers.append(name)
         below += children or 0
-    return _cells(scratch, duck.parquet([file]), headers, zone)
+    return _cells(scratch, duck.parquet([file]), headers, zone, too_wide)
 
 
 def arrow_cells(scratch: Scratch, data: "pa.Table | pa.RecordBatchReader", zone: ZoneInfo) -> Cells:
@@ -39,14 +40,20 @@ def arrow_cells(scratch: Scratch, data: "pa.Table | pa.RecordBatchReader", zone:
     return _cells(scratch, "reading_arrow", table.column_names, zone)
 
 
-def _cells(scratch: Scratch, scan: str, headers: Sequence[str], zone: ZoneInfo) -> Cells:
+def _cells(scratch: Scratch, scan: str, headers: Sequence[str], zone: ZoneInfo, too_wide: Sequence[int] = ()) -> Cells:
     check_width(len(headers), "")
     relation = f"{scan} AS cells({', '.join(f'c{index}' for index in range(len(headers)))})"
     types = [str(each) for each in scratch.db.sql(f"FROM {relation}").types]
+
+    def cell(index: int, declared: str) -> Cell:
+        if index in too_wide and declared != "float":
+            return _unfit(f"c{index}", "a decimal of over 38 digits")
+        return _cell(f"c{index}", types[index], declared, zone)
+
     return Cells(
         headers=headers,
         relation=relation,
-        cell=lambda index, declared: _cell(f"c{index}", types[index], declared, zone),
+        cell=cell,
         place=lambda record: f"row {record}",
         stored_types=types,
     )
@@ -57,7 +64,7 @@ def _cell(column: str, found: str, declared: str, zone: ZoneInfo) -> Cell:
     if _suits(found, declared):
         return Cell(column, found)
     if found.endswith("]") or found.startswith(("STRUCT", "MAP", "UNION")):
-        return Cell("NULL::VARCHAR", unfit=f"CASE WHEN {column} IS NOT NULL THEN 'a nested value' END")
+        return _unfit(column, "a nested value")
     if found == "BLOB":
         text = f"try(decode({column}))"
         return Cell(
@@ -73,6 +80,10 @@ def _cell(column: str, found: str, declared: str, zone: ZoneInfo) -> Cell:
             f"CASE WHEN {utc} LIKE '% 00:00:00+00' OR {utc} LIKE '%.%' THEN {utc} ELSE {local} END", typed="true"
         )
     return Cell(f"{column}::VARCHAR", typed=str(found != "VARCHAR" and not found.startswith("ENUM")).lower())
+
+
+def _unfit(column: str, content: str) -> Cell:
+    return Cell("NULL::VARCHAR", unfit=f"CASE WHEN {column} IS NOT NULL THEN '{content}' END")
 
 
 def _suits(found: str, declared: str) -> bool:

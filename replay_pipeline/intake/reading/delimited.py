@@ -9,11 +9,14 @@ from pathlib import Path
 
 from replay_pipeline import duck
 from replay_pipeline.intake.reading import limits
-from replay_pipeline.intake.reading.cells import Cell, Cells, Refusal, Scratch
+from replay_pipeline.intake.reading.cells import Cell, Cells, Refusal, Scratch, matches
 from replay_pipeline.intake.reading.headers import Wanted, check_width
 from replay_pipeline.intake.reading.records import lines_of, records
 from replay_pipeline.intake.reading.unpacking import CHUNK, copy_rest, empty_file, open_text, undecodable
 from replay_pipeline.project.settings import Shape
+
+# What str.strip takes, so that DuckDB and records.py count the same records.
+_BLANK = "[\t-\r\x1c- \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]*"
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,8 @@ def delimited_cells(scratch: Scratch, file: Path, suffix: str, shape: Shape) -> 
 
     def cells(source: Path, separator: str, skip_header: bool) -> Cells:
         width = len(header.cells)
-        every = ", ".join(f"c{index}" for index in range(width))
-        filled = f"CASE WHEN c0 BETWEEN '!' AND '~' THEN true ELSE trim(replace(concat({every}), '\t', '')) <> '' END"
+        blank = matches(f"concat({', '.join(f'c{index}' for index in range(width))})", _BLANK)
+        filled = f"CASE WHEN c0 BETWEEN '!' AND '~' THEN true ELSE NOT {blank} END"
         return Cells(
             headers=[cell.strip() for cell in header.cells],
             relation=f"(FROM {csv_scan(source, width, separator, skip_header)} WHERE {filled})",
@@ -81,7 +84,7 @@ def delimited_cells(scratch: Scratch, file: Path, suffix: str, shape: Shape) -> 
             source = copy_rest(scratch, text)
     if not _has_padded_quote(source, header.separator):
         yield cells(source, header.separator, skip_header=source is file)
-    yield cells(write_csv(scratch, _even_rows(data(), header.cells)), ",", skip_header=False)
+    yield cells(write_csv(scratch, _even_rows(data(), header.cells)), ",", skip_header=True)
 
 
 def _find_header(file: Path, suffix: str, shape: Shape) -> Row:
@@ -98,7 +101,7 @@ def _find_header(file: Path, suffix: str, shape: Shape) -> Row:
     return seen[index]
 
 
-def csv_scan(file: Path, width: int, separator: str = ",", skip_header: bool = False) -> str:
+def csv_scan(file: Path, width: int, separator: str = ",", skip_header: bool = True) -> str:
     """Columns c0, c1, ... as text. No cell equals the null string, so DuckDB forgives no surplus empty cell."""
     columns = ", ".join(f"c{index}: 'VARCHAR'" for index in range(width))
     return f"""read_csv({duck.path(file)}, columns = {{{columns}}}, delim = {duck.text(separator)},
@@ -110,6 +113,7 @@ def csv_scan(file: Path, width: int, separator: str = ",", skip_header: bool = F
 def write_csv(scratch: Scratch, rows: Iterator[Sequence[str]]) -> Path:
     target = scratch.file()
     with target.open("w", encoding="utf-8", newline="") as text:
+        text.write("-\r\n")  # DuckDB takes the first line end for the file's, even one inside quotes
         csv.writer(text, quoting=csv.QUOTE_ALL).writerows(rows)
     return target
 

@@ -21,15 +21,19 @@ _STRING = r'"(?:[^"\\]|\\.)*"'
 # DuckDB's JSON functions pass fractions through a double. So numbers are first made strings, behind a noncharacter.
 _NUMBER_MARK = "\ufdd0"
 _UP_TO_NUMBER = rf'((?:{_STRING}|[^"\d])*?)(-?\d[\d.eE+-]*)'
+_PUNCTUATION = re.compile(r"[ \t\n]*(.?)[ \t\n]*")
 _FORMS = "Deliver an array of objects, or one object to a line."
 
 
 def json_cells(scratch: Scratch, file: Path, suffix: str, encoding: str, wanted: Wanted | None) -> Cells:
     """Without `wanted`, any array of objects counts as the records."""
     db = scratch.db
-    with open_text(file, encoding) as text:
+    with open_text(file, encoding, newline=None) as text:
         source = copy_rest(scratch, text)
     form = _form(source, suffix)
+    if form == "unstructured" and (array := _wrapped_array(source, wanted)):
+        source.write_text(array, encoding="utf-8")
+        form = "array"
 
     def place(record: int) -> str:
         if form != "newline_delimited":
@@ -40,14 +44,11 @@ def json_cells(scratch: Scratch, file: Path, suffix: str, encoding: str, wanted:
 
     _load(scratch, source, form)
     _check_depth(db)
-    relation = _TEXTS
-    if form == "unstructured" and (member := _wrapped_array(db, wanted)) is not None:
-        relation = f"(SELECT unnest(json_extract(json_extract(json, '$.*')[{member}], '$[*]')) AS json FROM {_TEXTS})"
     scratch.create(
         "TABLE",
         _OBJECTS,
         f"""SELECT starts_with(json, '{{') AS is_object, json_keys(json) AS keys,
-            json_extract_string(json, '$.*') AS texts, json_type(json, '$.*') AS types FROM {relation}""",
+            json_extract_string(json, '$.*') AS texts, json_type(json, '$.*') AS types FROM {_TEXTS}""",
     )
     spellings = _keys(db, place, wanted)
     headers = [each[0] for each in spellings]
@@ -74,16 +75,15 @@ def _form(source: Path, suffix: str) -> str:
 
 def _load(scratch: Scratch, source: Path, form: str) -> None:
     """The 0 that is appended lets the last match reach the end, so that no match begins inside a string."""
-    size = min(source.stat().st_size + 1024, limits.JSON_VALUE_BYTES if form == "unstructured" else limits.LINE_BYTES)
     quoted = rf"""regexp_replace(json || ' 0', {duck.text(_UP_TO_NUMBER)}, '\1"{_NUMBER_MARK}\2"', 'g')[:-6]"""
     query = rf"""SELECT if(regexp_matches(json, '[:,\[]\s*-?\d+[.eE]'), {quoted}, json::VARCHAR) AS json
         FROM read_json_objects({duck.path(source)}, format = '{form}', compression = 'uncompressed',
-            hive_partitioning = false, maximum_object_size = {size})"""
+            hive_partitioning = false, maximum_object_size = {limits.JSON_RECORD_BYTES})"""
     try:
         scratch.create("TABLE", _TEXTS, query)
     except (duckdb.InvalidInputException, UnicodeDecodeError) as error:
         if "maximum_object_size" in str(error):
-            raise Refusal("", "one JSON value is too large.", f"Make each record smaller. {_FORMS}") from None
+            raise Refusal("", f"one JSON value is over {limits.JSON_RECORD_BYTES:,} bytes long.", _FORMS) from None
         _locate_fault(source, form)
         raise
     if form == "array":  # DuckDB takes the end of the file for the end of an array
@@ -127,24 +127,53 @@ def _too_deep() -> Refusal:
     return Refusal("", f"the JSON is nested over {limits.JSON_DEPTH} levels deep.", _FORMS)
 
 
-def _wrapped_array(db: duck.Connection, wanted: Wanted | None) -> int | None:
-    """Which member of a lone object holds the records, counted from 1; None where the object is itself a record."""
-    if duck.row(db, f"SELECT count(*) FROM {_TEXTS}")[0] != 1:
+def _wrapped_array(source: Path, wanted: Wanted | None) -> str | None:
+    """The text of the array in a lone object; None where the file is records itself, or is left for DuckDB to judge."""
+    if source.stat().st_size > limits.JSON_WRAPPER_BYTES:
         return None
-    members = duck.rows(
-        db,
-        f"""SELECT key, json_array_length(value) = 0 AND starts_with(value, '['), json_keys(value, '$[0]')
-        FROM (SELECT unnest(json_keys(json)) AS key, unnest(json_extract(json, '$.*')) AS value FROM {_TEXTS})""",
-    )
-    filled = {index: keys for index, (_, _, keys) in enumerate(members, 1) if keys}
-    fitting = [index for index, keys in filled.items() if wanted is None or wanted.fits(keys)]
+    text = source.read_text(encoding="utf-8")
+    try:
+        members = _members(text)
+    except (ValueError, RecursionError):
+        return None
+    arrays = [(key, value, span) for key, value, span in members if isinstance(value, list)]
+    filled = [each for each in arrays if any(isinstance(item, tuple) for item in each[1])]
+    fitting = [each for each in filled if wanted is None or wanted.fits(_all_keys(each[1]))]
     if not fitting and wanted and wanted.fits(key for key, _, _ in members):
         return None
-    arrays = fitting or list(filled)
-    if len(arrays) > 1:
-        names = ", ".join(excerpt(members[index - 1][0]) for index in arrays[:10])
+    if len(rivals := fitting or filled) > 1:
+        names = ", ".join(excerpt(key) for key, _, _ in rivals[:10])
         raise Refusal("", f"the object holds several arrays that could be the records: {names}.", _FORMS)
-    return next(iter(arrays or [index for index, (_, empty, _) in enumerate(members, 1) if empty]), None)
+    return next((text[span] for _, _, span in rivals or [each for each in arrays if not each[1]]), None)
+
+
+def _members(text: str) -> list[tuple[str, object, slice]]:
+    """A lone object's keys and values, and where each value is written. An inner object is kept as its keys alone."""
+    layouts: dict[tuple[str, ...], tuple[str, ...]] = {}
+
+    def keys_only(pairs: list[tuple[str, object]]) -> tuple[str, ...]:
+        keys = tuple(key for key, _ in pairs)
+        return layouts.setdefault(keys, keys)
+
+    def past(marks: str, at: int) -> tuple[str, int]:
+        found = _PUNCTUATION.match(text, at)
+        if not found or found[1] not in tuple(marks):
+            raise ValueError(marks)
+        return found[1], found.end()
+
+    decode, members = json.JSONDecoder(parse_int=str, object_pairs_hook=keys_only).raw_decode, []
+    mark, at = past("{", 0)
+    while mark != "}":
+        key, at = decode(text, at)
+        start = past(":", at)[1]
+        value, at = decode(text, start)
+        members.append((str(key), value, slice(start, at)))
+        mark, at = past(",}", at)
+    return members if at == len(text) else []
+
+
+def _all_keys(items: list[object]) -> set[str]:
+    return {key for keys in {item for item in items if isinstance(item, tuple)} for key in keys}
 
 
 def _keys(db: duck.Connection, place: Callable[[int], str], wanted: Wanted | None) -> list[list[str]]:

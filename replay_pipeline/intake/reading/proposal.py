@@ -15,6 +15,7 @@ from replay_pipeline.intake.reading.cells import Cells, Refusal, Scratch, excerp
 from replay_pipeline.intake.reading.columnar import parquet_cells
 from replay_pipeline.intake.reading.delimited import top_rows
 from replay_pipeline.intake.reading.documents import json_cells
+from replay_pipeline.intake.reading.headers import Wanted
 from replay_pipeline.intake.reading.incoming import Request
 from replay_pipeline.intake.reading.reader import JSON_SUFFIXES, file_cells, first_accepted, read_cells, refusing
 from replay_pipeline.intake.reading.staging import MISSING
@@ -56,7 +57,7 @@ def survey(file: Path, encoding: str = "utf-8") -> Survey:
         settings |= {"headers": aliases} if aliases else {}
         as_text = Shape(columns=dict.fromkeys(names.values(), "text"), **settings)
         cells, types = first_accepted(
-            file_cells(scratch, plain, suffix, as_text, _UTC), lambda cells: (cells, _types(db, cells, names))
+            file_cells(scratch, plain, suffix, as_text, _UTC), lambda cells: (cells, _types(db, cells, as_text))
         )
         while True:
             proposal = {"columns": {name: left[0] for name, left in types.items()}, **settings}
@@ -140,11 +141,10 @@ def _names(headers: Sequence[str], doubts: list[str]) -> dict[str, str]:
     return names
 
 
-def _types(db: duck.Connection, cells: Cells, names: dict[str, str]) -> dict[str, list[str]]:
+def _types(db: duck.Connection, cells: Cells, shape: Shape) -> dict[str, list[str]]:
     """For each column, the types to try, in order."""
     types, tests = {}, {}
-    for header, name in names.items():
-        position = list(cells.headers).index(header)
+    for name, position in Wanted(shape).positions(cells.headers, shape.columns, cells.header_place).items():
         if cells.stored_types and (stored := _stored_type(cells.stored_types[position])) != "text":
             types[name] = [stored, "text"]
             continue

@@ -109,6 +109,8 @@ class Spellings:
                 return "is not a bare date", "Correct the file, or declare the column as timestamp."
             if re.search(r":\d\d[.,]\d{6}0*[1-9]", cell):
                 return "has digits below a microsecond", "Round the times to microseconds, or declare them as text."
+            if not pattern and re.fullmatch(r"\d{5}(\.\d+)?(e0)?", cell):
+                return "looks like a spreadsheet's day number", "Format the column as dates, and save the file again."
             if pattern:
                 return (
                     f"is not a {column.declared} of the form {pattern!r}",

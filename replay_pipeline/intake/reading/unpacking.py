@@ -54,8 +54,8 @@ def _gunzip(file: Path, target: Path) -> Path:
 
 
 @contextmanager
-def open_text(file: Path, encoding: str) -> Iterator[TextIO]:
-    """The file's text after any byte-order mark, with its line ends as they are."""
+def open_text(file: Path, encoding: str, newline: str | None = "") -> Iterator[TextIO]:
+    """The file's text after any byte-order mark. By default its line ends stay as they are."""
     with file.open("rb") as raw:
         start = raw.read(8)
     for signature, kind in _SIGNATURES.items():
@@ -64,7 +64,7 @@ def open_text(file: Path, encoding: str) -> Iterator[TextIO]:
     if start.startswith(codecs.BOM_UTF8) and not encoding.startswith("utf-8"):
         raise Refusal("line 1", f"the file is marked as UTF-8, not {encoding}.", f"Remove encoding {IN_SETTINGS}.")
     try:
-        with file.open(encoding=encoding, newline="") as text:
+        with file.open(encoding=encoding, newline=newline) as text:
             if text.read(1) != "\ufeff":
                 text.seek(0)
             yield text

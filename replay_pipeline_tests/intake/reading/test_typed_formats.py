@@ -51,6 +51,7 @@ def test_columnar_values(read, array, declared, meaning):
         (pa.array([1001], pa.timestamp("ns", "UTC")), "timestamp"),
         (pa.array([2**62], pa.timestamp("us")), "timestamp"),
         (pa.array([datetime(2026, 1, 1, 12)]), "date"),
+        (pa.array([Decimal("1.00000000000000000001")], pa.decimal256(50, 20)), "decimal(38,20)"),
         (pa.array([[1]]), "text"),
         (pa.array([b"\xff"]), "text"),
     ],
@@ -73,6 +74,7 @@ COLUMNS = {"id": "integer", "x": "decimal(20,19)", "note": "text"}
         ("f.json", f"[{','.join(RECORDS)}]"),
         ("f.json", f'\ufeff{{"n": 2.0, "tags": ["a"], "errors": [], "data": [{",".join(RECORDS)}]}}'),
         ("f.json", "\n".join(RECORDS)),
+        ("f.ndjson", "\r".join(RECORDS)),
         ("f.jsonl", "\r\n \r\n".join(RECORDS)),
     ],
 )
@@ -128,6 +130,10 @@ def test_xlsx_cells_without_a_value_are_refused(read, xlsx, cell, words):
     error = read.refusal(xlsx(data=[["v"], [], [cell]]), {"v": "text"}, "f.xlsx")
     assert error.place == "row 3"
     assert words in error.problem
+
+
+def test_xlsx_text_keeps_its_line_breaks(read, xlsx):
+    assert read.rows(xlsx(data=[["v"], ["a\nb"]]), {"v": "text"}, "f.xlsx") == [("a\nb",)]
 
 
 def test_several_sheets_need_the_setting(read, xlsx):
