@@ -1,0 +1,21 @@
+"""A Dagster and DuckDB pipeline whose backfills can be trusted.
+
+Names are imported when first used: Dagster and pandas each take about a second, and most commands need neither.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from replay_pipeline.api.project import Project
+    from replay_pipeline.errors import ReplayError
+    from replay_pipeline.orchestration import build_definitions
+
+__all__ = ["Project", "ReplayError", "build_definitions"]
+_HOMES = {"Project": "api.project", "ReplayError": "errors", "build_definitions": "orchestration"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

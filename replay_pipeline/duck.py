@@ -1,9 +1,11 @@
 """In-memory DuckDB connections, and the quoting that keeps users' text out of the SQL's syntax."""
 
 import glob
+import json
+import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,12 +13,36 @@ from typing import Any
 
 import duckdb
 
+from replay_pipeline.errors import UsageError
+
 Connection = duckdb.DuckDBPyConnection
+Error = duckdb.Error
+IOException = duckdb.IOException
+
+
+MEMORY_LIMIT = "REPLAY_MEMORY_LIMIT"
+
+
+def memory_limit() -> int | None:
+    """The bytes that this process should stay within. It is an environment variable, so that it reaches every run."""
+    spelling = os.environ.get(MEMORY_LIMIT)
+    if not spelling:
+        return None
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([MGT])(i?)B?", spelling.strip(), re.IGNORECASE)
+    if not found:
+        raise UsageError(f"{spelling!r} is not a memory limit.", "Write it as 500MB or 2GB.")
+    base: int = 1024 if found[3] else 1000
+    return int(float(found[1]) * base ** ("MGT".index(found[2].upper()) + 2))
 
 
 @contextmanager
-def connect(zone: str = "UTC", **settings: str | int | bool) -> Iterator[Connection]:
-    """A connection that downloads nothing, ignores the host's zone and locale, and spills to a private folder."""
+def connect(zone: str = "UTC", share: float = 0.5, **settings: str | int | bool) -> Iterator[Connection]:
+    """A connection that downloads nothing, ignores the host's zone and locale, and spills to a private folder.
+
+    `share` is its part of the memory limit, where one is set.
+    """
+    if limit := memory_limit():
+        settings.setdefault("memory_limit", f"{int(limit * share)}B")
     with tempfile.TemporaryDirectory(prefix="replay-") as spill:
         config: dict[str, Any] = {
             "autoinstall_known_extensions": False,
@@ -27,12 +53,36 @@ def connect(zone: str = "UTC", **settings: str | int | bool) -> Iterator[Connect
         }
         db = duckdb.connect(config=config)
         try:
-            db.execute(
-                f"SET GLOBAL TimeZone = {text(zone)}; SET GLOBAL Calendar = 'gregorian'; SET enable_progress_bar = false"
-            )
+            db.execute(f"SET GLOBAL TimeZone = {text(zone)}; SET GLOBAL Calendar = 'gregorian'")
+            db.execute("SET enable_progress_bar = false")
             yield db
         finally:
             db.close()
+
+
+class _Stream:
+    """Hides an Arrow table from filter pushdown, which would have pyarrow, by its own rules, judge SQL's conditions."""
+
+    def __init__(self, table: Any) -> None:
+        self._table = table
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> Any:
+        return self._table.__arrow_c_stream__()
+
+    def __arrow_c_schema__(self) -> Any:
+        return self._table.schema.__arrow_c_schema__()
+
+
+@contextmanager
+def registered(db: Connection, tables: Mapping[str, Any]) -> Iterator[None]:
+    """Arrow tables as views, for a while."""
+    try:
+        for view, table in tables.items():
+            db.register(view, _Stream(table))
+        yield
+    finally:
+        for view in tables:
+            db.unregister(view)
 
 
 def name(identifier: str) -> str:
@@ -73,6 +123,14 @@ def rows(db: Connection, query: str) -> list[tuple[Any, ...]]:
 def row(db: Connection, query: str) -> tuple[Any, ...]:
     """The one row of an aggregate query."""
     return rows(db, query)[0]
+
+
+def tabulate(records: Iterable[Mapping[str, object]], columns: Mapping[str, str]) -> Any:
+    """Records as an Arrow table with these SQL types. pyarrow's own way would import pandas."""
+    document = json.dumps([{name: record.get(name) for name in columns} for record in records], default=str)
+    with connect() as db:
+        query = f"SELECT record.* FROM (SELECT unnest(from_json($document, {text(json.dumps([columns]))})) AS record)"
+        return db.sql(query, params={"document": document}).to_arrow_table()
 
 
 def reason(error: duckdb.Error) -> str:

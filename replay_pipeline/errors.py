@@ -51,6 +51,14 @@ class BuildError(ReplayError):
 
     exit_status = 1
 
+    def __init__(self, problem: str, remedy: str = "", asset: str | None = None) -> None:
+        super().__init__(problem, remedy)
+        self.asset = asset
+
+
+class NotReady(BuildError):
+    """An asset was not tried, because something that it needs is not there yet."""
+
 
 class DamageError(ReplayError):
     """A stored file is missing or fails its checksum."""

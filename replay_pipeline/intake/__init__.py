@@ -1,0 +1,1 @@
+"""From files, databases and git to commits in a source's history."""

@@ -1,7 +1,7 @@
 """Partition keys, their windows and their cutoffs. These depend on the project file alone."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from itertools import islice, pairwise, takewhile
@@ -58,6 +58,21 @@ class Calendar:
             raise UsageError(f"{key!r} is not a partition of this project.", hint)
         return found
 
+    def first_from(self, key: str) -> Partition:
+        """The first partition that begins at a key or a date, or later."""
+        found = next(self._starting_in(key, None), None)
+        if found is None:
+            raise UsageError(f"No partition begins at {key} or later.", self._extent())
+        return found
+
+    def among(self, keys: Iterable[str], first: str | None, last: str | None) -> list[Partition]:
+        """Those of the keys that are partitions from `first` to `last`, in order."""
+        begin = self.first_from(first).start if first else self.first.start
+        until = self._bounds(None, last)[1]
+        found = (next((each for each in self._starting_in(key, key) if each.key == key), None) for key in keys)
+        chosen = (each for each in found if each and begin <= each.start <= (until or each.start))
+        return sorted(chosen, key=lambda partition: partition.start)
+
     def between(self, first: str | None, last: str | None, now: datetime) -> list[Partition]:
         """The partitions from one key to another, inclusive. Without `last`, up to the newest closed one."""
         found = self._starting_in(first, last)
@@ -69,8 +84,10 @@ class Calendar:
                 f"The range holds over {MAX_PARTITIONS:,} partitions, the most that one command takes.",
                 "Narrow it with --from and --to, or set end under [project].",
             )
-        if not partitions and (last or (first and next(self._starting_in(first, None), None) is None)):
-            raise UsageError(f"No partition begins from {first or 'the start'} to {last or 'the end'}.", self._extent())
+        if not partitions and last:
+            raise UsageError(f"No partition begins from {first or 'the start'} to {last}.", self._extent())
+        if first:
+            self.first_from(first)
         return partitions
 
     def following(self, partition: Partition) -> Iterator[Partition]:
@@ -90,12 +107,15 @@ class Calendar:
         return f"The first partition is {self.first.key}" + (f" and the last {self.last.key}." if self.last else ".")
 
     def _starting_in(self, first: str | None, last: str | None) -> Iterator[Partition]:
+        begin, until = self._bounds(first, last)
+        return takewhile(lambda partition: until is None or partition.start <= until, self._from(begin))
+
+    def _bounds(self, first: str | None, last: str | None) -> tuple[datetime, datetime | None]:
         try:
             begin = max(self._span(first, "the key")[0], self.first.start) if first else self.first.start
-            until = self._span(last, "the key")[1] if last else None
+            return begin, self._span(last, "the key")[1] if last else None
         except ValueError as error:
             raise UsageError(str(error), self._extent()) from None
-        return takewhile(lambda partition: until is None or partition.start <= until, self._from(begin))
 
     def _span(self, key: str, what: str) -> tuple[datetime, datetime]:
         """The first and last instant that a key stands for: a whole day, or one minute's start."""

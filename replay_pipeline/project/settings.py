@@ -243,6 +243,10 @@ class Source(Shape):
 
 class ModelTable(Table):
     description: str | None = None
+    key: Texts = []
+    checks: dict[Name, str] = {}
+    applies_from: Key | None = None
+    columns: Columns = {}
 
 
 class Settings(Table):

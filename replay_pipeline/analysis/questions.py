@@ -1,0 +1,152 @@
+"""What was known: a snapshot, a query over snapshots or over what is published, and a row's versions."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from replay_pipeline import duck, warehouse
+from replay_pipeline.analysis.viewpoint import Viewpoint
+from replay_pipeline.compute.evaluation import open_evaluator
+from replay_pipeline.compute.graph import Graph
+from replay_pipeline.compute.guard import Select, parse
+from replay_pipeline.compute.models import resolve
+from replay_pipeline.compute.recipes import Snapshot
+from replay_pipeline.compute.sandbox import Parameters, Sandbox, parameters
+from replay_pipeline.errors import BuildError, UsageError, suggest
+from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.loading import Config
+from replay_pipeline.runs.planning import published
+from replay_pipeline.store import Store
+from replay_pipeline.store.history import Delivery, Refusal
+from replay_pipeline.timeline.gaps import open_refusals
+from replay_pipeline.timeline.scope import tenant_filter
+from replay_pipeline.timeline.versions import INSTANT
+
+_QUERY = "the query"
+DELIVERY_COLUMNS = {
+    "delivery": "BIGINT",
+    "file": "VARCHAR",
+    "status": "VARCHAR",
+    "time": INSTANT,
+    "received_at": INSTANT,
+    "rows": "BIGINT",
+    "added": "BIGINT",
+    "backdated": "VARCHAR[]",
+    **dict.fromkeys(("sha256", "commit", "problem"), "VARCHAR"),
+}
+
+
+def asof(view: Viewpoint, source: str) -> pa.Table:
+    query = view.source(source)[1].snapshot(view.require_cutoff())
+    with duck.connect() as db:
+        return db.sql(query).to_arrow_table()
+
+
+def history(view: Viewpoint, source: str, where: Mapping[str, object]) -> pa.Table:
+    """Every version of each row of which any version matches."""
+    commits, versions = view.source(source)
+    identity = duck.names(versions.identity)
+    declared = [column for column in versions.columns if not column.startswith("_")]
+    known = f"_available_at <= {duck.instant(view.cutoff)}" if view.cutoff else "true"
+    paths = [{"_delivery": each.position, "_file": each.origin.path} for each in commits.deliveries]
+    files = duck.tabulate(paths, {"_delivery": "BIGINT", "_file": "VARCHAR"})
+    zone = view.config.settings.zone_of(view.config.sources[source]).key
+    with duck.connect(zone) as db, duck.registered(db, {"files": files}):
+        matches = " AND ".join(_equals(db, versions.columns, *each) for each in where.items()) or "true"
+        return db.sql(f"""
+            WITH known AS (FROM ({versions.distinct()}) WHERE {known})
+            SELECT {duck.names(declared)}, _retracted, _available_at, _received_at, _file, _delivery
+            FROM known SEMI JOIN (FROM known WHERE {matches}) USING ({identity}) JOIN files USING (_delivery)
+            ORDER BY {identity}, _available_at, {versions.ranking("ASC")}
+        """).to_arrow_table()
+
+
+def deliveries(config: Config, store: Store, source: str) -> Iterator[dict[str, Any]]:
+    config.source(source)
+    log = store.history(source)
+    unmended = {refusal.position for refusal in open_refusals(config, source, log)}
+    for commit in log.commits:
+        if isinstance(commit, Delivery):
+            own = commit.model_dump(include={"rows", "added", "backdated"})
+            own["status"] = "deferred" if commit.deferred else "stored"
+        elif isinstance(commit, Refusal):
+            own = {"status": "refused" if commit.position in unmended else "mended", "problem": commit.problem}
+        else:
+            continue
+        own |= {"status": "revoked"} if commit.position in log.revoked else {}
+        yield (
+            commit.origin.model_dump()
+            | own
+            | {"delivery": commit.position, "file": commit.origin.path, "received_at": commit.at}
+        )
+
+
+def query(view: Viewpoint, sql: str) -> pa.Table:
+    """Over the snapshots at a cutoff. For a partition, its published models can be read as well."""
+    config, cutoff = view.config, view.require_cutoff()
+    partition = view.partition or Partition("", cutoff, cutoff, cutoff, cutoff.date())
+    values = parameters(partition) if view.partition else {"as_of": cutoff}
+    models = [*view.store.ledger(partition.key).latest().keys() - config.sources.keys()] if view.partition else []
+    with (
+        open_evaluator(view.store, config.settings.project.timezone, [cutoff]) as evaluator,
+        evaluator.partition(partition) as evaluation,
+    ):
+        db = evaluation.sandbox.db
+        select = parse(db, sql, _QUERY)
+        reads = _reads(select, [*config.sources, *models], "Models are read with --published or --partition.")
+        sources, models = [each for each in reads if each in config.sources], [each for each in reads if each in models]
+        pins = view.pins(sources, models)
+        tables = {name: evaluation.table(Snapshot.of(name, pin, cutoff), select.wanted) for name, pin in pins.items()}
+        for name, version in view.published(reads).items() if models else ():
+            if name in models:
+                with duck.registered(db, {"_rows": evaluation.table(published(name, version))}):
+                    condition = tenant_filter(config, name, list(version.columns), view.tenants)
+                    tables[name] = db.sql(f"FROM _rows WHERE {condition}").to_arrow_table()
+        return _run(evaluation.sandbox, select, tables, values)
+
+
+def query_published(graph: Graph, store: Store, sql: str, tenants: Sequence[str]) -> pa.Table:
+    with duck.connect(graph.config.settings.project.timezone, threads=1) as db:
+        select = parse(db, sql, _QUERY, reproducible=False)
+        reads = _reads(select, list(graph.models), "Sources are read with --at or --partition.")
+        versions = warehouse.published(store, reads)
+        for file in {version.file for partitions in versions.values() for version in partitions.values()}:
+            store.blobs.path(file or "")
+        for name in reads:
+            view = warehouse.view(store, versions[name], graph.columns.get(name))
+            condition = tenant_filter(graph.config, name, db.sql(view).columns, tenants)
+            db.execute(f"CREATE VIEW {duck.name(name)} AS FROM ({view}) WHERE {condition}")
+        return _run(Sandbox(db), select, {}, {})
+
+
+def _reads(select: Select, assets: list[str], hint: str) -> list[str]:
+    for table, place in select.reads.items():
+        if table not in map(str.lower, assets):
+            raise UsageError(f"{place}: there is no {table!r} to read here.", f"{suggest(table, assets)} {hint}")
+    return resolve(select, assets)
+
+
+def _run(sandbox: Sandbox, select: Select, tables: Mapping[str, pa.Table], values: Parameters) -> pa.Table:
+    for name in select.parameters - set(values):
+        raise UsageError(
+            f"${name} has no value here.", "It needs --partition KEY" + (" or --at." if name == "as_of" else ".")
+        )
+    try:
+        return sandbox.run(select, tables, values, sort=False).table
+    except BuildError as error:
+        raise UsageError(f"{_QUERY}: {error.problem}", error.remedy) from None
+
+
+def _equals(db: duck.Connection, columns: Mapping[str, str], column: str, value: object) -> str:
+    if column not in columns:
+        raise UsageError(f"There is no column {column!r}.", suggest(column, columns))
+    if value in (None, ""):
+        return f"{duck.name(column)} IS NULL"
+    kind = columns[column]
+    # A cast to a number rounds, and 1.5 must not find the rows with 2.
+    kind = "DECIMAL(38,18)" if kind == "BIGINT" else kind
+    literal = f"TRY_CAST({duck.text(str(value))} AS {kind})"
+    if duck.row(db, f"SELECT {literal} IS NULL")[0]:
+        raise UsageError(f"{value!r} is not a value of {column}, which is {columns[column]}.", "Correct it.")
+    return f"{duck.name(column)} = {literal}"

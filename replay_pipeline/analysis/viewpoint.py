@@ -1,0 +1,107 @@
+"""From where a question looks at the history: at which cutoff, holding which commits, for which tenants."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+from replay_pipeline.errors import UsageError
+from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.loading import Config
+from replay_pipeline.project.times import Moment, parse_moment
+from replay_pipeline.runs.audit import version_of
+from replay_pipeline.store import Store
+from replay_pipeline.store.history import History
+from replay_pipeline.store.ledger import Pin, Version
+from replay_pipeline.timeline.rule import Versions
+from replay_pipeline.timeline.scope import scope
+
+
+@dataclass(frozen=True)
+class Viewpoint:
+    """`version` counts the versions of the asset `of`, or else of the assets that the question reads."""
+
+    config: Config
+    store: Store
+    at: Moment | None = None
+    received_by: Moment | None = None
+    key: str | None = None
+    version: int | None = None
+    of: str | None = None
+    tenants: Sequence[str] = ()
+    all_tenants: bool = False
+
+    def __post_init__(self) -> None:
+        if self.key is not None and (self.at is not None or self.received_by is not None):
+            raise UsageError("--partition has its own cutoff and pin.", "Leave out --at and --received-by.")
+        if self.key is None and (self.version is not None or self.of is not None):
+            raise UsageError("--version and --of choose among a partition's versions.", "Add --partition KEY.")
+
+    @cached_property
+    def partition(self) -> Partition | None:
+        return None if self.key is None else self.config.calendar.partition(self.key)
+
+    @cached_property
+    def cutoff(self) -> datetime | None:
+        if self.partition:
+            return self.partition.cutoff
+        return None if self.at is None else parse_moment(self.at, self.config.calendar.zone)
+
+    def require_cutoff(self) -> datetime:
+        if self.cutoff is None:
+            raise UsageError("No cutoff is given.", "Add --at TIME, or --partition KEY for a published partition's.")
+        return self.cutoff
+
+    def published(self, assets: Sequence[str]) -> dict[str, Version]:
+        """The assets' versions as they stood together when the wanted version was committed."""
+        assert self.partition is not None
+        entries = self.store.ledger(self.partition.key).entries
+        if self.of is not None or self.version is not None:
+            reached = {
+                asset for entry in entries for asset, each in entry.versions.items() if each.version == self.version
+            }
+            counted = [self.of] if self.of else [*(reached.intersection(assets) or reached or assets)]
+            wanted = [version_of(self.store, self.partition, asset, self.version) for asset in counted]
+            last = next(
+                (entry.position for entry in entries if any(each in wanted for each in entry.versions.values())), 0
+            )
+            entries = entries[:last]
+        found = {asset: version for entry in entries for asset, version in entry.versions.items()}
+        return {asset: found.get(asset) or version_of(self.store, self.partition, asset, 1) for asset in assets}
+
+    def pins(self, sources: Sequence[str], among: Sequence[str] = ()) -> dict[str, Pin]:
+        published = self.published([*sources, *among]) if self.partition else {}
+        pins = {}
+        for source in sources:
+            columns = self.config.source(source).snapshot_columns
+            position, recorded = self._position(source), None
+            if source in published and (pin := published[source].pin):
+                position, columns, recorded = pin.position, pin.columns, pin.tenants
+            tenants = scope(
+                self.config, source, self.tenants, self.all_tenants or (bool(recorded) and not self.tenants)
+            )
+            if recorded and self.config.sources[source].tenant:
+                tenants = [tenant for tenant in tenants or recorded if tenant in recorded]
+                if not tenants:
+                    raise UsageError(
+                        f"{self.key} was published for other tenants.", f"Choose from: {', '.join(recorded)}."
+                    )
+            pins[source] = Pin(position=position, columns=columns, tenants=tenants)
+        if self.tenants and not among and not any(self.config.sources[source].tenant for source in sources):
+            raise UsageError(f"{', '.join(sources) or 'The query'} has no tenant column.", "Leave out --tenant.")
+        return pins
+
+    def source(self, name: str) -> tuple[History, Versions]:
+        self.config.source(name)
+        pin = self.pins([name])[name]
+        history = self.store.history(name, pin.position)
+        return history, Versions.of(self.store.blobs, history, pin.columns, pin.tenants)
+
+    def _position(self, source: str) -> int:
+        commits = self.store.log(source).entries
+        if self.received_by is None:
+            return len(commits)
+        return bisect_right(
+            commits, parse_moment(self.received_by, self.config.calendar.zone), key=lambda each: each.at
+        )

@@ -1,0 +1,45 @@
+"""Each verb's result as an Arrow table."""
+
+from dataclasses import asdict
+from typing import Any
+
+import pyarrow as pa
+
+from replay_pipeline import duck
+from replay_pipeline.intake.ingest import Ingested
+from replay_pipeline.intake.revoke import Revoked
+from replay_pipeline.runs.fsck import Inspection
+from replay_pipeline.runs.outcomes import Outcome
+
+
+def _columns(**kinds: Any) -> dict[str, str]:
+    types = {str: "VARCHAR", int: "BIGINT", list: "VARCHAR[]"}
+    return {name: types[kind] for name, kind in kinds.items()}
+
+
+def of_outcomes(outcomes: list[Outcome]) -> pa.Table:
+    columns = _columns(
+        asset=str,
+        partition=str,
+        status=str,
+        digest=str,
+        rows=int,
+        causes=list,
+        error=str,
+        version=int,
+        explanation=list,
+    )
+    return duck.tabulate(map(vars, outcomes), columns)
+
+
+def of_ingested(results: list[Ingested]) -> pa.Table:
+    columns = _columns(source=str, file=str, status=str, rows=int, added=int, backdated=list, error=str, note=str)
+    return duck.tabulate(map(asdict, results), columns)
+
+
+def of_revoked(result: Revoked) -> pa.Table:
+    return duck.tabulate([asdict(result)], _columns(source=str, file=str, delivery=int, backdated=list))
+
+
+def of_inspection(inspection: Inspection) -> pa.Table:
+    return duck.tabulate(map(asdict, inspection.damage), _columns(file=str, problem=str, partitions=list, assets=list))

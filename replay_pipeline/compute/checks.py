@@ -1,0 +1,52 @@
+"""A model's own `key` and `checks`."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from replay_pipeline import duck
+from replay_pipeline.compute.evaluation import Evaluation
+from replay_pipeline.compute.graph import KEY_CHECK, Graph
+from replay_pipeline.compute.recipes import Computed, Recipe
+from replay_pipeline.errors import BuildError
+from replay_pipeline.timeline.arrays import first_rows
+from replay_pipeline.wording import count
+
+SAMPLE_ROWS = 10
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """A check passes where it has no `problem`. `sample` holds the first rows that it found."""
+
+    name: str
+    problem: str | None = None
+    rows: int = 0
+    sample: pa.Table | None = None
+
+
+def run_checks(graph: Graph, evaluation: Evaluation, name: str, recipes: dict[str, Recipe]) -> list[CheckResult]:
+    """`recipes` holds the model itself and all that its checks read."""
+    results = []
+    if key := graph.settings(name).key:
+        db = evaluation.sandbox.db
+        with duck.registered(db, {"_rows": evaluation.table(recipes[name])}):
+            twice = f"FROM _rows QUALIFY count(*) OVER (PARTITION BY {duck.names(key)}) > 1"
+            found = db.sql(f"{twice} ORDER BY {duck.names(key)}, COLUMNS(*)").to_arrow_table()
+        results.append(_result(KEY_CHECK, found, f"the key ({', '.join(key)}) is not unique in"))
+    for check, query in graph.checks[name].items():
+        try:
+            found = evaluation.table(Computed(query, tuple((read, recipes[read]) for read in query.reads)))
+        except BuildError as error:
+            results.append(CheckResult(check, f"the check {check} could not run: {error}"))
+        else:
+            results.append(_result(check, found, f"the check {check} found"))
+    return results
+
+
+def _result(name: str, found: pa.Table, phrase: str) -> CheckResult:
+    if not len(found):
+        return CheckResult(name)
+    example = ", ".join(f"{column} = {value}" for column, value in found.slice(0, 1).to_pylist()[0].items())
+    problem = f"{phrase} {count(len(found), 'row')}, such as {example[:300]}"
+    return CheckResult(name, problem, len(found), first_rows(found, SAMPLE_ROWS))

@@ -1,0 +1,201 @@
+"""A project's assets, what each reads, and the order to build them in."""
+
+from collections.abc import Iterable
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+from replay_pipeline.compute.models import Model, SqlModel, asset_of
+from replay_pipeline.compute.sandbox import Sandbox, open_sandbox
+from replay_pipeline.compute.types import RESERVED
+from replay_pipeline.errors import ProjectError, UsageError, suggest
+from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.columns import sql_type
+from replay_pipeline.project.loading import PROJECT_FILE, Config
+from replay_pipeline.project.settings import ModelTable, valid_name
+
+KEY_CHECK = "key"
+REPRODUCIBLE = "reproducible"
+
+
+class Graph:
+    """Loading it validates every model, and raises ProjectError for the first that is refused."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.models: dict[str, Model] = {}
+        self.checks: dict[str, dict[str, SqlModel]] = {}
+        self.columns = {name: source.snapshot_columns for name, source in config.sources.items()}
+        self._applies_from: dict[str, Partition] = {}
+        with open_sandbox(config.settings.project.timezone) as sandbox:
+            self._load(sandbox)
+            self.order = self._ordered()
+            self._bind(sandbox)
+
+    def settings(self, name: str) -> ModelTable:
+        return self.config.settings.models.get(name) or ModelTable()
+
+    def key(self, name: str) -> list[str]:
+        """The columns that pair an asset's rows, if it has any."""
+        if source := self.config.sources.get(name):
+            return source.identity if source.key else []
+        return self.settings(name).key
+
+    def reads(self, name: str) -> list[str]:
+        """All that a model and its checks read."""
+        if name not in self.models:
+            return []
+        checked = (read for check in self.checks[name].values() for read in check.reads if read != name)
+        return list(dict.fromkeys([*self.models[name].reads, *checked]))
+
+    def inputs(self, name: str) -> list[str]:
+        return [read for read in self.reads(name) if "." not in read]
+
+    def earlier(self, name: str) -> list[str]:
+        return [read for read in self.reads(name) if "." in read]
+
+    def check_names(self, name: str) -> list[str]:
+        return [*([KEY_CHECK] if self.settings(name).key else []), *self.checks.get(name, ())]
+
+    def select(self, names: Iterable[str] | None) -> list[str]:
+        """The named assets, or else all, in order."""
+        wanted = {name.removeprefix(f"{self.config.name}/") for name in names or ()}
+        for name in wanted - set(self.order):
+            raise UsageError(f"There is no source or model {name!r}.", suggest(name, self.order))
+        return [name for name in self.order if not wanted or name in wanted]
+
+    def with_ancestors(self, names: Iterable[str]) -> list[str]:
+        found = set(names)
+        for name in reversed(self.order):
+            if name in found:
+                found.update(self.inputs(name))
+        return [name for name in self.order if name in found]
+
+    def sources_of(self, names: Iterable[str]) -> list[str]:
+        """The sources that these assets go back to, through earlier partitions too."""
+        found = set(names)
+        while more := {asset_of(read) for name in found for read in self.reads(name)} - found:
+            found |= more
+        return [name for name in self.config.sources if name in found]
+
+    def with_dependants(self, names: Iterable[str]) -> list[str]:
+        found = set(names)
+        for name in self.order:
+            if found.intersection(self.inputs(name)):
+                found.add(name)
+        return [name for name in self.order if name in found]
+
+    def is_superseded(self, name: str, partition: Partition) -> bool:
+        """Whether today's definition applies only from a later partition on."""
+        return name in self._applies_from and partition.start < self._applies_from[name].start
+
+    def _load(self, sandbox: Sandbox) -> None:
+        config = self.config
+        files = sorted(file for file in (config.root / "models").rglob("*") if _is_model(file, config.root))
+        found = [(file.stem, file) for file in files]
+        self._check_names([(name, file.relative_to(config.root).as_posix()) for name, file in found])
+        assets = [*config.sources, *(name for name, _ in found)]
+        for name in config.settings.models:
+            if name not in assets or name in config.sources:
+                known = [name for name, _ in found]
+                raise ProjectError(f"{PROJECT_FILE}: [models.{name}] has no model in models/.", suggest(name, known))
+        for name, file in found:
+            shown = file.relative_to(config.root).as_posix()
+            declared = {column: sql_type(kind) for column, kind in self.settings(name).columns.items()}
+            self.models[name] = SqlModel.parse(sandbox.db, name, shown, _text(file, shown), assets, declared)
+        for name in self.models:
+            self._load_settings(sandbox, name, assets)
+
+    def _load_settings(self, sandbox: Sandbox, name: str, assets: list[str]) -> None:
+        settings, place = self.settings(name), f"{PROJECT_FILE}: models.{name}"
+        for check in {KEY_CHECK, REPRODUCIBLE} & set(settings.checks):
+            raise ProjectError(f"{place}.checks: the name {check!r} is taken by a built-in check.", "Choose another.")
+        self.checks[name] = {
+            check: SqlModel.parse(sandbox.db, check, f"{place}.checks.{check}", sql, assets, {})
+            for check, sql in settings.checks.items()
+        }
+        if settings.applies_from is not None:
+            if not isinstance(self.models[name], SqlModel):
+                remedy = "Branch on run.partition_date in the function instead."
+                raise ProjectError(f"{place}.applies_from: only recorded SQL can be run again.", remedy)
+            try:
+                self._applies_from[name] = self.config.calendar.first_from(settings.applies_from)
+            except UsageError as error:
+                raise ProjectError(f"{place}.applies_from: {error.problem}", error.remedy) from None
+
+    def _check_names(self, models: list[tuple[str, str]]) -> None:
+        owners: dict[str, str] = {}
+        for name, place in [*((name, f"[sources.{name}]") for name in self.config.sources), *models]:
+            try:
+                valid_name(name)
+            except ValueError as error:
+                raise ProjectError(f"{place}: {error}") from None
+            if name.lower() in owners:
+                raise ProjectError(f"{place} and {owners[name.lower()]} are both named {name!r}.", "Rename one.")
+            owners[name.lower()] = place
+
+    def _ordered(self) -> list[str]:
+        sorter = TopologicalSorter({name: self.inputs(name) for name in [*self.config.sources, *self.models]})
+        try:
+            return list(sorter.static_order())
+        except CycleError as error:
+            circle = error.args[1]
+            raise ProjectError(
+                f"{self.models[circle[0]].file}: models read each other in a circle: {' -> '.join(circle)}.",
+                f"To read the preceding partition, write previous.{circle[0]}.",
+            ) from None
+
+    def _bind(self, sandbox: Sandbox) -> None:
+        """Find every model's columns that can be known without data, which also finds mistakes in its SQL."""
+        self.columns |= {name: model.declared for name, model in self.models.items() if model.declared}
+        waiting = [name for name in self.order if name in self.models]
+        while ready := [name for name in waiting if self._known(self.models[name].reads) is not None]:
+            for name in ready:
+                waiting.remove(name)
+                model = self.models[name]
+                if columns := model.columns(sandbox, self._known(model.reads) or {}, self.config.calendar.first):
+                    self.columns[name] = columns
+                    self._check_columns(name, columns)
+        for name, model in self.models.items():
+            for query in [model, *self.checks[name].values()]:
+                unknown = [read for read in query.earlier if asset_of(read) not in self.columns]
+                if unknown and isinstance(query, SqlModel):
+                    raise ProjectError(
+                        f"{query.file}: it reads {unknown[0]}, whose columns cannot be known at the first partition.",
+                        f"Declare them under [models.{asset_of(unknown[0])}.columns] in {PROJECT_FILE}.",
+                    )
+                if query is not model and (inputs := self._known(query.reads)) is not None:
+                    query.columns(sandbox, inputs, self.config.calendar.first)
+
+    def _known(self, reads: list[str]) -> dict[str, dict[str, str]] | None:
+        if any(asset_of(read) not in self.columns for read in reads):
+            return None
+        labelled = {"_partition": "VARCHAR"}
+        return {read: self.columns[asset_of(read)] | (labelled if read.startswith("past.") else {}) for read in reads}
+
+    def _check_columns(self, name: str, columns: dict[str, str]) -> None:
+        if fault := self.column_fault(name, columns):
+            raise ProjectError(*fault)
+
+    def column_fault(self, name: str, columns: dict[str, str]) -> tuple[str, str] | None:
+        """What keeps a model with these columns from being published, and the remedy."""
+        for column in columns:
+            if column.lower() in RESERVED:
+                problem = f"{self.models[name].file}: the column name {column} is kept for the warehouse."
+                return problem, "Rename it with AS, or leave it out."
+        for column in self.settings(name).key:
+            if column not in columns:
+                problem = f"{PROJECT_FILE}: models.{name}.key names {column!r}, which the model does not return."
+                return problem, suggest(column, columns)
+        return None
+
+
+def _is_model(file: Path, root: Path) -> bool:
+    hidden = any(part.startswith((".", "_")) for part in file.relative_to(root).parts)
+    return file.suffix.lower() == ".sql" and not hidden and file.is_file()
+
+
+def _text(file: Path, shown: str) -> str:
+    try:
+        return file.read_text(encoding="utf-8-sig")
+    except (OSError, ValueError) as error:
+        raise ProjectError(f"{shown} cannot be read: {error}.", "Save it as UTF-8.") from None

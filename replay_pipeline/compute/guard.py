@@ -1,0 +1,169 @@
+"""Read a SELECT through DuckDB's own parse tree: what it reads, and whether it reads the clock, chance or a file."""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import duckdb
+
+from replay_pipeline import duck
+from replay_pipeline.errors import ProjectError, suggest
+
+Tree = dict[str, Any]
+Refuse = Callable[[Tree, str, str], NoReturn]
+PARAMETERS = ("as_of", "window_start", "window_end", "partition_date")
+EARLIER = ("previous", "past")
+
+_CLOCK_KEYWORDS = {"current_timestamp", "current_date", "current_time", "localtimestamp", "localtime"}
+CLOCK = _CLOCK_KEYWORDS | {
+    *("now", "today", "ago", "get_current_time", "get_current_timestamp", "transaction_timestamp"),
+    *("current_localtime", "current_localtimestamp", "pg_conf_load_time", "pg_postmaster_start_time"),
+}
+CHANCE = {"random", "setseed", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "reservoir_quantile"}
+SURROUNDINGS = {
+    *("nextval", "currval", "setval", "txid_current", "current_transaction_id", "current_connection_id"),
+    *("current_query", "current_query_id", "current_setting", "getvariable", "getenv", "version", "stats"),
+    *("vector_type", "write_log", "sleep_ms", "pg_sleep", "get_block_size", "pg_get_viewdef", "pg_get_constraintdef"),
+}
+_TABLE_FUNCTIONS = {"range", "generate_series", "unnest", "repeat", "json_each", "json_tree"}
+_QUERY_NODES = {"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE"}
+_USE_AS_OF = "Use $as_of, the partition's cutoff, or $window_start, $window_end or $partition_date."
+_USE_A_SOURCE = "Declare the data as a source in replay.toml, and select from that."
+
+
+@dataclass(frozen=True)
+class Select:
+    """An accepted SELECT.
+
+    `reads` maps each table, as `name`, `previous.name` or `past.name` in lower case, to where it is first named.
+    `words` holds every name that could be a column; it is None where columns can be read without naming them.
+    """
+
+    body: str
+    reads: dict[str, str]
+    parameters: frozenset[str]
+    words: frozenset[str] | None
+
+    def wanted(self, column: str) -> bool:
+        return self.words is None or column.lower() in self.words
+
+
+def parse(db: duck.Connection, sql: str, shown: str, *, reproducible: bool = True) -> Select:
+    """Raises ProjectError. A query that need not be `reproducible` may read the clock and chance, but still no file."""
+    encoded = sql.encode()
+
+    def place(offset: int | None) -> str:
+        if offset is None or offset > len(encoded):
+            return shown
+        before = encoded[:offset].decode(errors="ignore")
+        return f"{shown}, line {before.count(chr(10)) + 1}, column {len(before.rpartition(chr(10))[2]) + 1}"
+
+    def refuse(node: Tree, problem: str, remedy: str) -> NoReturn:
+        raise ProjectError(f"{place(_location(node))}: {problem}", remedy)
+
+    statement = _statement(db, sql, place)
+    reads: dict[str, str] = {}
+    parameters = set()
+    for node, ctes in _walk(statement, frozenset()):
+        _check_reach(node, refuse)
+        if reproducible:
+            _check_reproducible(node, refuse)
+        if node.get("class") == "PARAMETER":
+            parameters.add(node["identifier"].lower())
+        elif node.get("type") == "BASE_TABLE":
+            table = ".".join(node["qualified_name"]["path"]).lower()
+            if table not in ctes:
+                reads.setdefault(table, place(_location(node)))
+    body = bytearray(encoded)
+    for offset, _ in duckdb.tokenize(sql):
+        if body[offset : offset + 1] == b";":
+            body[offset] = ord(" ")
+    return Select(body.decode(), reads, frozenset(parameters), _words(statement))
+
+
+def _statement(db: duck.Connection, sql: str, place: Callable[[int | None], str]) -> Tree:
+    (serialized,) = duck.row(db, f"SELECT json_serialize_sql({duck.text(sql)}, skip_null := true, skip_empty := true)")
+    try:
+        parsed = json.loads(serialized)
+    except RecursionError:
+        raise ProjectError(f"{place(None)}: it is nested too deeply.", "Split it into several models.") from None
+    if parsed.get("error_type") == "parser":
+        offset = int(parsed["position"]) if "position" in parsed else None
+        raise ProjectError(f"{place(offset)}: {parsed['error_message']}.", "Correct the SQL; the dialect is DuckDB's.")
+    if len(parsed.get("statements", ())) != 1:
+        pivot = " A PIVOT must list its values, as in ON region IN ('east', 'west')." if "pivot" in sql.lower() else ""
+        raise ProjectError(f"{place(None)}: this must be exactly one SELECT.", f"Remove any other statement.{pivot}")
+    statement: Tree = parsed["statements"][0]["node"]
+    return statement
+
+
+def _walk(tree: Any, ctes: frozenset[str]) -> Iterator[tuple[Tree, frozenset[str]]]:
+    """Every node, with the names of the CTEs that it can see. A CTE sees those before it, and itself if recursive."""
+    stack = [(tree, ctes)]
+    while stack:
+        node, ctes = stack.pop()
+        if isinstance(node, list):
+            stack += [(item, ctes) for item in reversed(node)]
+        elif isinstance(node, dict):
+            for cte in node.get("cte_map", {}).get("map", ()):
+                yield from _walk(cte["value"], ctes)
+                ctes |= {cte["key"].lower()}
+            yield node, ctes
+            own = {node["cte_name"].lower()} if node.get("type") == "RECURSIVE_CTE_NODE" else set()
+            own |= {f"recurring.{name}" for name in own}
+            children = [(key, child) for key, child in node.items() if key != "cte_map"]
+            stack += [(child, ctes if key == "left" else ctes | own) for key, child in reversed(children)]
+
+
+def _location(tree: Tree) -> int | None:
+    offsets = (node.get("query_location") for node, _ in _walk(tree, frozenset()))
+    return next((offset for offset in offsets if offset is not None and offset < 2**63), None)
+
+
+def _check_reproducible(node: Tree, refuse: Refuse) -> None:
+    function = node.get("function_name", "").lower()
+    names = [name.lower() for name in node.get("column_names", ())]
+    if function in CLOCK or (len(names) == 1 and names[0] in _CLOCK_KEYWORDS):
+        refuse(node, f"{function or names[0]} reads the worker's clock, so a rerun would differ.", _USE_AS_OF)
+    is_method = node.get("schema", "main").lower() not in ("main", "system", "pg_catalog")
+    if function == "age" and len(node.get("arguments", ())) + is_method < 2:
+        refuse(node, "age with one argument counts from the worker's clock.", "Write age($as_of, ...).")
+    if node.get("type_name", "").lower() in ("timetz", "time with time zone"):
+        refuse(node, "a TIMETZ takes the zone's offset from the worker's clock.", "Use TIME or TIMESTAMPTZ.")
+    if function in CHANCE or "sample" in node:
+        remedy = "Derive it from the data, as in md5(id::VARCHAR || $partition_date)."
+        refuse(node, f"{function or 'a SAMPLE'} reads chance, so a rerun would differ.", remedy)
+    if function in SURROUNDINGS or node.get("type") == "SHOW_REF":
+        refuse(
+            node, f"{function or 'DESCRIBE, SHOW or SUMMARIZE'} reads the engine's state, not the data.", "Remove it."
+        )
+
+
+def _check_reach(node: Tree, refuse: Refuse) -> None:
+    kind = node.get("type") if isinstance(node.get("type"), str) else ""
+    if kind == "TABLE_FUNCTION" and (name := node["function"].get("function_name", "")).lower() not in _TABLE_FUNCTIONS:
+        refuse(node, f"{name} reads a file or something else outside the project's history.", _USE_A_SOURCE)
+    if kind == "BASE_TABLE" and any(mark in node["table_name"] for mark in "./\\"):
+        refuse(node, f"{node['table_name']!r} is a file, which has no history.", _USE_A_SOURCE)
+    if kind and kind.endswith("_NODE") and kind not in _QUERY_NODES:
+        refuse(node, "this changes data, and only a SELECT is allowed.", "Remove that statement.")
+    if node.get("class") == "PARAMETER" and node["identifier"].lower() not in PARAMETERS:
+        known = [f"${name}" for name in PARAMETERS]
+        refuse(node, f"there is no parameter ${node['identifier']}.", suggest(f"${node['identifier']}", known))
+
+
+def _words(statement: Tree) -> frozenset[str] | None:
+    words, tables = set(), set()
+    for node, _ in _walk(statement, frozenset()):
+        unnamed = node.get("class") in ("STAR", "POSITIONAL_REFERENCE") or node.get("ref_type") == "NATURAL"
+        if unnamed or node.get("type") == "PIVOT" or (node.get("type") == "BASE_TABLE" and "column_name_alias" in node):
+            return None
+        if node.get("type") == "BASE_TABLE":
+            tables |= {node["table_name"].lower(), node.get("alias", "").lower()}
+        # In `amount.round()` the column is parsed as the function's schema.
+        path = node.get("qualified_name", {}).get("path", ()) if "function_name" in node else ()
+        words |= {word.lower() for word in (*node.get("column_names", ()), *node.get("using_columns", ()), *path[:-1])}
+    whole_rows = (node.get("column_names", [""])[-1].lower() for node, _ in _walk(statement, frozenset()))
+    methods = (node.get("schema", "").lower() for node, _ in _walk(statement, frozenset()))
+    return None if (tables - {""}) & {*whole_rows, *methods} else frozenset(words)

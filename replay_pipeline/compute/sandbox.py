@@ -1,0 +1,112 @@
+"""A locked, single-thread connection that holds a query's named inputs and nothing else.
+
+One thread over inputs in a fixed order is what makes a float sum come out the same every time.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date, datetime
+
+import pyarrow as pa
+
+from replay_pipeline import duck
+from replay_pipeline.compute.guard import EARLIER, Select
+from replay_pipeline.compute.types import output_columns
+from replay_pipeline.digest import Digest, Digester
+from replay_pipeline.errors import BuildError
+from replay_pipeline.project.calendar import Partition
+from replay_pipeline.timeline.versions import empty
+
+Parameters = Mapping[str, datetime | date]
+
+
+@dataclass(frozen=True)
+class Rows:
+    table: pa.Table
+    columns: dict[str, str]
+
+
+def parameters(partition: Partition) -> Parameters:
+    return {
+        "as_of": partition.cutoff,
+        "window_start": partition.start,
+        "window_end": partition.end,
+        "partition_date": partition.date,
+    }
+
+
+@contextmanager
+def open_sandbox(zone: str, share: float = 1) -> Iterator["Sandbox"]:
+    """`share` is this sandbox's part of the memory limit."""
+    with duck.connect(zone, share, threads=1) as db:
+        for schema in EARLIER:
+            db.execute(f"CREATE SCHEMA {schema}")
+        db.execute("SET enable_external_access = false; SET lock_configuration = true")
+        yield Sandbox(db)
+
+
+class Sandbox:
+    def __init__(self, db: duck.Connection) -> None:
+        self.db = db
+        self._plans: dict[object, tuple[dict[str, str], list[str]]] = {}
+        self._digesters: dict[object, Digester] = {}
+
+    def run(
+        self,
+        select: Select,
+        tables: Mapping[str, pa.Table],
+        values: Parameters,
+        declared: Mapping[str, str] | None = None,
+        *,
+        sort: bool = True,
+    ) -> Rows:
+        """Raises BuildError. The rows come sorted by all columns, so that whatever reads them sees one order."""
+        bound = {name: values[name] for name in select.parameters}
+        shape = (select.body, str(declared), *((name, table.schema) for name, table in tables.items()))
+        with self._holding(tables):
+            if shape not in self._plans:
+                self._plans[shape] = self._plan(select, bound, declared)
+            columns, expressions = self._plans[shape]
+            query = f"SELECT {', '.join(expressions)} FROM ({select.body}\n){' ORDER BY ALL' if sort else ''}"
+            return Rows(self.db.sql(query, params=bound or None).to_arrow_table().combine_chunks(), columns)
+
+    def columns(
+        self, select: Select, inputs: Mapping[str, Mapping[str, str]], values: Parameters, declared: Mapping[str, str]
+    ) -> dict[str, str]:
+        """A query's output columns, found without running it."""
+        bound = {name: values[name] for name in select.parameters}
+        with self._holding({name: self.empty(columns) for name, columns in inputs.items()}):
+            try:
+                self.db.execute(f"DESCRIBE {select.body}", bound or None).fetchall()
+            except duck.Error as error:
+                line = re.search(r"\nLINE (\d+):", str(error))
+                raise BuildError(f"{f'line {line[1]}: ' if line else ''}{duck.reason(error)}") from None
+            return self._plan(select, bound, declared)[0]
+
+    def empty(self, columns: Mapping[str, str]) -> pa.Table:
+        return self.db.sql(empty(columns)).to_arrow_table() if columns else pa.Table.from_arrays([], names=[])
+
+    def digest(self, rows: Rows) -> Digest:
+        with self._holding({"_rows": rows.table}):
+            if (shape := tuple(rows.columns.items())) not in self._digesters:
+                self._digesters[shape] = Digester(self.db, "FROM _rows")
+            return self._digesters[shape].of(self.db, "_rows")
+
+    def _plan(
+        self, select: Select, bound: Parameters, declared: Mapping[str, str] | None
+    ) -> tuple[dict[str, str], list[str]]:
+        relation = self.db.sql(select.body, params=bound or None)
+        return output_columns(list(zip(relation.columns, relation.types, strict=True)), declared or {})
+
+    @contextmanager
+    def _holding(self, tables: Mapping[str, pa.Table]) -> Iterator[None]:
+        try:
+            with duck.registered(self.db, {name.replace(".", " "): table for name, table in tables.items()}):
+                for schema, _, asset in (name.partition(".") for name in tables if "." in name):
+                    registered = duck.name(f"{schema} {asset}")
+                    self.db.execute(f"CREATE OR REPLACE VIEW {schema}.{duck.name(asset)} AS FROM temp.{registered}")
+                yield
+        except duck.Error as error:
+            raise BuildError(duck.reason(error)) from None

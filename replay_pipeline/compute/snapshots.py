@@ -1,0 +1,91 @@
+"""The series of snapshots that a run has open, shared by its threads."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+
+import numpy as np
+from numpy.typing import NDArray
+
+from replay_pipeline import duck
+from replay_pipeline.compute.recipes import Snapshot
+from replay_pipeline.errors import DamageError
+from replay_pipeline.project.times import microseconds
+from replay_pipeline.store import Store
+from replay_pipeline.store.history import Change
+from replay_pipeline.timeline.rule import FOREVER, Versions
+from replay_pipeline.timeline.series import Series
+
+_KEPT_PER_SOURCE = 4
+_Key = tuple[str, int, object, object, bool]
+
+
+class Snapshots:
+    def __init__(self, db: duck.Connection, store: Store, cutoffs: Iterable[datetime]) -> None:
+        self._db = db
+        self._store = store
+        self._cutoffs = set(cutoffs)
+        self._lock = threading.RLock()
+        self._open: dict[_Key, Series] = {}
+        self._users: Counter[_Key] = Counter()
+        self._reach: dict[str, NDArray[np.int64]] = {}
+
+    def versions(self, recipe: Snapshot, position: int | None = None) -> Versions:
+        with self._lock:
+            history = self._store.history(recipe.asset, recipe.position if position is None else position)
+            return Versions.of(self._store.blobs, history, dict(recipe.columns), recipe.tenants)
+
+    @contextmanager
+    def series(self, recipe: Snapshot) -> Iterator[Series]:
+        first, last = self._equivalent(recipe)
+        with self._lock:
+            try:
+                key = self._opened(recipe, last)
+            except DamageError:
+                key = self._opened(recipe, first)
+            series = self._open[key] = self._open.pop(key)
+            self._users[key] += 1
+        try:
+            yield series
+        finally:
+            with self._lock:
+                self._users[key] -= 1
+
+    def _opened(self, recipe: Snapshot, position: int) -> _Key:
+        outside = recipe.cutoff not in self._cutoffs
+        key = (recipe.asset, position, recipe.columns, recipe.tenants, outside)
+        if key not in self._open or recipe.cutoff not in self._open[key]:
+            self._make_room(recipe.asset)
+            cutoffs = self._cutoffs
+            if outside:
+                sealed = self._store.history(recipe.asset).sealed
+                cutoffs = {recipe.cutoff, *(seal.cutoffs[each] for each, seal in sealed.items())}
+            self._open[key] = Series(self._db, self._lock, self.versions(recipe, position), cutoffs)
+        return key
+
+    def _make_room(self, source: str) -> None:
+        own = [key for key in self._open if key[0] == source]
+        for key in own[: max(0, len(own) + 1 - _KEPT_PER_SOURCE)]:
+            if not self._users[key]:
+                self._open.pop(key).close()
+
+    def _equivalent(self, recipe: Snapshot) -> tuple[int, int]:
+        """The first and the last position at which the snapshot is the pinned one.
+
+        Partitions published day by day each have their own pin. Commits that cannot reach a cutoff make no
+        difference to it, so one pass over the history serves them all.
+        """
+        commits = self._store.log(recipe.asset).entries
+        if recipe.position > len(commits):
+            return recipe.position, recipe.position
+        reach = self._reach.get(recipe.asset)
+        if reach is None or len(reach) < recipe.position:
+            times = [each.earliest if isinstance(each, Change) else None for each in commits]
+            reach = np.array([microseconds(time) if time else FOREVER for time in times], dtype=np.int64)
+            self._reach[recipe.asset] = reach
+        reaching = np.flatnonzero(reach <= microseconds(recipe.cutoff))
+        end = reaching[reaching >= recipe.position].min(initial=len(reach))
+        first = reaching[reaching < recipe.position].max(initial=-1) + 1
+        return int(first), int(np.flatnonzero(reach[:end] != FOREVER).max(initial=-1)) + 1

@@ -1,0 +1,43 @@
+"""The digest of a table: docs/store.md specifies it. It detects accidents; it is not a signature."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+
+from replay_pipeline import duck
+from replay_pipeline.digest.encoding import encode_row
+
+_VERSION = "v1"
+
+
+@dataclass(frozen=True)
+class Digest:
+    value: str
+    rows: int
+
+
+class Digester:
+    """Digests tables that have the columns of one query.
+
+    The digest is built on the sum of the rows' hashes, so a caller that tracks rows as they come and go can keep
+    that sum itself and `finish` it.
+    """
+
+    def __init__(self, db: duck.Connection, query: str) -> None:
+        relation = db.sql(query)
+        self._schema, encoded = encode_row(dict(zip(relation.columns, relation.types, strict=True)))
+        self.row_hash = f"md5_number({encoded})"
+
+    @staticmethod
+    def halves(row_hash: str) -> str:
+        """The two 64-bit halves of a row's hash, as the columns `_low` and `_high`."""
+        return f"({row_hash} & {2**64 - 1}::UHUGEINT)::UBIGINT AS _low, ({row_hash} >> 64)::UBIGINT AS _high"
+
+    def of(self, db: duck.Connection, table: str) -> Digest:
+        hashes = f"SELECT {self.halves('_hash')} FROM (SELECT {self.row_hash} AS _hash FROM {table})"
+        rows, low, high = duck.row(db, f"SELECT count(*), sum(_low), sum(_high) FROM ({hashes})")
+        return self.finish(rows, (low or 0) + ((high or 0) << 64))
+
+    def finish(self, rows: int, total: int) -> Digest:
+        summary = json.dumps([self._schema, rows, f"{total % 2**128:032x}"], separators=(",", ":"))
+        return Digest(f"{_VERSION}:{hashlib.sha256(summary.encode()).hexdigest()}", rows)

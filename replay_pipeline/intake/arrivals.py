@@ -1,0 +1,143 @@
+"""What a source has to offer right now, and which of it the history has seen already."""
+
+import hashlib
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from replay_pipeline import duck
+from replay_pipeline.errors import InputError, UsageError
+from replay_pipeline.intake.dating import dater
+from replay_pipeline.intake.reading import Reading, read_file
+from replay_pipeline.project.listing import is_listed, listed_files, spelled
+from replay_pipeline.project.loading import Config
+from replay_pipeline.store.blobs import checksum
+from replay_pipeline.store.history import Delivery, History, Origin, Refusal
+
+Standing = Literal["new", "unchanged", "revoked"]
+
+
+@dataclass
+class Arrival(ABC):
+    """A delivery to be. Its `origin` is complete once it has been read."""
+
+    config: Config
+    name: str
+    origin: Origin
+    listed: bool = True
+
+    @property
+    def shown(self) -> str:
+        return self.origin.path
+
+    @abstractmethod
+    def read(self, db: duck.Connection) -> AbstractContextManager[Reading]:
+        """Type the rows into the table `incoming`, or raise InputError."""
+
+    def extends(self, earlier: Origin) -> bool:
+        """Whether these bytes only add to those of an earlier delivery, which was then read half copied."""
+        return False
+
+    def standing(self, history: History) -> Standing:
+        seen = history.by_path.get(self.origin.path, [])
+        kept = [commit for commit in seen if commit.position not in history.revoked]
+        if kept and isinstance(kept[-1], Delivery) and self._is(kept[-1].origin):
+            return "unchanged"
+        if any(commit.position in history.revoked and self._is(commit.origin) for commit in seen):
+            return "revoked"
+        return "new"
+
+    def was_refused(self, history: History, earliest: datetime | None) -> bool:
+        """Whether this refusal is on record already."""
+        seen = history.by_path.get(self.origin.path, [])
+        last = next((commit for commit in reversed(seen) if commit.origin.commit == self.origin.commit), None)
+        if not isinstance(last, Refusal) or last.position in history.revoked or not self._is(last.origin):
+            return False
+        return last.earliest == earliest or self.config.sources[self.name].available.rule == "receipt"
+
+    def _is(self, other: Origin) -> bool:
+        mine = self.origin
+        remembered = other.time_given and not mine.time_given
+        return mine.sha256 == other.sha256 and (mine.time in (None, other.time) or remembered)
+
+    def _read_file(self, db: duck.Connection, file: Path, shown: str) -> AbstractContextManager[Reading]:
+        source = self.config.sources[self.name]
+        zone = self.config.settings.zone_of(source)
+        return read_file(db, file, shown, source, zone, moment=source.available_column, event_time=source.event_time)
+
+
+@dataclass
+class FileArrival(Arrival):
+    fault: InputError | None = None
+    fingerprint: tuple[int, ...] = ()
+
+    @property
+    def file(self) -> Path:
+        return Path(os.path.normpath(self.config.root / self.origin.path))
+
+    @contextmanager
+    def read(self, db: duck.Connection) -> Iterator[Reading]:
+        if self.fault:
+            raise self.fault
+        with self._read_file(db, self.file, self.shown) as reading:
+            self.check_unchanged()
+            yield reading
+
+    def check_unchanged(self) -> None:
+        """The checksum and the rows must be of the same bytes."""
+        if not self.file.exists() or _fingerprint(self.file) != self.fingerprint:
+            raise InputError(self.shown, "", "it changed while it was read.", "Ingest again once it is complete.")
+
+    def extends(self, earlier: Origin) -> bool:
+        if earlier.path != self.origin.path or earlier.size >= self.origin.size:
+            return False
+        prefix, left = hashlib.sha256(), earlier.size
+        with self.file.open("rb") as file:
+            while left and (block := file.read(min(left, 1 << 20))):
+                prefix.update(block)
+                left -= len(block)
+        return prefix.hexdigest() == earlier.sha256
+
+
+def file_arrivals(
+    config: Config, name: str, history: History, files: Sequence[Path], available_at: datetime | None
+) -> list[Arrival]:
+    """The given files, or else all that the source lists: dumps by their time, and otherwise by path."""
+    for file in files:
+        if not file.is_file():
+            raise UsageError(f"There is no file {file}.", "Give its path from the working folder.")
+    time_of = dater(config, name)
+    arrivals: list[Arrival] = []
+    for path in sorted({spelled(config, file) for file in files}) or listed_files(config, name):
+        arrival = FileArrival(config, name, Origin(path=path, sha256="", size=0))
+        arrival.listed = not files or is_listed(config, name, path)
+        found: dict[str, object] = {}
+        try:
+            arrival.fingerprint = _fingerprint(arrival.file)
+            arrival.origin = Origin(path=path, sha256=checksum(arrival.file), size=arrival.fingerprint[0])
+        except OSError as error:
+            arrival.fault = InputError(path, "", f"it cannot be read: {error.strerror}.", "Check its permissions.")
+        # Without file names, --available-at is meant for what is new, not for all that was delivered before.
+        given = available_at if files or arrival.standing(history) == "new" else None
+        last = history.by_path.get(path, [None])[-1]
+        if given is None and isinstance(last, Refusal) and last.origin.time_given:
+            given = last.origin.time
+        try:
+            found = {"time": given or time_of(path), "time_given": given is not None}
+        except InputError as error:
+            arrival.fault = arrival.fault or error
+        arrival.origin = arrival.origin.model_copy(update=found)
+        arrivals.append(arrival)
+    if config.sources[name].kind == "dump":
+        arrivals.sort(key=lambda arrival: (arrival.origin.time is None, arrival.origin.time or 0))
+    return arrivals
+
+
+def _fingerprint(file: Path) -> tuple[int, ...]:
+    status = file.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ino

@@ -1,0 +1,139 @@
+"""The time of a whole delivery, from its file's name or from a manifest."""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from pathlib import PurePosixPath
+from zoneinfo import ZoneInfo
+
+from replay_pipeline import duck
+from replay_pipeline.errors import InputError, ProjectError
+from replay_pipeline.intake.reading import read_file
+from replay_pipeline.project.listing import spelled
+from replay_pipeline.project.loading import PROJECT_FILE, Config
+from replay_pipeline.project.settings import Shape
+from replay_pipeline.project.times import EPOCH, MICROSECOND, end_of_day, localize, spell
+
+Dater = Callable[[str], datetime | None]
+_DIRECTIVES = {
+    **dict.fromkeys("ymdHIMS", r"\d\d"),
+    **dict.fromkeys("bBaA", r"[A-Za-z]{3,9}"),
+    "Y": r"\d{4}",
+    "j": r"\d{3}",
+    "f": r"\d{1,6}",
+    "p": r"[AaPp][Mm]",
+    "z": r"(?:Z|[+-]\d\d:?\d\d)",
+    "%": "%",
+}
+
+
+def dater(config: Config, name: str) -> Dater:
+    """A function from a path to its delivery's time: None where the rows or the receipt say. It raises InputError."""
+    source = config.sources[name]
+    if source.available.filename is not None:
+        pattern = NamePattern(source.available.filename, name)
+        return lambda path: pattern.time_in(path, config.settings.zone_of(source), source.ambiguous)
+    if source.available.manifest is not None:
+        return _from_manifest(config, name)
+    return lambda path: None
+
+
+class NamePattern:
+    """A strptime pattern, found anywhere in a path."""
+
+    def __init__(self, pattern: str, source: str) -> None:
+        self._pattern = pattern
+        used = re.findall("%(.?)", pattern)
+        self._used = set(used)
+        dated = self._used & set("Yy") and self._used & set("mbBj")
+        if not dated or not self._used <= set(_DIRECTIVES) or len(used) != len(self._used):
+            raise ProjectError(
+                f"{PROJECT_FILE}: sources.{source}.available: {pattern!r} cannot date a file.",
+                f"Give at least year and month, and each of %{' %'.join(sorted(_DIRECTIVES)[1:])} at most once.",
+            )
+        parts = re.split("(%.)", pattern)
+        body = "".join(_DIRECTIVES[part[1]] if part.startswith("%") else re.escape(part) for part in parts)
+        self._regex = re.compile(rf"(?<!\d)(?=({body})(?!\d))" if parts[0] == "" else rf"(?=({body})(?!\d))")
+
+    def time_in(self, path: str, zone: ZoneInfo, ambiguous: str | None) -> datetime:
+        remedy = "Rename the file, leave it out with exclude, or give its time with --available-at."
+        times = {}
+        for spelling in self._regex.findall(path):
+            try:
+                times[datetime.strptime(spelling, self._pattern)] = spelling
+            except ValueError:
+                continue
+        if not times:
+            raise InputError(path, "", f"its path holds no valid time of the form {self._pattern!r}.", remedy)
+        if len(times) > 1:
+            raise InputError(
+                path,
+                "",
+                f"its path holds several times: {' and '.join(times.values())}.",
+                "Add the text that stands beside the right one to the filename pattern.",
+            )
+        try:
+            return self._instant(times.popitem()[0], zone, ambiguous)
+        except ValueError as error:
+            raise InputError(
+                path, "", f"{error}.", f'{remedy} For a repeated time, set ambiguous = "earlier".'
+            ) from None
+
+    def _instant(self, found: datetime, zone: ZoneInfo, ambiguous: str | None) -> datetime:
+        if not self._used & set("dj"):
+            next_month = (found + timedelta(days=31)).replace(day=1)
+            return end_of_day(next_month.date() - timedelta(days=1), zone)
+        if not self._used & set("HI"):
+            return end_of_day(found.date(), zone)
+        if found.tzinfo:
+            return found.astimezone(UTC)
+        if re.search("%[HMSf][ _-]?(Z|UTC)(?![A-Za-z])", self._pattern):
+            return found.replace(tzinfo=UTC)
+        return localize(found, zone, ambiguous)
+
+
+def _from_manifest(config: Config, name: str) -> Dater:
+    source = config.sources[name]
+    manifest, file, column = source.available.manifest, source.available.file, source.available.column
+    assert manifest and file and column  # noqa: PT018
+    location = config.root / manifest
+
+    @cache
+    def entries() -> dict[str, set[datetime]] | InputError:
+        formats = {column: source.formats[column]} if column in source.formats else {}
+        shape = Shape(
+            columns={file: "text", column: "timestamp"},
+            formats=formats,
+            encoding=source.encoding,
+            ambiguous=source.ambiguous,
+        )
+        found: dict[str, set[datetime]] = {}
+        if not location.is_file():
+            return InputError(manifest, "", "there is no such file.", "Correct its path under available.")
+        try:
+            zone = config.settings.zone_of(source)
+            with duck.connect() as db, read_file(db, location, manifest, shape, zone, moment=column):
+                query = f"SELECT {duck.name(file)} AS file, epoch_us(_stated_at) AS time FROM incoming"
+                for entry, time in duck.rows(db, f"FROM ({query}) WHERE file IS NOT NULL AND time IS NOT NULL"):
+                    spelling = PurePosixPath(entry.replace("\\", "/")).as_posix()
+                    found.setdefault(spelling, set()).add(EPOCH + time * MICROSECOND)
+        except InputError as error:
+            return error
+        return found
+
+    def time_of(path: str) -> datetime:
+        listed = entries()
+        if isinstance(listed, InputError):
+            where = f"{manifest}, {listed.place}" if listed.place else manifest
+            raise InputError(path, "", f"its manifest cannot be read. {where}: {listed.problem}", listed.remedy)
+        parts = path.split("/")
+        beside = spelled(config, location.parent) + "/"
+        spellings = [path.removeprefix(beside), *("/".join(parts[n:]) for n in range(len(parts)))]
+        times = next((listed[spelling] for spelling in spellings if spelling in listed), set())
+        if len(times) == 1:
+            return min(times)
+        problem = f"gives it several times: {', '.join(map(spell, sorted(times)))}" if times else "gives it no time"
+        raise InputError(path, "", f"{manifest} {problem}.", "List it there once, or leave it out with exclude.")
+
+    return time_of

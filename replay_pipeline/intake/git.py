@@ -1,0 +1,95 @@
+"""A file's git history as dumps: one for each first-parent commit that changes it, at its committer time."""
+
+import glob
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from itertools import takewhile
+from pathlib import Path
+from typing import IO
+
+from replay_pipeline import duck
+from replay_pipeline.errors import InputError
+from replay_pipeline.intake.arrivals import Arrival, Standing
+from replay_pipeline.intake.reading import Reading
+from replay_pipeline.project.listing import is_listed, spelled
+from replay_pipeline.project.loading import Config
+from replay_pipeline.store.blobs import checksum
+from replay_pipeline.store.history import Delivery, History, Origin
+
+# The user's own git settings must not change what is listed, or how.
+_LOG = (
+    *("-c", "log.follow=false", "-c", "log.showSignature=false", "-c", "log.showRoot=true", "log", "--reverse"),
+    *("--first-parent", "--diff-merges=first-parent", "--raw", "-z", "--no-abbrev", "--no-renames", "--relative"),
+    *("--no-color", "--format=%x01%H %ct"),
+)
+
+
+@dataclass
+class GitArrival(Arrival):
+    folder: Path = field(default_factory=Path)
+    blob: str | None = None
+
+    @property
+    def shown(self) -> str:
+        return f"{self.origin.path} at commit {(self.origin.commit or '')[:10]}"
+
+    def standing(self, history: History) -> Standing:
+        seen = [each for each in history.by_path.get(self.origin.path, []) if each.origin.commit == self.origin.commit]
+        if any(commit.position in history.revoked for commit in seen):
+            return "revoked"
+        return "unchanged" if any(isinstance(commit, Delivery) for commit in seen) else "new"
+
+    @contextmanager
+    def read(self, db: duck.Connection) -> Iterator[Reading]:
+        if self.blob is None:
+            raise InputError(self.shown, "", "this commit deletes the file.", "If that was a mistake, revoke it.")
+        with tempfile.TemporaryDirectory(prefix="replay-") as scratch:
+            file = Path(scratch, "blob")
+            with file.open("wb") as output:
+                _git(self.shown, self.folder, "cat-file", "blob", self.blob, output=output)
+            self.origin = self.origin.model_copy(update={"sha256": checksum(file), "size": file.stat().st_size})
+            try:
+                with self._read_file(db, file, self.origin.path) as reading:
+                    yield reading
+            except InputError as error:
+                raise InputError(self.shown, error.place, error.problem, error.remedy, error.earliest) from None
+
+
+def git_arrivals(config: Config, name: str) -> list[Arrival]:
+    pattern = config.root / Path(config.sources[name].path or "").expanduser()
+    inside = len(config.root.parts) if pattern.is_relative_to(config.root) else 0
+    fixed = [*pattern.parts[:inside], *takewhile(lambda part: not glob.has_magic(part), pattern.parts[inside:-1])]
+    folder, shown = Path(*fixed), spelled(config, pattern)
+    if _git(shown, folder, "rev-parse", "--is-shallow-repository").strip() == "true":
+        raise InputError(shown, "", "its repository is a shallow clone.", "Run `git fetch --unshallow` there.")
+    arrivals: list[Arrival] = []
+    log = _git(shown, folder, *_LOG, "--", f":(glob){pattern.relative_to(folder).as_posix()}")
+    for entry in log.split("\x01")[1:]:
+        commit, seconds = entry.partition("\0")[0].split()
+        changed = re.findall(r":\d+ \d+ \w+ (\w+) (\w)\0([^\0]*)", entry)
+        # A deletion beside another matching file is a rename.
+        for blob, status, file in [change for change in changed if change[1] != "D"] or changed:
+            path = spelled(config, folder / file)
+            origin = Origin(path=path, sha256="", size=0, time=datetime.fromtimestamp(int(seconds), UTC), commit=commit)
+            if is_listed(config, name, path):
+                arrivals.append(GitArrival(config, name, origin, folder=folder, blob=None if status == "D" else blob))
+    return arrivals
+
+
+def _git(shown: str, folder: Path, *arguments: str, output: IO[bytes] | None = None) -> str:
+    try:
+        done = subprocess.run(
+            ["git", "-C", str(folder), *arguments], stdout=output or subprocess.PIPE, stderr=subprocess.PIPE, check=True
+        )
+    except FileNotFoundError:
+        raise InputError(shown, "", "git is not installed.", 'Install it: available = "git" runs it.') from None
+    except subprocess.CalledProcessError as error:
+        said = error.stderr.decode(errors="replace").strip().splitlines()[:1]
+        remedy = "Check that path leads to a committed file in a git repository."
+        raise InputError(shown, "", f"its git history cannot be read ({''.join(said)}).", remedy) from None
+    return (done.stdout or b"").decode(errors="surrogateescape")

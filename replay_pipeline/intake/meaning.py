@@ -1,0 +1,48 @@
+"""Refuse a change to a source's settings that would give its stored history another meaning."""
+
+from replay_pipeline.errors import ProjectError
+from replay_pipeline.project.columns import holds_all
+from replay_pipeline.project.loading import PROJECT_FILE, Config
+from replay_pipeline.project.times import spell_duration
+from replay_pipeline.store.history import Delivery, History, Meaning
+
+
+def meaning_of(config: Config, name: str) -> Meaning:
+    source = config.sources[name]
+    return Meaning(
+        kind=source.kind,
+        key=source.key,
+        tenant=source.tenant,
+        revision=source.revision,
+        retracted=source.retracted,
+        precedence=source.precedence,
+        available=source.available.model_dump(include={"rule", "column", "filename"}, exclude_none=True),
+        delay=spell_duration(source.delay),
+        timezone=config.settings.zone_of(source).key,
+    )
+
+
+def check_meaning(config: Config, name: str, history: History) -> None:
+    if history.meaning is None:
+        return
+    written = [commit for commit in history.changes if commit.changes or isinstance(commit, Delivery)]
+    stored, declared = written[-1].columns, config.sources[name].columns
+    old, new = history.meaning.model_dump(), meaning_of(config, name).model_dump()
+    if old["retracted"] is None and new["retracted"] not in stored:
+        del new["retracted"]  # a column that is new marks no stored row
+    faults = [
+        f"{setting} comes to {new[setting]!r}, but its history was stored with {old[setting]!r}"
+        for setting in new
+        if new[setting] != old[setting]
+    ]
+    for column, kind in declared.items():
+        if column in stored and not holds_all(kind, stored[column]):
+            faults.append(f"column {column} is declared {kind}, but its history was stored as {stored[column]}")
+        elif column not in stored and any(column in commit.columns for commit in written):
+            faults.append(f"column {column} was dropped and deliveries were stored without it, so it cannot return")
+    if faults:
+        raise ProjectError(
+            f"{PROJECT_FILE}: sources.{name}: {'; '.join(faults)}. The stored history would mean something else.",
+            f"Put it back, or give the source a new name, such as [sources.{name}_v2], to ingest its files afresh. "
+            "If nothing in the store is worth keeping yet, delete the store's folder instead.",
+        )

@@ -1,0 +1,87 @@
+"""Withdraw a delivery, so that every snapshot is that of a store which never received it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from replay_pipeline import duck
+from replay_pipeline.errors import UsageError, suggest
+from replay_pipeline.intake.dumps import Dumps
+from replay_pipeline.intake.plan import Plan, backdated
+from replay_pipeline.intake.workspace import Workspace
+from replay_pipeline.project.listing import spelled
+from replay_pipeline.project.loading import Config
+from replay_pipeline.store import Store, author
+from replay_pipeline.store.history import Delivery, History, Refusal, Revocation
+from replay_pipeline.timeline.gaps import open_refusals
+from replay_pipeline.timeline.versions import availabilities, versions
+
+
+@dataclass(frozen=True)
+class Revoked:
+    """`backdated` holds the published partitions whose snapshot the revocation changed."""
+
+    source: str
+    file: str
+    delivery: int
+    backdated: list[str]
+
+
+def revoke(config: Config, store: Store, name: str, file: Path, reason: str, delivery: str | None = None) -> Revoked:
+    """`delivery` is a number from `replay deliveries`, or the start of a git commit's hash or of a checksum."""
+    config.source(name)
+    log = store.log(name)
+    path = _path(config, store.history(name), file)
+    target = _target(store.history(name), name, path, delivery)
+    store.create()
+    with duck.connect() as db:
+        work = Workspace(db, config, store, name)
+        while target.position not in (history := store.history(name)).revoked:
+            revokes = [target.position]
+            if isinstance(target, Refusal) and delivery is None:
+                revokes = [each.position for each in open_refusals(config, name, history) if each.origin.path == path]
+            revocation = Revocation(
+                at=log.stamp(),
+                columns=work.source.columns,
+                revokes=revokes or [target.position],
+                reason=reason,
+                author=author(),
+            )
+            if isinstance(target, Delivery):
+                plan = _plan(work, history, target, revocation)
+                effects = {"earliest": plan.earliest, "backdated": backdated(work, history, plan), **plan.write()}
+                revocation = revocation.model_copy(update=effects)
+            if log.append(revocation):
+                return Revoked(name, path, target.position, revocation.backdated)
+    return Revoked(name, path, target.position, [])
+
+
+def _plan(work: Workspace, history: History, target: Delivery, revocation: Revocation) -> Plan:
+    if work.source.kind == "dump":
+        return Dumps(work).plan_removal(history, target)
+    blobs = work.store.blobs
+    before, after = (versions(blobs, each, work.columns) for each in (history, History([*history.commits, revocation])))
+    return Plan(before, after, work.earliest(availabilities(blobs, History([target]))), 0, dict)
+
+
+def _path(config: Config, history: History, file: Path) -> str:
+    """The file need not exist any more. It is taken from the working folder, or else as messages spell it."""
+    for path in (spelled(config, file), file.as_posix()):
+        if path in history.by_path:
+            return path
+    paths = list(history.by_path)
+    raise UsageError(f"Nothing was delivered from {file}.", suggest(spelled(config, file), paths[-20:]))
+
+
+def _target(history: History, name: str, path: str, delivery: str | None) -> Delivery | Refusal:
+    found = history.by_path[path]
+    if delivery is not None:
+        found = [each for each in found if delivery == str(each.position)] or [
+            each
+            for each in found
+            if len(delivery) >= 6
+            and any(text.startswith(delivery) for text in (each.origin.sha256, each.origin.commit or ""))
+        ]
+    if not found:
+        raise UsageError(f"{path} has no delivery {delivery}.", f"`replay deliveries {name}` lists them.")
+    # The newest one even if it is revoked already: running the command twice must not take two deliveries.
+    return found[-1]

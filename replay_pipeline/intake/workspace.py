@@ -1,0 +1,85 @@
+"""The connection on which one source's deliveries are compared with its history and turned into stored files."""
+
+import tempfile
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+
+from replay_pipeline import duck
+from replay_pipeline.errors import StoreError
+from replay_pipeline.intake.meaning import meaning_of
+from replay_pipeline.project.loading import Config
+from replay_pipeline.project.times import EPOCH, MICROSECOND
+from replay_pipeline.store import Store
+from replay_pipeline.store.blobs import name_for
+from replay_pipeline.store.history import Delivery, History
+from replay_pipeline.timeline.rule import Versions
+from replay_pipeline.timeline.versions import stored_columns, versions
+
+
+class Workspace:
+    def __init__(self, db: duck.Connection, config: Config, store: Store, name: str) -> None:
+        self.db = db
+        self.config = config
+        self.store = store
+        self.name = name
+        self.source = config.sources[name]
+        self.meaning = meaning_of(config, name)
+        self.columns = stored_columns(self.meaning, self.source.snapshot_columns)
+        self.values = self.meaning.values(list(self.source.columns))
+        self._loaded: History | None = None
+        self._asked = False
+
+    def stored(self, history: History) -> str:
+        """The versions that count, as a query.
+
+        One delivery reads the stored files once. From the second on they are kept in a table and topped up, so that
+        a thousand deliveries do not read a thousand files each.
+        """
+        if not self._asked:
+            self._asked = True
+            return versions(self.store.blobs, history, self.columns)
+        since = History(history.commits[self._loaded.pin if self._loaded else 0 :])
+        if self._loaded is None or not all(self._only_adds(commit) for commit in since.changes):
+            self.table("stored", versions(self.store.blobs, history, self.columns))
+        elif since.changes:
+            self.db.execute(f"INSERT INTO stored BY NAME {versions(self.store.blobs, since, self.columns)}")
+        self._loaded = history
+        return "FROM stored"
+
+    def ranked(self, query: str) -> Versions:
+        return Versions(query, self.meaning, self.source.snapshot_columns)
+
+    def table(self, name: str, query: str) -> int:
+        """Create or replace a table, and count its rows."""
+        return int(duck.row(self.db, f"CREATE OR REPLACE TABLE {name} AS {query}")[0])
+
+    def earliest(self, query: str) -> datetime | None:
+        (time,) = duck.row(self.db, f"SELECT epoch_us(min(_available_at)) FROM ({query})")
+        return None if time is None else EPOCH + time * MICROSECOND
+
+    def write(self, query: str, columns: Mapping[str, str]) -> str:
+        """Store a query's rows, and return the file's name."""
+        with tempfile.TemporaryDirectory(prefix="replay-") as scratch:
+            file = Path(scratch, "rows.parquet")
+            selected = ", ".join(f"{duck.name(name)}::{kind} AS {duck.name(name)}" for name, kind in columns.items())
+            try:
+                self.db.execute(f"COPY (SELECT {selected} FROM ({query})) TO {duck.text(str(file))} (FORMAT parquet)")
+            except duck.IOException as error:
+                raise StoreError(
+                    f"A file for the store could not be written: {duck.reason(error)}",
+                    "Nothing is half stored. Free some space in the temporary folder, or set TMPDIR.",
+                ) from None
+            name = name_for(f"history/{self.name}/data", file, ".parquet")
+            self.store.blobs.put(name, file)
+        return name
+
+    def _only_adds(self, commit: object) -> bool:
+        assert self._loaded is not None
+        return isinstance(commit, Delivery) and all(each.time not in self._loaded.dumps for each in commit.changes)
+
+
+def equal(columns: list[str], left: str, right: str) -> str:
+    """A condition that two rows agree in these columns, NULLs included."""
+    pairs = (f"{left}.{duck.name(column)} IS NOT DISTINCT FROM {right}.{duck.name(column)}" for column in columns)
+    return f"({' AND '.join(pairs) or 'true'})"

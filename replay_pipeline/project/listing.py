@@ -1,0 +1,50 @@
+"""Which files belong to a source. A path is spelled relative to the project, with `/`."""
+
+import glob
+import os
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from replay_pipeline.project.loading import Config
+
+
+def spelled(config: Config, file: Path) -> str:
+    """Links in the folder's path are followed only where that leads into the project, whose own path has none."""
+    absolute = Path(os.path.abspath(file))
+    resolved = absolute.parent.resolve() / absolute.name
+    inside = resolved.is_relative_to(config.root) and not absolute.is_relative_to(config.root)
+    return Path(os.path.relpath(resolved if inside else absolute, config.root)).as_posix()
+
+
+def listed_files(config: Config, name: str) -> list[str]:
+    pattern = os.path.expanduser(config.sources[name].path or "")
+    found = [pattern] if (config.root / pattern).is_file() else glob.glob(pattern, root_dir=config.root, recursive=True)
+    paths = {spelled(config, config.root / each) for each in found if not (config.root / each).is_dir()}
+    return sorted(path for path in paths if not _is_excluded(config, name, path))
+
+
+def is_listed(config: Config, name: str, path: str) -> bool:
+    """Whether the source's settings take in this path, be there a file or not."""
+    pattern = config.sources[name].path
+    if pattern is None:
+        return True
+    pattern = spelled(config, config.root / os.path.expanduser(pattern))
+    matches = path == pattern or _matches(path.split("/"), pattern.split("/"))
+    return matches and not _is_excluded(config, name, path)
+
+
+def _matches(parts: list[str], patterns: list[str]) -> bool:
+    if not parts or not patterns:
+        return not parts and not patterns
+    if patterns[0] == "**":
+        return any(_matches(parts[skipped:], patterns[1:]) for skipped in range(len(parts) + 1))
+    return fnmatchcase(parts[0], patterns[0]) and _matches(parts[1:], patterns[1:])
+
+
+def _is_excluded(config: Config, name: str, path: str) -> bool:
+    source = config.sources[name]
+    file = path.rpartition("/")[2]
+    # Excel keeps a lock file named ~$BOOK.xlsx beside an open workbook.
+    if file.startswith("~$") or (source.available.manifest and path == os.path.normpath(source.available.manifest)):
+        return True
+    return any(fnmatchcase(path, pattern) or fnmatchcase(file, pattern) for pattern in source.exclude)

@@ -1,0 +1,1 @@
+"""Publish, rerun, compare, explain and restate."""

@@ -1,0 +1,103 @@
+"""Look at one published partition: its rows, its record, and how two states of it differ."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from replay_pipeline import duck
+from replay_pipeline.compute.evaluation import open_evaluator
+from replay_pipeline.compute.graph import Graph
+from replay_pipeline.compute.sandbox import Rows
+from replay_pipeline.errors import UsageError, suggest
+from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.loading import Config
+from replay_pipeline.runs.books import Books
+from replay_pipeline.runs.differences import Difference, compare
+from replay_pipeline.runs.planning import Planner, published
+from replay_pipeline.store import Store
+from replay_pipeline.store.ledger import Version
+from replay_pipeline.timeline.scope import tenant_filter
+from replay_pipeline.timeline.versions import INSTANT
+
+LOG_COLUMNS = {
+    "at": INSTANT,
+    "status": "VARCHAR",
+    "version": "BIGINT",
+    "digest": "VARCHAR",
+    "rows": "BIGINT",
+    "causes": "VARCHAR[]",
+    **dict.fromkeys(("author", "reason", "pin", "definition", "libraries"), "VARCHAR"),
+    "allowed_gaps": "VARCHAR[]",
+}
+
+
+def version_of(store: Store, partition: Partition, asset: str, number: int | None = None) -> Version:
+    ledger = store.ledger(partition.key)
+    versions = ledger.versions(asset)
+    if not versions:
+        others = f" {suggest(asset, ledger.latest())}" if ledger.latest() else ""
+        remedy = f"Publish it with `replay backfill --from {partition.key} --to {partition.key}`.{others}"
+        raise UsageError(f"{asset} is not published for {partition.key}.", remedy)
+    if number is not None and not 1 <= number <= len(versions):
+        raise UsageError(f"{asset} has no version {number} for {partition.key}.", f"Its newest is {len(versions)}.")
+    return versions[-1 if number is None else number - 1]
+
+
+def show(
+    config: Config, store: Store, partition: Partition, asset: str, number: int | None, tenants: Sequence[str]
+) -> pa.Table:
+    recipe = published(asset, version_of(store, partition, asset, number))
+    with (
+        open_evaluator(store, config.settings.project.timezone, [partition.cutoff]) as evaluator,
+        evaluator.partition(partition) as evaluation,
+    ):
+        return _scoped(config, evaluation.sandbox.db, asset, evaluation.rows(recipe), tenants).table
+
+
+def diff(
+    graph: Graph,
+    store: Store,
+    partition: Partition,
+    asset: str,
+    versions: tuple[int, int] | None,
+    tenants: Sequence[str],
+) -> Difference:
+    """Between two versions, or else between the newest and a rerun."""
+    config = graph.config
+    old = published(asset, version_of(store, partition, asset, versions[0] if versions else None))
+    with (
+        open_evaluator(store, config.settings.project.timezone, [partition.cutoff]) as evaluator,
+        evaluator.partition(partition) as evaluation,
+    ):
+        if versions:
+            new = evaluation.rows(published(asset, version_of(store, partition, asset, versions[1])))
+        else:
+            new = evaluation.rows(Planner(Books(graph, store, [partition]), partition).compared(asset))
+        db = evaluation.sandbox.db
+        sides = [_scoped(config, db, asset, rows, tenants) for rows in (evaluation.rows(old), new)]
+        return compare(db, sides[0], sides[1], graph.key(asset))
+
+
+def log(store: Store, partition: Partition, asset: str) -> Iterator[dict[str, Any]]:
+    version_of(store, partition, asset)
+    ledger = store.ledger(partition.key)
+    for entry in ledger.entries:
+        stamp = {"at": entry.at, "author": entry.author, "reason": entry.reason, "causes": [], "allowed_gaps": []}
+        if version := entry.versions.get(asset):
+            pins = ledger.pins(asset, version)
+            yield stamp | {
+                **version.model_dump(include={"version", "digest", "rows", "allowed_gaps"}),
+                "status": "published" if version.version == 1 else "restated",
+                "pin": ", ".join(f"{source}@{pins[source].position}" for source in sorted(pins)),
+                "definition": version.definition and store.blobs.read(version.definition).decode(),
+                "libraries": ", ".join(f"{name} {number}" for name, number in version.libraries.items()),
+            }
+        if rerun := entry.reruns.get(asset):
+            yield stamp | rerun.model_dump() | {"pin": "as recorded" if rerun.pinned else None}
+
+
+def _scoped(config: Config, db: duck.Connection, asset: str, rows: Rows, tenants: Sequence[str]) -> Rows:
+    with duck.registered(db, {"_rows": rows.table}):
+        condition = tenant_filter(config, asset, list(rows.columns), tenants)
+        return Rows(db.sql(f"FROM _rows WHERE {condition}").to_arrow_table(), rows.columns)

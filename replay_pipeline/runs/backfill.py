@@ -1,0 +1,93 @@
+"""Publish what is missing, and rerun what is there."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from replay_pipeline import clock
+from replay_pipeline.compute.graph import Graph
+from replay_pipeline.compute.models import asset_of
+from replay_pipeline.compute.recipes import Computed, Recipe
+from replay_pipeline.errors import DamageError, NotReady
+from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.times import spell
+from replay_pipeline.runs.drafts import Drafter, Options
+from replay_pipeline.runs.engine import execute
+from replay_pipeline.runs.outcomes import Outcome
+from replay_pipeline.runs.reruns import rerun
+from replay_pipeline.store import Store
+
+
+def backfill(
+    graph: Graph, store: Store, partitions: Sequence[Partition], assets: list[str], options: Options
+) -> list[Outcome]:
+    """The outcomes include those of the inputs, of this partition or of earlier ones, that had to be published."""
+    now = clock.now()
+    asked = {partition.key for partition in partitions}
+    needed = _needed_earlier(graph, store, partitions, assets, now)
+    everything = sorted({*partitions, *needed}, key=lambda partition: partition.start)
+
+    def work(drafter: Drafter) -> None:
+        selected = assets if drafter.partition.key in asked else []
+        missing = _missing(graph, set(drafter.planner.latest), {*selected, *needed.get(drafter.partition, ())})
+        built: dict[str, Recipe] = {}
+        for asset in graph.order:
+            if asset in missing:
+                _first_build(drafter, asset, built, now)
+            elif asset in selected:
+                rerun(drafter, asset, checks=True)
+
+    return execute(graph, store, everything, assets, work, options)
+
+
+def _first_build(drafter: Drafter, asset: str, built: dict[str, Recipe], now: datetime) -> None:
+    graph, planner, calendar = drafter.graph, drafter.planner, drafter.graph.config.calendar
+
+    def recipe_for(read: str) -> Recipe:
+        return built.get(read) or planner.as_published(read)
+
+    with drafter.attempting(asset) as outcome:
+        if not calendar.is_closed(drafter.partition, now):
+            raise NotReady(f"the partition is not closed until {spell(calendar.closes_at(drafter.partition))}.")
+        drafter.require_built(name for name in graph.inputs(asset) if name not in planner.latest)
+        model = graph.models.get(asset)
+        recipe = (
+            Computed(model, tuple((read, recipe_for(read)) for read in model.reads)) if model else planner.today(asset)
+        )
+        drafter.publish(outcome, recipe, recipe_for)
+        built[asset] = recipe
+        if graph.is_superseded(asset, drafter.partition):
+            outcome.explanation = ["It lies before applies_from, but had no recorded SQL, so today's was used."]
+
+
+def _missing(graph: Graph, published: set[str], wanted: set[str]) -> set[str]:
+    """The wanted assets that are not published, and the unpublished inputs that they need."""
+    missing = wanted - published
+    for asset in reversed(graph.order):
+        if asset in missing:
+            missing |= set(graph.inputs(asset)) - published
+    return missing
+
+
+def _needed_earlier(
+    graph: Graph, store: Store, partitions: Sequence[Partition], assets: list[str], now: datetime
+) -> dict[Partition, set[str]]:
+    """What first builds will read through `previous` and `past`, and is not published yet."""
+    needed: dict[Partition, set[str]] = {}
+    calendar = graph.config.calendar
+    waiting = [partition for partition in partitions if calendar.is_closed(partition, now)]
+    previous: set[str] = set()
+    past: set[str] = set()
+    partition = waiting[-1] if waiting and any(map(graph.earlier, graph.models)) else None
+    while partition:
+        selected = assets if waiting and waiting[-1] == partition and waiting.pop() else []
+        try:
+            published = set(store.ledger(partition.key).latest())
+        except DamageError:
+            published = set(graph.order)
+        if lacking := (previous | past) - published:
+            needed[partition] = lacking
+        reads = [read for asset in _missing(graph, published, {*selected, *lacking}) for read in graph.earlier(asset)]
+        previous = {asset_of(read) for read in reads if read.startswith("previous.")}
+        past |= {asset_of(read) for read in reads if read.startswith("past.")}
+        partition = calendar.before(partition) if previous or past else waiting[-1] if waiting else None
+    return needed

@@ -1,0 +1,103 @@
+"""What a run takes as given: one pin per source, the ledger, and the versions that it is about to commit."""
+
+import platform
+from collections.abc import Sequence
+from datetime import datetime
+from functools import cache
+from importlib import metadata
+
+from replay_pipeline.compute.graph import Graph
+from replay_pipeline.compute.models import Model, asset_of
+from replay_pipeline.compute.recorded import recorded_model
+from replay_pipeline.errors import DamageError
+from replay_pipeline.project.calendar import Partition
+from replay_pipeline.store import Store
+from replay_pipeline.store.ledger import Version
+from replay_pipeline.timeline.gaps import gaps
+
+_ENGINE = ("replay-pipeline", "duckdb", "pyarrow")
+
+
+class Books:
+    def __init__(self, graph: Graph, store: Store, partitions: Sequence[Partition]) -> None:
+        self.config = graph.config
+        self.graph = graph
+        self.store = store
+        self.pending: dict[str, dict[str, Version]] = {}
+        self._cutoffs = [partition.cutoff for partition in partitions]
+        self._pins: dict[str, int | DamageError] = {}
+        self._gaps: dict[str, dict[datetime, str]] = {}
+        self._recorded: dict[object, Model] = {}
+        self._before: dict[str, Partition | None] = {}
+        for source in self.config.sources:
+            self.repin(source)
+
+    def pin(self, source: str) -> int:
+        if source not in self._pins:
+            self.repin(source)
+        if isinstance(pin := self._pins[source], DamageError):
+            raise pin
+        return pin
+
+    def repin(self, source: str) -> None:
+        """Move to the end of the log, as far as it has been read."""
+        self._gaps.pop(source, None)
+        try:
+            self._pins[source] = len(self.store.log(source).entries)
+        except DamageError as error:
+            self._pins[source] = error
+
+    def gap(self, source: str, partition: Partition) -> str | None:
+        if source not in self._gaps:
+            history = self.store.history(source, self.pin(source))
+            self._gaps[source] = gaps(self.config, self.store.blobs, source, history, self._cutoffs)
+        return self._gaps[source].get(partition.cutoff)
+
+    def latest(self, key: str) -> dict[str, Version]:
+        return self.store.ledger(key).latest() | self.pending.get(key, {})
+
+    def version(self, key: str, asset: str, number: int) -> Version:
+        versions = self.store.ledger(key).versions(asset)
+        if number <= len(versions):
+            return versions[number - 1]
+        if (pending := self.pending.get(key, {}).get(asset)) and pending.version == number:
+            return pending
+        raise DamageError(
+            f"The ledger of {key} lacks version {number} of {asset}, which another version was built from.",
+            f"Restore ledger/{key} from a backup.",
+        )
+
+    def before(self, partition: Partition) -> Partition | None:
+        if partition.key not in self._before:
+            self._before[partition.key] = self.config.calendar.before(partition)
+        return self._before[partition.key]
+
+    def recorded_model(self, asset: str, version: Version) -> Model | None:
+        """The definition that a version was built with, or None where that cannot be run any more."""
+        assert version.definition is not None
+        today = self.graph.models.get(asset)
+        if today and (today.definition, today.declared) == (version.definition, version.declared):
+            return today
+        key = (asset, version.definition, *version.declared.items())
+        if key not in self._recorded:
+            text = self.store.blobs.read(version.definition).decode()
+            assets = [*version.inputs, *map(asset_of, version.earlier)]
+            model = recorded_model(asset, version.definition, text, assets, version.declared)
+            if model is None:
+                return None
+            self._recorded.setdefault(key, model)
+        return self._recorded[key]
+
+
+def libraries(extra: Sequence[str] = ()) -> dict[str, str]:
+    return {name: installed(name) for name in (*_ENGINE, *extra)}
+
+
+@cache
+def installed(distribution: str) -> str:
+    if distribution == "python":
+        return platform.python_version()
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return "absent"

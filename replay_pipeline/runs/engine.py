@@ -1,0 +1,175 @@
+"""Draft partitions side by side, seal their cutoffs, and commit them batch by batch."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from replay_pipeline.compute.evaluation import Evaluator, open_evaluator
+from replay_pipeline.compute.graph import Graph
+from replay_pipeline.compute.recipes import Stored
+from replay_pipeline.errors import BuildError, DamageError, StoreError
+from replay_pipeline.project.calendar import Partition
+from replay_pipeline.runs.books import Books
+from replay_pipeline.runs.drafts import Draft, Drafter, Options
+from replay_pipeline.runs.outcomes import Outcome
+from replay_pipeline.runs.planning import published
+from replay_pipeline.store import Store, author
+from replay_pipeline.store.history import Seal, reaches
+from replay_pipeline.store.ledger import LedgerEntry
+from replay_pipeline.store.terms import fix_terms
+
+_BATCH = 64
+_ATTEMPTS = 100
+Work = Callable[[Drafter], None]
+
+
+def execute(
+    graph: Graph, store: Store, partitions: Sequence[Partition], assets: list[str], work: Work, options: Options
+) -> list[Outcome]:
+    """Let `work` draft each partition, and commit the drafts. `assets` are those that the run is about."""
+    workers = options.workers or min(os.cpu_count() or 1, 8)
+    zone, cutoffs = graph.config.settings.project.timezone, [partition.cutoff for partition in partitions]
+    with open_evaluator(store, zone, cutoffs, workers) as evaluator:
+        pool = ThreadPoolExecutor(workers, thread_name_prefix="replay")
+        try:
+            return _Run(Books(graph, store, partitions), evaluator, pool, assets, work, options).over(partitions)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+class _Run:
+    def __init__(
+        self,
+        books: Books,
+        evaluator: Evaluator,
+        pool: ThreadPoolExecutor,
+        assets: list[str],
+        work: Work,
+        options: Options,
+    ) -> None:
+        self._books = books
+        self._store = books.store
+        self._evaluator = evaluator
+        self._pool = pool
+        self._assets = assets
+        self._work = work
+        self._options = options
+        self._in_order = any(map(books.graph.earlier, books.graph.models))
+
+    def over(self, partitions: Sequence[Partition]) -> list[Outcome]:
+        done: dict[str, Draft] = {}
+        for start in range(0, len(partitions), _BATCH):
+            batch, attempts = list(partitions[start : start + _BATCH]), 0
+            while batch:
+                drafts = []
+                for draft in map(self._draft, batch) if self._in_order else self._pool.map(self._draft, batch):
+                    drafts.append(draft)
+                    if self._options.progress:
+                        self._options.progress(len(done) + len(drafts), len(partitions))
+                self._books.pending.clear()
+                committed = self._commit_all(drafts) if self._seal(drafts) else []
+                done |= {draft.partition.key: draft for draft in committed}
+                batch = [partition for partition in batch if partition.key not in done]
+                attempts = 0 if committed else attempts + 1
+                if attempts > _ATTEMPTS:
+                    raise StoreError(
+                        f"Other writers kept changing the history or the ledger of {batch[0].key}.",
+                        "What was committed so far stands. Run the command again.",
+                    )
+        order = {name: place for place, name in enumerate(self._books.graph.order)}
+        return [
+            outcome
+            for partition in partitions
+            for outcome in sorted(done[partition.key].outcomes.values(), key=lambda each: order[each.asset])
+        ]
+
+    def _draft(self, partition: Partition) -> Draft:
+        try:
+            with self._evaluator.partition(partition) as evaluation:
+                drafter = Drafter(self._books, evaluation, self._options)
+                self._work(drafter)
+        except DamageError as error:
+            draft = Draft(partition)
+            for asset in self._assets:
+                draft.report(asset, "failed", str(error)).causes = ["storage_damaged"]
+            return draft
+        if self._in_order:
+            self._books.pending[partition.key] = drafter.draft.versions
+        return drafter.draft
+
+    def _seal(self, drafts: list[Draft]) -> bool:
+        """Close the cutoffs about to be published. False if a commit since the pin reaches them: compute again."""
+        seals: dict[tuple[str, tuple[str, ...]], dict[str, Partition]] = {}
+        for draft in drafts:
+            for source, version in draft.versions.items():
+                if version.pin:
+                    seals.setdefault((source, tuple(version.pin.tenants or ())), {})[draft.partition.key] = (
+                        draft.partition
+                    )
+        for source, _ in seals:
+            self._store.log(source).refresh()
+        if not all([self._is_current(source, sealed.values()) for (source, _), sealed in seals.items()]):  # noqa: C419
+            return False
+        if any(draft.versions for draft in drafts):
+            self._store.create()
+            fix_terms(self._store.terms, self._books.config)
+        for (source, tenants), sealed in seals.items():
+            log, cutoffs = self._store.log(source), {key: partition.cutoff for key, partition in sealed.items()}
+            while not log.append(Seal(at=log.stamp(), cutoffs=cutoffs, tenants=list(tenants) or None)):
+                if not self._is_current(source, sealed.values()):
+                    return False
+        return True
+
+    def _is_current(self, source: str, partitions: Iterable[Partition]) -> bool:
+        highest = max(partition.cutoff for partition in partitions)
+        if any(reaches(commit, highest) for commit in self._store.log(source).entries[self._books.pin(source) :]):
+            self._books.repin(source)
+            return False
+        return True
+
+    def _commit_all(self, drafts: list[Draft]) -> list[Draft]:
+        if not self._in_order:
+            return [draft for draft, won in zip(drafts, self._pool.map(self._commit, drafts), strict=True) if won]
+        # The drafts after a lost race were built on a version that is not the published one.
+        for place, draft in enumerate(drafts):
+            if not self._commit(draft):
+                for later in drafts[place + 1 :]:
+                    self._store.ledger(later.partition.key).refresh()
+                return drafts[:place]
+        return drafts
+
+    def _commit(self, draft: Draft) -> bool:
+        """False if another writer published or acknowledged something first: the partition is then drafted again."""
+        if not draft.versions and not draft.reruns:
+            return True
+        ledger = self._store.ledger(draft.partition.key)
+        while True:
+            seen = len(ledger.entries)
+            entry = LedgerEntry(
+                at=ledger.stamp(),
+                kind=draft.kind,
+                author=author(),
+                reason=draft.reason,
+                versions=draft.versions,
+                reruns=draft.reruns,
+            )
+            if ledger.append(entry):
+                self._read_back(draft, seen + 1)
+                return True
+            if any(each.versions or each.kind == "acknowledge" for each in ledger.entries[seen:]):
+                return False
+
+    def _read_back(self, draft: Draft, position: int) -> None:
+        """A first build has no original to compare with, so it is compared with what the store now holds."""
+        with self._evaluator.partition(draft.partition) as evaluation:
+            for asset in draft.versions:
+                outcome = draft.outcomes[asset]
+                try:
+                    version = self._store.ledger(draft.partition.key).read_back(position).versions[asset]
+                    recipe = published(asset, version)
+                    stored = evaluation.digest(recipe).value if isinstance(recipe, Stored) else version.digest
+                    fault = None if stored == outcome.digest else "What was stored reads back as other rows."
+                except (DamageError, BuildError) as error:
+                    fault = error.problem
+                if fault:
+                    outcome.status, outcome.causes, outcome.explanation = "mismatch", ["storage_damaged"], [fault]

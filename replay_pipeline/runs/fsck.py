@@ -1,0 +1,105 @@
+"""Check every record against its chain and every file that a record names against its checksum."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
+
+from replay_pipeline.errors import DamageError
+from replay_pipeline.store import Store
+from replay_pipeline.store.history import Change
+from replay_pipeline.store.ledger import Version
+
+
+@dataclass
+class Damage:
+    """`partitions` and `assets` are the published ones that rest on the file."""
+
+    file: str
+    problem: str
+    partitions: list[str] = field(default_factory=list)
+    assets: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Inspection:
+    records: int
+    files: int
+    damage: list[Damage]
+
+
+def fsck(store: Store) -> Inspection:
+    return _Inspector(store).inspect()
+
+
+class _Inspector:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._records = 0
+        self._files: set[str] = set()
+        self._damage: dict[str, Damage] = {}
+        self._lengths: dict[str, int] = {}
+        # A history's damaged files and records, each with the test of whether it bears on a cutoff.
+        self._in_history: dict[str, list[tuple[str, Callable[[datetime], bool]]]] = {}
+
+    def inspect(self) -> Inspection:
+        for name, _, entry in self._store.unread_terms().inspect():
+            self._count(name, entry)
+        for source in self._store.sources():
+            self._history(source)
+        for key in self._store.partitions():
+            self._ledger(key)
+        return Inspection(self._records, len(self._files), list(self._damage.values()))
+
+    def _history(self, source: str) -> None:
+        found = self._in_history[source] = []
+        for name, position, commit in self._store.unread_log(source).inspect():
+            self._lengths[source] = position
+            if self._count(name, commit):
+                found.append((name, lambda _: True))
+            elif isinstance(commit, Change):
+                found += [(file, partial(_bears_on, commit)) for file in commit.files if self._is_damaged(file)]
+
+    def _ledger(self, key: str) -> None:
+        resting: dict[tuple[str, int], set[str]] = {}
+        for name, _, entry in self._store.unread_ledger(key).inspect():
+            self._count(name, entry)
+            if isinstance(entry, DamageError):
+                self._damage[name].partitions.append(key)
+                continue
+            for asset, version in entry.versions.items():
+                inherited = (resting.get((each, read.version), set()) for each, read in version.inputs.items())
+                files = resting[asset, version.version] = set(self._under(asset, version)).union(*inherited)
+                for damage in (self._damage[file] for file in files):
+                    damage.partitions += [key] if key not in damage.partitions[-1:] else []
+                    damage.assets += [asset] if asset not in damage.assets else []
+
+    def _under(self, asset: str, version: Version) -> Iterator[str]:
+        """The damaged files that a version names, or reads through its pin."""
+        yield from (file for file in (version.file, version.definition) if file and self._is_damaged(file))
+        if version.pin:
+            yield from (file for file, bears_on in self._in_history.get(asset, ()) if bears_on(version.cutoff))
+            if version.pin.position > (length := self._lengths.get(asset, 0)):
+                name = f"history/{asset}/log"
+                self._damage.setdefault(name, Damage(name, f"The log ends at commit {length}, before a published pin."))
+                yield name
+
+    def _count(self, name: str, entry: object) -> bool:
+        """Count a record, and say whether it is damaged."""
+        self._records += 1
+        if isinstance(entry, DamageError):
+            self._damage[name] = Damage(name, entry.problem)
+        return isinstance(entry, DamageError)
+
+    def _is_damaged(self, file: str) -> bool:
+        if file not in self._files:
+            self._files.add(file)
+            try:
+                self._store.blobs.path(file)
+            except DamageError as error:
+                self._damage[file] = Damage(file, error.problem)
+        return file in self._damage
+
+
+def _bears_on(commit: Change, cutoff: datetime) -> bool:
+    return commit.earliest is None or commit.earliest <= cutoff

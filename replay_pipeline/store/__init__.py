@@ -1,0 +1,128 @@
+"""Immutable files, the history's commit log and the ledger. docs/store.md specifies the format."""
+
+import getpass
+import json
+import os
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from pydantic import TypeAdapter
+
+from replay_pipeline.errors import DamageError, StoreError
+from replay_pipeline.project.loading import Config
+from replay_pipeline.store.blobs import Blobs
+from replay_pipeline.store.files import Files, LocalFiles, Overlay
+from replay_pipeline.store.history import Commit, History, commit_adapter
+from replay_pipeline.store.ledger import Ledger, ledger_adapter
+from replay_pipeline.store.log import Log
+from replay_pipeline.store.terms import Terms
+
+FORMAT = 1
+_MARKER = "store.json"
+
+
+class Store:
+    """One command's view of a store. Logs are read when first used, and again only by a refresh or a lost race."""
+
+    def __init__(self, files: Files) -> None:
+        self.files = files
+        self.blobs = Blobs(files)
+        self._sources: dict[str, Log[Commit]] = {}
+        self._histories: dict[str, History] = {}
+        self._ledgers: dict[str, Ledger] = {}
+        self._created = False
+        self.id = self._read_id()
+
+    @classmethod
+    def of(cls, config: Config) -> "Store":
+        return cls(LocalFiles((config.root / os.path.expanduser(config.settings.project.store)).resolve()))
+
+    @contextmanager
+    def scratch(self) -> Iterator["Store"]:
+        """This store, with writes that are thrown away afterwards."""
+        with tempfile.TemporaryDirectory(prefix="replay-") as folder:
+            yield Store(Overlay(self.files, Path(folder)))
+
+    def create(self) -> str:
+        """Make the store unless it exists, and return its id. Every writer calls this first."""
+        if self.id is None or not self._created:
+            marker = json.dumps({"format": FORMAT, "id": str(uuid.uuid4())}).encode() + b"\n"
+            if self.id or not self.files.create(_MARKER, marker):
+                self.files.confirm(_MARKER)
+            self.id, self._created = self._read_id(), True
+        assert self.id is not None
+        return self.id
+
+    @cached_property
+    def terms(self) -> Log[Terms]:
+        return self.unread_terms().opened()
+
+    def log(self, source: str) -> Log[Commit]:
+        if source not in self._sources:
+            self._sources[source] = self.unread_log(source).opened()
+        return self._sources[source]
+
+    def history(self, source: str, pin: int | None = None) -> History:
+        commits = self.log(source).entries
+        pin = len(commits) if pin is None else pin
+        if pin > len(commits):
+            raise DamageError(
+                f"The log of {source} ends at commit {len(commits)}, but a partition was published from commit {pin}.",
+                f"Restore history/{source} from a backup.",
+            )
+        known = self._histories.get(source)
+        if known is None or known.pin != pin:
+            known = self._histories[source] = History(commits[:pin])
+        return known
+
+    def sources(self) -> list[str]:
+        return sorted(name for name in self.files.list("history") if not name.startswith("."))
+
+    def ledger(self, key: str) -> Ledger:
+        if key not in self._ledgers:
+            self._ledgers.setdefault(key, self.unread_ledger(key).opened())
+        return self._ledgers[key]
+
+    def partitions(self) -> list[str]:
+        """The keys that may have a ledger."""
+        return sorted(unquote(name) for name in self.files.list("ledger") if not name.startswith("."))
+
+    def unread_terms(self) -> Log[Terms]:
+        return Log(self.files, "terms", TypeAdapter(Terms))
+
+    def unread_log(self, source: str) -> Log[Commit]:
+        return Log(self.files, f"history/{source}/log", commit_adapter())
+
+    def unread_ledger(self, key: str) -> Ledger:
+        return Ledger(self.files, f"ledger/{quote(key)}", ledger_adapter())
+
+    def _read_id(self) -> str | None:
+        used = {"history", "ledger"} & set(self.files.list(""))
+        content = self.files.read(_MARKER)
+        if content is None and not used:
+            return None
+        try:
+            marker = json.loads(content or b"")
+            if marker["format"] <= FORMAT:
+                return str(marker["id"])
+        except (ValueError, KeyError, TypeError):
+            raise StoreError(
+                f"The store at {self.files.location} has no readable {_MARKER}.", "Restore that file from a backup."
+            ) from None
+        raise StoreError(
+            f"The store at {self.files.location} has format {marker['format']}; this release reads up to {FORMAT}.",
+            "Upgrade replay-pipeline.",
+        )
+
+
+def author() -> str:
+    """Who to record for a commit."""
+    try:
+        return os.environ.get("REPLAY_AUTHOR") or getpass.getuser()
+    except (KeyError, OSError):
+        return "unknown"

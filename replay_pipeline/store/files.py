@@ -1,0 +1,152 @@
+"""Where the store's bytes live. A file appears whole and durably, or not at all, and only if its name was free."""
+
+import os
+import shutil
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from replay_pipeline.errors import StoreError
+
+
+class Files(ABC):
+    """Names are relative, with `/`. Every method raises StoreError where the storage cannot be used."""
+
+    location: str
+
+    @abstractmethod
+    def read(self, name: str) -> bytes | None: ...
+
+    @abstractmethod
+    def list(self, folder: str) -> list[str]:
+        """The names directly inside a folder, in no order."""
+
+    @abstractmethod
+    def create(self, name: str, content: bytes | Path) -> bool:
+        """Write a file unless it exists. False means that it did; after an error the outcome is unknown."""
+
+    @abstractmethod
+    def repair(self, name: str, content: bytes | Path) -> None:
+        """Put back the bytes that a damaged file's name promises."""
+
+    @abstractmethod
+    def confirm(self, name: str) -> None:
+        """Make sure that a file which another writer created, or whose writing failed late, survives a power cut."""
+
+    @abstractmethod
+    def local(self, name: str) -> Path:
+        """A path on this machine with the file's bytes. Nothing is there if the file is missing."""
+
+
+class LocalFiles(Files):
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.location = str(root)
+        self._durable: set[Path] = set()
+
+    def read(self, name: str) -> bytes | None:
+        with self._guard("read"), suppress(FileNotFoundError), open(f"{self.location}/{name}", "rb") as file:
+            return file.read()
+        return None
+
+    def list(self, folder: str) -> list[str]:
+        with self._guard("read"), suppress(FileNotFoundError):
+            return os.listdir(f"{self.location}/{folder}")
+        return []
+
+    def create(self, name: str, content: bytes | Path) -> bool:
+        target = self.root / name
+        with self._guard("written"), self._staged(target, content) as staged:
+            try:
+                os.link(staged, target)
+            except FileExistsError:
+                return False
+            _sync(target.parent)
+        return True
+
+    def repair(self, name: str, content: bytes | Path) -> None:
+        target = self.root / name
+        with self._guard("written"), self._staged(target, content) as staged:
+            os.replace(staged, target)
+            _sync(target.parent)
+
+    def confirm(self, name: str) -> None:
+        with self._guard("written"):
+            self._make_folder((self.root / name).parent)
+            _sync((self.root / name).parent)
+
+    def local(self, name: str) -> Path:
+        return self.root / name
+
+    @contextmanager
+    def _staged(self, target: Path, content: bytes | Path) -> Iterator[Path]:
+        self._make_folder(target.parent)
+        staged = target.with_name(f".{uuid.uuid4().hex}.tmp")
+        try:
+            if isinstance(content, bytes):
+                staged.write_bytes(content)
+            else:
+                shutil.copyfile(content, staged)
+            _sync(staged)
+            yield staged
+        finally:
+            staged.unlink(missing_ok=True)
+
+    def _make_folder(self, folder: Path) -> None:
+        """A folder that exists may have been made by a process that died before syncing it, so sync it once anyway."""
+        if folder in self._durable:
+            return
+        if folder != self.root or not folder.parent.exists():
+            self._make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync(folder.parent)
+        self._durable.add(folder)
+
+    @contextmanager
+    def _guard(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StoreError(
+                f"The store at {self.root} could not be {verb}: {error.strerror or error}.",
+                "Nothing is half stored. Check the folder's permissions and free space, then run the command again.",
+            ) from error
+
+
+class Overlay(Files):
+    """Reads through to other files and writes beside them, so that a dry run does the real work and leaves no trace."""
+
+    def __init__(self, below: Files, scratch: Path) -> None:
+        self.location = below.location
+        self._below = below
+        self._above = LocalFiles(scratch)
+
+    def read(self, name: str) -> bytes | None:
+        content = self._above.read(name)
+        return self._below.read(name) if content is None else content
+
+    def list(self, folder: str) -> list[str]:
+        return [*{*self._above.list(folder), *self._below.list(folder)}]
+
+    def create(self, name: str, content: bytes | Path) -> bool:
+        return not self._below.local(name).exists() and self._above.create(name, content)
+
+    def repair(self, name: str, content: bytes | Path) -> None:
+        self._above.repair(name, content)
+
+    def confirm(self, name: str) -> None:
+        """Nothing here is meant to last."""
+
+    def local(self, name: str) -> Path:
+        above = self._above.local(name)
+        return above if above.exists() else self._below.local(name)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,207 @@
+"""A source's commit log: what was delivered, refused, revoked and sealed, and which files hold the versions."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from functools import cache, cached_property
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter
+
+from replay_pipeline.store.log import Entry, Record
+
+
+class Meaning(Record):
+    """The settings that stored versions were read under. They are fixed by a source's first delivery."""
+
+    kind: Literal["log", "dump"]
+    key: list[str]
+    tenant: str | None = None
+    revision: str | None = None
+    retracted: str | None = None
+    precedence: str
+    available: dict[str, str]
+    delay: str
+    timezone: str
+
+    @property
+    def identity(self) -> list[str]:
+        """The stored columns that identify a row."""
+        if not self.key:
+            return ["_path", "_record"]
+        return list(dict.fromkeys([self.tenant, *self.key] if self.tenant else self.key))
+
+    @property
+    def version(self) -> list[str]:
+        """The stored columns that identify a version of a log."""
+        return [*self.identity, self.revision or "_stated_at"] if self.key else self.identity
+
+    @property
+    def available_column(self) -> str | None:
+        return self.available["column"] if self.available["rule"] == "column" else None
+
+    def values(self, columns: Sequence[str]) -> list[str]:
+        """The columns in which two deliveries of one version must agree."""
+        aside = (*self.identity, self.available_column) if self.key else ()
+        return [column for column in columns if column not in aside and not column.startswith("_")]
+
+
+class ChangeSet(Record):
+    """How the dump at one time differs from the dump before it. It replaces any earlier change set for that time."""
+
+    time: datetime
+    file: str | None = None
+
+
+class Change(Entry):
+    """A commit that may alter snapshots: none before `earliest`, and none at all where that is missing."""
+
+    columns: dict[str, str]
+    earliest: datetime | None = None
+    backdated: list[str] = []
+    changes: list[ChangeSet] = []
+
+    @property
+    def files(self) -> list[str]:
+        return [each.file for each in self.changes if each.file]
+
+
+class Origin(Record):
+    """Which bytes came from where, and the time of the whole delivery where it has one."""
+
+    path: str
+    sha256: str
+    size: int
+    time: datetime | None = None
+    time_given: bool = False
+    commit: str | None = None
+
+
+class Delivery(Change):
+    kind: Literal["delivery"] = "delivery"
+    origin: Origin
+    meaning: Meaning
+    rows: int
+    added: int
+    versions: str | None = None
+    repeats: str | None = None
+    overlaps: bool = False
+    deferred: bool = False
+
+    @property
+    def files(self) -> list[str]:
+        return [*super().files, *filter(None, (self.versions, self.repeats))]
+
+
+class Revocation(Change):
+    kind: Literal["revocation"] = "revocation"
+    revokes: list[int]
+    reason: str
+    author: str
+
+
+class Refusal(Entry):
+    """`earliest` is where its gap begins; without one, every cutoff is in the gap."""
+
+    kind: Literal["refusal"] = "refusal"
+    origin: Origin
+    problem: str
+    listed: bool
+    earliest: datetime | None = None
+
+
+class Seal(Entry):
+    """Cutoffs that are about to be published, by partition key. From here on they count as published."""
+
+    kind: Literal["seal"] = "seal"
+    cutoffs: dict[str, datetime]
+    tenants: list[str] | None = None
+
+
+Commit = Delivery | Revocation | Refusal | Seal
+
+
+def reaches(commit: Commit, cutoff: datetime) -> bool:
+    """Whether a commit may bear on what a partition with this cutoff publishes."""
+    if isinstance(commit, Seal):
+        return False
+    return isinstance(commit, Refusal) if commit.earliest is None else commit.earliest <= cutoff
+
+
+@cache
+def commit_adapter() -> TypeAdapter[Commit]:
+    return TypeAdapter(Annotated[Commit, Field(discriminator="kind")])
+
+
+class History:
+    """A source's log up to a pin."""
+
+    def __init__(self, commits: Sequence[Commit]) -> None:
+        self.commits = commits
+
+    @property
+    def pin(self) -> int:
+        return len(self.commits)
+
+    @cached_property
+    def deliveries(self) -> list[Delivery]:
+        """Every accepted delivery, revoked ones too."""
+        return [commit for commit in self.commits if type(commit) is Delivery]
+
+    @cached_property
+    def changes(self) -> list[Delivery | Revocation]:
+        return [commit for commit in self.commits if type(commit) is Delivery or type(commit) is Revocation]
+
+    @cached_property
+    def refusals(self) -> list[Refusal]:
+        """Every refusal that was not revoked, mended ones too."""
+        return [commit for commit in self.commits if type(commit) is Refusal and commit.position not in self.revoked]
+
+    @cached_property
+    def revoked(self) -> set[int]:
+        return {position for commit in self.commits if type(commit) is Revocation for position in commit.revokes}
+
+    @cached_property
+    def live(self) -> list[Delivery]:
+        return [delivery for delivery in self.deliveries if delivery.position not in self.revoked]
+
+    @cached_property
+    def sealed(self) -> dict[str, Seal]:
+        """The newest seal of each partition."""
+        return {key: commit for commit in self.commits if type(commit) is Seal for key in commit.cutoffs}
+
+    @cached_property
+    def by_path(self) -> dict[str, list[Delivery | Refusal]]:
+        """Everything that arrived at each path, oldest first."""
+        found: dict[str, list[Delivery | Refusal]] = {}
+        for commit in self.commits:
+            if type(commit) is Delivery or type(commit) is Refusal:
+                found.setdefault(commit.origin.path, []).append(commit)
+        return found
+
+    @cached_property
+    def dumps(self) -> dict[datetime, Delivery]:
+        """The dump in force at each time: of several, the one committed last."""
+        return {delivery.origin.time: delivery for delivery in self.live if delivery.origin.time}
+
+    @property
+    def meaning(self) -> Meaning | None:
+        return self.deliveries[-1].meaning if self.deliveries else None
+
+    def backdating(self, key: str, since: int) -> list[Delivery | Revocation]:
+        """The commits after a pin that changed this published partition's snapshot."""
+        return [commit for commit in self._backdating.get(key, ()) if commit.position > since]
+
+    def describe(self, commit: Delivery | Revocation) -> str:
+        if isinstance(commit, Delivery):
+            return commit.origin.path
+        revoked = (self.commits[position - 1] for position in commit.revokes)
+        paths = {each.origin.path for each in revoked if isinstance(each, Delivery | Refusal)}
+        return f"the revocation of {', '.join(sorted(paths))}"
+
+    @cached_property
+    def _backdating(self) -> dict[str, list[Delivery | Revocation]]:
+        found: dict[str, list[Delivery | Revocation]] = {}
+        for commit in self.changes:
+            for key in commit.backdated:
+                found.setdefault(key, []).append(commit)
+        return found

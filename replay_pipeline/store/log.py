@@ -1,0 +1,126 @@
+"""An append-only, hash-chained log of numbered JSON files. Creating the next number is the commit."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Generic, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, TypeAdapter
+
+from replay_pipeline import clock
+from replay_pipeline.errors import DamageError, StoreError
+from replay_pipeline.project.times import MICROSECOND
+from replay_pipeline.store.blobs import checksum
+from replay_pipeline.store.files import Files
+
+_ENVELOPE = b'{"sha256":"%s","entry":%s}\n'
+_CHECKSUM = slice(11, 75)
+_BODY = slice(85, -2)
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Entry(Record):
+    at: datetime
+    position: int = 0
+    previous: str | None = None
+
+
+E = TypeVar("E", bound=Entry)
+
+
+class Log(Generic[E]):
+    """The entries read so far. Position n is `entries[n - 1]`, and position 0 is the empty log."""
+
+    def __init__(self, files: Files, folder: str, adapter: TypeAdapter[E]) -> None:
+        self._files = files
+        self._folder = folder
+        self._adapter = adapter
+        self._head: str | None = None
+        self.entries: list[E] = []
+        # The listing is no source of entries. It only exposes a hole, which would otherwise pass for the log's end.
+        listed = [int(name[:-5]) for name in files.list(folder) if name.endswith(".json") and name[:-5].isdigit()]
+        self._listed = max(listed, default=0)
+
+    def opened(self) -> Self:
+        if self._listed:
+            self.refresh()
+        if len(self.entries) < self._listed:
+            raise self._damaged(len(self.entries) + 1, "is missing")
+        return self
+
+    def inspect(self) -> Iterator[tuple[str, int, E | DamageError]]:
+        """Each entry's name and position, with the entry or with what is wrong with it. It goes on past damage."""
+        head: str | None = None
+        for position in range(1, self._listed + 1):
+            content = self._files.read(self._name(position))
+            try:
+                if content is None:
+                    raise self._damaged(position, "is missing")
+                entry = self._parse(position, content)
+                self._check_link(entry, position, head or entry.previous)
+            except DamageError as error:
+                head = None
+                yield self._name(position), position, error
+            else:
+                head = content[_CHECKSUM].decode()
+                yield self._name(position), position, entry
+
+    def refresh(self) -> None:
+        while (content := self._files.read(self._name(len(self.entries) + 1))) is not None:
+            self._take(content)
+
+    def stamp(self) -> datetime:
+        """The time for the next entry. It never runs backwards, whatever this machine's clock says."""
+        now = clock.now()
+        return max(now, self.entries[-1].at + MICROSECOND) if self.entries else now
+
+    def append(self, entry: E) -> bool:
+        """Commit after the entries read so far. False means that another writer got there first; they are now read."""
+        name = self._name(len(self.entries) + 1)
+        chained = entry.model_copy(update={"position": len(self.entries) + 1, "previous": self._head})
+        body = chained.model_dump_json(exclude_none=True).encode()
+        content = _ENVELOPE % (checksum(body).encode(), body)
+        try:
+            created = self._files.create(name, content)
+        except StoreError:
+            if self._files.read(name) != content:
+                raise
+            created = False
+        # A write that failed late, or was retried, may be ours all the same.
+        if not created:
+            stored = self._files.read(name)
+            self._files.confirm(name)
+            if stored != content:
+                self.refresh()
+                return False
+        self._take(content)
+        return True
+
+    def read_back(self, position: int) -> E:
+        """An entry as it now stands in the store."""
+        return self._parse(position, self._files.read(self._name(position)) or b"")
+
+    def _take(self, content: bytes) -> None:
+        position = len(self.entries) + 1
+        entry = self._parse(position, content)
+        self._check_link(entry, position, self._head)
+        self._head = content[_CHECKSUM].decode()
+        self.entries.append(entry)
+
+    def _check_link(self, entry: E, position: int, head: str | None) -> None:
+        if (entry.position, entry.previous) != (position, head):
+            raise self._damaged(position, "does not follow the entry before it")
+
+    def _parse(self, position: int, content: bytes) -> E:
+        body = content[_BODY]
+        if content != _ENVELOPE % (checksum(body).encode(), body):
+            raise self._damaged(position, "fails its checksum")
+        return self._adapter.validate_json(body)
+
+    def _name(self, position: int) -> str:
+        return f"{self._folder}/{position:010d}.json"
+
+    def _damaged(self, position: int, fault: str) -> DamageError:
+        return DamageError(f"The stored record {self._name(position)} {fault}.", "Restore it from a backup.")

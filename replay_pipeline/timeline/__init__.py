@@ -1,0 +1,1 @@
+"""What was known when. This is the only place with the as-of rule."""

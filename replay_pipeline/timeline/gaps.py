@@ -1,0 +1,85 @@
+"""Cutoffs at which input is missing, and which therefore must not publish as a good day."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from replay_pipeline import duck
+from replay_pipeline.project.listing import is_listed
+from replay_pipeline.project.loading import Config
+from replay_pipeline.project.times import microseconds, spell, spell_duration
+from replay_pipeline.store.blobs import Blobs
+from replay_pipeline.store.history import Delivery, History, Refusal
+from replay_pipeline.timeline.versions import availabilities
+
+
+def gaps(config: Config, blobs: Blobs, name: str, history: History, cutoffs: Sequence[datetime]) -> dict[datetime, str]:
+    """Why each cutoff that is in a gap is."""
+    found: dict[datetime, str] = {}
+    for cutoff, reason in _gaps(config, blobs, name, history, cutoffs):
+        found.setdefault(cutoff, reason)
+    return found
+
+
+def open_refusals(config: Config, name: str, history: History) -> list[Refusal]:
+    """The refused deliveries that were not mended, excluded or revoked."""
+    dump = config.sources[name].kind == "dump"
+
+    def mends(delivery: Delivery, refusal: Refusal) -> bool:
+        new, old = delivery.origin, refusal.origin
+        if delivery.position < refusal.position or (new.path != old.path and new.sha256 != old.sha256):
+            return False
+        # A dump at a later time is the next dump, not this one put right.
+        return not (dump and new.time and old.time and new.time > old.time)
+
+    return [
+        refusal
+        for refusal in history.refusals
+        if (not refusal.listed or is_listed(config, name, refusal.origin.path))
+        and not any(mends(delivery, refusal) for delivery in history.deliveries)
+    ]
+
+
+def _gaps(
+    config: Config, blobs: Blobs, name: str, history: History, cutoffs: Sequence[datetime]
+) -> Iterator[tuple[datetime, str]]:
+    source = config.sources[name]
+    dumps = sorted(time + source.delay for time in history.dumps) if source.kind == "dump" else []
+    for refusal in open_refusals(config, name, history):
+        begin = refusal.earliest
+        end = next((time for time in dumps if begin and time > begin), None)
+        reason = (
+            f"{refusal.origin.path} was refused ({refusal.problem}). Mend it and ingest again, "
+            f"or withdraw it with `replay revoke {name} {refusal.origin.path} --reason ...`"
+        )
+        yield from ((at, reason) for at in cutoffs if (begin is None or at >= begin) and (end is None or at < end))
+    if not history.live:
+        where = f"Check that {source.path} matches its files, and run" if source.path else "Run"
+        yield from ((cutoff, f"it has no delivery. {where} `replay ingest`") for cutoff in cutoffs)
+        return
+    if source.available.rule == "receipt":
+        first = min(delivery.origin.time or delivery.at for delivery in history.live) + source.delay
+        reason = f"its first delivery became available at {spell(first)}, after the cutoff"
+        yield from ((cutoff, reason) for cutoff in cutoffs if cutoff < first)
+    if source.max_silence is not None and cutoffs:
+        reason = f"nothing became available in the {spell_duration(source.max_silence)} before the cutoff (max_silence)"
+        times = list(map(microseconds, dumps)) if dumps else _last_availabilities(blobs, history, cutoffs)
+        for cutoff in cutoffs:
+            seen = bisect_right(times, microseconds(cutoff))
+            if not seen or times[seen - 1] < microseconds(cutoff - source.max_silence):
+                yield cutoff, reason
+
+
+def _last_availabilities(blobs: Blobs, history: History, cutoffs: Sequence[datetime]) -> list[int]:
+    """For each cutoff that has one, the latest time up to it at which a row of a log became available."""
+    with duck.connect() as db:
+        found = duck.rows(
+            db,
+            f"""
+            SELECT DISTINCT time FROM unnest({list(map(microseconds, cutoffs))}) AS wanted(cutoff)
+            ASOF JOIN (SELECT DISTINCT epoch_us(_available_at) AS time FROM ({availabilities(blobs, history)}))
+                ON cutoff >= time
+            ORDER BY time
+            """,
+        )
+    return [time for (time,) in found]

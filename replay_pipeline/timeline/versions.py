@@ -1,0 +1,107 @@
+"""A history's stored versions as one SQL query, whatever columns each file was written with."""
+
+from collections.abc import Iterable, Mapping
+
+from replay_pipeline import duck
+from replay_pipeline.project.columns import sql_type
+from replay_pipeline.store.blobs import Blobs
+from replay_pipeline.store.history import Change, Delivery, History, Meaning
+
+INSTANT = sql_type("timestamp")
+BOOKKEEPING = {
+    "_stated_at": INSTANT,
+    "_available_at": INSTANT,
+    "_received_at": INSTANT,
+    "_retracted": "BOOLEAN",
+    "_delivery": "BIGINT",
+    "_record": "BIGINT",
+}
+Stored = tuple[Change, str | None]
+
+
+def stored_columns(meaning: Meaning | None, columns: Mapping[str, str]) -> dict[str, str]:
+    """The columns of a versions file: the declared ones, then the bookkeeping."""
+    declared = {name: kind for name, kind in columns.items() if not name.startswith("_")}
+    return declared | BOOKKEEPING | ({"_path": "VARCHAR"} if meaning and not meaning.key else {})
+
+
+def repeat_columns(meaning: Meaning, columns: Mapping[str, str], first: Mapping[str, str]) -> dict[str, str]:
+    """What a repeat may not share with the version that it repeats: its place, its times, and columns added since."""
+    own = {name: kind for name, kind in columns.items() if name == meaning.available_column or name not in first}
+    return {
+        name: kind
+        for name, kind in stored_columns(meaning, own).items()
+        if name not in ("_received_at", "_retracted", "_path")
+    }
+
+
+def empty(columns: Mapping[str, str]) -> str:
+    return f"SELECT {', '.join(f'NULL::{kind} AS {duck.name(name)}' for name, kind in columns.items())} WHERE false"
+
+
+def versions(blobs: Blobs, history: History, columns: Mapping[str, str]) -> str:
+    """Every version that counts, with `columns` (SQL types) and the bookkeeping.
+
+    `_first_delivery` and `_first_record` say where a version's values are stored. They differ from `_delivery` and
+    `_record` only where that delivery was revoked and another had repeated the version.
+    """
+    meaning = history.meaning
+    wanted = stored_columns(meaning, columns)
+    files: Iterable[Stored] = [(delivery, delivery.versions) for delivery in history.live]
+    if meaning and meaning.kind == "dump":
+        files = {each.time: (commit, each.file) for commit in history.changes for each in commit.changes}.values()
+    live = f"SELECT *, _delivery AS _first_delivery, _record AS _first_record FROM ({_scan(blobs, files, wanted)})"
+    revoked = [delivery for delivery in history.deliveries if delivery.position in history.revoked]
+    if meaning is None or not any(delivery.versions for delivery in revoked):
+        return live
+    return f"{live} UNION ALL BY NAME {_kept(blobs, history, meaning, revoked, wanted)}"
+
+
+def availabilities(blobs: Blobs, history: History) -> str:
+    """When each row of a log became available, new or repeated, as `_available_at`."""
+    files = [(delivery, file) for delivery in history.live for file in (delivery.versions, delivery.repeats)]
+    return _scan(blobs, files, {"_available_at": INSTANT})
+
+
+def may_overlap(history: History) -> bool:
+    """Whether one version of a log may be stored more than once."""
+    return any(delivery.overlaps or delivery.position in history.revoked for delivery in history.deliveries)
+
+
+def _kept(blobs: Blobs, history: History, meaning: Meaning, revoked: list[Delivery], wanted: dict[str, str]) -> str:
+    """The versions of revoked deliveries that another repeated, as that one delivered them."""
+    own = repeat_columns(meaning, wanted, history.deliveries[0].columns)
+    link = {"_first_delivery": "BIGINT", "_first_record": "BIGINT"}
+    repeats = _scan(blobs, [(delivery, delivery.repeats) for delivery in history.live], own | link)
+    selected = ", ".join(f"{'again' if name in own else 'first'}.{duck.name(name)}" for name in wanted)
+    return f"""
+        SELECT {selected}, again._first_delivery, again._first_record
+        FROM ({_scan(blobs, [(delivery, delivery.versions) for delivery in revoked], wanted)}) AS first
+        JOIN ({repeats}) AS again ON again._first_delivery = first._delivery AND again._first_record = first._record
+        QUALIFY row_number() OVER (
+            PARTITION BY first._delivery, first._record ORDER BY again._stated_at, again._delivery, again._record) = 1
+    """
+
+
+def _scan(blobs: Blobs, files: Iterable[Stored], wanted: Mapping[str, str]) -> str:
+    groups: dict[tuple[tuple[str, str], ...], list[str]] = {}
+    for commit, file in files:
+        if file:
+            groups.setdefault(tuple(commit.columns.items()), []).append(file)
+    scans = []
+    for written, group in groups.items():
+        selected = ", ".join(
+            f"{_read(name, dict(written), kind)} AS {duck.name(name)}" for name, kind in wanted.items()
+        )
+        scans.append(f"SELECT {selected} FROM {duck.parquet(map(blobs.path, group))}")
+    return " UNION ALL ".join(scans) or empty(wanted)
+
+
+def _read(name: str, written: Mapping[str, str], kind: str) -> str:
+    column = duck.name(name)
+    if name.startswith("_") or (name in written and sql_type(written[name]) == kind):
+        return column
+    if name not in written:
+        return f"NULL::{kind}"
+    # The type was widened. A rerun reads the one that its original had, and must not round a value into agreement.
+    return f"CASE WHEN TRY_CAST({column} AS {kind}) = {column} THEN TRY_CAST({column} AS {kind}) END"

@@ -1,0 +1,100 @@
+"""What many tests share: a project folder to write into, and the real command."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from replay_pipeline.api.verbs import Verbs
+
+REPOSITORY = Path(__file__).parent.parent
+REPLAY = str(Path(sys.executable).with_name("replay"))
+PUBLIC_DATA = Path(os.environ.get("REPLAY_TEST_DATA", REPOSITORY.parent / "shared" / "data"))
+needs_public_data = pytest.mark.skipif(not PUBLIC_DATA.is_dir(), reason="REPLAY_TEST_DATA has no public data")
+
+EVENTS = """
+[sources.events]
+path = "data/*.csv"
+kind = "log"
+key = ["id"]
+revision = "revision"
+available = { column = "available_at" }
+%s
+
+[sources.events.columns]
+id = "text"
+revision = "integer"
+available_at = "timestamp"
+amount = "integer"
+"""
+
+
+class Folder:
+    """A project on disk."""
+
+    def __init__(self, root):
+        self.root = Path(root)
+
+    def write(self, name, text):
+        file = self.root / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(textwrap.dedent(text).lstrip("\n"))
+        return file
+
+    def configure(self, tables, **project):
+        """Write replay.toml: five days of January 2026 unless told otherwise, then the given tables."""
+        settings = {"name": "shop", "start": "2026-01-01", "end": "2026-01-05"} | project
+        lines = [f"{name} = {json.dumps(value)}" for name, value in settings.items() if value is not None]
+        self.write("replay.toml", "\n".join(["[project]", *lines, textwrap.dedent(tables)]))
+        return self
+
+    def with_events(self, *rows, source="", tables="", **project):
+        """A log of amounts, with `rows` as its first file, and the model `totals` over it."""
+        self.configure(EVENTS % source + textwrap.dedent(tables), **project)
+        self.write("models/totals.sql", "SELECT count(*) AS n, sum(amount) AS total FROM events")
+        if rows:
+            self.deliver("first.csv", *rows)
+        return self
+
+    def deliver(self, name, *rows):
+        """Write a file of events. A row is `id,revision,available_at,amount`."""
+        return self.write(f"data/{name}", "\n".join(["id,revision,available_at,amount", *rows, ""]))
+
+    @property
+    def verbs(self):
+        """Loaded afresh, as by a new command."""
+        return Verbs.load(self.root)
+
+    def backfill(self, *args, **kwargs):
+        verbs = self.verbs
+        verbs.ingest()
+        return verbs.backfill(*args, **kwargs)
+
+    def replay(self, *arguments, status=0, env=None, prefix=()):
+        """Run the real command in the project's folder, and demand an exit status and no traceback."""
+        done = subprocess.run(
+            [*prefix, REPLAY, *map(str, arguments)],
+            cwd=self.root,
+            env={**os.environ, **(env or {})},
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
+
+    def json(self, *arguments, **options):
+        return json.loads(self.replay(*arguments, "--format", "json", **options).stdout)
+
+
+def statuses(outcomes, asset=None):
+    return [outcome.status for outcome in outcomes if asset in (None, outcome.asset)]
+
+
+def tuples(table, *columns):
+    return [tuple(row[column] for column in columns or row) for row in table.to_pylist()]
