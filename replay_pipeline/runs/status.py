@@ -35,9 +35,7 @@ def status(
 
 
 def _standing(store: Store, ledger: Ledger, key: str, asset: str, version: Version) -> tuple[str, str | None]:
-    # A pinned rerun that matches says nothing about today's history.
-    reruns = [(entry, each) for entry, each in ledger.reruns(asset) if not (each.pinned and each.status == "match")]
-    compared = [(entry, each) for entry, each in reruns if each.status in ("match", "mismatch", "acknowledged")]
+    compared = ledger.comparisons(asset)
     entry, last = compared[-1] if compared else (None, None)
     if last and last.status == "mismatch":
         return "mismatch", ", ".join(last.causes)

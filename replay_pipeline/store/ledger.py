@@ -108,6 +108,11 @@ class Ledger(Log[LedgerEntry]):
         found = ((entry, entry.reruns.get(asset)) for entry in self.entries)
         return [(entry, rerun) for entry, rerun in found if rerun and rerun.version == newest]
 
+    def comparisons(self, asset: str) -> list[tuple[LedgerEntry, Rerun]]:
+        """The reruns that gave a verdict. A pinned one that matches says nothing about today's history."""
+        reruns = [(entry, each) for entry, each in self.reruns(asset) if not (each.pinned and each.status == "match")]
+        return [(entry, each) for entry, each in reruns if each.status in ("match", "mismatch", "acknowledged")]
+
     def acknowledged(self, asset: str) -> str | None:
         """The digest that was last accepted in place of the newest version's."""
         digests = [rerun.digest for entry, rerun in self.reruns(asset) if entry.kind == "acknowledge"]
