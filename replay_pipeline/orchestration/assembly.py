@@ -1,0 +1,88 @@
+"""Put a project's definitions together."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import dagster as dg
+
+from replay_pipeline.api.verbs import Location, Verbs
+from replay_pipeline.orchestration import names
+from replay_pipeline.orchestration.assets import partitioned_assets
+from replay_pipeline.orchestration.history import history_asset
+from replay_pipeline.orchestration.internals import disable_dagster_warnings
+from replay_pipeline.orchestration.jobs import command_jobs
+from replay_pipeline.orchestration.resource import Warehouse
+from replay_pipeline.orchestration.schedules import publishing_schedule, sampling_schedule
+from replay_pipeline.orchestration.sensor import ledger_sensor
+from replay_pipeline.orchestration.steps import Steps
+
+if TYPE_CHECKING:
+    from replay_pipeline.api.project import Project
+
+Upstream = dg.AssetsDefinition | dg.AssetSpec | dg.AssetKey | str
+
+
+def build_definitions(
+    project: "Project | Verbs | Location", upstream: Mapping[str, Upstream | Iterable[Upstream]] | None = None
+) -> dg.Definitions:
+    """A project's assets, checks, jobs, schedules, sensor and resource, to use alone or with `Definitions.merge`.
+
+    `upstream` maps a source's name to the assets that produce its files. Its history asset depends on them, and the
+    schedule runs them before it ingests. Those given as definitions are part of the result.
+    """
+    if isinstance(project, str | os.PathLike):
+        project = Verbs.load(project)
+    verbs = project if isinstance(project, Verbs) else project.verbs
+    config = verbs.config
+    given = {source: _listed(each) for source, each in (upstream or {}).items() if config.source(source)}
+    keys = {source: [key for each in assets for key in _keys(each)] for source, assets in given.items()}
+    theirs = [
+        each for assets in given.values() for each in assets if isinstance(each, dg.AssetsDefinition | dg.AssetSpec)
+    ]
+    steps = Steps(config, partial(Verbs.load, config.root))
+    with disable_dagster_warnings():  # checks per partition are a preview feature
+        assets = project_assets(verbs, steps, keys)
+        selection = [key for each in assets for key in each.keys] + [key for each in keys.values() for key in each]
+        return dg.Definitions.merge(
+            publishing(steps, [*assets, *theirs], selection),
+            dg.Definitions(
+                jobs=command_jobs(steps),
+                schedules=[publishing_schedule(steps), sampling_schedule(steps)],
+                sensors=[ledger_sensor(steps)],
+                resources={names.prefixed(config, "warehouse"): Warehouse.of(config)},
+            ),
+        )
+
+
+def project_assets(
+    verbs: Verbs, steps: Steps, upstream: Mapping[str, Sequence[dg.AssetKey]]
+) -> list[dg.AssetsDefinition]:
+    histories = [history_asset(steps, source, upstream.get(source, ())) for source in verbs.config.sources]
+    return [*histories, partitioned_assets(verbs.graph(), steps)]
+
+
+def publishing(
+    steps: Steps, assets: Sequence[dg.AssetsDefinition | dg.AssetSpec], selection: Sequence[dg.AssetKey]
+) -> dg.Definitions:
+    """The assets, and the job that ingests and publishes a selection of them."""
+    job = dg.define_asset_job(
+        names.prefixed(steps.config, "publish"),
+        dg.AssetSelection.assets(*selection),
+        description="Ingests, then publishes the partitions that are missing and reruns those that are there.",
+        executor_def=dg.in_process_executor,
+    )
+    return dg.Definitions(assets=assets, jobs=[job])
+
+
+def _listed(assets: Upstream | Iterable[Upstream]) -> list[Upstream]:
+    return [assets] if isinstance(assets, Upstream) else list(assets)
+
+
+def _keys(asset: Upstream) -> list[dg.AssetKey]:
+    if isinstance(asset, dg.AssetsDefinition):
+        return sorted(asset.keys)
+    if isinstance(asset, dg.AssetSpec):
+        return [asset.key]
+    return [dg.AssetKey.from_user_string(asset) if isinstance(asset, str) else dg.AssetKey.from_coercible(asset)]

@@ -1,0 +1,52 @@
+"""Rows and users' text as Dagster shows them. Tables and plain text render inline; Markdown would hide behind a link."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+import dagster as dg
+
+from replay_pipeline.project.times import spell
+
+_CELL_LENGTH = 200
+_EXACT_IN_A_BROWSER = 2**53
+
+
+def schema(columns: Mapping[str, str]) -> dg.TableSchema:
+    return dg.TableSchema([dg.TableColumn(name, kind) for name, kind in columns.items()])
+
+
+def table(rows: Sequence[Mapping[str, object]]) -> dg.TableMetadataValue:
+    """There must be at least one row."""
+    records = [dg.TableRecord({name: cell(value) for name, value in row.items()}) for row in rows]
+    return dg.MetadataValue.table(records, schema(dict.fromkeys(rows[0], "string")))
+
+
+def cell(value: object) -> str | int | float | None:
+    """A value that reaches the browser as it is, or else its text.
+
+    >>> cell(7), cell(2**53 + 1), cell(float("nan")), cell([1, 2]), cell(True)
+    (7, '9007199254740993', 'nan', '[1, 2]', 'true')
+    """
+    if isinstance(value, bool):
+        return str(value).lower()
+    if value is None or (isinstance(value, int | float) and math.isfinite(value) and abs(value) < _EXACT_IN_A_BROWSER):
+        return value
+    text = spell(value) if isinstance(value, datetime) and value.tzinfo else str(value)
+    return text if len(text) <= _CELL_LENGTH else f"{text[:_CELL_LENGTH]}..."
+
+
+def escaped(text: str) -> str:
+    r"""Text for a field that is rendered as Markdown.
+
+    >>> print(escaped("![x](y) <b> a_b"))
+    \!\[x\](y) \<b\> a\_b
+    """
+    return re.sub(r"([\\`*_\[\]<>!#|~&])", r"\\\1", text)
+
+
+def fenced(code: str, language: str) -> str:
+    """A Markdown code block that nothing in the code can close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
+    return f"{fence}{language}\n{code.strip()}\n{fence}"

@@ -1,0 +1,86 @@
+"""Dagster's SQLite event log, without opening the database anew for each event."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Self
+
+import dagster as dg
+import sqlalchemy
+from sqlalchemy.engine import Connection, Engine
+from sqlalchemy.pool import StaticPool
+
+from replay_pipeline.orchestration.internals import SQLITE_BUSY_TIMEOUT_SECONDS, SqliteEventLogStorage
+
+_INDEX = "index"
+_KEPT = 4
+
+
+class KeptOpenEventLog(SqliteEventLogStorage):
+    """The same files as Dagster's own class, which builds an engine, compiles its SQL and checkpoints per statement.
+
+    Commits survive a crash of the process. A power cut may lose the last of them; the sensor reports those again from
+    the ledger.
+    """
+
+    def __init__(self, base_dir: str, inst_data: Any = None) -> None:
+        self._engines: dict[str, Engine] = {}
+        self._tables: set[str] = set()
+        self._turn = threading.Lock()
+        super().__init__(base_dir, inst_data)
+
+    @classmethod
+    def from_config_value(cls, inst_data: Any, config_value: Any) -> Self:
+        return cls(inst_data=inst_data, **config_value)
+
+    def run_connection(self, run_id: str | None = None) -> AbstractContextManager[Connection]:
+        assert run_id is not None
+        return self._transaction(run_id)
+
+    def index_connection(self) -> AbstractContextManager[Connection]:
+        return self._transaction(_INDEX)
+
+    def has_table(self, table_name: str) -> bool:
+        """Dagster asks this for each event. Tables are added by migrations, and never dropped."""
+        if table_name not in self._tables and super().has_table(table_name):
+            self._tables.add(table_name)
+        return table_name in self._tables
+
+    def store_event(self, event: dg.EventLogEntry) -> None:
+        super().store_event(event)
+        # The UI follows a run by watching this file, which a commit to the write-ahead log does not change.
+        os.utime(self.path_for_shard(event.run_id))
+
+    def wipe(self) -> None:
+        self._close()
+        super().wipe()
+
+    def dispose(self) -> None:
+        super().dispose()
+        self._close()
+
+    @contextmanager
+    def _transaction(self, shard: str) -> Iterator[Connection]:
+        with self._turn:
+            engine = self._engines[shard] = self._engines.pop(shard, None) or self._open(shard)
+            if len(self._engines) > _KEPT:
+                self._engines.pop(next(iter(self._engines))).dispose()
+            with engine.begin() as connection:
+                yield connection
+
+    def _open(self, shard: str) -> Engine:
+        with super().run_connection(shard):  # creates the shard's tables
+            pass
+        arguments = {"timeout": SQLITE_BUSY_TIMEOUT_SECONDS, "check_same_thread": False}
+        engine = sqlalchemy.create_engine(
+            self.conn_string_for_shard(shard), poolclass=StaticPool, connect_args=arguments
+        )
+        with engine.connect() as connection:
+            connection.exec_driver_sql("PRAGMA synchronous = NORMAL")
+        return engine
+
+    def _close(self) -> None:
+        with self._turn:
+            while self._engines:
+                self._engines.popitem()[1].dispose()

@@ -1,0 +1,87 @@
+"""Where Dagster keeps a project's run history."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+import yaml
+from filelock import FileLock
+
+from replay_pipeline.errors import StoreError
+from replay_pipeline.orchestration.event_log import KeptOpenEventLog
+from replay_pipeline.orchestration.internals import InstanceRef
+from replay_pipeline.project.loading import Config
+
+_SETTINGS = """\
+telemetry:
+  enabled: false
+nux:
+  enabled: false
+"""
+# Capturing a step's output would put a pipe between the progress bars and the terminal.
+_NO_CAPTURE = {
+    "compute_logs": {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+}
+
+
+def own_home(config: Config) -> Path:
+    return config.root / ".dagster"
+
+
+def home_of(config: Config) -> Path:
+    """DAGSTER_HOME if it is set, and else the project's own."""
+    if not (given := os.environ.get("DAGSTER_HOME")):
+        return prepared(own_home(config))
+    home = Path(given).expanduser().resolve()
+    if not home.is_dir():
+        raise StoreError(f"DAGSTER_HOME is {given}, which is not a folder.", "Create it, or unset DAGSTER_HOME.")
+    return home
+
+
+def prepared(home: Path) -> Path:
+    """Write a home of our own. Files that are there already may have been edited, and stay."""
+    try:
+        home.mkdir(exist_ok=True)
+        with FileLock(home / ".lock"):
+            for name, text in {"dagster.yaml": _SETTINGS, ".gitignore": "*\n"}.items():
+                with suppress(FileExistsError), (home / name).open("x") as file:
+                    file.write(text)
+            # Dagster creates its databases on first use, and two first users would collide.
+            if not (home / "schedules").exists():
+                with open_instance(home) as instance:
+                    _ = instance.run_storage, instance.event_log_storage, instance.schedule_storage
+    except OSError as error:
+        raise StoreError(
+            f"Dagster's run history cannot be kept in {home}: {error}.", "Set DAGSTER_HOME to a writable folder."
+        ) from None
+    return home
+
+
+def reference(home: Path, overrides: Mapping[str, Any] | None = None) -> InstanceRef:
+    """The instance in a home, with the faster event log where the home leaves storage to Dagster's default.
+
+    Both write the same files. Naming the class in dagster.yaml would need an absolute path, and so tie a copied project
+    to the run history of its original.
+    """
+    try:
+        file = home / "dagster.yaml"
+        settings = (yaml.safe_load(file.read_bytes()) if file.exists() else None) or {}
+        event_log = {
+            "module": KeptOpenEventLog.__module__,
+            "class": KeptOpenEventLog.__name__,
+            "config": {"base_dir": str(home / "history" / "runs")},
+        }
+        faster = {} if {"storage", "event_log_storage"} & set(settings) else {"event_log_storage": event_log}
+        return InstanceRef.from_dir(str(home), overrides={**faster, **(overrides or {})})
+    except (OSError, yaml.YAMLError, dg.DagsterError) as error:
+        raise StoreError(
+            f"Dagster's settings in {home} cannot be used: {error}", "Correct dagster.yaml there."
+        ) from None
+
+
+def open_instance(home: Path) -> dg.DagsterInstance:
+    """For runs in this process."""
+    return dg.DagsterInstance.from_ref(reference(home, _NO_CAPTURE))

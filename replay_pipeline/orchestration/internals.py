@@ -1,0 +1,32 @@
+"""All that is imported from Dagster's private modules. pyproject.toml bounds the version that has them."""
+
+from dagster._check import CheckError
+from dagster._core.definitions.asset_checks.asset_check_evaluation import (
+    AssetCheckEvaluation,
+    AssetCheckEvaluationTargetMaterializationData,
+)
+from dagster._core.errors import DagsterExecutionInterruptedError
+from dagster._core.event_api import PartitionKeyFilter
+from dagster._core.instance.ref import InstanceRef
+from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecordStatus
+from dagster._core.storage.event_log import SqliteEventLogStorage
+from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS
+from dagster._core.storage.tags import ASSET_PARTITION_RANGE_END_TAG, ASSET_PARTITION_RANGE_START_TAG
+from dagster._serdes import serialize_value
+from dagster._utils.warnings import disable_dagster_warnings
+
+__all__ = [
+    "ASSET_PARTITION_RANGE_END_TAG",
+    "ASSET_PARTITION_RANGE_START_TAG",
+    "SQLITE_BUSY_TIMEOUT_SECONDS",
+    "AssetCheckEvaluation",
+    "AssetCheckEvaluationTargetMaterializationData",
+    "AssetCheckExecutionRecordStatus",
+    "CheckError",
+    "DagsterExecutionInterruptedError",
+    "InstanceRef",
+    "PartitionKeyFilter",
+    "SqliteEventLogStorage",
+    "disable_dagster_warnings",
+    "serialize_value",
+]

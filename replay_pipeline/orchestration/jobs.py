@@ -1,0 +1,113 @@
+"""The commands that mend or audit what is published, as jobs. Their run config is the command's options."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+from pydantic import Field
+
+from replay_pipeline.api.verbs import Verbs
+from replay_pipeline.orchestration import names
+from replay_pipeline.orchestration.events import Event, Reporter
+from replay_pipeline.orchestration.history import history_checks
+from replay_pipeline.orchestration.steps import Steps, require_built
+from replay_pipeline.runs.outcomes import Outcome
+from replay_pipeline.wording import listing
+
+_REASON = "Why. It is kept in the record."
+
+
+class Range(dg.Config):
+    start: str | None = Field(default=None, alias="from", description="The first partition's key.")
+    end: str | None = Field(default=None, alias="to", description="The last partition's key, inclusive.")
+    select: list[str] | None = Field(default=None, description="Sources and models. Left out, it is all of them.")
+    workers: int | None = Field(default=None, gt=0, description="How many partitions to compute side by side.")
+
+
+class Verify(Range):
+    """Reruns what is published and reports the check `reproducible`. It ingests and publishes nothing."""
+
+
+class Acknowledge(Range):
+    """Accepts the present mismatches without publishing. Any other digest is a mismatch again."""
+
+    reason: str = Field(description=_REASON)
+    all: bool = Field(default=False, description="Every published partition, in place of a range.")
+
+
+class Restate(Acknowledge):
+    """Publishes a new version of each partition that differs, and of what depends on it. Earlier versions stay."""
+
+    keep_inputs: bool = Field(default=False, description="Run today's code on the recorded pins.")
+    allow_gaps: bool = Field(default=False, description="Publish where a source has a gap. This is recorded.")
+    dry_run: bool = Field(default=False, description="Only log what would be restated.")
+
+
+class Revoke(dg.Config):
+    """Withdraws a delivery. It is not ingested again."""
+
+    source: str = Field(description="The source's name.")
+    file: str = Field(description="The delivery's path, as the checks spell it.")
+    reason: str = Field(description=_REASON)
+    delivery: str | None = Field(
+        default=None, description="Which of the path's deliveries. Left out, it is the newest."
+    )
+
+
+def command_jobs(steps: Steps) -> list[dg.JobDefinition]:
+    def verify(context: dg.OpExecutionContext, config: Verify) -> Iterator[Event]:
+        with steps.working(context) as verbs:
+            yield from _report(context, verbs, verbs.verify(**dict(config), details=True))
+
+    def restate(context: dg.OpExecutionContext, config: Restate) -> Iterator[Event]:
+        with steps.working(context) as verbs:
+            yield from _report(context, verbs, verbs.restate(**dict(config), details=True), config.dry_run)
+
+    def acknowledge(context: dg.OpExecutionContext, config: Acknowledge) -> Iterator[Event]:
+        with steps.working(context) as verbs:
+            yield from _report(context, verbs, verbs.acknowledge(**dict(config), details=True))
+
+    def revoke(context: dg.OpExecutionContext, config: Revoke) -> Iterator[Event]:
+        with steps.working(context) as verbs:
+            done = verbs.revoke(config.source, Path(config.file), reason=config.reason, delivery=config.delivery)
+            context.log.info(f"Revoked delivery {done.delivery} of {done.source}, {done.file}.")
+            # The checks of the partitions that it changed are out of date, whether they were red or green.
+            changed = verbs.verify(done.backdated[0], done.backdated[-1], details=True) if done.backdated else []
+            yield from _report(context, verbs, changed)
+
+    commands = {verify: Verify, restate: Restate, acknowledge: Acknowledge, revoke: Revoke}
+    return [_job(steps, work, options) for work, options in commands.items()]
+
+
+def _job(steps: Steps, work: Callable[..., Iterator[Event]], options: type[dg.Config]) -> dg.JobDefinition:
+    step = dg.op(name=names.op_name(steps.config, work.__name__), out={})(work)
+
+    def nested(given: Any) -> dict[str, Any]:
+        return {"ops": {step.name: {"config": given}}, "loggers": {"console": {"config": {"log_level": "INFO"}}}}
+
+    @dg.job(
+        name=names.prefixed(steps.config, work.__name__),
+        description=options.__doc__,
+        config=dg.ConfigMapping(nested, config_schema=options.to_config_schema().as_field()),
+        executor_def=dg.in_process_executor,
+    )
+    def job() -> None:
+        step()
+
+    return job
+
+
+def _report(
+    context: dg.OpExecutionContext, verbs: Verbs, outcomes: Sequence[Outcome], dry_run: bool = False
+) -> Iterator[Event]:
+    grouped: dict[str, list[str]] = {}
+    for outcome in outcomes:
+        grouped.setdefault(f"{outcome.asset}, {outcome.status}", []).append(outcome.partition)
+    for label, keys in grouped.items():
+        context.log.info(f"{'Dry run: ' if dry_run else ''}{label}: {listing(keys, most=40)}")
+    if not dry_run:
+        yield from Reporter(context.instance, verbs.config, verbs.store().id).news(outcomes)
+        for source in verbs.config.sources:
+            yield from history_checks(context.instance, verbs, source)
+    require_built(outcomes)

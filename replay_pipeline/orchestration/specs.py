@@ -1,0 +1,84 @@
+"""The partitioned assets and their checks, as Dagster's graph shows them."""
+
+from graphlib import CycleError, TopologicalSorter
+from pathlib import PurePosixPath
+
+import dagster as dg
+
+from replay_pipeline.compute.graph import KEY_CHECK, REPRODUCIBLE, Graph
+from replay_pipeline.compute.models import asset_of
+from replay_pipeline.orchestration import display, names
+
+Lineage = dict[str, list[str]]
+
+
+def lineage(graph: Graph) -> Lineage:
+    """The assets that each one reads, of this partition or of earlier ones, with every asset after those.
+
+    Dagster allows no circle but an asset's own. A read that would close one is drawn as a read of the asset's own past,
+    which it is, by way of the others.
+    """
+    parents = {name: graph.inputs(name) for name in graph.order}
+    for name in graph.order:
+        for earlier in map(asset_of, graph.earlier(name)):
+            try:
+                _ordered(parents | {name: [*parents[name], earlier]})
+            except CycleError:
+                earlier = name
+            parents[name] = list(dict.fromkeys([*parents[name], earlier]))
+    return {name: parents[name] for name in _ordered(parents)}
+
+
+def asset_spec(graph: Graph, name: str, parents: list[str], partitions: dg.PartitionsDefinition) -> dg.AssetSpec:
+    config, model = graph.config, graph.models.get(name)
+    preceding = dg.TimeWindowPartitionMapping(start_offset=-1, end_offset=-1)
+    deps = [
+        dg.AssetDep(
+            names.asset_key(config, parent), partition_mapping=None if parent in graph.inputs(name) else preceding
+        )
+        for parent in parents
+    ]
+    metadata: dict[str, object] = {}
+    if columns := graph.columns.get(name):
+        metadata["dagster/column_schema"] = display.schema(columns)
+    if model:
+        metadata |= {"file": model.file, "reads": ", ".join(graph.reads(name))}
+    return dg.AssetSpec(
+        names.asset_key(config, name),
+        deps=deps if model else [names.history_key(config, name)],
+        description=_description(graph, name),
+        metadata=metadata,
+        group_name=config.name,
+        kinds={"duckdb", model.kind if model else "snapshot"},
+        code_version=PurePosixPath(model.definition).stem[:12] if model else "snapshot",
+        partitions_def=partitions,
+        skippable=True,
+    )
+
+
+def check_specs(graph: Graph, name: str, partitions: dg.PartitionsDefinition) -> list[dg.AssetCheckSpec]:
+    descriptions = {REPRODUCIBLE: "Computed again from today's history and code, the partition is what was published."}
+    for check in graph.check_names(name):
+        descriptions[check] = (
+            display.escaped(f"No two rows have the same {', '.join(graph.key(name))}.")
+            if check == KEY_CHECK
+            else f"Any row that this returns stops publication.\n\n{display.fenced(graph.checks[name][check].text, 'sql')}"
+        )
+    key = names.asset_key(graph.config, name)
+    return [
+        dg.AssetCheckSpec(check, asset=key, description=description, partitions_def=partitions)
+        for check, description in descriptions.items()
+    ]
+
+
+def _ordered(parents: Lineage) -> list[str]:
+    others = {name: [parent for parent in each if parent != name] for name, each in parents.items()}
+    return list(TopologicalSorter(others).static_order())
+
+
+def _description(graph: Graph, name: str) -> str:
+    if model := graph.models.get(name):
+        written = graph.settings(name).description or f"The model in {model.file}."
+        return f"{display.escaped(written)}\n\n{display.fenced(model.text, model.suffix.lstrip('.'))}"
+    written = graph.config.sources[name].description or ""
+    return display.escaped(f"What was known of {name} at each partition's cutoff.\n\n{written}".strip())

@@ -1,0 +1,54 @@
+"""What every step does before it touches the store, and how its errors reach Dagster."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import dagster as dg
+
+from replay_pipeline.api.verbs import Verbs
+from replay_pipeline.errors import ReplayError
+from replay_pipeline.intake.ingest import Ingested
+from replay_pipeline.orchestration import names
+from replay_pipeline.orchestration.store_id import require_same_store
+from replay_pipeline.project.loading import Config
+from replay_pipeline.runs.outcomes import Outcome
+from replay_pipeline.wording import listing
+
+_REASONS_SHOWN = 5
+
+
+class NotBuilt(dg.Failure):
+    """Some partitions failed or were skipped. The others were reported before this was raised."""
+
+
+@dataclass(frozen=True)
+class Steps:
+    """`load` gives the project as it is when a step starts. The listeners serve a caller in the same process."""
+
+    config: Config
+    load: Callable[[], Verbs]
+    on_ingested: Callable[[Sequence[Ingested]], None] = lambda results: None
+    on_built: Callable[[Sequence[Outcome]], None] = lambda outcomes: None
+
+    @contextmanager
+    def working(self, context: dg.OpExecutionContext | dg.AssetExecutionContext) -> Iterator[Verbs]:
+        try:
+            verbs = self.load()
+            require_same_store(context.instance, verbs)
+            context.instance.add_run_tags(context.run.run_id, names.run_tags(self.config))
+            yield verbs
+        except ReplayError as error:
+            raise dg.Failure(str(error), allow_retries=error.exit_status == 3) from error
+
+
+def require_built(outcomes: Sequence[Outcome]) -> None:
+    """Fail the step, naming each reason once with the partitions that it stopped."""
+    stopped: dict[str, list[str]] = {}
+    for outcome in outcomes:
+        if not outcome.built:
+            stopped.setdefault(f"{outcome.asset} {outcome.status}: {outcome.error}", []).append(outcome.partition)
+    if stopped:
+        lines = [f"{listing(keys)}: {reason}" for reason, keys in stopped.items()]
+        more = [f"... and {len(lines) - _REASONS_SHOWN:,} more."] if len(lines) > _REASONS_SHOWN else []
+        raise NotBuilt("\n".join(["Not everything was built.", *lines[:_REASONS_SHOWN], *more]), allow_retries=False)
