@@ -13,7 +13,7 @@ from typing import Any
 
 import duckdb
 
-from replay_pipeline.errors import UsageError
+from replay_pipeline.errors import StoreError, UsageError
 
 Connection = duckdb.DuckDBPyConnection
 Error = duckdb.Error
@@ -56,6 +56,11 @@ def connect(zone: str = "UTC", share: float = 0.5, **settings: str | int | bool)
             db.execute(f"SET GLOBAL TimeZone = {text(zone)}; SET GLOBAL Calendar = 'gregorian'")
             db.execute("SET enable_progress_bar = false")
             yield db
+        except duckdb.OutOfMemoryException as error:
+            remedy = "Nothing is half stored. Raise --memory-limit, or free some space in the temporary folder."
+            raise StoreError(
+                f"DuckDB ran out of room: {reason(error).partition('Possible solutions')[0]}", remedy
+            ) from None
         finally:
             db.close()
 

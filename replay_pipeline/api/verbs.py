@@ -30,7 +30,9 @@ from replay_pipeline.runs.fsck import Inspection, fsck
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.runs.restate import restate
 from replay_pipeline.store import Store
+from replay_pipeline.store.history import Refusal
 from replay_pipeline.store.terms import check_terms
+from replay_pipeline.timeline.gaps import open_refusals
 
 Location = str | os.PathLike[str]
 Names = str | Sequence[str] | None
@@ -259,6 +261,11 @@ class Verbs:
         partitions = self.config.calendar.between(start, end, clock.now())
         rows = status.status(self.store(), partitions, self.graph().select(_names(select)), list(self.config.sources))
         return duck.tabulate(rows, status.COLUMNS)
+
+    def refusals(self) -> list[tuple[str, Refusal]]:
+        """The refused deliveries that still leave a gap, each with its source."""
+        store, config = self.store(), self.config
+        return [(name, each) for name in config.sources for each in open_refusals(config, name, store.history(name))]
 
     def show(self, asset: str, key: str, *, version: int | None = None, tenant: Names = None) -> pa.Table:
         """A published partition, by default its newest version."""

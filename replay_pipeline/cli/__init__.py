@@ -1,0 +1,35 @@
+"""The `replay` command: arguments and printing. Each command imports what it needs when it runs, so --help is quick."""
+
+import os
+import signal
+import sys
+
+from replay_pipeline.cli import analysis, building, intake, mending, questions, setup
+from replay_pipeline.cli.app import build_app, tell
+from replay_pipeline.errors import ReplayError, StoreError
+
+app = build_app(
+    {
+        "Set up": setup.COMMANDS,
+        "Take data in": intake.COMMANDS,
+        "Publish and rerun": building.COMMANDS,
+        "Ask what was known": questions.COMMANDS,
+        "Explain and mend": mending.COMMANDS,
+        "Analyse": analysis.COMMANDS,
+    }
+)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="replay")
+    except ReplayError as error:
+        tell(str(error))
+        sys.exit(error.exit_status)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except OSError as error:
+        tell(f"{error}.\nNothing is half stored. Check the permissions and free space, then run the command again.")
+        sys.exit(StoreError.exit_status)

@@ -1,0 +1,95 @@
+"""The application object, and what every command shares: the project, messages and progress bars."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from replay_pipeline.cli.options import MemoryLimit
+
+if TYPE_CHECKING:
+    from replay_pipeline.api.verbs import Verbs
+
+Command = Callable[..., None]
+
+
+def build_app(panels: Mapping[str, Sequence[Command]]) -> typer.Typer:
+    app = typer.Typer(
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode="markdown",
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root)
+    for panel, commands in panels.items():
+        for command in commands:
+            app.command(rich_help_panel=panel)(command)
+    return app
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"replay-pipeline {version('replay-pipeline')}")
+        raise typer.Exit
+
+
+def _root(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Option("-C", metavar="DIR", help="The project's folder.")] = Path(),
+    memory_limit: MemoryLimit = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Backfills that can be trusted: each partition sees what was known at its cutoff, and each rerun is checked.
+
+    Exit status: 0 fine; 1 a finding, or a partition that was not built; 2 bad usage, project or input; 3 the store or
+    cluster could not be used.
+    """
+    context.obj = folder
+
+
+@contextmanager
+def project(context: typer.Context) -> Iterator["Verbs"]:
+    """The project's verbs, with progress bars where standard error is a terminal."""
+    from replay_pipeline.api.verbs import Verbs
+
+    verbs = Verbs.load(context.obj)
+    if not sys.stderr.isatty():
+        yield verbs
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress, TaskID
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
+        tasks: dict[str, TaskID] = {}
+
+        def advance(task: str, done: int, total: int) -> None:
+            if task not in tasks:
+                tasks[task] = bars.add_task(task)
+            bars.update(tasks[task], completed=done, total=total, visible=done < total)
+
+        verbs.progress = advance
+        yield verbs
+
+
+def printable(text: str) -> str:
+    """Messages quote users' text, which must not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+
+
+def tell(message: str) -> None:
+    print(printable(message), file=sys.stderr)
+
+
+def finish(status: int) -> None:
+    if status:
+        raise typer.Exit(status)

@@ -1,0 +1,79 @@
+"""Commands that add to a source's history, or look at its deliveries."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from replay_pipeline.cli.app import Command, finish, project, tell
+from replay_pipeline.cli.options import DryRun, Format, Formatted, MemoryLimit, Output, Reason, Source
+from replay_pipeline.wording import listing
+
+
+def ingest(
+    context: typer.Context,
+    source: Annotated[str | None, typer.Argument(metavar="[SOURCE]", help="Only this source.")] = None,
+    files: Annotated[list[Path] | None, typer.Argument(metavar="[FILE]...", help="Only these files.")] = None,
+    available_at: Annotated[
+        str | None, typer.Option(metavar="T", help="When it became available, whatever the source's rule says.")
+    ] = None,
+    dry_run: DryRun = False,
+    memory_limit: MemoryLimit = None,
+    style: Formatted = Format.TABLE,
+    output: Output = None,
+) -> None:
+    """Commit what is new: each file whole or not at all. A bad file does not stop the others.
+
+    `replay ingest prices drops/late.csv --available-at 2026-01-10T09:00`
+    """
+    from replay_pipeline.api import tables
+    from replay_pipeline.cli.printing import emit
+    from replay_pipeline.cli.reports import report_ingested
+
+    with project(context) as verbs:
+        results = verbs.ingest(source, files or (), available_at=available_at, dry_run=dry_run)
+    if output or style is not Format.TABLE:
+        emit(tables.of_ingested(results), style, output)
+    elif news := [result for result in results if result.status != "unchanged"]:
+        emit(tables.of_ingested(news).select(["source", "file", "status", "rows", "added"]), style)
+    status = report_ingested(results, [source] if source else verbs.config.sources)
+    if dry_run:
+        tell("This was a dry run: nothing was stored.")
+    finish(status)
+
+
+def revoke(
+    context: typer.Context,
+    source: Source,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The delivery's path. The file need not exist.")],
+    reason: Reason,
+    delivery: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="Not the newest but this one: a number from `deliveries`, or a commit's hash."),
+    ] = None,
+) -> None:
+    """Withdraw a delivery. It is not ingested again, and earlier pins still read it.
+
+    `replay revoke prices drops/2026-01-10.csv --reason "test data"`
+    """
+    with project(context) as verbs:
+        revoked = verbs.revoke(source, file, reason=reason, delivery=delivery)
+    tell(f"Delivery {revoked.delivery} of {source}, {revoked.file}, is revoked.")
+    if revoked.backdated:
+        tell(
+            f"That changes what was known for the published partitions {listing(revoked.backdated, most=40)}.\n"
+            "They stay as published until you run `replay restate`."
+        )
+
+
+def deliveries(context: typer.Context, source: Source, style: Formatted = Format.TABLE, output: Output = None) -> None:
+    """List everything that arrived for a source, and what became of it."""
+    from replay_pipeline.cli.printing import emit
+
+    with project(context) as verbs:
+        table = verbs.deliveries(source)
+    brief = style is Format.TABLE and not output
+    emit(table.drop_columns(["sha256", "commit", "backdated"]) if brief else table, style, output)
+
+
+COMMANDS: list[Command] = [ingest, revoke, deliveries]

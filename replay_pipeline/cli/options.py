@@ -1,0 +1,65 @@
+"""The arguments and options that several commands take."""
+
+import os
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from replay_pipeline.errors import UsageError
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+
+
+def _writable(file: Path | None) -> Path | None:
+    """Refused before the work is done, not after."""
+    if file and file.suffix.lower() not in (".csv", ".json", ".parquet"):
+        raise UsageError(f"-o {file}: its ending does not say what to write.", "End it in .csv, .json or .parquet.")
+    if file and (not file.parent.is_dir() or file.is_dir()):
+        raise UsageError(f"-o {file}: no file can be written there.", "Name a file in a folder that exists.")
+    return file
+
+
+def _limit_memory(limit: str | None) -> None:
+    if limit:
+        from replay_pipeline import duck
+
+        os.environ[duck.MEMORY_LIMIT] = limit
+        duck.memory_limit()
+
+
+Source = Annotated[str, Argument(metavar="SOURCE", help="A source's name.")]
+Asset = Annotated[str, Argument(metavar="ASSET", help="A source's or model's name.")]
+Key = Annotated[str, Argument(metavar="KEY", help="A partition: 2026-01-10, or 2026-01-10-12:03 below a day.")]
+
+Formatted = Annotated[Format, Option("--format", help="How to print the rows.")]
+Output = Annotated[
+    Path | None,
+    Option("-o", "--output", metavar="FILE", callback=_writable, help="Write the rows to a .csv, .json or .parquet."),
+]
+MemoryLimit = Annotated[
+    str | None,
+    Option(metavar="SIZE", callback=_limit_memory, help="Spill to disk to stay within this, such as 2GB."),
+]
+
+Start = Annotated[str | None, Option("--from", metavar="KEY", help="The first partition.")]
+End = Annotated[str | None, Option("--to", metavar="KEY", help="The last partition; else the newest closed one.")]
+Select = Annotated[list[str] | None, Option(metavar="ASSET", help="Only this asset. Repeat for more.")]
+Everything = Annotated[bool, Option("--all", help="Every published partition of every asset.")]
+Workers = Annotated[int | None, Option(min=1, metavar="N", help="Partitions to compute side by side.")]
+AllowGaps = Annotated[bool, Option("--allow-gaps", help="Publish where input is missing too. This is recorded.")]
+Reason = Annotated[str, Option(metavar="TEXT", help="Why. It is kept in the record.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Show what would happen, and store nothing.")]
+
+At = Annotated[str | None, Option(metavar="T", help="The cutoff. A bare date is the end of that day.")]
+Tenant = Annotated[list[str] | None, Option(metavar="NAME", help="Only this tenant's rows. Repeat for more.")]
+AllTenants = Annotated[bool, Option("--all-tenants", help="Every tenant in the project's scope.")]
+ReceivedBy = Annotated[str | None, Option(metavar="T", help="Only what the store held at this time.")]
+Partition = Annotated[str | None, Option(metavar="KEY", help="A published partition's cutoff and pin.")]
+Version = Annotated[int | None, Option(metavar="N", help="This version, and not the newest.")]
+Of = Annotated[str | None, Option(metavar="ASSET", help="Whose versions --version counts, such as a model's.")]

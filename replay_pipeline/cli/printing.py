@@ -1,0 +1,119 @@
+"""Rows as a table, CSV, JSON or Parquet. They stay in DuckDB until they are text."""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import cast
+
+import pyarrow as pa
+from duckdb.sqltypes import DuckDBPyType
+
+from replay_pipeline import duck
+from replay_pipeline.cli.options import Format
+from replay_pipeline.errors import UsageError
+
+_FORMULA = r"^\s*[=+\-@\t\r]"
+_NUMBER = r"[+\-]?\d+([.,]\d+)?"
+Columns = dict[str, DuckDBPyType]
+
+
+def emit(table: pa.Table, style: Format, file: Path | None = None) -> None:
+    with duck.connect() as db, duck.registered(db, {"_rows": table}):
+        relation = db.sql("FROM _rows")
+        columns = dict(zip(relation.columns, relation.types, strict=True))
+        if file is not None:
+            with tempfile.TemporaryDirectory(prefix=".replay-", dir=file.parent) as scratch:
+                os.replace(_write(db, columns, file.suffix.lower()[1:], Path(scratch)), file)
+        elif style is Format.TABLE:
+            sys.stdout.writelines(_aligned(db, columns))
+        else:
+            with tempfile.TemporaryDirectory(prefix="replay-") as scratch:
+                sys.stdout.flush()
+                with _write(db, columns, style.value, Path(scratch)).open("rb") as written:
+                    shutil.copyfileobj(written, sys.stdout.buffer)
+    sys.stdout.flush()
+
+
+def _write(db: duck.Connection, columns: Columns, kind: str, folder: Path) -> Path:
+    file = folder / f"rows.{kind}"
+    selected, options = "*", "FORMAT parquet"
+    if kind == "json":
+        selected = ", ".join(f"{_json(duck.name(name), each)} AS {duck.name(name)}" for name, each in columns.items())
+        options = "FORMAT json, ARRAY true"
+    elif kind == "csv":
+        cells = {name: _text(duck.name(name), each) for name, each in columns.items()}
+        selected = ", ".join(
+            f"{_defused(cell) if columns[name].id in ('varchar', 'blob') else cell} "
+            f"AS {duck.name(duck.row(db, f'SELECT {_defused(duck.text(name))}')[0])}"
+            for name, cell in cells.items()
+        )
+        options = "FORMAT csv, HEADER true"
+    try:
+        db.execute(f"COPY (SELECT {selected} FROM _rows) TO {duck.text(str(file))} ({options})")
+    except duck.Error as error:
+        raise UsageError(f"The rows cannot be written as {kind}: {duck.reason(error)}") from None
+    return file
+
+
+def _defused(text: str) -> str:
+    """A spreadsheet runs a cell that begins like a formula, so such text gets an apostrophe before it."""
+    risky = f"regexp_matches({text}, '{_FORMULA}') AND NOT regexp_full_match({text}, '{_NUMBER}')"
+    return f"CASE WHEN {risky} THEN '''' || {text} ELSE {text} END"
+
+
+def _aligned(db: duck.Connection, columns: Columns) -> Iterator[str]:
+    def printable(text: str) -> str:
+        return rf"regexp_replace(replace({text}, chr(10), '\n'), '[\x00-\x1f\x7f-\x9f]', '?', 'g')"
+
+    cells = [printable(f"coalesce({_text(duck.name(name), kind, brief=True)}, '')") for name, kind in columns.items()]
+    heads = [printable(duck.text(name)) for name in columns]
+    lengths = (f"greatest(length({head}), max(length({cell})))" for head, cell in zip(heads, cells, strict=True))
+    widths = duck.row(db, f"SELECT {', '.join(lengths)} FROM _rows")
+    numeric = ("int", "float", "double", "decimal")
+    pads = ["lpad" if kind.id.endswith(numeric) or "integer" in kind.id else "rpad" for kind in columns.values()]
+
+    def line(texts: list[str]) -> str:
+        padded = (f"{pad}({text}, {width}, ' ')" for pad, text, width in zip(pads, texts, widths, strict=True))
+        return f"rtrim(concat_ws('  ', {', '.join(padded)})) || chr(10)"
+
+    yield duck.row(db, f"SELECT {line(heads)}")[0]
+    yield "  ".join("-" * width for width in widths) + "\n"
+    for batch in db.sql(f"SELECT {line(cells)} FROM _rows").to_arrow_reader(10_000):
+        yield "".join(batch.column(0).to_pylist())
+
+
+def _text(value: str, kind: DuckDBPyType, brief: bool = False) -> str:
+    if kind.id == "list" and brief and str(kind) == "VARCHAR[]":
+        return f"array_to_string({value}, ', ')"
+    if kind.id in ("list", "struct", "map"):
+        return f"to_json({_json(value, kind)})::VARCHAR"
+    return f"({value if kind.id in ('float', 'double') else _json(value, kind)})::VARCHAR"
+
+
+def _json(value: str, kind: DuckDBPyType, depth: int = 0) -> str:
+    """The value in a type whose JSON is the one that the docs promise."""
+    item = f"_item{depth}"
+    if kind.id.startswith("timestamp"):
+        zoned = kind.id == "timestamp with time zone"
+        wall = f"make_timestamp(epoch_us({value}))" if zoned else value
+        return f"coalesce(replace({wall}::VARCHAR, ' ', 'T') || '{'Z' if zoned else ''}', {value}::VARCHAR)"
+    if kind.id in ("float", "double"):
+        return f"CASE WHEN isfinite({value}) THEN to_json({value}::DOUBLE) ELSE to_json({value}::VARCHAR) END"
+    if kind.id == "decimal":
+        return rf"regexp_replace({value}::VARCHAR, '^(-?)\.', '\10.')"
+    if kind.id not in ("list", "struct", "map"):
+        return value
+    children = cast(Columns, dict(kind.children))
+    if kind.id == "list":
+        return f"list_transform({value}, lambda {item}: {_json(item, children['child'], depth + 1)})"
+    if kind.id == "map":
+        entry = f"({item}.key::VARCHAR, {_json(f'{item}.value', children['value'], depth + 1)})"
+        return f"map_from_entries(list_transform(map_entries({value}), lambda {item}: {entry}))"
+    fields = (
+        f"{duck.name(name)} := {_json(f'struct_extract({value}, {duck.text(name)})', child, depth + 1)}"
+        for name, child in children.items()
+    )
+    return f"CASE WHEN {value} IS NOT NULL THEN struct_pack({', '.join(fields)}) END"

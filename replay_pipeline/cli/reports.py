@@ -1,0 +1,92 @@
+"""What a run or an ingest did: rows on standard output, and what needs attention on standard error."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from replay_pipeline import duck
+from replay_pipeline.api import tables
+from replay_pipeline.cli.app import printable, tell
+from replay_pipeline.cli.options import Format
+from replay_pipeline.cli.printing import emit
+from replay_pipeline.intake.ingest import Ingested
+from replay_pipeline.project.times import spell
+from replay_pipeline.runs.outcomes import Outcome
+from replay_pipeline.wording import count, listing, short
+
+_MESSAGES = 8
+
+
+def report_ingested(results: list[Ingested], sources: Iterable[str]) -> int:
+    """Returns the exit status."""
+    for result in results:
+        for message in filter(None, (result.warning, result.note and f"{result.file}: {result.note}")):
+            tell(message)
+    for source in sources:
+        own = [result for result in results if result.source == source]
+        tally = ", ".join(f"{number:,} {status}" for status, number in Counter(each.status for each in own).items())
+        added = count(sum(result.added for result in own), "new version")
+        tell(f"{source}: {tally}; {added}." if own else f"{source}: no file matches its path.")
+    return 2 if any(result.status == "refused" for result in results) else 0
+
+
+def report_outcomes(outcomes: list[Outcome], style: Format, file: Path | None, nothing: str) -> int:
+    """Returns the exit status. `nothing` is what to say where there is no outcome."""
+    if file or style is not Format.TABLE:
+        emit(tables.of_outcomes(outcomes), style, file)
+    elif outcomes:
+        emit_ranges(vars(outcome) | {"note": ", ".join(outcome.causes)} for outcome in outcomes)
+    notable: dict[tuple[object, ...], list[Outcome]] = {}
+    for outcome in outcomes:
+        if outcome.error or outcome.explanation:
+            notable.setdefault((outcome.status, outcome.error, *outcome.explanation), []).append(outcome)
+    for alike in list(notable.values())[:_MESSAGES]:
+        first = alike[0]
+        assets, keys = (list(dict.fromkeys(getattr(each, name) for each in alike)) for name in ("asset", "partition"))
+        causes = f" ({', '.join(first.causes)})" if first.causes else ""
+        text = "\n".join([first.error] if first.error else first.explanation).replace("\n", "\n  ")
+        tell(f"\n{listing(assets)} {first.status}{causes} for {listing(keys)}:\n  {text}")
+    if len(notable) > _MESSAGES:
+        tell(f"\n... and {len(notable) - _MESSAGES:,} more. --format json has them all.")
+    for step in [outcome.next_step for outcome in outcomes if outcome.next_step][:1]:
+        tell(f"\n{step}")
+    tally = ", ".join(f"{number:,} {status}" for status, number in Counter(each.status for each in outcomes).items())
+    tell(f"{chr(10) if notable else ''}{tally}." if outcomes else nothing)
+    return 0 if all(outcome.passed for outcome in outcomes) else 1
+
+
+def emit_ranges(rows: Iterable[Mapping[str, Any]]) -> None:
+    """One line for each run of an asset's partitions that have the same status and note."""
+    by_asset: dict[str, list[Mapping[str, Any]]] = {}
+    for row in rows:
+        by_asset.setdefault(row["asset"], []).append(row)
+    ranges = []
+    for own in by_asset.values():
+        for _, group in groupby(own, lambda row: (row["status"], row["version"], row["note"])):
+            run = list(group)
+            ranges.append({**run[0], "from": run[0]["partition"], "to": run[-1]["partition"], "partitions": len(run)})
+    names = ["asset", "from", "to", "partitions", "status", "version", *(["note"] * any(row["note"] for row in ranges))]
+    columns = {name: "BIGINT" if name in ("partitions", "version") else "VARCHAR" for name in names}
+    emit(duck.tabulate(ranges, columns), Format.TABLE)
+
+
+def print_log(entries: list[dict[str, Any]]) -> None:
+    """A paragraph for each version, and a line for each rerun."""
+    definition = None
+    for entry in entries:
+        causes = f" ({', '.join(entry['causes'])})" if entry["causes"] else ""
+        stamp = f"{spell(entry['at'].replace(microsecond=0))} by {entry['author']}"
+        if entry["status"] not in ("published", "restated"):
+            reason = f": {entry['reason']}" if entry["status"] == "acknowledged" and entry["reason"] else ""
+            kind = "pinned rerun" if entry["pin"] else "rerun"
+            print(printable(f"  {kind:<10}  {stamp}  {short(entry['digest'])}  {entry['status']}{causes}{reason}"))
+            continue
+        print(f"version {entry['version']}, {entry['status']} {stamp}")
+        unchanged, definition = entry["definition"] == definition, entry["definition"]
+        facts = entry | {"gaps": "\n".join(entry["allowed_gaps"])}
+        facts |= {"definition": "unchanged"} if definition and unchanged else {}
+        for name in ("reason", "digest", "rows", "pin", "gaps", "libraries", "definition"):
+            if facts[name] not in (None, ""):
+                print(printable(f"  {name:<10}  {facts[name]}".rstrip().replace("\n", "\n" + " " * 14)))

@@ -1,0 +1,60 @@
+"""Commands that start, check and serve a project."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from replay_pipeline.cli.app import Command, finish, project, tell
+from replay_pipeline.cli.options import Format, Formatted, Output
+
+
+def demo(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to write it.")] = Path("replay-demo"),
+) -> None:
+    """Write the example project, and run its story through Dagster."""
+    from rich.console import Console
+
+    from replay_pipeline.demo import run
+
+    run(folder, Console(highlight=False))
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write it.")],
+    sample: Annotated[Path | None, typer.Option("--from", metavar="FILE", help="Draft a source from this.")] = None,
+) -> None:
+    """Write a new project.
+
+    `replay init shop --from exports/orders_2026-01-10.csv`
+    """
+    from replay_pipeline.intake import drafting
+
+    print("\n\n".join(drafting.init(folder, sample)))
+
+
+def check(context: typer.Context, style: Formatted = Format.TABLE, output: Output = None) -> None:
+    """Validate the project file and the models. Builds nothing."""
+    from replay_pipeline.cli.printing import emit
+
+    with project(context) as verbs:
+        assets = verbs.check()
+    emit(assets, style, output)
+    for row in assets.to_pylist():
+        if row["files"] == 0:
+            tell(f"{row['asset']}: no file matches {verbs.config.sources[row['asset']].path} yet.")
+    tell("The project file and the models are valid.")
+
+
+def ui(
+    context: typer.Context, port: Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="The port.")] = 3000
+) -> None:
+    """Start the Dagster UI and daemon for this project, on loopback, with lasting run history."""
+    from replay_pipeline.orchestration.ui import serve
+
+    with project(context) as verbs:
+        verbs.graph()
+    finish(serve(verbs.config, port))
+
+
+COMMANDS: list[Command] = [demo, init, check, ui]
