@@ -94,8 +94,9 @@ class _Story:
         amounts = [self._amount(was.order_id, key) for key in self._keys[-2:]]
         _expect(amounts == [was.amount, now.amount], "the correction counts from the day that it arrived")
         self._say(
-            f"Order {was.order_id} of {was.placed_at.date()} is corrected on {last.key}. The new partition {last.key} has "
-            f"its amount as {amounts[1]}; {self._keys[-2]} still has {amounts[0]}, and all {len(past)} past partitions match."
+            f"Order {was.order_id} of {was.placed_at.date()} is corrected on {last.key}. "
+            f"The new partition {last.key} has its amount as {amounts[1]}; {self._keys[-2]} still has {amounts[0]}, "
+            f"and all {len(past)} past partitions match."
         )
 
     def backdate(self) -> None:
@@ -157,10 +158,10 @@ class _Story:
         job = definitions.resolve_job_def("shop_report")
         (written,) = launch.execute(job, self._instance).get_asset_materialization_events()
         metadata = written.step_materialization_data.materialization.metadata
-        days = metadata["dagster/row_count"].value
+        days, file = metadata["dagster/row_count"].value, Path(str(metadata["file"].value))
         _expect(days == len(self._days), "the report covers every day")
         self._say(
-            f"An ordinary pandas asset read the warehouse, and wrote {days} days to {Path(str(metadata['file'].value)).name}."
+            f"An ordinary pandas asset read the warehouse, and wrote {days} days to {file.name}."
         )
 
     def _backfill(self, end: str | None = None) -> list[Outcome]:

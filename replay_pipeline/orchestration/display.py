@@ -1,4 +1,4 @@
-"""Rows and users' text as Dagster shows them. Tables and plain text render inline; Markdown would hide behind a link."""
+"""Rows and users' text as Dagster shows them. Tables and plain text render inline; Markdown hides behind a link."""
 
 import math
 import re

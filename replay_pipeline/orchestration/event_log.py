@@ -63,7 +63,8 @@ class KeptOpenEventLog(SqliteEventLogStorage):
     @contextmanager
     def _transaction(self, shard: str) -> Iterator[Connection]:
         with self._turn:
-            engine = self._engines[shard] = self._engines.pop(shard, None) or self._open(shard)
+            engine = self._engines.pop(shard) if shard in self._engines else self._open(shard)
+            self._engines[shard] = engine
             if len(self._engines) > _KEPT:
                 self._engines.pop(next(iter(self._engines))).dispose()
             with engine.begin() as connection:

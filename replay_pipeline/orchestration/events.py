@@ -58,7 +58,7 @@ class Reporter:
                 yield evaluation(REPRODUCIBLE, outcome.passed, details, description=metadata.verdict(outcome))
 
     def news(self, outcomes: Sequence[Outcome]) -> Iterator[Event]:
-        """For work that Dagster did not plan: a materialization only where it lacks the version, and then the checks."""
+        """For work that Dagster did not plan: a materialization where it lacks the version, then the checks."""
         for asset, found in by_asset(outcomes).items():
             told = {key: _version(record) for key, record in self._newest(asset, found).items()}
             yield from self.materializations(each for each in found if told.get(each.partition) != each.version)

@@ -16,7 +16,7 @@ from replay_pipeline.orchestration.store_id import STORE_ID
 from replay_pipeline.runs.status import status
 from replay_pipeline.store import Store
 from replay_pipeline.timeline.gaps import open_refusals
-from replay_pipeline.wording import count, listing
+from replay_pipeline.wording import listing
 
 NO_BACKDATING = "no_backdating"
 NO_REFUSED_FILES = "no_refused_files"
@@ -103,8 +103,8 @@ def _backdating(verbs: Verbs, store: Store, source: str) -> Metadata:
     return {
         "partitions": listing(keys, most=40),
         "changed_by": listing(files),
-        "next_step": f"{count(len(keys), 'partition')} of {source} would now be computed otherwise, but what is published "
-        f"is unchanged. Materialize them to see what differs; then launch the job {restate} or {acknowledge}.",
+        "next_step": "What is published is unchanged. Materialize these partitions to see what differs; "
+        f"then launch the job {restate} or {acknowledge}.",
     }
 
 

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import dagster as dg
-import yaml
 from filelock import FileLock
 
 from replay_pipeline.errors import StoreError
 from replay_pipeline.orchestration.event_log import KeptOpenEventLog
-from replay_pipeline.orchestration.internals import InstanceRef
+from replay_pipeline.orchestration.internals import InstanceRef, dagster_instance_config
 from replay_pipeline.project.loading import Config
 
 _SETTINGS = """\
@@ -67,8 +66,7 @@ def reference(home: Path, overrides: Mapping[str, Any] | None = None) -> Instanc
     to the run history of its original.
     """
     try:
-        file = home / "dagster.yaml"
-        settings = (yaml.safe_load(file.read_bytes()) if file.exists() else None) or {}
+        settings, _ = dagster_instance_config(str(home))
         event_log = {
             "module": KeptOpenEventLog.__module__,
             "class": KeptOpenEventLog.__name__,
@@ -76,7 +74,7 @@ def reference(home: Path, overrides: Mapping[str, Any] | None = None) -> Instanc
         }
         faster = {} if {"storage", "event_log_storage"} & set(settings) else {"event_log_storage": event_log}
         return InstanceRef.from_dir(str(home), overrides={**faster, **(overrides or {})})
-    except (OSError, yaml.YAMLError, dg.DagsterError) as error:
+    except Exception as error:  # YAML's errors, Dagster's and its parameter checks share no root
         raise StoreError(
             f"Dagster's settings in {home} cannot be used: {error}", "Correct dagster.yaml there."
         ) from None

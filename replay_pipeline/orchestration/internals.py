@@ -7,6 +7,7 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
 )
 from dagster._core.errors import DagsterExecutionInterruptedError
 from dagster._core.event_api import PartitionKeyFilter
+from dagster._core.instance.config import dagster_instance_config
 from dagster._core.instance.ref import InstanceRef
 from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecordStatus
 from dagster._core.storage.event_log import SqliteEventLogStorage
@@ -27,6 +28,7 @@ __all__ = [
     "InstanceRef",
     "PartitionKeyFilter",
     "SqliteEventLogStorage",
+    "dagster_instance_config",
     "disable_dagster_warnings",
     "serialize_value",
 ]

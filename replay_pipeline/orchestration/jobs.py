@@ -76,8 +76,12 @@ def command_jobs(steps: Steps) -> list[dg.JobDefinition]:
             changed = verbs.verify(done.backdated[0], done.backdated[-1], details=True) if done.backdated else []
             yield from _report(context, verbs, changed)
 
-    commands = {verify: Verify, restate: Restate, acknowledge: Acknowledge, revoke: Revoke}
-    return [_job(steps, work, options) for work, options in commands.items()]
+    return [
+        _job(steps, verify, Verify),
+        _job(steps, restate, Restate),
+        _job(steps, acknowledge, Acknowledge),
+        _job(steps, revoke, Revoke),
+    ]
 
 
 def _job(steps: Steps, work: Callable[..., Iterator[Event]], options: type[dg.Config]) -> dg.JobDefinition:

@@ -82,7 +82,7 @@ def execute(
         raise
 
 
-@dg.logger(config_schema=dg.Permissive())
+@dg.logger(config_schema=dict)
 def _silent(context: dg.InitLoggerContext) -> logging.Logger:
     logger = logging.Logger("replay")
     logger.addHandler(logging.NullHandler())

@@ -69,9 +69,10 @@ def _next_step(config: Config, outcome: Outcome) -> str | None:
     if outcome.passed or {"storage_damaged", "nondeterministic"} & set(outcome.causes):
         return outcome.next_step
     options = {"from": outcome.partition, "to": outcome.partition, "select": [outcome.asset], "reason": "..."}
+    restate, acknowledge = (names.prefixed(config, job) for job in ("restate", "acknowledge"))
     return (
-        f"The published version is unchanged. To publish the new rows, launch the job {names.prefixed(config, 'restate')}; "
-        f"to keep what is published, launch {names.prefixed(config, 'acknowledge')}. Both take {json.dumps(options)}. "
+        f"The published version is unchanged. To publish the new rows, launch the job {restate}; "
+        f"to keep what is published, launch {acknowledge}. Both take {json.dumps(options)}. "
         f"`replay diff {outcome.asset} {outcome.partition}` prints every row that differs."
     )
 

@@ -62,7 +62,7 @@ def check_specs(graph: Graph, name: str, partitions: dg.PartitionsDefinition) ->
         descriptions[check] = (
             display.escaped(f"No two rows have the same {', '.join(graph.key(name))}.")
             if check == KEY_CHECK
-            else f"Any row that this returns stops publication.\n\n{display.fenced(graph.checks[name][check].text, 'sql')}"
+            else "Any row found stops publication.\n\n" + display.fenced(graph.checks[name][check].text, "sql")
         )
     key = names.asset_key(graph.config, name)
     return [

@@ -9,7 +9,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from replay_pipeline.compute.graph import Graph
 from replay_pipeline.errors import UsageError
 from replay_pipeline.orchestration.instance import home_of, reference
 from replay_pipeline.orchestration.internals import serialize_value
@@ -22,12 +21,11 @@ _GRACE_SECONDS = 30
 
 def serve(config: Config, port: int) -> int:
     """Run until interrupted. The exit status is 0 then, and 3 if a service stopped by itself."""
-    Graph(config)  # a refused model is better told here than in the browser
     _require_free(port)
     home, own = home_of(config), config.root / OWN_DEFINITIONS
     location = ["--python-file", str(own)] if own.is_file() else ["--module-name", "replay_pipeline.definitions"]
     shared = [*location, "--working-directory", str(config.root), "--instance-ref", serialize_value(reference(home))]
-    shared += ["--code-server-log-level", "warning"]
+    shared += ["--code-server-log-level", "error"]
     commands = [
         ["dagster_webserver", "--host", HOST, "--port", str(port), "--dagster-log-level", "info"],
         ["dagster._daemon", "run", "--log-level", "warning"],

@@ -21,5 +21,7 @@ def revenue_report(context: dg.AssetExecutionContext, shop_warehouse: DuckDBReso
     context.add_asset_metadata({"file": dg.MetadataValue.path(file), "dagster/row_count": len(report)})
 
 
-own = dg.Definitions(assets=[revenue_report], jobs=[dg.define_asset_job("shop_report", [revenue_report])])
-defs = dg.Definitions.merge(replay_pipeline.build_definitions(ROOT), own)
+defs = dg.Definitions.merge(
+    replay_pipeline.build_definitions(ROOT),
+    dg.Definitions(assets=[revenue_report], jobs=[dg.define_asset_job("shop_report", [revenue_report])]),
+)
