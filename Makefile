@@ -12,6 +12,8 @@ install: .venv/installed
 	$(UV) pip install --quiet --python $(BIN)/python --compile-bytecode --requirement requirements.lock
 	$(UV) pip install --quiet --python $(BIN)/python --no-deps --editable .
 	$(BIN)/python -m compileall -q replay_pipeline
+	@command -v faketime >/dev/null || (apt-get update -qq && apt-get install -y -qq faketime) >/dev/null 2>&1 \
+		|| echo "For 'replay probe -- COMMAND', install faketime: sudo apt-get install faketime, or brew install libfaketime"
 	touch $@
 
 demo: install

@@ -10,9 +10,16 @@ if TYPE_CHECKING:
     from replay_pipeline.api.project import Project
     from replay_pipeline.errors import ReplayError
     from replay_pipeline.orchestration import build_definitions
+    from replay_pipeline.project.marker import Run, model
 
-__all__ = ["Project", "ReplayError", "build_definitions"]
-_HOMES = {"Project": "api.project", "ReplayError": "errors", "build_definitions": "orchestration"}
+__all__ = ["Project", "ReplayError", "Run", "build_definitions", "model"]
+_HOMES = {
+    "Project": "api.project",
+    "ReplayError": "errors",
+    "Run": "project.marker",
+    "build_definitions": "orchestration",
+    "model": "project.marker",
+}
 
 
 def __getattr__(name: str) -> object:

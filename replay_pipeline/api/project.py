@@ -67,6 +67,7 @@ class Project:
     show = _framed(Verbs.show)
     log = _framed(Verbs.log)
     diff = _framed(Verbs.diff, lambda difference: difference.table)
+    probe = _framed(Verbs.probe, tables.of_findings)
     fsck = _framed(Verbs.fsck, tables.of_inspection)
 
     def backfill(
@@ -90,4 +91,8 @@ class Project:
         return self._frame(tables.of_outcomes(outcomes))
 
     def _frame(self, table: pa.Table) -> pd.DataFrame:
-        return to_frame(table, self.verbs.config.settings.project.timezone)
+        frame = to_frame(table, self.verbs.config.settings.project.timezone)
+        for field in table.schema:
+            if pa.types.is_list(field.type) and pa.types.is_string(field.type.value_type):
+                frame[field.name] = pd.Series(table[field.name].to_pylist(), dtype=object)
+        return frame

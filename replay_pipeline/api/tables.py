@@ -1,7 +1,7 @@
 """Each verb's result as an Arrow table."""
 
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -10,6 +10,9 @@ from replay_pipeline.intake.ingest import Ingested
 from replay_pipeline.intake.revoke import Revoked
 from replay_pipeline.runs.fsck import Inspection
 from replay_pipeline.runs.outcomes import Outcome
+
+if TYPE_CHECKING:
+    from replay_pipeline.analysis.probe import Finding
 
 
 def _columns(**kinds: Any) -> dict[str, str]:
@@ -43,3 +46,8 @@ def of_revoked(result: Revoked) -> pa.Table:
 
 def of_inspection(inspection: Inspection) -> pa.Table:
     return duck.tabulate(map(asdict, inspection.damage), _columns(file=str, problem=str, partitions=list, assets=list))
+
+
+def of_findings(findings: "list[Finding]") -> pa.Table:
+    columns = _columns(asset=str, status=str, depends_on=list, partitions=list, explanation=list, sample=list)
+    return duck.tabulate(map(asdict, findings), columns)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import pyarrow as pa
 
@@ -33,6 +33,9 @@ from replay_pipeline.store import Store
 from replay_pipeline.store.history import Refusal
 from replay_pipeline.store.terms import check_terms
 from replay_pipeline.timeline.gaps import open_refusals
+
+if TYPE_CHECKING:
+    from replay_pipeline.analysis.probe import Finding
 
 Location = str | os.PathLike[str]
 Names = str | Sequence[str] | None
@@ -68,6 +71,7 @@ class Verbs:
     def check(self) -> pa.Table:
         """Validate the project file and the models, and list the assets. Builds nothing."""
         graph, rows = self.graph(), []
+        graph.prepare()
         self.store()
         for name in graph.order:
             row: dict[str, object] = {
@@ -284,6 +288,20 @@ class Verbs:
     def fsck(self) -> Inspection:
         """Check every stored file and record."""
         return fsck(Store.of(self.config))
+
+    def probe(self, start: str | None = None, end: str | None = None, select: Names = None) -> "list[Finding]":
+        """Build models under other clocks, host zones, hash seeds and row orders. Stores nothing.
+
+        Files that were not ingested yet are read too.
+        """
+        from replay_pipeline.analysis.probe import probe
+
+        graph, partitions = self.graph(), self.config.calendar.between(start, end, clock.now())
+        models = [name for name in graph.with_ancestors(graph.select(_names(select))) if name in graph.models]
+        with self.store().scratch() as store:
+            for name in graph.sources_of(models):
+                ingest(self.config, store, name)
+            return probe(graph, store, partitions, models, self._progress("probe"))
 
     def _partition(self, key: str) -> Partition:
         return self.config.calendar.partition(str(key))

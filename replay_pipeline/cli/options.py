@@ -38,10 +38,9 @@ Asset = Annotated[str, Argument(metavar="ASSET", help="A source's or model's nam
 Key = Annotated[str, Argument(metavar="KEY", help="A partition: 2026-01-10, or 2026-01-10-12:03 below a day.")]
 
 Formatted = Annotated[Format, Option("--format", help="How to print the rows.")]
-Output = Annotated[
-    Path | None,
-    Option("-o", "--output", metavar="FILE", callback=_writable, help="Write the rows to a .csv, .json or .parquet."),
-]
+_OUTPUT_HELP = "Write the rows to a .csv, .json or .parquet."
+Output = Annotated[Path | None, Option("-o", "--output", metavar="FILE", callback=_writable, help=_OUTPUT_HELP)]
+ShortOutput = Annotated[Path | None, Option("-o", metavar="FILE", callback=_writable, help=_OUTPUT_HELP)]
 MemoryLimit = Annotated[
     str | None,
     Option(metavar="SIZE", callback=_limit_memory, help="Spill to disk to stay within this, such as 2GB."),

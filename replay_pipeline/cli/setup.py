@@ -23,6 +23,7 @@ def demo(
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write it.")],
     sample: Annotated[Path | None, typer.Option("--from", metavar="FILE", help="Draft a source from this.")] = None,
+    encoding: Annotated[str, typer.Option(metavar="NAME", help="The encoding of that file's text.")] = "utf-8",
 ) -> None:
     """Write a new project.
 
@@ -30,7 +31,7 @@ def init(
     """
     from replay_pipeline.intake import drafting
 
-    print("\n\n".join(drafting.init(folder, sample)))
+    print("\n\n".join(drafting.init(folder, sample, encoding)))
 
 
 def check(context: typer.Context, style: Formatted = Format.TABLE, output: Output = None) -> None:

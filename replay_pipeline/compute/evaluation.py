@@ -131,6 +131,8 @@ class Evaluation:
         parts = []
         for key, part in recipe.parts:
             table = self.table(part) if isinstance(part, Snapshot) else self._compute(part).table
+            if not len(table) and template.num_columns > recipe.labelled:
+                continue  # an empty frame's types are whatever pandas made up
             table = table.cast(pa.schema(_plain(field, template.schema) for field in table.schema))
             parts.append(table.append_column("_partition", repeated(key, len(table))) if recipe.labelled else table)
         try:

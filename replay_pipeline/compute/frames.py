@@ -10,14 +10,9 @@ import pyarrow.compute as pc
 from replay_pipeline.errors import BuildError
 
 # Plain NumPy integers and booleans have no NULL, and a float cannot stand in for a large integer.
-_NULLABLE = {
-    **{
-        getattr(pa, name.lower())(): getattr(pd, f"{name}Dtype")()
-        for sign in ("", "U")
-        for name in (f"{sign}Int{bits}" for bits in (8, 16, 32, 64))
-    },
-    pa.bool_(): pd.BooleanDtype(),
-}
+_INTEGERS = [f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
+_NULLABLE = {pa.type_for_alias(name.lower()): pd.api.types.pandas_dtype(name) for name in _INTEGERS}
+_NULLABLE[pa.bool_()] = pd.BooleanDtype()
 
 
 def to_frame(table: pa.Table, zone: str) -> pd.DataFrame:
@@ -46,8 +41,6 @@ def _series(column: pa.ChunkedArray, zone: str) -> "pd.Series[Any]":
         column = column.cast(pa.timestamp(kind.unit, zone))
     # NumPy's floats have NaN for NULL, so they cannot hold both; nested values would lose their inner types.
     exact = pa.types.is_nested(kind) or pa.types.is_interval(kind)
-    if pa.types.is_list(kind) and pa.types.is_string(kind.value_type):
-        return pd.Series(column.to_pylist(), dtype=object)
     if exact or (pa.types.is_floating(kind) and pc.any(pc.is_nan(column)).as_py()):
         return pd.Series(pd.arrays.ArrowExtensionArray(column))
     series: pd.Series[Any] = column.to_pandas(types_mapper=_NULLABLE.get)
@@ -61,6 +54,8 @@ def _array(name: str, series: "pd.Series[Any]", known: pa.DataType | None) -> pa
             array = array.cast(array.type.value_type)
         if known is not None and pa.types.is_null(array.type):
             return pa.nulls(len(array), pa.string() if pa.types.is_dictionary(known) else known)
+        if known is not None and _is_decimal_within(array.type, known):
+            return array.cast(known)
         # pandas 2 and 3 choose different units for the same times.
         if pa.types.is_timestamp(array.type) and not (known is not None and known == array.type == pa.timestamp("ns")):
             return array.cast(pa.timestamp("us", "UTC" if array.type.tz else None))
@@ -72,3 +67,9 @@ def _array(name: str, series: "pd.Series[Any]", known: pa.DataType | None) -> pa
             "Give it one type, and round times to microseconds.",
         ) from None
     return array
+
+
+def _is_decimal_within(found: pa.DataType, known: pa.DataType) -> bool:
+    """Decimal objects carry no precision, so Arrow finds a different one in every partition."""
+    both = pa.types.is_decimal(found) and pa.types.is_decimal(known)
+    return bool(both and found.scale == known.scale and found.precision <= known.precision)

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
-from pathlib import Path
 
+from replay_pipeline.compute.discovery import functions, model_files
+from replay_pipeline.compute.importing import Code
 from replay_pipeline.compute.models import Model, SqlModel, asset_of
+from replay_pipeline.compute.python import PythonModel
 from replay_pipeline.compute.sandbox import Sandbox, open_sandbox
 from replay_pipeline.compute.types import RESERVED
 from replay_pipeline.errors import ProjectError, UsageError, suggest
@@ -30,6 +32,11 @@ class Graph:
             self._load(sandbox)
             self.order = self._ordered()
             self._bind(sandbox)
+
+    def prepare(self) -> None:
+        """Import the Python models, which listing and ordering them does not need. Raises ProjectError."""
+        for model in self.models.values():
+            model.prepare()
 
     def settings(self, name: str) -> ModelTable:
         return self.config.settings.models.get(name) or ModelTable()
@@ -90,20 +97,26 @@ class Graph:
 
     def _load(self, sandbox: Sandbox) -> None:
         config = self.config
-        files = sorted(file for file in (config.root / "models").rglob("*") if _is_model(file, config.root))
-        found = [(file.stem, file) for file in files]
-        self._check_names([(name, file.relative_to(config.root).as_posix()) for name, file in found])
-        assets = [*config.sources, *(name for name, _ in found)]
-        for name in config.settings.models:
-            if name not in assets or name in config.sources:
-                known = [name for name, _ in found]
-                raise ProjectError(f"{PROJECT_FILE}: [models.{name}] has no model in models/.", suggest(name, known))
-        for name, file in found:
-            shown = file.relative_to(config.root).as_posix()
-            declared = {column: sql_type(kind) for column, kind in self.settings(name).columns.items()}
-            self.models[name] = SqlModel.parse(sandbox.db, name, shown, _text(file, shown), assets, declared)
+        queries = model_files(config.root, ".sql")
+        marked = [(file, function) for file in model_files(config.root, ".py") for function in functions(file)]
+        places = [(file.path.stem, file.shown) for file in queries]
+        places += [(function.name, f"{file.shown}, line {function.line}") for file, function in marked]
+        self._check_names(places)
+        known = [name for name, _ in places]
+        for name in config.settings.models.keys() - known:
+            raise ProjectError(f"{PROJECT_FILE}: [models.{name}] has no model in models/.", suggest(name, known))
+        assets, code, zone = [*config.sources, *known], Code(config.root), config.settings.project.timezone
+        for file in queries:
+            name = file.path.stem
+            self.models[name] = SqlModel.parse(sandbox.db, name, file.shown, file.text, assets, self._declared(name))
+        for file, function in marked:
+            declared = self._declared(function.name)
+            self.models[function.name] = PythonModel.of(config.root, file, function, assets, declared, code, zone)
         for name in self.models:
             self._load_settings(sandbox, name, assets)
+
+    def _declared(self, name: str) -> dict[str, str]:
+        return {column: sql_type(kind) for column, kind in self.settings(name).columns.items()}
 
     def _load_settings(self, sandbox: Sandbox, name: str, assets: list[str]) -> None:
         settings, place = self.settings(name), f"{PROJECT_FILE}: models.{name}"
@@ -187,15 +200,3 @@ class Graph:
                 problem = f"{PROJECT_FILE}: models.{name}.key names {column!r}, which the model does not return."
                 return problem, suggest(column, columns)
         return None
-
-
-def _is_model(file: Path, root: Path) -> bool:
-    hidden = any(part.startswith((".", "_")) for part in file.relative_to(root).parts)
-    return file.suffix.lower() == ".sql" and not hidden and file.is_file()
-
-
-def _text(file: Path, shown: str) -> str:
-    try:
-        return file.read_text(encoding="utf-8-sig")
-    except (OSError, ValueError) as error:
-        raise ProjectError(f"{shown} cannot be read: {error}.", "Save it as UTF-8.") from None

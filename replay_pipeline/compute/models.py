@@ -57,10 +57,13 @@ class Model(ABC):
     def earlier(self) -> list[str]:
         return [name for name in self.reads if "." in name]
 
-    @property
+    @cached_property
     def libraries(self) -> list[str]:
         """The distributions, beyond the engine's own, that its result may depend on."""
         return []
+
+    def prepare(self) -> None:  # noqa: B027
+        """Load what running it needs. Raises ProjectError."""
 
     @abstractmethod
     def run(self, inputs: Inputs) -> Rows:

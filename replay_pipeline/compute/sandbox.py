@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from replay_pipeline import duck
 from replay_pipeline.compute.guard import EARLIER, Select
-from replay_pipeline.compute.types import output_columns
+from replay_pipeline.compute.types import output_columns, refuse_twins
 from replay_pipeline.digest import Digest, Digester
 from replay_pipeline.errors import BuildError
 from replay_pipeline.project.calendar import Partition
@@ -71,6 +71,11 @@ class Sandbox:
             columns, expressions = self._plans[shape]
             query = f"SELECT {', '.join(expressions)} FROM ({select.body}\n){' ORDER BY ALL' if sort else ''}"
             return Rows(self.db.sql(query, params=bound or None).to_arrow_table().combine_chunks(), columns)
+
+    def normalize(self, table: pa.Table, declared: Mapping[str, str]) -> Rows:
+        """Rows that were computed elsewhere, with the types and the order of a query's."""
+        refuse_twins(table.column_names)
+        return self.run(Select("FROM _result", {}, frozenset(), None), {"_result": table}, {}, declared)
 
     def columns(
         self, select: Select, inputs: Mapping[str, Mapping[str, str]], values: Parameters, declared: Mapping[str, str]

@@ -28,10 +28,8 @@ def output_columns(
 ) -> tuple[dict[str, str], list[str]]:
     """A result's stored columns, and the expression for each. A declared type must hold every value exactly."""
     names = [name for name, _ in found]
-    folded = [name.lower() for name in names]
-    if twice := [name for name in names if folded.count(name.lower()) > 1]:
-        raise BuildError(f"two columns are named {twice[0]}.", "Give each its own name with AS.")
-    if declared and sorted(map(str.lower, declared)) != sorted(folded):
+    refuse_twins(names)
+    if declared and sorted(map(str.lower, declared)) != sorted(map(str.lower, names)):
         raise BuildError(
             f"it returns the columns {', '.join(names)}, but {', '.join(declared)} are declared.",
             "Make the model and its columns in replay.toml agree.",
@@ -47,6 +45,13 @@ def output_columns(
             converted = f"CASE WHEN {converted}::{kind} IS NOT DISTINCT FROM {value} THEN {converted} ELSE {lossy} END"
         expressions.append(f"{converted} AS {value}")
     return columns, expressions
+
+
+def refuse_twins(names: list[str]) -> None:
+    """DuckDB would rename the second of two columns that differ in case at most."""
+    folded = [name.lower() for name in names]
+    if twice := [name for name in names if folded.count(name.lower()) > 1]:
+        raise BuildError(f"two columns are named {twice[0]}.", "Give each its own name.")
 
 
 def _stored(column: str, kind: DuckDBPyType, nested: bool) -> str:

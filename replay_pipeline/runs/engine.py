@@ -27,6 +27,7 @@ def execute(
     graph: Graph, store: Store, partitions: Sequence[Partition], assets: list[str], work: Work, options: Options
 ) -> list[Outcome]:
     """Let `work` draft each partition, and commit the drafts. `assets` are those that the run is about."""
+    graph.prepare()
     workers = options.workers or min(os.cpu_count() or 1, 8)
     zone, cutoffs = graph.config.settings.project.timezone, [partition.cutoff for partition in partitions]
     with open_evaluator(store, zone, cutoffs, workers) as evaluator:

@@ -120,6 +120,7 @@ class Overlay(Files):
 
     def __init__(self, below: Files, scratch: Path) -> None:
         self.location = below.location
+        self.scratch = scratch
         self._below = below
         self._above = LocalFiles(scratch)
 

@@ -1,0 +1,75 @@
+"""One variation of a probe: a process of its own that builds models, and leaves their digests and rows in a folder."""
+
+import pickle
+import sys
+from contextlib import nullcontext
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import time_machine
+
+from replay_pipeline import clock
+from replay_pipeline.compute.evaluation import open_evaluator
+from replay_pipeline.compute.graph import Graph
+from replay_pipeline.errors import ReplayError
+from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.loading import load
+from replay_pipeline.runs.books import Books
+from replay_pipeline.runs.planning import Planner
+from replay_pipeline.store import Store
+from replay_pipeline.store.files import Overlay
+
+# For each model and partition, its digest or else its error.
+Results = dict[tuple[str, str], str | ReplayError]
+
+
+@dataclass(frozen=True)
+class Job:
+    """Without `expected` it keeps the rows of everything; with it, those of each model's first that differs."""
+
+    root: Path
+    scratch: Path
+    folder: Path
+    partitions: list[Partition]
+    models: list[str]
+    now: datetime
+    shuffle: int | None
+    expected: Results | None
+
+    def rows_file(self, model: str, key: str) -> Path:
+        return self.folder / f"{self.models.index(model)}-{[each.key for each in self.partitions].index(key)}"
+
+
+def _build(job: Job) -> Results:
+    config = load(job.root)
+    graph, store = Graph(config), Store(Overlay(Store.of(config).files, job.scratch))
+    books, results, kept = Books(graph, store, job.partitions), Results(), set[str]()
+    with open_evaluator(store, config.settings.project.timezone, [each.cutoff for each in job.partitions]) as evaluator:
+        for partition in job.partitions:
+            planner = Planner(books, partition)
+            with evaluator.partition(partition, job.shuffle) as evaluation:
+                for model in job.models:
+                    try:
+                        recipe = planner.today(model)
+                        digest = results[model, partition.key] = evaluation.digest(recipe).value
+                    except ReplayError as error:
+                        results[model, partition.key] = error
+                        continue
+                    if job.expected is None or (digest != job.expected[model, partition.key] and model not in kept):
+                        kept.add(model)
+                        job.rows_file(model, partition.key).write_bytes(pickle.dumps(evaluation.rows(recipe)))
+    return results
+
+
+def main(folder: Path) -> None:
+    job: Job = pickle.loads((folder / "job").read_bytes())
+    # Where faketime is absent, Python's own clock can still be stopped.
+    stopped = clock.now() == job.now
+    with nullcontext() if stopped else time_machine.travel(job.now.timestamp(), tick=False):
+        results = _build(job)
+    (folder / "results").write_bytes(pickle.dumps((results, stopped)))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,53 @@
+"""The mark that makes a function a model, and the `run` that such a function may ask for."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MARK = "__replay_model__"
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@overload
+def model(function: F, /) -> F: ...
+@overload
+def model(*, previous: Sequence[str] = (), past: Sequence[str] = ()) -> Callable[[F], F]: ...
+
+
+def model(function: F | None = None, /, *, previous: Sequence[str] = (), past: Sequence[str] = ()) -> Any:
+    """Mark a function in `models/` as a model of its own name. It stays an ordinary function.
+
+    Calls such as `run.previous("balance")` are found in the file's text. Where a name is computed, list it in
+    `previous` or `past`.
+    """
+
+    def mark(function: F) -> F:
+        setattr(function, MARK, True)
+        return function
+
+    return mark if function is None else mark(function)
+
+
+@dataclass(frozen=True)
+class Run:
+    """The partition being built: a Python model's only source of time and chance. Times are in the project's zone."""
+
+    partition: str
+    as_of: "pd.Timestamp"
+    window_start: "pd.Timestamp"
+    window_end: "pd.Timestamp"
+    partition_date: date
+    seed: int
+    _read: Callable[[str], "pd.DataFrame"] = field(repr=False)
+
+    def previous(self, name: str) -> "pd.DataFrame":
+        """An asset's published rows for the preceding partition. Empty at the first."""
+        return self._read(f"previous.{name}")
+
+    def past(self, name: str) -> "pd.DataFrame":
+        """An asset's published rows for all earlier partitions, with `_partition`."""
+        return self._read(f"past.{name}")
