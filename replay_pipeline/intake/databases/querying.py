@@ -1,0 +1,60 @@
+"""What both drivers share: a session whose errors are plain sentences, and the shape of a result."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from replay_pipeline.errors import ProjectError
+
+# From a result's header to the type that it is declared with, or None where the source leaves it out.
+Declared = Callable[[str], str | None]
+PATIENCE_SECONDS = 30
+
+
+class Failure(Exception):
+    """Why a database gave no rows. Neither sentence holds any part of the url."""
+
+    def __init__(self, problem: str, remedy: str) -> None:
+        super().__init__(problem, remedy)
+        self.problem = problem
+        self.remedy = remedy
+
+
+def driver(database: str) -> ModuleType:
+    try:
+        return import_module(f"adbc_driver_{database}.dbapi")
+    except ModuleNotFoundError:
+        raise ProjectError(
+            f"The {database} driver is not installed. It comes with the extra `databases`.",
+            'In the folder that replay-pipeline was installed from, run: pip install ".[databases]"',
+        ) from None
+
+
+@contextmanager
+def session(dbapi: ModuleType, connection: Any) -> Iterator[Any]:
+    """A cursor. Closing the connection ends its transaction, and commits nothing."""
+    try:
+        with connection, connection.cursor() as cursor:
+            yield cursor
+    except (dbapi.Error, OSError) as error:
+        raise Failure(
+            f"the query failed: {_cause(str(error))}.",
+            "Check that query is one SELECT, which this database lets its user run, and ingest again.",
+        ) from None
+
+
+def subquery(query: str) -> str:
+    """
+    >>> subquery("SELECT 1;  -- all of it")
+    '(SELECT 1\\n)'
+    """
+    return "(" + re.sub(r";[\s;]*(--[^\n']*\s*)*\Z", "", query) + "\n)"
+
+
+def _cause(message: str) -> str:
+    """The database's own words, without the driver's prefixes and its copy of the query."""
+    first = message.partition("\n")[0]
+    return re.sub(r"^.*?(ERROR: +|FATAL: +|Failed to \w+ query: (?!ERROR))|^[A-Z_]+: ", "", first).rstrip(". ")

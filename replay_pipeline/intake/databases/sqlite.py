@@ -1,0 +1,58 @@
+"""A SQLite query's result, with every value exact.
+
+Any cell may have any type. The driver guesses one for each column from its first batch of rows, rounds the others to
+fit, and fails on a later one that does not. So SQLite spells every value as text, and NULL as the empty one.
+"""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from replay_pipeline.intake.databases.querying import PATIENCE_SECONDS, Declared, Failure, driver, session, subquery
+from replay_pipeline.intake.reading.numbers import is_number
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+def fetch(file: Path, query: str, declared: Declared) -> "pa.Table":
+    dbapi = driver("sqlite")
+    try:
+        connection = dbapi.connect(f"{file.as_uri()}?mode=ro", autocommit=True)
+    except dbapi.Error:
+        raise Failure(
+            "the database cannot be reached: there is no readable file at its url.",
+            "Write sqlite:///shop.db for a file in the project's folder, or sqlite:////data/shop.db from the root.",
+        ) from None
+    with session(dbapi, connection) as cursor:
+        cursor.execute(f"PRAGMA busy_timeout = {PATIENCE_SECONDS * 1000}").fetchall()
+        cursor.execute("BEGIN")
+        headers = _headers(cursor.execute(f"SELECT * FROM {subquery(query)} LIMIT 0").fetch_arrow_table().column_names)
+        columns = [f"c{index}" for index in range(len(headers))]
+        values = [_value(column, declared(header)) for column, header in zip(columns, headers, strict=True)]
+        result = f"replay_result({', '.join(columns)}) AS MATERIALIZED {subquery(query)}"
+        table = cursor.execute(f"WITH {result} SELECT {', '.join(values)} FROM replay_result").fetch_arrow_table()
+    # SQLite does not check that text is UTF-8. As bytes, the reader does. A result without rows comes as integers.
+    return table.from_arrays([column.cast("string").cast("binary") for column in table.columns], headers)
+
+
+def _headers(names: list[str]) -> list[str]:
+    """Undo the numbers by which a subquery tells twin columns apart, so that the reader refuses them.
+
+    >>> _headers(["id", "id:1", "ratio 2:1"])
+    ['id', 'id', 'ratio 2:1']
+    """
+    known = {name.lower() for name in names}
+    return [bare if (bare := re.sub(r":\d+$", "", name)).lower() in known else name for name in names]
+
+
+def _value(column: str, declared: str | None) -> str:
+    if declared is None:
+        return "''"
+    # An exponent keeps the point from being read as a thousands mark.
+    exponent = f"iif(instr(quote({column}), 'e'), '', 'e0')" if is_number(declared) else "''"
+    return f"""CASE
+        WHEN typeof({column}) <> 'real' THEN coalesce(CAST({column} AS TEXT), '')
+        WHEN abs({column}) = 9e999 THEN CAST({column} AS TEXT)
+        WHEN {column} = CAST({column} AS INTEGER) THEN CAST(CAST({column} AS INTEGER) AS TEXT)
+        ELSE quote({column}) || {exponent} END"""
