@@ -17,6 +17,7 @@ from replay_pipeline.errors import StoreError, UsageError
 
 Connection = duckdb.DuckDBPyConnection
 Error = duckdb.Error
+ConversionException = duckdb.ConversionException
 IOException = duckdb.IOException
 
 

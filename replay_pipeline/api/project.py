@@ -67,6 +67,9 @@ class Project:
     show = _framed(Verbs.show)
     log = _framed(Verbs.log)
     diff = _framed(Verbs.diff, lambda difference: difference.table)
+    join = _framed(Verbs.join)
+    leakage = _framed(Verbs.leakage, lambda leakage: leakage.table)
+    leakage_summary = _framed(Verbs.leakage, lambda leakage: leakage.summary)
     probe = _framed(Verbs.probe, tables.of_findings)
     fsck = _framed(Verbs.fsck, tables.of_inspection)
 

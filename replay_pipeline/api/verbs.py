@@ -11,6 +11,8 @@ import pyarrow as pa
 
 from replay_pipeline import clock, duck, warehouse
 from replay_pipeline.analysis import questions
+from replay_pipeline.analysis.decisions import Decisions, join, lookup_for
+from replay_pipeline.analysis.leakage import Leakage, leakage
 from replay_pipeline.analysis.viewpoint import Viewpoint
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.errors import DamageError, InputError, UsageError
@@ -302,6 +304,47 @@ class Verbs:
             for name in graph.sources_of(models):
                 ingest(self.config, store, name)
             return probe(graph, store, partitions, models, self._progress("probe"))
+
+    def join(
+        self,
+        source: str,
+        decisions: Location | pa.Table,
+        *,
+        on: str | Sequence[str],
+        at: str,
+        max_age: str | None = None,
+        agg: Names = None,
+        on_retraction: str = "fallback",
+        read: Mapping[str, object] | None = None,
+        tenant: Names = None,
+        all_tenants: bool = False,
+        received_by: Moment | None = None,
+        partition: str | None = None,
+        version: int | None = None,
+        of: str | None = None,
+    ) -> pa.Table:
+        """Give each decision the fact that was known at its own time: one row for each, in order."""
+        view = Viewpoint(
+            self.config, self.store(), None, received_by, partition, version, of, _names(tenant), all_tenants
+        )
+        lookup = lookup_for(self.config, source, on, max_age=max_age, agg=_names(agg), on_retraction=on_retraction)
+        return join(view, Decisions.of(decisions, at, read), lookup)
+
+    def leakage(
+        self,
+        source: str,
+        decisions: Location | pa.Table,
+        *,
+        on: str | Sequence[str],
+        at: str,
+        max_age: str | None = None,
+        read: Mapping[str, object] | None = None,
+        tenant: Names = None,
+        all_tenants: bool = False,
+    ) -> Leakage:
+        """The decisions that a join on today's data would answer differently, and why."""
+        view = Viewpoint(self.config, self.store(), tenants=_names(tenant), all_tenants=all_tenants)
+        return leakage(view, Decisions.of(decisions, at, read), lookup_for(self.config, source, on, max_age=max_age))
 
     def _partition(self, key: str) -> Partition:
         return self.config.calendar.partition(str(key))

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from replay_pipeline import duck
+from replay_pipeline.compute.models import Bulk
 from replay_pipeline.compute.recipes import Computed, Earlier, Recipe, Snapshot, Stored
 from replay_pipeline.compute.sandbox import Rows, Sandbox, open_sandbox
 from replay_pipeline.compute.snapshots import Snapshots
@@ -18,7 +19,6 @@ from replay_pipeline.errors import BuildError
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.store import Store, outputs
 from replay_pipeline.timeline.arrays import first_rows, repeated, to_arrow
-from replay_pipeline.timeline.rule import Versions
 from replay_pipeline.timeline.series import Series
 
 Wanted = Callable[[str], bool] | None
@@ -170,7 +170,6 @@ class _Inputs:
             to_arrow(np.random.default_rng(seed).permutation(count) if seed else np.arange(count)[::-1].copy())
         )
 
-    def versions(self, name: str) -> Versions:
-        recipe = self.recipes[name]
-        assert isinstance(recipe, Snapshot)
-        return self.evaluation.evaluator.snapshots.versions(recipe)
+    def for_all_cutoffs(self, compute: Bulk) -> pa.Table:
+        snapshots = {name: recipe for name, recipe in self.recipes.items() if isinstance(recipe, Snapshot)}
+        return self.evaluation.evaluator.snapshots.bulk(compute, snapshots)

@@ -5,6 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from replay_pipeline.compute.discovery import functions, model_files
 from replay_pipeline.compute.importing import Code
+from replay_pipeline.compute.joins import JoinModel
 from replay_pipeline.compute.models import Model, SqlModel, asset_of
 from replay_pipeline.compute.python import PythonModel
 from replay_pipeline.compute.sandbox import Sandbox, open_sandbox
@@ -101,6 +102,7 @@ class Graph:
         marked = [(file, function) for file in model_files(config.root, ".py") for function in functions(file)]
         places = [(file.path.stem, file.shown) for file in queries]
         places += [(function.name, f"{file.shown}, line {function.line}") for file, function in marked]
+        places += [(name, f"[joins.{name}]") for name in config.settings.joins]
         self._check_names(places)
         known = [name for name, _ in places]
         for name in config.settings.models.keys() - known:
@@ -112,6 +114,7 @@ class Graph:
         for file, function in marked:
             declared = self._declared(function.name)
             self.models[function.name] = PythonModel.of(config.root, file, function, assets, declared, code, zone)
+        self.models |= {name: JoinModel.of(config, name) for name in config.settings.joins}
         for name in self.models:
             self._load_settings(sandbox, name, assets)
 
@@ -127,7 +130,7 @@ class Graph:
             for check, sql in settings.checks.items()
         }
         if settings.applies_from is not None:
-            if not isinstance(self.models[name], SqlModel):
+            if isinstance(self.models[name], PythonModel):
                 remedy = "Branch on run.partition_date in the function instead."
                 raise ProjectError(f"{place}.applies_from: only recorded SQL can be run again.", remedy)
             try:

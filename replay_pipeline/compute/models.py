@@ -1,8 +1,9 @@
 """What every kind of model has in common, and the SQL kind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from typing import ClassVar, Protocol
 
@@ -16,6 +17,8 @@ from replay_pipeline.project.calendar import Partition
 from replay_pipeline.store.blobs import name_for
 from replay_pipeline.timeline.rule import Versions
 
+Bulk = Callable[[duck.Connection, Mapping[str, Versions], Sequence[datetime]], pa.Table]
+
 
 class Inputs(Protocol):
     """A model's inputs for one partition, by the names in its `reads`."""
@@ -26,8 +29,8 @@ class Inputs(Protocol):
     def table(self, name: str, wanted: Callable[[str], bool] | None = None) -> pa.Table:
         """The rows, perhaps without the columns that are not wanted."""
 
-    def versions(self, name: str) -> Versions:
-        """A source's whole history. Whoever asks for it must stop at the cutoff."""
+    def for_all_cutoffs(self, compute: Bulk) -> pa.Table:
+        """Compute from the inputs' whole histories, once for all the run's cutoffs."""
 
 
 @dataclass(eq=False)

@@ -2,14 +2,16 @@
 
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from replay_pipeline import duck
+from replay_pipeline.compute.models import Bulk
 from replay_pipeline.compute.recipes import Snapshot
 from replay_pipeline.errors import DamageError
 from replay_pipeline.project.times import microseconds
@@ -19,6 +21,7 @@ from replay_pipeline.timeline.rule import FOREVER, Versions
 from replay_pipeline.timeline.series import Series
 
 _KEPT_PER_SOURCE = 4
+_KEPT_BULKS = 16
 _Key = tuple[str, int, object, object, bool]
 
 
@@ -29,13 +32,19 @@ class Snapshots:
         self._cutoffs = set(cutoffs)
         self._lock = threading.RLock()
         self._open: dict[_Key, Series] = {}
+        self._bulks: dict[object, pa.Table] = {}
         self._users: Counter[_Key] = Counter()
         self._reach: dict[str, NDArray[np.int64]] = {}
 
-    def versions(self, recipe: Snapshot, position: int | None = None) -> Versions:
+    def bulk(self, compute: Bulk, recipes: Mapping[str, Snapshot]) -> pa.Table:
+        positions = {name: self._equivalent(recipe)[1] for name, recipe in recipes.items()}
+        key = (compute, *((name, positions[name], each.columns, each.tenants) for name, each in recipes.items()))
         with self._lock:
-            history = self._store.history(recipe.asset, recipe.position if position is None else position)
-            return Versions.of(self._store.blobs, history, dict(recipe.columns), recipe.tenants)
+            if key not in self._bulks:
+                self._bulks = dict(list(self._bulks.items())[-_KEPT_BULKS:])
+                versions = {name: self._versions(recipe, positions[name]) for name, recipe in recipes.items()}
+                self._bulks[key] = compute(self._db, versions, sorted(self._cutoffs))
+            return self._bulks[key]
 
     @contextmanager
     def series(self, recipe: Snapshot) -> Iterator[Series]:
@@ -62,8 +71,12 @@ class Snapshots:
             if outside:
                 sealed = self._store.history(recipe.asset).sealed
                 cutoffs = {recipe.cutoff, *(seal.cutoffs[each] for each, seal in sealed.items())}
-            self._open[key] = Series(self._db, self._lock, self.versions(recipe, position), cutoffs)
+            self._open[key] = Series(self._db, self._lock, self._versions(recipe, position), cutoffs)
         return key
+
+    def _versions(self, recipe: Snapshot, position: int) -> Versions:
+        history = self._store.history(recipe.asset, position)
+        return Versions.of(self._store.blobs, history, dict(recipe.columns), recipe.tenants)
 
     def _make_room(self, source: str) -> None:
         own = [key for key in self._open if key[0] == source]

@@ -13,6 +13,14 @@ _SQL_TYPES = {
     "timestamp": "TIMESTAMP WITH TIME ZONE",
 }
 
+_ELSEWHERE_CALLED = {
+    **dict.fromkeys(("string", "str", "varchar"), "text"),
+    **dict.fromkeys(("int", "bigint", "int64", "long"), "integer"),
+    **dict.fromkeys(("double", "real", "number"), "float"),
+    **dict.fromkeys(("datetime", "timestamptz"), "timestamp"),
+    "numeric": "decimal(p,s)",
+}
+
 
 def decimal_digits(declared: str) -> tuple[int, int] | None:
     """The precision and scale of a decimal type, and None for any other."""
@@ -30,12 +38,17 @@ def normal_type(declared: str) -> str:
         if not (1 <= digits[0] <= 38 and digits[1] <= digits[0]):
             raise ValueError(f"{declared!r} is out of range. In decimal(p,s), p is 1 to 38 and s is at most p.")
     elif normal not in _SQL_TYPES:
-        raise ValueError(f"{declared!r} is not a type. {suggest(normal, [*_SQL_TYPES, 'decimal(p,s)'])}")
+        nearest = suggest(_ELSEWHERE_CALLED.get(normal.partition("(")[0], normal), [*_SQL_TYPES, "decimal(p,s)"])
+        raise ValueError(f"{declared!r} is not a type. {nearest}")
     return normal
 
 
 def sql_type(declared: str) -> str:
     return _SQL_TYPES.get(declared) or declared.upper()
+
+
+def is_number(declared: str) -> bool:
+    return declared.startswith(("integer", "float", "decimal"))
 
 
 def holds_all(wider: str, narrower: str) -> bool:

@@ -13,10 +13,17 @@ from pydantic_core import ErrorDetails
 
 from replay_pipeline.errors import ProjectError, UsageError, suggest
 from replay_pipeline.project.calendar import Calendar
-from replay_pipeline.project.settings import ModelTable, ProjectTable, Settings, Source
+from replay_pipeline.project.settings import JoinTable, Lookup, ModelTable, ProjectTable, Settings, Source, Table
 
 PROJECT_FILE = "replay.toml"
-Location = Sequence[str | int]
+_WRONG_KIND = {
+    "string_type": 'this takes text. Put it in quotes, as in "...".',
+    "bool_type": "this takes true or false, without quotes.",
+    "float_type": "this takes a number, without quotes.",
+    "list_type": 'this takes a list. Write it as ["...", "..."].',
+    "too_short": "this cannot be empty. Fill it in, or remove it.",
+    **dict.fromkeys(("dict_type", "model_type"), "this is a table. Write it as a [heading], or as { name = value }."),
+}
 
 
 @dataclass(frozen=True)
@@ -52,17 +59,29 @@ def load(path: str | os.PathLike[str]) -> Config:
             f"There is no {PROJECT_FILE} in {root}.",
             "Name the project's folder with `replay -C DIR`, or start one with `replay init DIR`.",
         ) from None
+    except tomllib.TOMLDecodeError as error:
+        raise ProjectError(
+            f"{PROJECT_FILE} is not valid TOML: {error}.",
+            "Correct that line. Text needs quotes, and a path needs / in place of \\.",
+        ) from None
     except (OSError, ValueError) as error:
         raise ProjectError(f"{PROJECT_FILE} cannot be read: {error}.", "Correct it, and save it as UTF-8.") from None
     try:
         settings = Settings.model_validate(_expanded(document, ()))
     except ValidationError as error:
-        faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+        faults = error.errors()
+        if any(fault["type"] == "extra_forbidden" for fault in faults):  # a misspelled setting is missing, too
+            faults = [fault for fault in faults if fault["type"] != "missing"]
         raise ProjectError("\n".join(_explain(fault, text) for fault in faults)) from None
+    for name, join in settings.joins.items():
+        try:
+            join.check(settings.sources)
+        except ValueError as error:
+            raise ProjectError(_located(("joins", name), str(error), text)) from None
     try:
         return Config(root, settings, Calendar(settings.project))
     except ValueError as error:
-        raise ProjectError(f"{_place(('project',), text)}: {error}") from None
+        raise ProjectError(_located(("project",), str(error), text)) from None
 
 
 def expand(value: str, setting: str) -> str:
@@ -90,32 +109,51 @@ def _expanded(value: Any, location: tuple[str, ...]) -> Any:
     return value
 
 
+def first_fault(error: ValidationError, table: type[Table]) -> str:
+    """What is wrong with settings that come from a command or a call, and not from the file."""
+    fault = error.errors()[0]
+    return ": ".join(filter(None, (".".join(_location(fault)), _message(fault, table))))
+
+
 def _explain(fault: ErrorDetails, text: str) -> str:
-    location = [part for part in fault["loc"] if isinstance(part, str) and part != "[key]"]
+    location = _location(fault)
+    tables: dict[str, type[Table]] = {"project": ProjectTable, "sources": Source, "models": ModelTable}
+    tables["joins"] = Lookup if "with" in location[:-1] else JoinTable
+    message = _message(fault, tables[location[0]] if len(location) > 1 else Settings)
+    if location[2:-1] == ["columns"] and location[-1] in Source.model_fields:
+        message += f" If the setting is meant, move it above [{'.'.join(location[:-1])}]."
+    return _located(location, message, text)
+
+
+def _location(fault: ErrorDetails) -> list[str]:
+    return [part for part in fault["loc"] if isinstance(part, str) and part != "[key]"]
+
+
+def _message(fault: ErrorDetails, table: type[Table]) -> str:
+    location = _location(fault)
     if fault["type"] == "extra_forbidden":
-        tables = {"project": ProjectTable, "sources": Source, "models": ModelTable}
-        known = (tables[location[0]] if len(location) > 1 else Settings).model_fields  # type: ignore[attr-defined]
-        message = f"there is no such setting. {suggest(location[-1], known)}"
-    elif fault["type"] == "missing":
-        table = f"under [{'.'.join(location[:-1])}]" if len(location) > 1 else "as a table"
-        message = f"this setting is required. Add {location[-1]} {table}."
-    elif fault["type"] == "value_error":
-        message = str(fault["ctx"]["error"])
-    else:
-        message = f"{fault['msg'].replace('Input', 'the value', 1)}. Correct it."
-    return f"{_place(location, text)}: {message}"
+        known = [each.alias or name for name, each in table.model_fields.items()]
+        return f"there is no such setting. {suggest(location[-1], known)}"
+    if fault["type"] == "missing":
+        where = f"under [{'.'.join(location[:-1])}]" if len(location) > 1 else "as a table"
+        return f"this setting is required. Add {location[-1]} {where}."
+    if fault["type"] == "value_error":
+        return str(fault["ctx"]["error"])
+    return _WRONG_KIND.get(fault["type"], f"{fault['msg'].replace('Input', 'the value', 1)}.")
 
 
-def _place(location: Location, text: str) -> str:
-    """The file, the line of the setting or else of its nearest table, and the setting's dotted name."""
+def _located(location: Sequence[str], message: str, text: str) -> str:
+    """A message with the setting's name and line, or else its table's. One about a table begins with the setting."""
     lines: dict[tuple[str, ...], int] = {}
     table: tuple[str, ...] = ()
-    for number, line in enumerate(text.splitlines(), 1):
-        if header := re.match(r"\s*\[([\w.\- ]+)\]", line):
-            table = tuple(part.strip() for part in header[1].split("."))
-            lines.setdefault(table, number)
+    for number, line in enumerate(text.split("\n"), 1):
+        if header := re.match(r"""\s*\[+([\w.\- "']+)\]+\s*(#|$)""", line):
+            table = tuple(part.strip(" \"'") for part in header[1].split("."))
+            lines[table] = number
+            for length in range(1, len(table)):
+                lines.setdefault(table[:length], number)
         elif setting := re.match(r"""\s*["']?([^"'=#]+?)["']?\s*=""", line):
             lines.setdefault((*table, setting[1]), number)
-    parts = tuple(map(str, location))
+    parts = (*location, message.partition(" ")[0])
     found = next((lines[parts[:n]] for n in range(len(parts), 0, -1) if parts[:n] in lines), None)
-    return f"{PROJECT_FILE}{f', line {found}' if found else ''}: {'.'.join(parts)}"
+    return f"{PROJECT_FILE}{f', line {found}' if found else ''}: {'.'.join(location)}: {message}"

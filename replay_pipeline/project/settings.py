@@ -6,11 +6,12 @@ from datetime import date, timedelta
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
 
 from replay_pipeline.errors import suggest
-from replay_pipeline.project.columns import header_key, normal_type, sql_type
-from replay_pipeline.project.times import parse_duration
+from replay_pipeline.project.columns import header_key, is_number, normal_type, sql_type
+from replay_pipeline.project.joins import Aggregate, entity_columns
+from replay_pipeline.project.times import parse_duration, spell_duration
 
 RECEIVED_AT = "_received_at"
 AVAILABLE_AT = "_available_at"
@@ -122,7 +123,7 @@ class Shape(Table):
     timezone: Zone | None = None
     ambiguous: Literal["earlier", "later"] | None = None
 
-    def _require(self, setting: str, column: str | None, types: tuple[str, ...] = ()) -> None:
+    def require(self, setting: str, column: str | None, types: tuple[str, ...] = ()) -> None:
         if column is None:
             return
         if column not in self.columns:
@@ -136,9 +137,9 @@ class Shape(Table):
     def _consistent_shape(self) -> Self:
         for setting, columns in (("headers", self.headers), ("optional", self.optional)):
             for column in columns:
-                self._require(setting, column)
+                self.require(setting, column)
         for column in self.formats:
-            self._require("formats", column, _TIME_TYPES)
+            self.require("formats", column, _TIME_TYPES)
         owners: dict[str, str] = {}
         for column in self.columns:
             if column.startswith("_") or not header_key(column):
@@ -167,6 +168,7 @@ class Source(Shape):
     description: str | None = None
     exclude: Texts = []
     retracted: str | None = None
+    valid_to: str | None = None
     delay: Span = timedelta()
     precedence: Literal["revision", "availability"] = "revision"
     on_conflict: Literal["reject", "last"] = "reject"
@@ -193,13 +195,14 @@ class Source(Shape):
     @model_validator(mode="after")
     def _consistent_columns(self) -> Self:
         for column in self.key:
-            self._require("key", column)
-        self._require("tenant", self.tenant)
-        self._require("revision", self.revision, ("integer",))
-        self._require("retracted", self.retracted, ("boolean",))
-        self._require("available", self.available_column, _TIME_TYPES)
+            self.require("key", column)
+        self.require("tenant", self.tenant)
+        self.require("revision", self.revision, ("integer",))
+        self.require("retracted", self.retracted, ("boolean",))
+        self.require("valid_to", self.valid_to, _TIME_TYPES)
+        self.require("available", self.available_column, _TIME_TYPES)
         if self.event_time != RECEIVED_AT:
-            self._require("event_time", self.event_time, _TIME_TYPES)
+            self.require("event_time", self.event_time, _TIME_TYPES)
         for column in self.optional:
             if column in (*self.identity, self.revision, self.available_column):
                 raise ValueError(f"{column!r} identifies a version, so no file may lack it. Take it out of optional.")
@@ -249,10 +252,70 @@ class ModelTable(Table):
     columns: Columns = {}
 
 
+class Roles(Table):
+    """What a join must know of a source's columns."""
+
+    tenant: str | None = None
+    event_time: str | None = None
+    valid_to: str | None = None
+    timezone: str
+
+
+class Lookup(Table):
+    """One source of a join. An entry of `on` is a column's name, or `THEIRS=OURS` where the decisions have another."""
+
+    source: str
+    on: Annotated[Texts, Field(min_length=1)]
+    max_age: Annotated[Span, PlainSerializer(spell_duration)] | None = None
+    agg: Texts = []
+    on_retraction: Literal["fallback", "missing"] = "fallback"
+
+    @property
+    def aggregates(self) -> list[Aggregate]:
+        return [Aggregate.parse(spelling) for spelling in self.agg]
+
+    def check(self, source: Source) -> None:
+        """Raises ValueError."""
+        for column in entity_columns(self.on, source.tenant):
+            source.require("on", column)
+        for aggregate in self.aggregates:
+            source.require("agg", aggregate.column)
+            declared = source.columns.get(aggregate.column or "", "")
+            if aggregate.function in ("sum", "avg") and not is_number(declared):
+                raise ValueError(f"{aggregate.column} is {declared}, which has no {aggregate.function}. Name a number.")
+
+
+class JoinTable(Table):
+    decisions: str
+    at: str
+    lookups: Annotated[list[Lookup], Field(alias="with", min_length=1)]
+
+    def check(self, sources: dict[str, Source]) -> None:
+        """Raises ValueError."""
+        for name in (self.decisions, *(lookup.source for lookup in self.lookups)):
+            if name not in sources:
+                raise ValueError(f"there is no source {name!r}. {suggest(name, sources)}")
+        decisions = sources[self.decisions]
+        decisions.require("at", self.at, _TIME_TYPES)
+        for lookup in self.lookups:
+            source = sources[lookup.source]
+            lookup.check(source)
+            for column, theirs in entity_columns(lookup.on, source.tenant).items():
+                decisions.require(
+                    f"the join of {self.decisions} with {lookup.source}", theirs, (source.columns[column],)
+                )
+
+
 class Settings(Table):
     project: ProjectTable
     sources: Annotated[dict[Name, Source], Field(min_length=1)]
     models: dict[Name, ModelTable] = {}
+    joins: dict[Name, JoinTable] = {}
+
+    def roles(self, name: str) -> Roles:
+        source = self.sources[name]
+        zone = self.zone_of(source).key
+        return Roles(tenant=source.tenant, event_time=source.event_time, valid_to=source.valid_to, timezone=zone)
 
     def zone_of(self, shape: Shape) -> ZoneInfo:
         """The zone of a source's times that carry no offset."""

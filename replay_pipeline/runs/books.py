@@ -2,12 +2,13 @@
 
 import platform
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import cache
 from importlib import metadata
 
 from replay_pipeline.compute.graph import Graph
-from replay_pipeline.compute.models import Model, asset_of
+from replay_pipeline.compute.models import Model
 from replay_pipeline.compute.recorded import recorded_model
 from replay_pipeline.errors import DamageError
 from replay_pipeline.project.calendar import Partition
@@ -47,6 +48,20 @@ class Books:
         except DamageError as error:
             self._pins[source] = error
 
+    @property
+    def positions(self) -> dict[str, int]:
+        return {source: pin for source, pin in self._pins.items() if isinstance(pin, int)}
+
+    def catch_up(self, partitions: Sequence[Partition]) -> None:
+        """Another process may have published from a later pin. A rerun from less history would be a false alarm."""
+        for partition in partitions:
+            with suppress(DamageError):  # it is raised again for whatever needs the damaged log
+                for entry in self.store.ledger(partition.key).entries:
+                    for source, position in entry.positions.items():
+                        if position > self.positions.get(source, position):
+                            self.store.log(source).refresh()
+                            self.repin(source)
+
     def gap(self, source: str, partition: Partition) -> str | None:
         if source not in self._gaps:
             history = self.store.history(source, self.pin(source))
@@ -81,8 +96,7 @@ class Books:
         key = (asset, version.definition, *version.declared.items())
         if key not in self._recorded:
             text = self.store.blobs.read(version.definition).decode()
-            assets = [*version.inputs, *map(asset_of, version.earlier)]
-            model = recorded_model(asset, version.definition, text, assets, version.declared)
+            model = recorded_model(asset, version, text, self.config.calendar)
             if model is None:
                 return None
             self._recorded.setdefault(key, model)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 
 def to_numpy(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
-    """An integer column without NULLs."""
+    """A column of numbers without NULLs."""
     array = contiguous(column)
     return np.from_dlpack(array) if len(array) else np.empty(0, dtype=str(array.type))
 

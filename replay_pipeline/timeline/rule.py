@@ -44,13 +44,19 @@ class Versions:
         A version is known from its availability until the first availability of any version that outranks it.
         Retractions are among the rows. With `until`, what becomes available later is left out.
         """
-        return f"""
-            SELECT *, epoch_us(_available_at) AS _known_from, coalesce(min(epoch_us(_available_at)) OVER (
-                PARTITION BY {duck.names(self.identity)} ORDER BY {self.ranking("DESC")}
-                ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), {FOREVER}) AS _known_to
-            FROM ({self._settled()}) WHERE {f"_available_at <= {duck.instant(until)}" if until else "true"}
-            QUALIFY _known_from < _known_to
+        return f"FROM ({self._outranked(until)}) WHERE _known_from < _known_to"
+
+    def lifetimes(self) -> str:
+        """Each version but the retractions, with its interval, which may be empty, and `_replaced_at`.
+
+        That is when a version other than a retraction outranks it. Between the two, it is the one that is retracted.
         """
+        replaced = self._first_outranking("NOT _retracted") if self.can_retract else "_known_to"
+        return f"FROM ({self._outranked(None, f', {replaced} AS _replaced_at')}) WHERE NOT _retracted"
+
+    @property
+    def can_retract(self) -> bool:
+        return self.meaning is not None and (self.meaning.kind == "dump" or self.meaning.retracted is not None)
 
     def known(self, cutoff: datetime) -> str:
         """The snapshot at a cutoff, with its bookkeeping and in no order."""
@@ -78,6 +84,17 @@ class Versions:
     @property
     def _overlapping(self) -> bool:
         return self.may_overlap and self.meaning is not None and self.meaning.kind == "log"
+
+    def _outranked(self, until: datetime | None, more: str = "") -> str:
+        return f"""
+            SELECT *, epoch_us(_available_at) AS _known_from, {self._first_outranking()} AS _known_to{more}
+            FROM ({self._settled()}) WHERE {f"_available_at <= {duck.instant(until)}" if until else "true"}
+        """
+
+    def _first_outranking(self, condition: str = "true") -> str:
+        return f"""coalesce(min(CASE WHEN {condition} THEN epoch_us(_available_at) END) OVER (
+            PARTITION BY {duck.names(self.identity)} ORDER BY {self.ranking("DESC")}
+            ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), {FOREVER})"""
 
     def _settled(self) -> str:
         """Of several deliveries of one version, the later wins from its own availability, and equal ones are one."""

@@ -1,6 +1,6 @@
 """The way in: choose the format, and let nothing but InputError out."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -37,6 +37,7 @@ class Reading:
     rows: int
     undeclared: tuple[str, ...]
     place: Callable[[int], str]  # where a record is in the file. It may read the file again, so keep it for errors
+    headers: Sequence[str]
 
 
 @contextmanager
@@ -105,7 +106,9 @@ def first_accepted(attempts: Iterable[Cells], scan: Callable[[Cells], T]) -> T:
 def read_cells(scratch: Scratch, attempts: Iterable[Cells], request: Request) -> Reading:
     def scan(cells: Cells) -> Reading:
         try:
-            return Reading(*build_incoming(scratch, cells, request, list(request.shape.columns)), cells.place)
+            return Reading(
+                *build_incoming(scratch, cells, request, list(request.shape.columns)), cells.place, cells.headers
+            )
         except Refusal as refusal:
             refusal.earliest = _earliest(scratch, cells, request)
             raise

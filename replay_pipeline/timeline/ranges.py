@@ -1,0 +1,110 @@
+"""Decisions in one line, by entity and time, so that the decisions which see a fact are a range of places in it.
+
+Each question is then a few passes over arrays, and its cost does not depend on how facts and decisions pair up: one
+entity with a fifth of all rows costs a logarithm more, not a square.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+_FLOAT_BITS = 30
+
+
+@dataclass(frozen=True)
+class Line:
+    """`times` is sorted within each entity, and entity e has the places from `starts[e]` up to `starts[e + 1]`."""
+
+    times: Array
+    starts: Array
+
+    def place(self, entities: Array, moments: Array) -> Array:
+        """For each pair, the first place of that entity whose time is not before the moment."""
+        low, high = self.starts[entities], self.starts[entities + 1]
+        # Every entity here has a decision. Most intervals begin before its first, or end after its last.
+        found = np.where(self.times[high - 1] < moments, high, low)
+        open_ = np.flatnonzero((self.times[low] < moments) & (found == low))
+        low, size, moments = low[open_], (high - low)[open_], moments[open_]
+        while len(open_):
+            for _ in range(4):
+                half = size >> 1
+                low += half * (self.times[low + half] < moments)
+                size -= half
+            found[open_] = low + 1
+            more = np.flatnonzero(size > 1)
+            open_, low, size, moments = open_[more], low[more], size[more], moments[more]
+        return found
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """Ranges from `first` up to `last`, none of them empty, on a line of `size` places."""
+
+    first: Array
+    last: Array
+    size: int
+
+    def take(self, chosen: Array) -> "Ranges":
+        return Ranges(self.first[chosen], self.last[chosen], self.size)
+
+    def highest(self) -> Array:
+        """For each place, the index of the last range that covers it, or -1.
+
+        A range is two blocks of a power of two, which may overlap. Blocks hand down to their halves, largest first.
+        """
+        levels = (np.frexp(self.last - self.first)[1] - 1).astype(np.int8)
+        best = np.full(self.size, -1, dtype=np.int32)
+        for level in range(levels.max(initial=-1), -1, -1):
+            width = 1 << level
+            best[width:] = np.maximum(best[width:], best[:-width])
+            own = np.flatnonzero(levels == level).astype(np.int32)
+            np.maximum.at(best, self.first[own], own)
+            np.maximum.at(best, self.last[own] - width, own)
+        return best
+
+    def total(self, values: Array | None = None) -> Array:
+        """For each place, the sum over the ranges that cover it of integers of up to 32 bits, or else their count."""
+        amounts = np.ones(len(self.first), dtype=np.int64) if values is None else values.astype(np.int64)
+        steps = np.zeros(self.size + 1, dtype=np.int64)
+        np.add.at(steps, self.first, amounts)
+        np.subtract.at(steps, self.last, amounts)
+        return steps[:-1].cumsum()
+
+    def wide_total(self, limbs: Array) -> Array:
+        """The same for 128-bit integers, each a row of four 32-bit limbs, lowest first. Raises OverflowError."""
+        totals, carry = np.empty((self.size, 4), dtype=np.uint32), np.zeros(self.size, dtype=np.int64)
+        for place in range(4):
+            carry = (carry >> 32) + self.total(limbs[:, place] if place < 3 else limbs[:, place].astype(np.int32))
+            totals[:, place] = carry & 0xFFFFFFFF
+        if np.any(carry != carry.astype(np.int32)):
+            raise OverflowError
+        return totals
+
+    def float_total(self, values: Array) -> Array:
+        """The same for floats, without drift: a value that has left the window leaves no trace in the sum.
+
+        Each float is cut, at fixed powers of two, into integers that add up exactly. Only joining them rounds.
+        """
+        finite = np.isfinite(values)
+        rest, total, lost = np.where(finite, values, 0), np.zeros(self.size), np.zeros(self.size)
+        with np.errstate(over="ignore", invalid="ignore", under="ignore"):
+            while largest := np.abs(rest).max(initial=0):
+                scale = (int(np.frexp(largest)[1]) - 1) // _FLOAT_BITS * _FLOAT_BITS
+                limb = np.trunc(np.ldexp(rest, -scale))
+                rest = rest - np.ldexp(limb, scale)
+                part = np.ldexp(self.total(limb).astype(np.float64), scale)
+                joined = total + part
+                lost += np.where(np.abs(total) >= np.abs(part), total - joined + part, part - joined + total)
+                total = joined
+            total = np.where(np.isfinite(total), total + lost, total)
+            if not finite.all():
+                for special, marked in (
+                    (np.inf, values == np.inf),
+                    (-np.inf, values == -np.inf),
+                    (np.nan, values != values),
+                ):
+                    total = np.where(self.total(marked) > 0, total + special, total)
+        return total

@@ -1,0 +1,365 @@
+"""Point-in-time joins and the leakage audit, by example and against brute force."""
+
+import csv
+import math
+import random
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from fractions import Fraction
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from replay_pipeline import Project
+from replay_pipeline.errors import ProjectError, UsageError
+from replay_pipeline_tests.support import statuses, tuples
+
+FACTS = """
+[sources.f]
+path = "data/*.csv"
+kind = "log"
+key = ["id"]
+revision = "rev"
+event_time = "event"
+retracted = "gone"
+optional = ["gone"]
+available = { column = "avail" }
+[sources.f.columns]
+id = "text"
+who = "text"
+rev = "integer"
+event = "timestamp"
+avail = "timestamp"
+v = "integer"
+gone = "boolean"
+"""
+TWO_CLOCKS = ("x,a,1,2026-01-01,2026-01-03,100,", "x,a,2,2026-01-01,2026-01-20,70,", "x,,3,,2026-01-25,,true")
+
+
+def with_facts(folder, *rows, tables="", **project):
+    folder.configure(FACTS + tables, **project).write(
+        "data/f.csv", "\n".join(["id,who,rev,event,avail,v,gone", *rows, ""])
+    )
+    folder.verbs.ingest("f")
+    return folder
+
+
+def ask(folder, *decisions, columns=("f_v", "f__status"), **options):
+    file = folder.write("decisions.csv", "\n".join(["who,at", *decisions]))
+    return tuples(folder.verbs.join("f", file, on="who", at="at", **options), *columns)
+
+
+def test_two_clocks(folder):
+    with_facts(folder, *TWO_CLOCKS)
+    days = [f"a,2026-01-{day:02}" for day in (2, 10, 20, 24, 25)]
+    assert ask(folder, *days) == [(None, "unknown"), (100, "ok"), (70, "ok"), (70, "ok"), (None, "retracted")]
+    assert ask(folder, "a,2026-01-10", max_age="5d") == [(None, "stale")]
+    assert ask(folder, "a,2026-01-03T09:00", "a,2026-01-03") == [(None, "unknown"), (100, "ok")]
+
+
+def test_the_commands_print_every_decision_with_its_own_columns_and_report_the_leak(folder):
+    with_facts(folder, *TWO_CLOCKS[:2])
+    folder.write(
+        "d.csv", "Loans\nLoan No;Who;At\n007;a;2026-01-02\n008;a;2026-01-10\n009;a;2026-01-20\n010;;2026-01-20\n"
+    )
+    arguments = ("f", "d.csv", "--on", "who", "--at", "at")
+    joined = folder.json("join", *arguments, "--agg", "sum:v:30d", "--agg", "count:*:1d")
+    assert list(joined[0]) == [
+        *("Loan No", "who", "at", "f_id", "f_rev", "f_event", "f_avail", "f_v", "f_gone"),
+        *("f__status", "f_v_sum_30d", "f_count_1d"),
+    ]
+    assert [(row["Loan No"], row["f_v_sum_30d"]) for row in joined] == [
+        ("007", None),
+        ("008", 100),
+        ("009", 70),
+        ("010", None),
+    ]
+    leaks = [(row["reason"], row["f_v"], row["f_v__today"]) for row in folder.json("leakage", *arguments)]
+    assert leaks == [("not_yet_arrived", None, 70), ("corrected_later", 100, 70)]
+    assert "2 (50.0%) differently; v is off by 30 on average" in folder.replay("leakage", *arguments).stdout
+
+
+@pytest.mark.parametrize(
+    ("rows", "decisions", "options", "expected"),
+    [
+        (["x,a,1,2026-01-01,2026-01-06,7,", "y,a,1,2026-01-03,2026-01-04,9,"], ["a,2026-01-07"], {}, [(9, "ok")]),
+        (["x,a,1,2026-01-01,2026-01-01,0,"], ["a,2026-01-07"] * 2, {}, [(0, "ok")] * 2),
+        (["x,a,1,2026-01-01,2026-01-01,6,", "y,a,1,2026-01-02,2026-01-09,7,"], ["a,2026-01-07"], {}, [(6, "ok")]),
+        (
+            ["x,a,1,2026-01-01T08:00,2026-01-01T08:00,5,"],
+            ["a,2026-01-01T09:00", "a,2026-01-01T09:00:00.000001"],
+            {"max_age": "1h"},
+            [(5, "ok"), (None, "stale")],
+        ),
+        (
+            [],
+            ["a,2026-01-07", "b,2026-01-08"],
+            {"agg": ["count:v:1d", "sum:v:1d", "max:v:1d"], "columns": ("f__status", "f_v_count_1d", "f_v_sum_1d")},
+            [("unknown", 0, None)] * 2,
+        ),
+        (["x,a,1,2026-01-01,2026-01-01,5,"], [], {"agg": ["avg:v:1d", "min:id:1d"]}, []),
+        (["x,a,1,2026-01-01,2026-01-01,5,"], ["a,", ",2026-01-02"], {"agg": "sum:v:1d"}, [(None, "unknown")] * 2),
+    ],
+    ids=["mixing rows", "decisions collapse", "hidden older fact", "age boundary", "empty source", "none", "empty"],
+)
+def test_faults_of_other_tools(folder, rows, decisions, options, expected):
+    assert ask(with_facts(folder, *rows), *decisions, **options) == expected
+
+
+def test_a_dataframe_keeps_its_columns_and_its_order(folder):
+    with_facts(folder, *TWO_CLOCKS)
+    decisions = pd.DataFrame(
+        {"n": [2**62 + 1, 2, 3], "user": ["a", None, "a"], "at": pd.to_datetime(["2026-01-21", None, "2026-01-10"])}
+    )
+    joined = Project.load(folder.root).join("f", decisions, on="user=who", at="at")
+    assert joined.n.tolist() == [2**62 + 1, 2, 3]
+    assert joined.f_v.tolist() == [70, pd.NA, 100]
+
+
+@pytest.mark.parametrize(
+    ("decision", "options", "words"),
+    [
+        ("a,01/02/2026", {}, "with --read"),
+        ("a,2026-01-01", {"agg": "sum:id:1d"}, "id is text"),
+        ("a,2026-01-01", {"agg": "mean:v:1d"}, "is not an aggregate"),
+        ("a,2026-01-01", {"max_age": "soon"}, "is not a duration"),
+        ("a,2026-01-01", {"read": {"encodng": "x"}}, "Did you mean 'encoding'"),
+    ],
+)
+def test_bad_requests_say_what_to_change(folder, decision, options, words):
+    with pytest.raises(UsageError, match=words):
+        ask(with_facts(folder), decision, **options)
+
+
+REQUESTS = """
+[sources.requests]
+path = "requests.csv"
+kind = "log"
+key = ["request"]
+revision = "rev"
+available = { column = "avail" }
+columns = { request = "integer", rev = "integer", who = "text", at = "timestamp", avail = "timestamp" }
+
+[joins.training]
+decisions = "requests"
+at = "at"
+with = [{ source = "f", on = ["who"], max_age = "30d", agg = ["sum:v:7d"] }]
+"""
+
+
+def test_a_join_asset_holds_each_decision_once_answered_as_of_its_own_time(folder):
+    facts = ("x,a,1,2026-01-01,2026-01-01T10:00,1,", "x,a,2,2026-01-01,2026-01-02T00:01,2,")
+    with_facts(folder, *facts, tables=REQUESTS).write("models/sizes.sql", "SELECT count(*) AS n FROM training")
+    folder.write(
+        "requests.csv",
+        """
+        request,rev,who,at,avail
+        1,1,a,2026-01-01T23:58,2026-01-02T00:03
+        1,2,a,2026-01-01T23:58,2026-01-03T09:00
+        2,1,a,2026-01-04T12:00,2026-01-01T00:00
+        3,1,a,2025-12-01T12:00,2025-12-01T12:00
+        4,1,a,,2026-01-05T12:00
+        """,
+    )
+    assert set(statuses(folder.backfill())) == {"published"}
+    sql = "SELECT _partition, request, f_v, f__status, f_v_sum_7d FROM training ORDER BY 1"
+    assert tuples(folder.verbs.query(sql, published=True)) == [
+        ("2026-01-01", 3, None, "unknown", None),
+        ("2026-01-02", 1, 1, "ok", 1),
+        ("2026-01-04", 2, 2, "ok", 2),
+        ("2026-01-05", 4, None, "unknown", None),
+    ]
+    assert set(statuses(folder.verbs.verify("2026-01-02", "2026-01-02"))) == {"match"}
+
+    folder.write("data/late.csv", "id,who,rev,event,avail,v\ny,a,1,2026-01-03,2026-01-03,5")
+    assert [each.causes for each in folder.backfill(select="training")] == [[], [], [], ["backdated_input"], []]
+    project_file = folder.root / "replay.toml"
+    project_file.write_text(project_file.read_text().replace('"30d"', '"1h"'))
+    assert folder.verbs.verify("2026-01-02", "2026-01-02", "training")[0].causes == ["code_changed"]
+    assert set(statuses(folder.verbs.verify(pinned=True))) == {"match"}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ('decisions = "requests"', 'decisions = "request"', "Did you mean 'requests'"),
+        ('max_age = "30d"', 'maxage = "30d"', "Did you mean 'max_age'"),
+        ('on = ["who"]', 'on = ["request=who"]', "Declare it as text"),
+        ('at = "at"\n', 'at = "who"\n', "Declare it as date or timestamp"),
+    ],
+)
+def test_a_bad_join_table_is_refused(folder, old, new, words):
+    with pytest.raises(ProjectError, match=words):
+        folder.configure(FACTS + REQUESTS.replace(old, new)).verbs.check()
+
+
+# Brute force
+
+SEEDED = """
+[sources.f]
+path = "f.csv"
+kind = "log"
+tenant = "t"
+key = ["id"]
+revision = "rev"
+retracted = "gone"
+valid_to = "until"
+available = { column = "avail" }
+%s
+[sources.f.columns]
+t = "text"
+id = "integer"
+who = "text"
+rev = "integer"
+event = "timestamp"
+avail = "timestamp"
+until = "timestamp"
+v = "integer"
+x = "float"
+m = "decimal(20,2)"
+gone = "boolean"
+"""
+AGGREGATES = [f"{function}:{column}:3h" for function in ("count", "sum", "avg", "min", "max") for column in "vxm"]
+
+
+def hour(number):
+    return datetime(2026, 1, 1, tzinfo=UTC) + timedelta(hours=number)
+
+
+def seeded_facts(draw):
+    def maybe(value):
+        return value if draw.random() > 0.1 else None
+
+    for tenant, number in ((tenant, number) for tenant in "AB" for number in range(draw.randrange(1, 25))):
+        who, event = draw.choice("pq"), hour(draw.randrange(12))
+        for revision in draw.sample(range(5), draw.randint(1, 4)):
+            row = {
+                "t": tenant,
+                "id": number,
+                "rev": revision,
+                "avail": hour(draw.randrange(12)),
+                "gone": draw.random() < 0.25,
+            }
+            yield row | {
+                "who": None if row["gone"] else maybe(who if draw.random() < 0.8 else draw.choice("pq")),
+                "event": None if row["gone"] else maybe(event if draw.random() < 0.7 else hour(draw.randrange(12))),
+                "until": hour(draw.randrange(14)) if draw.random() < 0.2 else None,
+                "v": maybe(draw.choice([0, -3, 2**53 + 1, 7])),
+                "x": maybe(draw.choice([1e18, 0.1, -1e18, 1e-9]) * draw.randint(1, 3)),
+                "m": maybe(Decimal(draw.randrange(-(10**19), 10**19)).scaleb(-2)),
+            }
+
+
+def known(facts, at, rank):
+    """For each identity, its standing version, or else the version that its retraction retracts."""
+    found = {}
+    for row in sorted((row for row in facts if row["avail"] <= at), key=rank):
+        identity = (row["t"], row["id"])
+        if not row["gone"]:
+            found[identity] = (row, True)
+        elif identity in found:
+            found[identity] = (found[identity][0], False)
+    return list(found.values())
+
+
+def answer(standing, decision, event, max_age, missing):
+    at = decision["at"]
+    own = [
+        (row, live)
+        for row, live in standing
+        if decision["who"] and (row["t"], row["who"]) == (decision["t"], decision["who"])
+    ]
+    own = [(row, live) for row, live in own if row[event] is not None and row[event] <= at]
+    applying = [(row, live) for row, live in own if row["until"] is None or row["until"] > at]
+    applying.sort(key=lambda each: (missing or each[1], each[0][event], each[0]["avail"], each[0]["id"]))
+    row, live = applying[-1] if applying else (None, None)
+    status = "unknown" if row is None else "retracted" if not live else "stale" if at - row[event] > max_age else "ok"
+    window = [row for row, live in own if live and row[event] > at - timedelta(hours=3)]
+    return status, row if status == "ok" else None, window
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_every_value_status_aggregate_and_leak_agrees_with_brute_force(folder, seed):
+    draw = random.Random(seed)
+    missing, by_availability, event = seed % 2, seed % 4 > 1, "avail" if seed % 8 == 7 else "event"
+    rank = (lambda row: (row["avail"], row["rev"])) if by_availability else (lambda row: row["rev"])
+    facts = list(seeded_facts(draw))
+    settings = ['precedence = "availability"'] * by_availability + ['event_time = "event"'] * (event == "event")
+    with folder.configure(SEEDED % "\n".join(settings)).write("f.csv", "").open("w") as file:
+        writer = csv.DictWriter(file, list(facts[0]))
+        writer.writeheader()
+        writer.writerows(draw.sample(facts, len(facts)))
+    assert [result.status for result in folder.verbs.ingest()] == ["stored"]
+    decisions = [
+        {
+            "n": n,
+            "t": draw.choice("AB"),
+            "who": draw.choice(["p", "p", "q", "r", None]),
+            "at": hour(draw.randrange(28) / 2),
+        }
+        for n in range(300)
+    ]
+    options = {"on": "who", "at": "at", "max_age": "2h", "all_tenants": True}
+    table, mode = pa.Table.from_pylist(decisions), "missing" if missing else "fallback"
+    joined = folder.verbs.join("f", table, agg=AGGREGATES, on_retraction=mode, **options).to_pylist()
+    leaks = {row["n"]: row for row in folder.verbs.leakage("f", table, **options).table.to_pylist()}
+    today = [each for each in known(facts, hour(99), rank) if each[1]]
+    compared = ("id", "event", "until", "v", "x", "m")
+
+    for decision, row in zip(decisions, joined, strict=True):
+        standing = known(facts, decision["at"], rank)
+        status, fact, window = answer(standing, decision, event, timedelta(hours=2), missing)
+        assert (row["n"], row["f__status"]) == (decision["n"], status)
+        assert [row[f"f_{name}"] for name in ("rev", *compared)] == [fact and fact[name] for name in ("rev", *compared)]
+        for column in "vxm":
+            values = [each[column] for each in window if each[column] is not None]
+            total = (math.fsum(values) if column == "x" else sum(values)) if values else None
+            found = [row[f"f_{column}_{function}_3h"] for function in ("count", "sum", "min", "max")]
+            assert found == [len(values), total, min(values, default=None), max(values, default=None)]
+            assert row[f"f_{column}_avg_3h"] == (
+                pytest.approx(float(Fraction(total) / len(values))) if values else None
+            )
+
+        then, now = (answer(each, decision, event, timedelta(hours=2), False)[1] for each in (standing, today))
+        differs = (then and [then[name] for name in compared]) != (now and [now[name] for name in compared])
+        assert (decision["n"] in leaks) == differs
+        if differs:
+            identities = {(each["t"], each["id"]) for each, _ in today}
+            ever = (known(facts, hour(n), rank) for n in range(12) if hour(n) <= decision["at"])
+            arrived = {(each["t"], each["id"]) for state in ever for each, live in state if live}
+            reason = "corrected_later"
+            if then and (then["t"], then["id"]) not in identities:
+                reason = "retracted_later"
+            elif now and (now["t"], now["id"]) not in arrived:
+                reason = "not_yet_arrived"
+            assert (leaks[decision["n"]]["reason"], leaks[decision["n"]]["f_v__today"]) == (reason, now and now["v"])
+
+
+def test_a_tenant_scope_hides_other_tenants_and_stands_in_for_a_missing_column(folder):
+    folder.configure(SEEDED % "").write(
+        "f.csv", "t,id,who,rev,event,avail,until,v,x,m,gone\nA,1,p,1,,2026-01-01,,20,,,\nB,1,p,1,,2026-01-01,,900,,,"
+    )
+    folder.verbs.ingest()
+    both = folder.write("both.csv", "t,who,at\nA,p,2026-01-02\nB,p,2026-01-02")
+    assert tuples(folder.verbs.join("f", both, on="who", at="at", tenant="A"), "f_v") == [(20,), (None,)]
+    assert ask(folder, "p,2026-01-02", tenant="B") == [(900, "ok")]
+    with pytest.raises(UsageError, match="needs a scope"):
+        ask(folder, "p,2026-01-02")
+    with pytest.raises(UsageError, match=r"\bt\b"):
+        ask(folder, "p,2026-01-02", all_tenants=True)
+
+
+def test_a_dump_source_is_joined_through_its_retractions_and_returns(folder):
+    folder.configure("""
+        [sources.f]
+        path = "*_f.csv"
+        kind = "dump"
+        key = ["who"]
+        available = { filename = "%Y-%m-%d" }
+        columns = { who = "text", v = "integer" }
+    """)
+    for day, rows in ((4, "a,5\nb,1"), (1, "a,5\nb,1"), (2, "b,1")):
+        folder.write(f"2026-01-0{day}_f.csv", f"who,v\n{rows}")
+        folder.verbs.ingest()
+    assert ask(folder, *(f"a,2026-01-0{day}" for day in (1, 3, 4))) == [(5, "ok"), (None, "retracted"), (5, "ok")]
