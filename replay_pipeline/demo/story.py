@@ -160,9 +160,7 @@ class _Story:
         metadata = written.step_materialization_data.materialization.metadata
         days, file = metadata["dagster/row_count"].value, Path(str(metadata["file"].value))
         _expect(days == len(self._days), "the report covers every day")
-        self._say(
-            f"An ordinary pandas asset read the warehouse, and wrote {days} days to {file.name}."
-        )
+        self._say(f"An ordinary pandas asset read the warehouse, and wrote {days} days to {file.name}.")
 
     def _backfill(self, end: str | None = None) -> list[Outcome]:
         return launch.backfill(self._verbs, None, end, home=own_home(self._config))[1]

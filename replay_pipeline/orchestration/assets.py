@@ -11,6 +11,7 @@ from pydantic import Field
 from replay_pipeline import clock
 from replay_pipeline.api.verbs import Verbs
 from replay_pipeline.compute.graph import Graph
+from replay_pipeline.errors import UsageError
 from replay_pipeline.orchestration import names, specs
 from replay_pipeline.orchestration.events import Event, Reporter, by_asset
 from replay_pipeline.orchestration.partitions import PER_RUN, partitions_definition
@@ -41,14 +42,22 @@ def partitioned_assets(graph: Graph, steps: Steps) -> dg.AssetsDefinition:
     )
     def build(context: dg.AssetExecutionContext, config: BuildConfig) -> Iterator[Result]:
         with steps.working(context) as verbs:
-            first, last = context.partition_key_range
-            asked = verbs.config.calendar.between(first, last, clock.now())
+            asked = _asked(context, verbs)
             outcomes = _outcomes(context, verbs, asked, config)
             steps.on_built(outcomes)
             yield from _report(context, verbs, asked, outcomes, list(lineage))
         require_built(outcomes)
 
     return build
+
+
+def _asked(context: dg.AssetExecutionContext, verbs: Verbs) -> list[Partition]:
+    if context.has_partition_key or context.has_partition_key_range:
+        first, last = context.partition_key_range
+        return verbs.config.calendar.between(first, last, clock.now())
+    if context.selected_asset_keys:
+        raise UsageError("The run names no partition.", "Choose a partition or a range of them, and launch it again.")
+    return verbs.config.calendar.between(None, None, clock.now())
 
 
 def _outcomes(

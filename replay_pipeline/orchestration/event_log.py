@@ -20,13 +20,14 @@ _KEPT = 4
 class KeptOpenEventLog(SqliteEventLogStorage):
     """The same files as Dagster's own class, which builds an engine, compiles its SQL and checkpoints per statement.
 
-    Commits survive a crash of the process. A power cut may lose the last of them; the sensor reports those again from
+    Commits survive a crash of the process. A power cut may lose the last of them; the sync job reports those again from
     the ledger.
     """
 
     def __init__(self, base_dir: str, inst_data: Any = None) -> None:
         self._engines: dict[str, Engine] = {}
         self._tables: set[str] = set()
+        self._is_migrated = False
         self._turn = threading.Lock()
         super().__init__(base_dir, inst_data)
 
@@ -51,6 +52,11 @@ class KeptOpenEventLog(SqliteEventLogStorage):
         super().store_event(event)
         # The UI follows a run by watching this file, which a commit to the write-ahead log does not change.
         os.utime(self.path_for_shard(event.run_id))
+
+    def _has_asset_key_index_cols_on_connection(self, conn: Connection) -> bool:
+        """Dagster reflects the table for each event of an asset to answer this."""
+        self._is_migrated = self._is_migrated or super()._has_asset_key_index_cols_on_connection(conn)
+        return self._is_migrated
 
     def wipe(self) -> None:
         self._close()

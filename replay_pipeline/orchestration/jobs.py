@@ -12,6 +12,7 @@ from replay_pipeline.orchestration import names
 from replay_pipeline.orchestration.events import Event, Reporter
 from replay_pipeline.orchestration.history import history_checks
 from replay_pipeline.orchestration.steps import Steps, require_built
+from replay_pipeline.orchestration.unreported import unreported
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.wording import listing
 
@@ -21,15 +22,20 @@ _REASON = "Why. It is kept in the record."
 class Range(dg.Config):
     start: str | None = Field(default=None, alias="from", description="The first partition's key.")
     end: str | None = Field(default=None, alias="to", description="The last partition's key, inclusive.")
-    select: list[str] | None = Field(default=None, description="Sources and models. Left out, it is all of them.")
-    workers: int | None = Field(default=None, gt=0, description="How many partitions to compute side by side.")
+
+
+class Sync(Range):
+    """Reports what was done to the ledger outside Dagster. It computes nothing. The sensor launches it."""
 
 
 class Verify(Range):
     """Reruns what is published and reports the check `reproducible`. It ingests and publishes nothing."""
 
+    select: list[str] | None = Field(default=None, description="Sources and models. Left out, it is all of them.")
+    workers: int | None = Field(default=None, gt=0, description="How many partitions to compute side by side.")
 
-class Acknowledge(Range):
+
+class Acknowledge(Verify):
     """Accepts the present mismatches without publishing. Any other digest is a mismatch again."""
 
     reason: str = Field(description=_REASON)
@@ -56,6 +62,12 @@ class Revoke(dg.Config):
 
 
 def command_jobs(steps: Steps) -> list[dg.JobDefinition]:
+    def sync(context: dg.OpExecutionContext, config: Sync) -> Iterator[Event]:
+        with steps.working(context) as verbs:
+            store = verbs.store()
+            keys = [each.key for each in verbs.config.calendar.among(store.partitions(), config.start, config.end)]
+            yield from _report(context, verbs, list(unreported(context.instance, verbs.graph(), store, keys)))
+
     def verify(context: dg.OpExecutionContext, config: Verify) -> Iterator[Event]:
         with steps.working(context) as verbs:
             yield from _report(context, verbs, verbs.verify(**dict(config), details=True))
@@ -77,6 +89,7 @@ def command_jobs(steps: Steps) -> list[dg.JobDefinition]:
             yield from _report(context, verbs, changed)
 
     return [
+        _job(steps, sync, Sync),
         _job(steps, verify, Verify),
         _job(steps, restate, Restate),
         _job(steps, acknowledge, Acknowledge),

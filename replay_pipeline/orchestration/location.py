@@ -16,7 +16,8 @@ def load_definitions(root: Path) -> dg.Definitions:
     """`defs` from the project's own definitions.py if it has one, and else the plain ones."""
     file = root.resolve() / OWN_DEFINITIONS
     if not file.is_file():
-        return build_definitions(root)
+        # The UI's backfills take the location's executor, and a process for each step would only add its start-up.
+        return dg.Definitions.merge(build_definitions(root), dg.Definitions(executor=dg.in_process_executor))
     sys.path.insert(0, str(file.parent))
     try:
         found = runpy.run_path(str(file)).get("defs")

@@ -50,12 +50,12 @@ def of_comparison(config: Config, outcome: Outcome) -> Metadata:
         {
             "status": outcome.status,
             "causes": ", ".join(outcome.causes) or None,
-            "explanation": "\n".join(outcome.explanation) or None,
+            "explanation": _explanation(outcome),
             "differing_rows": display.table(outcome.sample.to_pylist()) if outcome.sample else None,
             "next_step": _next_step(config, outcome),
             "version": outcome.version,
             "published_digest": outcome.published_digest,
-            "digest": outcome.digest,
+            "rerun_digest": None if outcome.status in ("published", "restated") else outcome.digest,
         }
     )
 
@@ -63,6 +63,14 @@ def of_comparison(config: Config, outcome: Outcome) -> Metadata:
 def of_check(check: CheckResult) -> Metadata:
     sample = display.table(check.sample.to_pylist()) if check.sample else None
     return _present({"problem": check.problem, "rows_found": check.rows, "sample": sample})
+
+
+def _explanation(outcome: Outcome) -> str | dg.TableMetadataValue | None:
+    """Dagster joins the lines of a text, which a model's diff does not survive."""
+    lines = [line for paragraph in outcome.explanation for line in paragraph.splitlines()]
+    if any(line.startswith("@@") for line in lines):
+        return display.table([{"explanation": line} for line in lines])
+    return "\n".join(lines) or None
 
 
 def _next_step(config: Config, outcome: Outcome) -> str | None:

@@ -23,5 +23,9 @@ def revenue_report(context: dg.AssetExecutionContext, shop_warehouse: DuckDBReso
 
 defs = dg.Definitions.merge(
     replay_pipeline.build_definitions(ROOT),
-    dg.Definitions(assets=[revenue_report], jobs=[dg.define_asset_job("shop_report", [revenue_report])]),
+    dg.Definitions(
+        assets=[revenue_report],
+        jobs=[dg.define_asset_job("shop_report", [revenue_report])],
+        executor=dg.in_process_executor,
+    ),
 )

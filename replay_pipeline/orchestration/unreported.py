@@ -1,0 +1,53 @@
+"""What the ledger holds and Dagster has not been told."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import cast
+
+import dagster as dg
+
+from replay_pipeline.compute.graph import REPRODUCIBLE, Graph
+from replay_pipeline.orchestration import names
+from replay_pipeline.orchestration.events import last_evaluation
+from replay_pipeline.runs.outcomes import Cause, Outcome, Status
+from replay_pipeline.store import Store
+from replay_pipeline.store.ledger import Ledger
+
+
+def unreported(instance: dg.DagsterInstance, graph: Graph, store: Store, keys: Sequence[str]) -> Iterator[Outcome]:
+    for asset in graph.order:
+        check = dg.AssetCheckKey(names.asset_key(graph.config, asset), REPRODUCIBLE)
+        materialized = instance.get_materialized_partitions(check.asset_key)
+        for key in keys:
+            if asset in store.ledger(key).latest():
+                outcome, at = _standing(store.ledger(key), key, asset)
+                if key not in materialized or not _is_known(instance, check, outcome, at):
+                    yield outcome
+
+
+def _standing(ledger: Ledger, key: str, asset: str) -> tuple[Outcome, datetime]:
+    """The last word on an asset's newest version, and its time."""
+    version = ledger.latest()[asset]
+    status: Status = "published" if version.version == 1 else "restated"
+    outcome = Outcome(asset, key, version.cutoff, status, version.digest, version.rows, columns=version.columns)
+    outcome.version, outcome.published_digest = version.version, version.digest
+    if not (comparisons := ledger.comparisons(asset)):
+        return outcome, max(entry.at for entry in ledger.entries if asset in entry.versions)
+    entry, rerun = comparisons[-1]
+    outcome.status, outcome.digest = cast(Status, rerun.status), rerun.digest
+    outcome.causes = cast(list[Cause], rerun.causes)
+    if not outcome.passed:
+        outcome.explanation = [f"{entry.author} found this outside Dagster. Materialize the partition to see the rows."]
+    return outcome, entry.at
+
+
+def _is_known(instance: dg.DagsterInstance, check: dg.AssetCheckKey, outcome: Outcome, at: datetime) -> bool:
+    """Whether Dagster's last check of this version says the same, or is the later word."""
+    event = last_evaluation(instance, check, outcome.partition)
+    if not event or not (evaluation := event.asset_check_evaluation):
+        return False
+    told = {name: value.value for name, value in evaluation.metadata.items()}
+    if (told.get("version"), told.get("published_digest")) != (outcome.version, outcome.published_digest):
+        return False
+    digest = told.get("rerun_digest", outcome.published_digest)
+    return event.timestamp >= at.timestamp() or (evaluation.passed, digest) == (outcome.passed, outcome.digest)

@@ -1,0 +1,68 @@
+"""A project with a real Dagster instance beside it, and what that instance would show in the UI."""
+
+import dagster as dg
+
+from replay_pipeline.orchestration import build_definitions, launch
+from replay_pipeline.orchestration.events import last_evaluation
+from replay_pipeline.orchestration.internals import ASSET_PARTITION_RANGE_END_TAG, ASSET_PARTITION_RANGE_START_TAG
+
+DAYS = [f"2026-01-0{day}" for day in range(1, 6)]
+ROWS = ("a,1,2026-01-01T10:00Z,10", "b,1,2026-01-02T10:00Z,20", "c,1,2026-01-04T10:00Z,40")
+BACKDATED = "z,1,2026-01-04T09:00Z,1000"
+BALANCE = "SELECT total + coalesce((SELECT balance FROM previous.balance), 0) AS balance FROM totals"
+BALANCE_COLUMNS = '[models.balance.columns]\nbalance = "integer"\n'
+
+
+def key(name, project="shop"):
+    return dg.AssetKey([project, *name.split("/")])
+
+
+def span(first, last):
+    return {ASSET_PARTITION_RANGE_START_TAG: first, ASSET_PARTITION_RANGE_END_TAG: last}
+
+
+def values(event):
+    return {name: value.value for name, value in event.metadata.items()}
+
+
+def records(table):
+    return [dict(record.data) for record in table.records]
+
+
+class Site:
+    def __init__(self, folder, instance):
+        self.folder = folder
+        self.instance = instance
+
+    @property
+    def definitions(self):
+        return build_definitions(self.folder.root)
+
+    def backfill(self, *args, **options):
+        return launch.backfill(self.folder.verbs, *args, **options)[1]
+
+    def run(self, job, config=None, *, definitions=None, **options):
+        job = (definitions or self.definitions).resolve_job_def(f"shop_{job}")
+        return job.execute_in_process(config, self.instance, raise_on_error=False, **options)
+
+    def materialized(self, asset):
+        return sorted(self.instance.get_materialized_partitions(key(asset)))
+
+    def materializations(self, asset):
+        found = self.instance.fetch_materializations(key(asset), limit=1000, ascending=True).records
+        return [record.asset_materialization for record in found]
+
+    def check(self, asset, partition=None, name="reproducible"):
+        event = last_evaluation(self.instance, dg.AssetCheckKey(key(asset), name), partition)
+        return event and event.asset_check_evaluation
+
+    def colours(self, asset, name="reproducible", partitions=DAYS):
+        """A character for each partition, by the rule that colours the UI: + passed, x failed, . neither."""
+        infos = self.instance.event_log_storage.get_asset_check_partition_info([dg.AssetCheckKey(key(asset), name)])
+        current = {info.partition_key: info.latest_execution_status.value for info in infos if info.is_current}
+        return "".join({"SUCCEEDED": "+", "FAILED": "x"}.get(current.get(each), ".") for each in partitions)
+
+
+def failure_of(result):
+    (event,) = result.get_step_failure_events()
+    return event.step_failure_data.user_failure_data.description

@@ -1,0 +1,90 @@
+import shutil
+import signal
+import socket
+from datetime import UTC, datetime, timedelta
+
+import dagster as dg
+import pytest
+
+from replay_pipeline.errors import StoreError
+from replay_pipeline.orchestration import launch
+from replay_pipeline.orchestration.event_log import KeptOpenEventLog
+from replay_pipeline.orchestration.instance import open_instance
+from replay_pipeline_tests.orchestration.helpers import DAYS, ROWS, key
+from replay_pipeline_tests.support import EVENTS, Folder
+
+pytestmark = pytest.mark.slow
+
+
+def days_from_now(number):
+    return str(datetime.now(UTC).date() + timedelta(days=number))
+
+
+def test_the_command_is_one_quiet_run_that_a_plain_instance_can_read(folder):
+    done = folder.with_events(*ROWS).replay("backfill")
+    assert "dagster" not in done.stderr.lower()
+    assert "warning" not in done.stderr.lower()
+    with dg.DagsterInstance.from_config(str(folder.root / ".dagster")) as instance:
+        assert [run.status for run in instance.get_runs()] == [dg.DagsterRunStatus.SUCCESS]
+        assert instance.get_materialized_partitions(key("totals")) == set(DAYS)
+        assert not instance.telemetry_enabled
+        assert not instance.nux_enabled
+
+
+@pytest.mark.parametrize("first", [-3, 2], ids=["some closed", "none closed"])
+def test_it_gives_what_the_direct_backfill_gives(site, tmp_path, first):
+    site.folder.with_events(start=days_from_now(-3), end=None, settle="1d")
+    twin = Folder(shutil.copytree(site.folder.root, tmp_path / "twin")).verbs
+    verbs, tasks, where = site.folder.verbs, set(), (days_from_now(first), days_from_now(3), ["totals"])
+    verbs.progress = lambda task, done, total: tasks.add(task)
+    ingested, outcomes = launch.backfill(verbs, *where)
+
+    def essence(outcomes):
+        return [(each.asset, each.partition, each.status, each.digest, each.error) for each in outcomes]
+
+    assert ingested == twin.ingest()
+    assert essence(outcomes) == essence(twin.backfill(*where))
+    assert site.materialized("totals") == [each.partition for each in outcomes if each.asset == "totals" and each.built]
+    assert "ingest events" in tasks
+    assert ("backfill" in tasks) == (first < 0)
+
+
+def test_it_ingests_only_what_the_selection_reads(site):
+    site.folder.with_events(tables=(EVENTS % "").replace("sources.events", "sources.other"))
+    assert launch.backfill(site.folder.verbs, None, DAYS[0], ["totals"], ingest=False)[0] == []
+    ingested, _ = launch.backfill(site.folder.verbs, None, DAYS[0], ["totals"])
+    assert [each.source for each in ingested] == ["events"]
+
+
+def test_a_users_own_home_keeps_its_storage(folder, tmp_path, monkeypatch):
+    home = Folder(tmp_path / "home")
+    home.write("dagster.yaml", f"telemetry: {{enabled: false}}\nstorage: {{sqlite: {{base_dir: {tmp_path / 'runs'}}}}}")
+    monkeypatch.setenv("DAGSTER_HOME", str(home.root))
+    launch.backfill(folder.with_events(*ROWS).verbs, None, DAYS[0])
+    assert not (folder.root / ".dagster").exists()
+    with open_instance(home.root) as instance:
+        assert not isinstance(instance.event_log_storage, KeptOpenEventLog)
+        assert instance.get_materialized_partitions(key("totals")) == {DAYS[0]}
+
+
+@pytest.mark.parametrize("settings", [None, "storage: [", "storag: {}"])
+def test_an_unusable_home_is_told(folder, tmp_path, monkeypatch, settings):
+    if settings:
+        Folder(tmp_path / "home").write("dagster.yaml", settings)
+    monkeypatch.setenv("DAGSTER_HOME", str(tmp_path / "home"))
+    with pytest.raises(StoreError, match="home"):
+        launch.backfill(folder.with_events(*ROWS).verbs)
+
+
+def test_an_interrupt_comes_out_as_one_and_ends_the_run(site):
+    verbs = site.folder.verbs
+    verbs.progress = lambda task, done, total: task == "backfill" and signal.raise_signal(signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        launch.backfill(verbs)
+    assert [run.is_finished for run in site.instance.get_runs()] == [True]
+
+
+def test_a_port_in_use_is_told(folder):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        done = folder.with_events().replay("ui", "--port", taken.getsockname()[1], status=2)
+    assert "--port" in done.stderr

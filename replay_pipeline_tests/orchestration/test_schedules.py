@@ -1,0 +1,68 @@
+from datetime import UTC, datetime
+
+import dagster as dg
+import pytest
+
+from replay_pipeline.orchestration import schedules
+from replay_pipeline_tests.orchestration.helpers import BACKDATED, DAYS
+
+pytestmark = pytest.mark.slow
+
+
+def tick(site, day=6, hour=0, name="shop_schedule"):
+    repository = site.definitions.get_repository_def()
+    time = datetime(2026, 1, day, hour, tzinfo=UTC)
+    with dg.build_schedule_context(site.instance, time, repository_def=repository) as context:
+        return repository.get_schedule_def(name).evaluate_tick(context).run_requests
+
+
+def ranges(requests):
+    return [tuple(request.partition_key_range) for request in requests]
+
+
+def follow(site, requests, job="publish"):
+    for request in requests:
+        assert site.run(job, request.run_config, tags=request.tags).success
+
+
+def test_a_tick_ingests_and_publishes_and_heals_downtime(site):
+    follow(site, tick(site, 2))
+    assert site.materialized("totals") == DAYS[:1]
+    assert tick(site, 2) == []
+    site.folder.backfill(DAYS[3], DAYS[3])
+    site.folder.deliver("last.csv", "d,1,2026-01-05T10:00Z,100")
+    requests = tick(site, 6)
+    assert ranges(requests) == [(DAYS[1], DAYS[2]), (DAYS[4], DAYS[4])]
+    follow(site, requests)
+    assert site.folder.verbs.store().partitions() == DAYS
+    assert site.folder.verbs.show("totals", DAYS[4]).to_pylist() == [{"n": 4, "total": 170}]
+    assert tick(site, 7) == []
+
+
+def test_a_tick_waits_for_the_offset_and_for_files_to_settle(site):
+    site.folder.with_events(cutoff_offset="6h", settle="1h")
+    assert site.definitions.resolve_schedule_def("shop_schedule").cron_schedule == "0 7 * * *"
+    assert ranges(tick(site, 3, hour=6)) == [(DAYS[0], DAYS[0])]
+    assert ranges(tick(site, 3, hour=7)) == [(DAYS[0], DAYS[1])]
+
+
+def test_partitions_with_a_run_under_way_are_not_requested_again(site):
+    (request,) = tick(site, 3)
+    site.instance.create_run_for_job(site.definitions.resolve_job_def("shop_publish"), tags=request.tags)
+    assert ranges(tick(site, 4)) == [(DAYS[2], DAYS[2])]
+
+
+def test_the_sample_rotates_through_every_published_partition(site):
+    assert tick(site, name="shop_verify_schedule") == []
+    site.folder.with_events(end="2026-02-04")
+    keys = [outcome.partition for outcome in site.folder.backfill(select="events")]
+    site.folder.deliver("late.csv", BACKDATED)
+    site.folder.verbs.ingest()
+    seen = []
+    for _ in range(2):
+        (request,) = tick(site, name="shop_verify_schedule")
+        follow(site, [request], "verify")
+        seen.append((request.run_config["from"], request.run_config["to"]))
+    assert sorted(seen) == [(keys[0], keys[schedules.SAMPLE - 1]), (keys[schedules.SAMPLE], keys[-1])]
+    assert site.colours("events", partitions=keys) == "+++" + "x" * 32
+    assert site.materialized("totals") == []
