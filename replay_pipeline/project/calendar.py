@@ -15,6 +15,8 @@ from replay_pipeline.project.times import MICROSECOND, end_of_day, first_reachin
 
 MAX_PARTITIONS = 100_000
 _SECOND = timedelta(seconds=1)
+# Partitions lie well inside the years that Python can hold. A later `end`, such as 9999-12-31, is no end.
+_DAWN, _HORIZON = datetime(1000, 1, 2, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True)
@@ -27,21 +29,23 @@ class Partition:
 
 
 class Calendar:
-    """Raises ValueError, with the problem and its remedy, for settings that make no calendar."""
+    """Raises ValueError for settings that make no calendar: the setting's name, the problem and its remedy."""
 
     def __init__(self, project: ProjectTable) -> None:
         self.zone = ZoneInfo(project.timezone)
         self.offset = project.cutoff_offset
         self.settle = project.settle
         begin = self._span(project.start, "start")[0]
+        if not _DAWN <= begin < _HORIZON:
+            raise ValueError(f"start {project.start!r} is outside the years 1000 to 8999. Write 2026-01-10, say.")
         self.cron = _cron(project.cadence, begin.astimezone(self.zone))
         minute, hour = self.cron.split()[:2]
         self._time_of_day = time(int(hour), int(minute)) if minute.isdigit() and hour.isdigit() else None
         self.key_format = "%Y-%m-%d" if self._time_of_day is not None else "%Y-%m-%d-%H:%M"
-        self._last_start = self._span(project.end, "end")[1] if project.end else None
+        self._last_start = min(self._span(project.end, "end")[1], _HORIZON) if project.end else _HORIZON
         first = next(self._from(begin), None)
         if first is None:
-            raise ValueError("no partition begins between start and end. Move end later, or change cadence.")
+            raise ValueError("end comes before the first partition begins. Move end later, or change cadence.")
         self.first = first
         if self.cron == project.cadence:
             self._refuse_repeated_ticks()
@@ -49,14 +53,17 @@ class Calendar:
     @property
     def last(self) -> Partition | None:
         """The last partition, where the project has an end."""
-        return None if self._last_start is None else self._at_or_before(self._last_start)
+        return None if self._last_start == _HORIZON else self._at_or_before(self._last_start)
 
     def partition(self, key: str) -> Partition:
         found = next(self._starting_in(key, key), None)
-        if found is None or found.key != key:
-            hint = f"Did you mean {found.key!r}?" if found else self._extent()
-            raise UsageError(f"{key!r} is not a partition of this project.", hint)
-        return found
+        if found and found.key == key:
+            return found
+        begin, until = self._bounds(key, key)
+        if not found and until and begin <= min(until, self._last_start):
+            found = self._at_or_before(begin)
+        hint = f"Did you mean {found.key!r}?" if found else self._extent()
+        raise UsageError(f"{key!r} is not a partition of this project.", hint)
 
     def first_from(self, key: str) -> Partition:
         """The first partition that begins at a key or a date, or later."""
@@ -130,15 +137,33 @@ class Calendar:
         return moment, moment
 
     def _from(self, begin: datetime) -> Iterator[Partition]:
-        ticks = (tick.astimezone(UTC) for tick in CronSim(self.cron, (begin - _SECOND).astimezone(self.zone)))
-        for start, end in pairwise(tick for tick in ticks if tick >= begin):
-            if self._last_start is not None and start > self._last_start:
+        if begin > self._last_start:
+            return
+        for start, end in pairwise(self._ticks(begin)):
+            if start > self._last_start:
                 return
             yield self._partition(start, end)
 
+    def _ticks(self, begin: datetime) -> Iterator[datetime]:
+        since, day_before = ((begin - _SECOND - timedelta(days=days)).astimezone(self.zone) for days in (0, 1))
+        # After clocks change by half an hour, which ticks cron finds depends on where it sets out from.
+        for local in CronSim(self.cron, since if since.minute == day_before.minute else day_before):
+            tick = local.astimezone(UTC)
+            # Where a zone skips a whole day, cron moves that day's tick into the next, which has its own.
+            if tick >= begin and (self._time_of_day is None or tick == self._on(local.date())):
+                yield tick
+
+    def _on(self, day: date, offset: timedelta = timedelta()) -> datetime:
+        """The day's one tick, moved by wall-clock time."""
+        assert self._time_of_day is not None
+        return first_reaching(datetime.combine(day, self._time_of_day) + offset, self.zone)
+
     def _at_or_before(self, moment: datetime) -> Partition:
-        ticks = CronSim(self.cron, (moment + _SECOND).astimezone(self.zone), reverse=True)
-        return next(self._from(next(tick for tick in ticks if tick.astimezone(UTC) <= moment).astimezone(UTC)))
+        """Where clocks change, cron's ticks backwards are not quite those forwards. So step back, then walk on."""
+        for tick in CronSim(self.cron, (moment + _SECOND).astimezone(self.zone), reverse=True):
+            if found := list(takewhile(lambda each: each.start <= moment, self._from(tick.astimezone(UTC)))):
+                return found[-1]
+        return self.first
 
     def _partition(self, start: datetime, end: datetime) -> Partition:
         local = start.astimezone(self.zone)
@@ -147,8 +172,7 @@ class Calendar:
             limit = end + self.offset
         else:
             key = local.date().isoformat()
-            wall = datetime.combine(end.astimezone(self.zone).date(), self._time_of_day)
-            limit = first_reaching(wall + self.offset, self.zone)
+            limit = self._on(end.astimezone(self.zone).date(), self.offset)
         return Partition(key, start, end, limit - MICROSECOND, local.date())
 
     def _refuse_repeated_ticks(self) -> None:
@@ -160,8 +184,9 @@ class Calendar:
             day = self.first.date + timedelta(days=offset)
             if end_of_day(day, self.zone) - start_of_day(day, self.zone) < timedelta(days=1):
                 continue
-            ticks = CronSim(self.cron, datetime.combine(day, time()) - _SECOND)
-            for tick in takewhile(lambda tick, day=day: tick.date() == day, ticks):  # type: ignore[misc]
+            for tick in CronSim(self.cron, datetime.combine(day, time()) - _SECOND):
+                if tick.date() != day:
+                    break
                 if len(occurrences(tick, self.zone)) == 2:
                     raise ValueError(
                         f"cadence {self.cron!r} ticks at {tick:%H:%M}, which happens twice on {day} in "
@@ -177,7 +202,7 @@ def _cron(cadence: str, start: datetime) -> str:
         "monthly": "0 0 1 * *",
     }
     if cadence == "monthly" and start.day != 1:
-        raise ValueError(f'monthly partitions begin on the first. Set start = "{start:%Y-%m}-01".')
+        raise ValueError(f'start must be the first of a month for monthly partitions. Set start = "{start:%Y-%m}-01".')
     cron = named.get(cadence, cadence)
     try:
         if len(cron.split()) == 5:

@@ -1,4 +1,4 @@
-"""Which files belong to a source. A path is spelled relative to the project, with `/`."""
+"""Which files belong to a source. A path is spelled with `/`, and as a rule relative to the project."""
 
 import glob
 import os
@@ -8,18 +8,26 @@ from pathlib import Path
 from replay_pipeline.project.loading import Config
 
 
-def spelled(config: Config, file: Path) -> str:
-    """Links in the folder's path are followed only where that leads into the project, whose own path has none."""
+def spelled(config: Config, file: Path, name: str | None = None) -> str:
+    """A file's path as the history of the source `name` records it. It must not change when the project moves.
+
+    So it is relative to the project, unless the file lies outside it and the source's own path is absolute. Links in
+    the folder's path are followed only where that leads into the project, whose own path has none.
+    """
     absolute = Path(os.path.abspath(file))
-    resolved = absolute.parent.resolve() / absolute.name
-    inside = resolved.is_relative_to(config.root) and not absolute.is_relative_to(config.root)
-    return Path(os.path.relpath(resolved if inside else absolute, config.root)).as_posix()
+    if not absolute.is_relative_to(config.root):
+        resolved = absolute.parent.resolve() / absolute.name
+        if resolved.is_relative_to(config.root):
+            absolute = resolved
+        elif name and os.path.isabs(os.path.expanduser(config.sources[name].path or "")):
+            return absolute.as_posix()
+    return Path(os.path.relpath(absolute, config.root)).as_posix()
 
 
 def listed_files(config: Config, name: str) -> list[str]:
     pattern = os.path.expanduser(config.sources[name].path or "")
     found = [pattern] if (config.root / pattern).is_file() else glob.glob(pattern, root_dir=config.root, recursive=True)
-    paths = {spelled(config, config.root / each) for each in found if not (config.root / each).is_dir()}
+    paths = {spelled(config, config.root / each, name) for each in found if not (config.root / each).is_dir()}
     return sorted(path for path in paths if not _is_excluded(config, name, path))
 
 
@@ -28,7 +36,7 @@ def is_listed(config: Config, name: str, path: str) -> bool:
     pattern = config.sources[name].path
     if pattern is None:
         return True
-    pattern = spelled(config, config.root / os.path.expanduser(pattern))
+    pattern = spelled(config, config.root / os.path.expanduser(pattern), name)
     matches = path == pattern or _matches(path.split("/"), pattern.split("/"))
     return matches and not _is_excluded(config, name, path)
 
@@ -43,8 +51,8 @@ def _matches(parts: list[str], patterns: list[str]) -> bool:
 
 def _is_excluded(config: Config, name: str, path: str) -> bool:
     source = config.sources[name]
-    file = path.rpartition("/")[2]
+    file, manifest = path.rpartition("/")[2], source.available.manifest
     # Excel keeps a lock file named ~$BOOK.xlsx beside an open workbook.
-    if file.startswith("~$") or (source.available.manifest and path == os.path.normpath(source.available.manifest)):
+    if file.startswith("~$") or (manifest and path == spelled(config, config.root / manifest, name)):
         return True
     return any(fnmatchcase(path, pattern) or fnmatchcase(file, pattern) for pattern in source.exclude)

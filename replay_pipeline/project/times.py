@@ -48,6 +48,16 @@ def microseconds(moment: datetime) -> int:
     return (moment - EPOCH) // MICROSECOND
 
 
+def from_microseconds(count: int) -> datetime:
+    """An instant beyond the years 1 to 9999 becomes the nearest that Python can hold."""
+    lowest, highest = (microseconds(each.replace(tzinfo=UTC)) for each in (datetime.min, datetime.max))
+    return EPOCH + min(max(count, lowest), highest) * MICROSECOND
+
+
+def shifted(moment: datetime, span: timedelta) -> datetime:
+    return from_microseconds(microseconds(moment) + span // MICROSECOND)
+
+
 def occurrences(wall: datetime, zone: ZoneInfo) -> list[datetime]:
     """The instants at which the zone's clocks show `wall`: none where it is skipped, two where it is repeated."""
     candidates = {wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1)}
@@ -92,15 +102,26 @@ def parse_moment(value: Moment, zone: ZoneInfo) -> datetime:
     >>> spell(parse_moment("2026-01-10", ZoneInfo("Europe/Oslo")))
     '2026-01-10T22:59:59.999999Z'
     """
+    remedy = "Write a date (2026-01-10) or an ISO 8601 time (2026-01-10T12:03, 2026-01-10T12:03:00+01:00)."
     try:
-        if isinstance(value, str):
-            spelling = re.sub(r"^(\d{4}-\d\d-\d\d)-(?=\d\d:)", r"\1T", value.strip().upper())
-            value = datetime.fromisoformat(spelling) if len(spelling) > 10 else date.fromisoformat(spelling)
-        if not isinstance(value, datetime):
-            return end_of_day(value, zone)
-        return value.astimezone(UTC) if value.tzinfo else localize(value, zone)
+        moment = value if isinstance(value, date) else _read(str(value))
+        if not isinstance(moment, datetime):
+            return end_of_day(moment, zone)
+        if moment.tzinfo:
+            return moment.astimezone(UTC)
+        if len(occurrences(moment, zone)) != 1:
+            remedy = f"Write it with its offset, as in {moment.replace(tzinfo=zone).isoformat()}."
+        return localize(moment, zone)
     except (ValueError, OverflowError) as error:
-        raise UsageError(
-            f"{str(value)!r} is not a valid time: {error}.",
-            "Write a date (2026-01-10) or an ISO 8601 time (2026-01-10T12:03, 2026-01-10T12:03:00+01:00).",
-        ) from None
+        reason = "" if "isoformat" in str(error) else f": {error}"
+        raise UsageError(f"{str(value)!r} is not a valid time{reason}.", remedy) from None
+
+
+def _read(spelling: str) -> date:
+    spelling = re.sub(r"^(\d{4}-\d\d-\d\d)-(?=\d\d:)", r"\1T", spelling.strip().upper())
+    # Left to itself, Python would take the first eight digits of a Unix time for a date.
+    if re.fullmatch(r"\d{4}-\d\d-\d\d|\d{8}", spelling):
+        return date.fromisoformat(spelling)
+    if not re.match(r"(\d{4}-\d\d-\d\d|\d{8})[T ]", spelling):
+        raise ValueError("it is not in ISO 8601 form")
+    return datetime.fromisoformat(spelling)
