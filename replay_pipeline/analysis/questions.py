@@ -1,6 +1,9 @@
 """What was known: a snapshot, a query over snapshots or over what is published, and a row's versions."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import pyarrow as pa
@@ -24,6 +27,7 @@ from replay_pipeline.timeline.scope import tenant_filter
 from replay_pipeline.timeline.versions import INSTANT
 
 _QUERY = "the query"
+_TYPE_NAMES = {"BIGINT": "integer", "DOUBLE": "float", INSTANT: "timestamp"}
 DELIVERY_COLUMNS = {
     "delivery": "BIGINT",
     "file": "VARCHAR",
@@ -143,10 +147,15 @@ def _equals(db: duck.Connection, columns: Mapping[str, str], column: str, value:
         raise UsageError(f"There is no column {column!r}.", suggest(column, columns))
     if value in (None, ""):
         return f"{duck.name(column)} IS NULL"
-    kind = columns[column]
+    kind, spelling = columns[column], str(value)
+    literal = f"TRY_CAST({duck.text(spelling)} AS {kind})"
+    (held,) = duck.row(db, f"SELECT {literal}::VARCHAR")
+    if held is None:
+        raise UsageError(f"{value!r} is not a value of {column}, which is {_TYPE_NAMES.get(kind, kind.lower())}.")
+    if kind == INSTANT and re.fullmatch(r"\d{4}-\d\d-\d\d", spelling):
+        return f"{duck.name(column)}::DATE = DATE '{spelling}'"
     # A cast to a number rounds, and 1.5 must not find the rows with 2.
-    kind = "DECIMAL(38,18)" if kind == "BIGINT" else kind
-    literal = f"TRY_CAST({duck.text(str(value))} AS {kind})"
-    if duck.row(db, f"SELECT {literal} IS NULL")[0]:
-        raise UsageError(f"{value!r} is not a value of {column}, which is {columns[column]}.", "Correct it.")
+    with suppress(InvalidOperation):
+        if kind.startswith(("BIGINT", "DECIMAL")) and Decimal(spelling) != Decimal(held):
+            return "false"
     return f"{duck.name(column)} = {literal}"

@@ -5,7 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
@@ -75,10 +75,7 @@ class Arrival(ABC):
 class FileArrival(Arrival):
     fault: InputError | None = None
     fingerprint: tuple[int, ...] = ()
-
-    @property
-    def file(self) -> Path:
-        return Path(os.path.normpath(self.config.root / self.origin.path))
+    file: Path = field(default_factory=Path)
 
     @contextmanager
     def read(self, db: duck.Connection) -> Iterator[Reading]:
@@ -113,29 +110,37 @@ def file_arrivals(
             raise UsageError(f"There is no file {file}.", "Give its path from the working folder.")
     time_of = dater(config, name)
     arrivals: list[Arrival] = []
-    for path in sorted({spelled(config, file) for file in files}) or listed_files(config, name):
-        arrival = FileArrival(config, name, Origin(path=path, sha256="", size=0))
+    for path in sorted({spelled(config, file, name) for file in files}) or listed_files(config, name):
+        arrival = _undated(config, name, path)
         arrival.listed = not files or is_listed(config, name, path)
-        found: dict[str, object] = {}
-        try:
-            arrival.fingerprint = _fingerprint(arrival.file)
-            arrival.origin = Origin(path=path, sha256=checksum(arrival.file), size=arrival.fingerprint[0])
-        except OSError as error:
-            arrival.fault = InputError(path, "", f"it cannot be read: {error.strerror}.", "Check its permissions.")
         # Without file names, --available-at is meant for what is new, not for all that was delivered before.
         given = available_at if files or arrival.standing(history) == "new" else None
         last = history.by_path.get(path, [None])[-1]
         if given is None and isinstance(last, Refusal) and last.origin.time_given:
             given = last.origin.time
         try:
-            found = {"time": given or time_of(path), "time_given": given is not None}
+            dated = {"time": given or time_of(arrival.origin.path), "time_given": given is not None}
+            arrival.origin = arrival.origin.model_copy(update=dated)
         except InputError as error:
             arrival.fault = arrival.fault or error
-        arrival.origin = arrival.origin.model_copy(update=found)
         arrivals.append(arrival)
     if config.sources[name].kind == "dump":
         arrivals.sort(key=lambda arrival: (arrival.origin.time is None, arrival.origin.time or 0))
     return arrivals
+
+
+def _undated(config: Config, name: str, path: str) -> FileArrival:
+    file = Path(os.path.normpath(config.root / path))
+    shown = os.fsencode(path).decode(errors="backslashreplace")
+    arrival = FileArrival(config, name, Origin(path=shown, sha256="", size=0), file=file)
+    if shown != path:
+        arrival.fault = InputError(shown, "", "its name is not valid UTF-8.", "Rename it.")
+    try:
+        arrival.fingerprint = _fingerprint(file)
+        arrival.origin = Origin(path=shown, sha256=checksum(file), size=arrival.fingerprint[0])
+    except OSError as error:
+        arrival.fault = InputError(shown, "", f"it cannot be read: {error.strerror}.", "Check its permissions.")
+    return arrival
 
 
 def _fingerprint(file: Path) -> tuple[int, ...]:

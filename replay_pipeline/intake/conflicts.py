@@ -57,11 +57,11 @@ class Faults:
             problem = (
                 f"{self.version(new)} twice, with {self.difference(old, new)}. The first is at {self._place(first)}."
             )
-            raise self.error(problem, self.remedy, record)
+            raise self.error(problem, self.remedy(), record)
 
-    @property
-    def remedy(self) -> str:
-        return f'Correct the file, or set on_conflict = "last" under [sources.{self._work.name}].'
+    def remedy(self, *others: str) -> str:
+        ways = ["Correct the file", *others, f'or set on_conflict = "last" under [sources.{self._work.name}].']
+        return ", ".join(ways)
 
     def row(self, query: str) -> Row:
         """A row as text. Outside the tenant scope only its place may be shown."""
@@ -80,7 +80,7 @@ class Faults:
             return f"{self.identity(row)} has revision {row[source.revision]}"
         if source.kind == "log" and source.available_column:
             return f"{self.identity(row)} is available at {row[source.available_column]}"
-        return f"{self.identity(row)} is delivered at one time"
+        return f"{self.identity(row)} is {'in this dump' if source.kind == 'dump' else 'delivered at one time'}"
 
     def difference(self, old: Row, new: Row) -> str:
         differing = [column for column in self._work.values if old[column] != new[column]]

@@ -13,19 +13,21 @@ from replay_pipeline.intake.reading import read_file
 from replay_pipeline.project.listing import spelled
 from replay_pipeline.project.loading import PROJECT_FILE, Config
 from replay_pipeline.project.settings import Shape
-from replay_pipeline.project.times import EPOCH, MICROSECOND, end_of_day, localize, spell
+from replay_pipeline.project.times import end_of_day, from_microseconds, localize, spell
 
 Dater = Callable[[str], datetime | None]
 _DIRECTIVES = {
     **dict.fromkeys("ymdHIMS", r"\d\d"),
     **dict.fromkeys("bBaA", r"[A-Za-z]{3,9}"),
-    "Y": r"\d{4}",
+    "Y": r"[1-8]\d{3}",
     "j": r"\d{3}",
     "f": r"\d{1,6}",
     "p": r"[AaPp][Mm]",
     "z": r"(?:Z|[+-]\d\d:?\d\d)",
     "%": "%",
 }
+# A pattern with any of the first directives needs one of the second.
+_NEEDS = (("", "Yy"), ("", "mbBj"), ("HI", "dj"), ("I", "p"), ("MS", "HI"))
 
 
 def dater(config: Config, name: str) -> Dater:
@@ -46,15 +48,15 @@ class NamePattern:
         self._pattern = pattern
         used = re.findall("%(.?)", pattern)
         self._used = set(used)
-        dated = self._used & set("Yy") and self._used & set("mbBj")
-        if not dated or not self._used <= set(_DIRECTIVES) or len(used) != len(self._used):
+        whole = all(self._used & set(needed) for given, needed in _NEEDS if not given or self._used & set(given))
+        if not whole or not self._used <= set(_DIRECTIVES) or len(used) != len(self._used):
             raise ProjectError(
                 f"{PROJECT_FILE}: sources.{source}.available: {pattern!r} cannot date a file.",
-                f"Give at least year and month, and each of %{' %'.join(sorted(_DIRECTIVES)[1:])} at most once.",
+                "Give at least year and month, a time only with its day, and %I only with %p. "
+                f"Use each of %{' %'.join(sorted(_DIRECTIVES)[1:])} at most once.",
             )
-        parts = re.split("(%.)", pattern)
-        body = "".join(_DIRECTIVES[part[1]] if part.startswith("%") else re.escape(part) for part in parts)
-        self._regex = re.compile(rf"(?<!\d)(?=({body})(?!\d))" if parts[0] == "" else rf"(?=({body})(?!\d))")
+        body = re.sub("%.|.", _expression, pattern)
+        self._regex = re.compile((r"(?<!\d)" if pattern.startswith("%") else "") + rf"(?=({body})(?!\d))")
 
     def time_in(self, path: str, zone: ZoneInfo, ambiguous: str | None) -> datetime:
         remedy = "Rename the file, leave it out with exclude, or give its time with --available-at."
@@ -76,9 +78,9 @@ class NamePattern:
         try:
             return self._instant(times.popitem()[0], zone, ambiguous)
         except ValueError as error:
-            raise InputError(
-                path, "", f"{error}.", f'{remedy} For a repeated time, set ambiguous = "earlier".'
-            ) from None
+            if "repeat" in str(error):
+                remedy = 'Set ambiguous = "earlier" or "later" for the source, or give its time with --available-at.'
+            raise InputError(path, "", f"{error}.", remedy) from None
 
     def _instant(self, found: datetime, zone: ZoneInfo, ambiguous: str | None) -> datetime:
         if not self._used & set("dj"):
@@ -91,6 +93,15 @@ class NamePattern:
         if re.search("%[HMSf][ _-]?(Z|UTC)(?![A-Za-z])", self._pattern):
             return found.replace(tzinfo=UTC)
         return localize(found, zone, ambiguous)
+
+
+def _expression(part: re.Match[str]) -> str:
+    """What one directive or character matches. A number that stands apart from others may lack its leading zero."""
+    if not part[0].startswith("%"):
+        return re.escape(part[0])
+    before, after = part.string[: part.start()], part.string[part.end() :]
+    apart = not re.search("%.$", before) and not after.startswith("%")
+    return r"\d\d?" if apart and part[0][1] in "mdHI" else _DIRECTIVES[part[0][1]]
 
 
 def _from_manifest(config: Config, name: str) -> Dater:
@@ -117,7 +128,7 @@ def _from_manifest(config: Config, name: str) -> Dater:
                 query = f"SELECT {duck.name(file)} AS file, epoch_us(_stated_at) AS time FROM incoming"
                 for entry, time in duck.rows(db, f"FROM ({query}) WHERE file IS NOT NULL AND time IS NOT NULL"):
                     spelling = PurePosixPath(entry.replace("\\", "/")).as_posix()
-                    found.setdefault(spelling, set()).add(EPOCH + time * MICROSECOND)
+                    found.setdefault(spelling, set()).add(from_microseconds(time))
         except InputError as error:
             return error
         return found
@@ -128,7 +139,7 @@ def _from_manifest(config: Config, name: str) -> Dater:
             where = f"{manifest}, {listed.place}" if listed.place else manifest
             raise InputError(path, "", f"its manifest cannot be read. {where}: {listed.problem}", listed.remedy)
         parts = path.split("/")
-        beside = spelled(config, location.parent) + "/"
+        beside = spelled(config, location.parent, name) + "/"
         spellings = [path.removeprefix(beside), *("/".join(parts[n:]) for n in range(len(parts)))]
         times = next((listed[spelling] for spelling in spellings if spelling in listed), set())
         if len(times) == 1:

@@ -13,9 +13,11 @@ from replay_pipeline.intake.arrivals import Arrival
 from replay_pipeline.intake.conflicts import Faults
 from replay_pipeline.intake.plan import Plan
 from replay_pipeline.intake.workspace import Workspace, equal
-from replay_pipeline.project.times import spell
+from replay_pipeline.project.times import end_of_day, shifted, spell, start_of_day
 from replay_pipeline.store.history import ChangeSet, Delivery, History
+from replay_pipeline.timeline.gaps import revoke_command
 from replay_pipeline.timeline.versions import empty, versions
+from replay_pipeline.wording import count
 
 _GUARDED_ROWS = 100
 
@@ -46,12 +48,12 @@ class Dumps:
                 faults.check_agreement("arrived", work.meaning.identity)
             rows += f" QUALIFY row_number() OVER (PARTITION BY {self._identity} ORDER BY _record DESC) = 1"
         self._held = None
-        count = work.table("dump", f"FROM ({rows}) WHERE NOT _retracted")
+        size = work.table("dump", f"FROM ({rows}) WHERE NOT _retracted")
         if rival := history.dumps.get(time):
             self._load("rival", stored, time)
-            if self._repeats(rival, faults, arrival):
+            if self._repeats(history, rival, faults, arrival):
                 return Plan(stored, stored, None, 0, dict)
-        self._check_vanishing(faults, count, before)
+        self._check_vanishing(faults, size, before)
         return self._put(history, stored, time, _Dump("dump", time, history.pin + 1, received))
 
     def committed(self, delivery: Delivery) -> None:
@@ -85,21 +87,29 @@ class Dumps:
 
     def _load(self, table: str, stored: str, time: datetime) -> None:
         work = self._work
-        rows = work.ranked(stored).known(time + work.source.delay)
+        rows = work.ranked(stored).known(shifted(time, work.source.delay))
         # The availability column is no part of what is compared, so a stored row may hold an earlier dump's value.
         if (column := work.meaning.available_column) and column not in work.meaning.identity:
-            day = f"DATE '{time.astimezone(work.config.settings.zone_of(work.source)).date()}'"
-            value = day if work.source.columns[column] == "date" else duck.instant(time)
-            rows = f"SELECT * REPLACE ({value} AS {duck.name(column)}) FROM ({rows})"
+            rows = f"SELECT * REPLACE ({self._stating(column, time)} AS {duck.name(column)}) FROM ({rows})"
         work.table(table, rows)
 
-    def _repeats(self, rival: Delivery, faults: Faults, arrival: Arrival) -> bool:
+    def _stating(self, column: str, time: datetime) -> str:
+        """The value with which a column dates a dump. As an event time, a bare date is read as the start of its day."""
+        source = self._work.source
+        zone = self._work.config.settings.zone_of(source)
+        day = time.astimezone(zone).date()
+        if source.columns[column] == "date":
+            return f"DATE '{day}'"
+        bare = column == source.event_time and time == end_of_day(day, zone)
+        return duck.instant(start_of_day(day, zone) if bare else time)
+
+    def _repeats(self, history: History, rival: Delivery, faults: Faults, arrival: Arrival) -> bool:
         """Whether the dump says the same as the one at its time. If not, it must have the right to replace it."""
         work = self._work
         compared = duck.names([*work.meaning.identity, *(each for each in work.values if each in rival.columns)])
         mine, theirs = f"SELECT {compared} FROM dump", f"SELECT {compared} FROM rival"
         differing = f"SELECT DISTINCT {self._identity} FROM (({mine} EXCEPT {theirs}) UNION ({theirs} EXCEPT {mine}))"
-        if not (count := work.table("differing", differing)):
+        if not (rows := work.table("differing", differing)):
             return True
         if work.source.on_conflict == "last" or arrival.extends(rival.origin):
             return False
@@ -108,17 +118,17 @@ class Dumps:
         assert rival.origin.time is not None
         raise faults.error(
             f"another dump at {spell(rival.origin.time)} was stored from {rival.origin.path}, and the two differ in "
-            f"{count:,} rows, such as {faults.identity(example)}.",
-            "Revoke the wrong one, give this one its own time, "
+            f"{count(rows, 'row')}, such as {faults.identity(example)}.",
+            f"Give this one its own time, withdraw the other with {revoke_command(work.name, history, rival)}, "
             f'or set on_conflict = "last" under [sources.{work.name}].',
         )
 
-    def _check_vanishing(self, faults: Faults, count: int, before: Delivery | None) -> None:
+    def _check_vanishing(self, faults: Faults, size: int, before: Delivery | None) -> None:
         work = self._work
-        remedy = f"If that is right, set max_vanish = 1 under [sources.{work.name}]."
+        remedy = f"Deliver the whole table or, if this is it, set max_vanish = 1 under [sources.{work.name}]."
         if work.source.max_vanish >= 1:
             return
-        if not count:
+        if not size:
             raise faults.error("the dump has no rows, and so would retract every row.", remedy)
         gone = f"SELECT count(*) FROM predecessor ANTI JOIN dump USING ({self._identity})"
         total, vanished = duck.row(work.db, f"SELECT count(*), ({gone}) FROM predecessor")
@@ -142,12 +152,13 @@ class Dumps:
         counts = [work.table(f"changes_{index}", query) for index, query in enumerate(changes.values())]
 
         def write() -> dict[str, Any]:
-            files = [work.write(f"FROM changes_{n}", work.columns) if count else None for n, count in enumerate(counts)]
+            files = [work.write(f"FROM changes_{n}", work.columns) if size else None for n, size in enumerate(counts)]
             return {"changes": [ChangeSet(time=at, file=file) for at, file in zip(changes, files, strict=True)]}
 
         parts = [f"({stored}) WHERE _stated_at NOT IN ({times})", *(f"changes_{n}" for n in range(len(counts)))]
         after = " UNION ALL ".join(f"SELECT {duck.names(work.columns)} FROM {part}" for part in parts)
-        return Plan(stored, after, time + work.source.delay if any(counts) or replaced else None, counts[0], write)
+        earliest = shifted(time, work.source.delay) if any(counts) or replaced else None
+        return Plan(stored, after, earliest, counts[0], write)
 
     def _changes(self, old: str, new: _Dump, replaced: str | None) -> str:
         """What turns one table into the next. A version that a replaced change set held keeps its receipt stamp."""
@@ -168,7 +179,7 @@ class Dumps:
             received = f"least(old._first, {received})"
         return f"""
             SELECT new.*, {duck.instant(new.time)} AS _stated_at,
-                {duck.instant(new.time + work.source.delay)} AS _available_at, {received} AS _received_at,
+                {duck.instant(shifted(new.time, work.source.delay))} AS _available_at, {received} AS _received_at,
                 {new.position} AS _delivery
             FROM ({changed}) AS new {stamps}
         """

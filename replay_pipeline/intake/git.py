@@ -42,7 +42,10 @@ class GitArrival(Arrival):
         seen = [each for each in history.by_path.get(self.origin.path, []) if each.origin.commit == self.origin.commit]
         if any(commit.position in history.revoked for commit in seen):
             return "revoked"
-        return "unchanged" if any(isinstance(commit, Delivery) for commit in seen) else "new"
+        # A refused commit is not tried again once a later one of the same second stands: it would overrule that.
+        rival = history.dumps.get(self.origin.time) if seen and self.origin.time else None
+        superseded = rival is not None and rival.position > seen[0].position
+        return "unchanged" if superseded or any(isinstance(commit, Delivery) for commit in seen) else "new"
 
     @contextmanager
     def read(self, db: duck.Connection) -> Iterator[Reading]:
@@ -64,7 +67,8 @@ def git_arrivals(config: Config, name: str) -> list[Arrival]:
     pattern = config.root / Path(config.sources[name].path or "").expanduser()
     inside = len(config.root.parts) if pattern.is_relative_to(config.root) else 0
     fixed = [*pattern.parts[:inside], *takewhile(lambda part: not glob.has_magic(part), pattern.parts[inside:-1])]
-    folder, shown = Path(*fixed), spelled(config, pattern)
+    folder, shown = Path(*fixed), spelled(config, pattern, name)
+    folder = next(each for each in (folder, *folder.parents) if each.is_dir())  # the newest commit may have removed it
     if _git(shown, folder, "rev-parse", "--is-shallow-repository").strip() == "true":
         raise InputError(shown, "", "its repository is a shallow clone.", "Run `git fetch --unshallow` there.")
     arrivals: list[Arrival] = []
@@ -74,7 +78,7 @@ def git_arrivals(config: Config, name: str) -> list[Arrival]:
         changed = re.findall(r":\d+ \d+ \w+ (\w+) (\w)\0([^\0]*)", entry)
         # A deletion beside another matching file is a rename.
         for blob, status, file in [change for change in changed if change[1] != "D"] or changed:
-            path = spelled(config, folder / file)
+            path = spelled(config, folder / file, name)
             origin = Origin(path=path, sha256="", size=0, time=datetime.fromtimestamp(int(seconds), UTC), commit=commit)
             if is_listed(config, name, path):
                 arrivals.append(GitArrival(config, name, origin, folder=folder, blob=None if status == "D" else blob))
@@ -92,4 +96,4 @@ def _git(shown: str, folder: Path, *arguments: str, output: IO[bytes] | None = N
         said = error.stderr.decode(errors="replace").strip().splitlines()[:1]
         remedy = "Check that path leads to a committed file in a git repository."
         raise InputError(shown, "", f"its git history cannot be read ({''.join(said)}).", remedy) from None
-    return (done.stdout or b"").decode(errors="surrogateescape")
+    return (done.stdout or b"").decode(errors="backslashreplace")

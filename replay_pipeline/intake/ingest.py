@@ -19,7 +19,7 @@ from replay_pipeline.intake.plan import Plan, backdated
 from replay_pipeline.intake.reading import Reading
 from replay_pipeline.intake.workspace import Workspace
 from replay_pipeline.project.loading import Config
-from replay_pipeline.project.times import EPOCH, MICROSECOND, spell
+from replay_pipeline.project.times import MICROSECOND, from_microseconds, shifted, spell
 from replay_pipeline.store import Store
 from replay_pipeline.store.history import Delivery, History, Refusal
 from replay_pipeline.wording import listing
@@ -44,8 +44,8 @@ class Ingested:
         if not self.backdated:
             return self.error
         return (
-            f"{self.file} is backdated: it changes what was known for the published partitions "
-            f"{listing(self.backdated, most=40)}.\nThey stay as published. `replay verify` shows what now differs."
+            f"{self.file} is backdated: it changes what was known for {_published(self.backdated, most=40)}."
+            "\nWhat is published stays as it is. `replay verify` shows what now differs."
         )
 
 
@@ -75,7 +75,16 @@ def ingest(
             results.append(intake.take(arrival))
             if progress:
                 progress(len(results), len(arrivals))
+        # Dumps that a column dates cannot be sorted beforehand, so one may have been held against the wrong neighbour.
+        tried = results if source.kind == "dump" and source.available_column else []
+        while any(result.status == "stored" for result in tried):
+            again = {n: intake.take(arrivals[n]) for n, result in enumerate(results) if result.status == "refused"}
+            results, tried = [again.get(n, result) for n, result in enumerate(results)], list(again.values())
     return results
+
+
+def _published(keys: Sequence[str], most: int = 6) -> str:
+    return f"the published partition{'s' * (len(keys) > 1)} {listing(keys, most)}"
 
 
 class _Intake:
@@ -119,7 +128,7 @@ class _Intake:
             touched = backdated(work, history, plan)
             if touched and work.source.on_backdated == "reject":
                 raise faults.error(
-                    f"it is backdated: it would change the published partitions {listing(touched)}.",
+                    f"it is backdated: it would change {_published(touched)}.",
                     f'Revoke it, or set on_backdated = "accept" under [sources.{work.name}] and restate them.',
                 )
             deferred = bool(touched) and work.source.on_backdated == "defer"
@@ -187,7 +196,7 @@ class _Intake:
                 'Save one file for each time, or use kind = "log".',
                 other,
             )
-        return EPOCH + int(time) * MICROSECOND
+        return from_microseconds(time)
 
     def _earliest_stated(self) -> datetime | None:
         if not self._work.source.available_column:
@@ -200,7 +209,7 @@ class _Intake:
         while True:
             at = self._log.stamp()
             time = arrival.origin.time or (at if source.available.rule == "receipt" else error.earliest)
-            earliest = time and time + source.delay
+            earliest = time and shifted(time, source.delay)
             if arrival.was_refused(self._history, earliest):
                 return
             origin = arrival.origin.model_copy(update={"time": time} if source.kind == "dump" else {})
@@ -217,6 +226,6 @@ class _Intake:
             notes.append(f"Columns that are not declared are left out: {listing(list(map(repr, undeclared)))}.")
         if spared:
             notes.append(
-                f"It is backdated, and counts from {spell(received)} so that {listing(spared)} stay as published."
+                f"It is backdated, and counts from {spell(received)} so as not to change {_published(spared)}."
             )
         return " ".join(notes) or None

@@ -7,9 +7,14 @@ from replay_pipeline.intake.conflicts import Faults
 from replay_pipeline.intake.plan import Plan
 from replay_pipeline.intake.workspace import Workspace, equal
 from replay_pipeline.store.history import Delivery, History
-from replay_pipeline.timeline.versions import empty, repeat_columns
+from replay_pipeline.timeline.gaps import revoke_command
+from replay_pipeline.timeline.versions import LINK, empty, repeat_columns, repeats_of
 
-_LINK = {"_first_delivery": "BIGINT", "_first_record": "BIGINT"}
+# A repeat of a deferred row is deferred too, so that revoking the original cannot change the published past.
+_REPEATS = """
+    SELECT * REPLACE (greatest(_available_at, _first_available) AS _available_at)
+    FROM judged WHERE _first_record IS NOT NULL ORDER BY _record
+"""
 
 
 class LogDelivery:
@@ -27,37 +32,38 @@ class LogDelivery:
 
     def plan(self, rows: int) -> Plan:
         work = self._work
-        before = empty(work.columns | _LINK)
-        if self._history.live:
-            before = (
-                f"FROM ({work.stored(self._history)}) SEMI JOIN arrived USING ({duck.names(work.meaning.identity)})"
-            )
-        if work.table("touched", before) or self._faults.has_duplicates("arrived", self._version):
-            self._judge()
-            fresh, repeats = "FROM judged WHERE _first_record IS NULL", "FROM judged WHERE _first_record IS NOT NULL"
+        stored = work.stored(self._history) if self._history.live else empty(work.columns | LINK)
+        before = f"FROM ({stored}) SEMI JOIN arrived USING ({duck.names(work.meaning.identity)})"
+        compared = work.meaning.identity if self._by_content else self._version
+        rivals = f"FROM ({stored}) SEMI JOIN arrived USING ({duck.names(compared)})"
+        seen = self._history.live and duck.rows(work.db, f"SELECT 1 {rivals} LIMIT 1")
+        if seen or self._faults.has_duplicates("arrived", self._version):
+            work.table("touched", rivals)
+            self._judge(equal(compared, "new", "old"))
+            fresh = "FROM judged WHERE _first_record IS NULL"
             added, overlaps = duck.row(work.db, f"SELECT count(*), bool_or(_overlaps) FROM ({fresh})")
         else:
-            fresh, repeats, added, overlaps = "FROM arrived", "", rows, False
+            fresh, added, overlaps = "FROM arrived", rows, False
 
         def write() -> dict[str, Any]:
             first = self._history.deliveries[0].columns if self._history.deliveries else work.source.columns
             own = repeat_columns(work.meaning, work.source.snapshot_columns, first)
             return {
                 "versions": work.write(fresh, work.columns) if added else None,
-                "repeats": work.write(f"{repeats} ORDER BY _record", own | _LINK) if added < rows else None,
+                "repeats": work.write(_REPEATS, own | LINK) if added < rows else None,
                 "overlaps": bool(overlaps),
             }
 
-        after = " UNION ALL ".join(
-            f"SELECT {duck.names(work.columns)} FROM ({each})" for each in ("FROM touched", fresh)
-        )
-        return Plan("FROM touched", after, work.earliest(fresh), added, write)
+        after = " UNION ALL ".join(f"SELECT {duck.names(work.columns)} FROM ({each})" for each in (before, fresh))
+        return Plan(before, after, work.earliest(fresh), added, write)
 
-    def _judge(self) -> None:
-        """Make `judged`: the arrived rows, where a repeat has the place of the row that it repeats."""
-        work, version = self._work, duck.names(self._version)
-        pairing = equal(work.meaning.identity if self._by_content else self._version, "new", "old")
-        same = self._same()
+    def _judge(self, pairing: str) -> None:
+        """Make `judged`: the arrived rows, where a repeat has the place of the row that it repeats.
+
+        `touched` holds the stored rows that they may repeat or contradict, and `pairing` says which go together.
+        """
+        work, version, same = self._work, duck.names(self._version), self._same()
+        repeated = f"FILTER ({same} AND old._stated_at <= new._stated_at)"
         work.table(
             "matched",
             f"""
@@ -65,8 +71,9 @@ class LogDelivery:
                 SELECT new._record,
                     {"false" if self._by_content else f"bool_or(NOT {same})"} AS _differs,
                     min(old._received_at) FILTER ({same}) AS _first_received,
-                    min([epoch_us(old._stated_at), old._first_delivery, old._first_record])
-                        FILTER ({same} AND old._stated_at <= new._stated_at) AS _original
+                    min(old._available_at) {repeated} AS _first_available,
+                    (min([epoch_us(old._stated_at), old._first_delivery, old._first_record]) {repeated})[2:]
+                        AS _original
                 FROM arrived AS new JOIN touched AS old ON {pairing} GROUP BY new._record
             ) AS matches USING (_record)
             """,
@@ -84,16 +91,24 @@ class LogDelivery:
             self._faults.check_agreement(contenders, self._version)
             self._refuse_change(pairing, same)
         if disputed and not self._by_content:
-            work.table("disputed", f"FROM disputed EXCEPT {self._carried_over(pairing, same)}")
+            # Every row of a disputed version is stored, so that the later wins, except those that are carried over.
+            work.table(
+                "matched",
+                f"""
+                SELECT matched.* REPLACE (CASE WHEN _disputed THEN _carried ELSE _original END AS _original)
+                FROM matched LEFT JOIN (SELECT *, true AS _disputed FROM disputed) USING ({version})
+                LEFT JOIN ({self._carried_over(pairing, same)}) USING (_record)
+                """,
+            )
         siblings = f"PARTITION BY {version}, _original IS NULL ORDER BY _stated_at, _record"
         work.table(
             "judged",
             f"""
             SELECT matched.* REPLACE (coalesce(_first_received, _received_at) AS _received_at),
                 coalesce(_disputed OR _first_received IS NOT NULL, false) AS _overlaps,
-                coalesce(_original[2], _delivery) AS _first_delivery,
-                CASE WHEN _disputed AND NOT ({self._by_content} AND _original IS NOT NULL) THEN NULL
-                    ELSE coalesce(_original[3], nullif(first(_record) OVER ({siblings}), _record)) END AS _first_record
+                coalesce(_original[1], _delivery) AS _first_delivery,
+                coalesce(_original[2], CASE WHEN _disputed IS NULL
+                    THEN nullif(first(_record) OVER ({siblings}), _record) END) AS _first_record
             FROM matched LEFT JOIN (SELECT *, true AS _disputed FROM disputed) USING ({version})
             """,
         )
@@ -108,18 +123,35 @@ class LogDelivery:
         return f"({' AND '.join([*conditions, 'new._retracted = old._retracted'])})"
 
     def _carried_over(self, pairing: str, same: str) -> str:
-        """The versions on which this path only says again what it said last.
+        """The rows that begin by saying, of their version, all that this path's previous delivery said of it.
 
-        A file that grew has not overruled another file's correction by still holding its own old row.
+        A file that grew has not overruled another file's correction by still holding its own old rows.
         """
-        own = [each.position for each in self._history.by_path.get(self._path, [])]
+        previous = next((each for each in reversed(self._history.live) if each.origin.path == self._path), None)
+        if previous is None:
+            return empty({"_record": "BIGINT", "_carried": "BIGINT[]"})
         version = duck.names(self._version)
-        last = f"QUALIFY row_number() OVER (PARTITION BY {version} ORDER BY _delivery DESC, _record DESC) = 1"
+        said = f"""
+            FROM touched WHERE _delivery = {previous.position} AND _first_delivery = _delivery
+            UNION ALL BY NAME
+            SELECT DISTINCT ON (again._record)
+                touched.* EXCLUDE (_delivery, _record, _stated_at), again.* EXCLUDE ({duck.names(LINK)})
+            FROM touched JOIN ({repeats_of(self._work.store.blobs, previous)}) AS again USING ({duck.names(LINK)})
+        """
+        new, old = (
+            f"""
+            SELECT *, row_number() OVER (PARTITION BY {version} ORDER BY _record) AS _nth,
+                count(*) OVER (PARTITION BY {version}) AS _count
+            FROM ({rows}) SEMI JOIN disputed USING ({version})
+            """
+            for rows in ("FROM arrived", said)
+        )
         return f"""
-            (SELECT {duck.names(self._version, "new")}
-            FROM (FROM arrived {last}) AS new JOIN (FROM touched WHERE list_contains({own}, _delivery) {last}) AS old
-                ON {pairing} AND {same} AND ({self._by_receipt} OR new._stated_at = old._stated_at)
-            EXCEPT SELECT {version} FROM matched WHERE _original IS NULL)
+            SELECT new._record, [old._first_delivery, old._first_record] AS _carried
+            FROM ({new}) AS new JOIN ({old}) AS old
+                ON {pairing} AND new._nth = old._nth AND {same}
+                AND ({self._by_receipt} OR new._stated_at = old._stated_at)
+            QUALIFY count(*) OVER (PARTITION BY {duck.names(self._version, "new")}) = old._count
         """
 
     def _refuse_change(self, pairing: str, same: str) -> None:
@@ -144,6 +176,6 @@ class LogDelivery:
         raise faults.error(
             f"{faults.version(new)} twice, with {faults.difference(old, new)}. "
             f"The first was stored from {delivery.origin.path}, record {stored_record}.",
-            faults.remedy,
+            faults.remedy(f"withdraw the first with {revoke_command(self._work.name, self._history, delivery)}"),
             record,
         )

@@ -1,5 +1,7 @@
 """Refuse a change to a source's settings that would give its stored history another meaning."""
 
+import json
+
 from replay_pipeline.errors import ProjectError
 from replay_pipeline.project.columns import holds_all
 from replay_pipeline.project.loading import PROJECT_FILE, Config
@@ -31,7 +33,8 @@ def check_meaning(config: Config, name: str, history: History) -> None:
     if old["retracted"] is None and new["retracted"] not in stored:
         del new["retracted"]  # a column that is new marks no stored row
     faults = [
-        f"{setting} comes to {new[setting]!r}, but its history was stored with {old[setting]!r}"
+        f"{setting} is {_as_written(new[setting]) or 'not set'}, "
+        f"but its history was stored with {_as_written(old[setting]) or 'none'}"
         for setting in new
         if new[setting] != old[setting]
     ]
@@ -46,3 +49,12 @@ def check_meaning(config: Config, name: str, history: History) -> None:
             f"Put it back, or give the source a new name, such as [sources.{name}_v2], to ingest its files afresh. "
             "If nothing in the store is worth keeping yet, delete the store's folder instead.",
         )
+
+
+def _as_written(value: object) -> str:
+    """A setting as the project file spells it, or nothing where it is left out."""
+    if not isinstance(value, dict):
+        return json.dumps(value, ensure_ascii=False) if value else ""
+    rule = value["rule"]
+    parts = [f"{name} = {_as_written(each)}" for name, each in value.items() if name != "rule"]
+    return f"{{ {'manifest = ..., ' * (rule == 'manifest')}{', '.join(parts)} }}" if parts else _as_written(rule)

@@ -30,7 +30,7 @@ def revoke(config: Config, store: Store, name: str, file: Path, reason: str, del
     """`delivery` is a number from `replay deliveries`, or the start of a git commit's hash or of a checksum."""
     config.source(name)
     log = store.log(name)
-    path = _path(config, store.history(name), file)
+    path = _path(config, name, store.history(name), file)
     target = _target(store.history(name), name, path, delivery)
     store.create()
     with duck.connect() as db:
@@ -63,13 +63,14 @@ def _plan(work: Workspace, history: History, target: Delivery, revocation: Revoc
     return Plan(before, after, work.earliest(availabilities(blobs, History([target]))), 0, dict)
 
 
-def _path(config: Config, history: History, file: Path) -> str:
+def _path(config: Config, name: str, history: History, file: Path) -> str:
     """The file need not exist any more. It is taken from the working folder, or else as messages spell it."""
-    for path in (spelled(config, file), file.as_posix()):
+    for path in (spelled(config, file, name), file.as_posix()):
         if path in history.by_path:
             return path
-    paths = list(history.by_path)
-    raise UsageError(f"Nothing was delivered from {file}.", suggest(spelled(config, file), paths[-20:]))
+    nearest = suggest(spelled(config, file, name), history.by_path)
+    remedy = nearest if nearest.startswith("Did") else f"`replay deliveries {name}` lists what was."
+    raise UsageError(f"Nothing was delivered from {file}.", remedy)
 
 
 def _target(history: History, name: str, path: str, delivery: str | None) -> Delivery | Refusal:

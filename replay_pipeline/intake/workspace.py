@@ -9,7 +9,7 @@ from replay_pipeline import duck
 from replay_pipeline.errors import StoreError
 from replay_pipeline.intake.meaning import meaning_of
 from replay_pipeline.project.loading import Config
-from replay_pipeline.project.times import EPOCH, MICROSECOND
+from replay_pipeline.project.times import from_microseconds
 from replay_pipeline.store import Store
 from replay_pipeline.store.blobs import name_for
 from replay_pipeline.store.history import Delivery, History
@@ -56,7 +56,7 @@ class Workspace:
 
     def earliest(self, query: str) -> datetime | None:
         (time,) = duck.row(self.db, f"SELECT epoch_us(min(_available_at)) FROM ({query})")
-        return None if time is None else EPOCH + time * MICROSECOND
+        return None if time is None else from_microseconds(time)
 
     def write(self, query: str, columns: Mapping[str, str]) -> str:
         """Store a query's rows, and return the file's name."""

@@ -1,5 +1,6 @@
 """Cutoffs at which input is missing, and which therefore must not publish as a good day."""
 
+import shlex
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -7,7 +8,7 @@ from datetime import datetime
 from replay_pipeline import duck
 from replay_pipeline.project.listing import is_listed
 from replay_pipeline.project.loading import Config
-from replay_pipeline.project.times import microseconds, spell, spell_duration
+from replay_pipeline.project.times import MICROSECOND, microseconds, shifted, spell, spell_duration
 from replay_pipeline.store.blobs import Blobs
 from replay_pipeline.store.history import Delivery, History, Refusal
 from replay_pipeline.timeline.versions import availabilities
@@ -40,17 +41,26 @@ def open_refusals(config: Config, name: str, history: History) -> list[Refusal]:
     ]
 
 
+def revoke_command(name: str, history: History, commit: Delivery | Refusal) -> str:
+    """Left alone, `revoke` takes a path's newest delivery or refusal."""
+    newest = isinstance(commit, Refusal) and history.by_path[commit.origin.path][-1] is commit
+    number = "" if newest else f" --delivery {commit.position}"
+    return f"`replay revoke {name} {shlex.quote(commit.origin.path)}{number} --reason ...`"
+
+
 def _gaps(
     config: Config, blobs: Blobs, name: str, history: History, cutoffs: Sequence[datetime]
 ) -> Iterator[tuple[datetime, str]]:
     source = config.sources[name]
-    dumps = sorted(time + source.delay for time in history.dumps) if source.kind == "dump" else []
+    dumps = sorted(shifted(time, source.delay) for time in history.dumps) if source.kind == "dump" else []
     for refusal in open_refusals(config, name, history):
         begin = refusal.earliest
         end = next((time for time in dumps if begin and time > begin), None)
+        commit = refusal.origin.commit
+        advice = "Withdraw" if commit else "Mend it and ingest again, or withdraw"
         reason = (
-            f"{refusal.origin.path} was refused ({refusal.problem}). Mend it and ingest again, "
-            f"or withdraw it with `replay revoke {name} {refusal.origin.path} --reason ...`"
+            f"{refusal.origin.path}{f' at commit {commit[:10]}' if commit else ''} was refused "
+            f"({refusal.problem.rstrip('.')}). {advice} it with {revoke_command(name, history, refusal)}"
         )
         yield from ((at, reason) for at in cutoffs if (begin is None or at >= begin) and (end is None or at < end))
     if not history.live:
@@ -58,7 +68,7 @@ def _gaps(
         yield from ((cutoff, f"it has no delivery. {where} `replay ingest`") for cutoff in cutoffs)
         return
     if source.available.rule == "receipt":
-        first = min(delivery.origin.time or delivery.at for delivery in history.live) + source.delay
+        first = shifted(min(delivery.origin.time or delivery.at for delivery in history.live), source.delay)
         reason = f"its first delivery became available at {spell(first)}, after the cutoff"
         yield from ((cutoff, reason) for cutoff in cutoffs if cutoff < first)
     if source.max_silence is not None and cutoffs:
@@ -66,7 +76,7 @@ def _gaps(
         times = list(map(microseconds, dumps)) if dumps else _last_availabilities(blobs, history, cutoffs)
         for cutoff in cutoffs:
             seen = bisect_right(times, microseconds(cutoff))
-            if not seen or times[seen - 1] < microseconds(cutoff - source.max_silence):
+            if not seen or times[seen - 1] <= microseconds(cutoff) - source.max_silence // MICROSECOND:
                 yield cutoff, reason
 
 

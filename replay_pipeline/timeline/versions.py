@@ -16,6 +16,7 @@ BOOKKEEPING = {
     "_delivery": "BIGINT",
     "_record": "BIGINT",
 }
+LINK = {"_first_delivery": "BIGINT", "_first_record": "BIGINT"}
 Stored = tuple[Change, str | None]
 
 
@@ -63,6 +64,12 @@ def availabilities(blobs: Blobs, history: History) -> str:
     return _scan(blobs, files, {"_available_at": INSTANT})
 
 
+def repeats_of(blobs: Blobs, delivery: Delivery) -> str:
+    """The place and time of each row of a log's delivery that repeated a version, and where that one is stored."""
+    wanted = {name: BOOKKEEPING[name] for name in ("_delivery", "_record", "_stated_at")}
+    return _scan(blobs, [(delivery, delivery.repeats)], wanted | LINK)
+
+
 def may_overlap(history: History) -> bool:
     """Whether one version of a log may be stored more than once."""
     return any(delivery.overlaps or delivery.position in history.revoked for delivery in history.deliveries)
@@ -71,13 +78,12 @@ def may_overlap(history: History) -> bool:
 def _kept(blobs: Blobs, history: History, meaning: Meaning, revoked: list[Delivery], wanted: dict[str, str]) -> str:
     """The versions of revoked deliveries that another repeated, as that one delivered them."""
     own = repeat_columns(meaning, wanted, history.deliveries[0].columns)
-    link = {"_first_delivery": "BIGINT", "_first_record": "BIGINT"}
-    repeats = _scan(blobs, [(delivery, delivery.repeats) for delivery in history.live], own | link)
+    again = _scan(blobs, [(delivery, delivery.repeats) for delivery in history.live], own | LINK)
     selected = ", ".join(f"{'again' if name in own else 'first'}.{duck.name(name)}" for name in wanted)
     return f"""
         SELECT {selected}, again._first_delivery, again._first_record
         FROM ({_scan(blobs, [(delivery, delivery.versions) for delivery in revoked], wanted)}) AS first
-        JOIN ({repeats}) AS again ON again._first_delivery = first._delivery AND again._first_record = first._record
+        JOIN ({again}) AS again ON again._first_delivery = first._delivery AND again._first_record = first._record
         QUALIFY row_number() OVER (
             PARTITION BY first._delivery, first._record ORDER BY again._stated_at, again._delivery, again._record) = 1
     """
