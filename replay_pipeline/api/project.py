@@ -72,6 +72,11 @@ class Project:
     leakage_summary = _framed(Verbs.leakage, lambda leakage: leakage.summary)
     probe = _framed(Verbs.probe, tables.of_findings)
     fsck = _framed(Verbs.fsck, tables.of_inspection)
+    revisions = _framed(Verbs.revisions, lambda revisions: revisions.table())
+
+    def report(self, output: Location = "report.html", *, tenant: Names = None) -> Path:
+        """Write one self-contained HTML page on the whole project, and return its path."""
+        return self.verbs.report(output, tenant=tenant)
 
     def backfill(
         self,

@@ -38,6 +38,7 @@ from replay_pipeline.timeline.gaps import open_refusals
 
 if TYPE_CHECKING:
     from replay_pipeline.analysis.probe import Finding
+    from replay_pipeline.analysis.revisions import Revisions
 
 Location = str | os.PathLike[str]
 Names = str | Sequence[str] | None
@@ -345,6 +346,22 @@ class Verbs:
         """The decisions that a join on today's data would answer differently, and why."""
         view = Viewpoint(self.config, self.store(), tenants=_names(tenant), all_tenants=all_tenants)
         return leakage(view, Decisions.of(decisions, at, read), lookup_for(self.config, source, on, max_age=max_age))
+
+    def revisions(
+        self, source: str, *, tenant: Names = None, all_tenants: bool = False, received_by: Moment | None = None
+    ) -> "Revisions":
+        """Arrival lag, revisions, time to settle, and the `cutoff_offset` that would have caught first arrivals."""
+        from replay_pipeline.analysis.revisions import revisions
+
+        view = Viewpoint(self.config, self.store(), None, received_by, tenants=_names(tenant), all_tenants=all_tenants)
+        return revisions(view, source)
+
+    def report(self, output: Location = "report.html", *, tenant: Names = None) -> Path:
+        """Write one self-contained HTML page on the whole project, and return its path."""
+        from replay_pipeline.analysis.report import write
+
+        write(self.graph(), self.store(), _names(tenant), Path(output))
+        return Path(output)
 
     def _partition(self, key: str) -> Partition:
         return self.config.calendar.partition(str(key))

@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 
-from replay_pipeline.cli import analysis, building, intake, mending, questions, setup
+from replay_pipeline.cli import analysis, building, intake, mending, questions, setup, statistics
 from replay_pipeline.cli.app import build_app, tell
 from replay_pipeline.errors import ReplayError, StoreError
 
@@ -15,7 +15,7 @@ app = build_app(
         "Publish and rerun": building.COMMANDS,
         "Ask what was known": questions.COMMANDS,
         "Explain and mend": mending.COMMANDS,
-        "Analyse": analysis.COMMANDS,
+        "Analyse": [*analysis.COMMANDS, *statistics.COMMANDS],
     }
 )
 

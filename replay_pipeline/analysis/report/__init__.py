@@ -1,0 +1,66 @@
+"""One HTML page on a whole project. It holds no script, and asks no host for anything."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from replay_pipeline import clock
+from replay_pipeline.analysis import revisions
+from replay_pipeline.analysis.report import charts, records, sources, states
+from replay_pipeline.analysis.report.audience import Audience
+from replay_pipeline.compute.graph import Graph
+from replay_pipeline.errors import UsageError
+from replay_pipeline.project.times import spell_duration
+from replay_pipeline.store import Store
+from replay_pipeline.wording import count, listing
+
+
+def write(graph: Graph, store: Store, tenants: Sequence[str], file: Path) -> None:
+    """Replaces the file whole, so that a page that is being served is never half there."""
+    if file.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"-o {file}: the report is an HTML page.", "End its name in .html.")
+    if not file.parent.is_dir() or file.is_dir():
+        raise UsageError(f"-o {file}: no file can be written there.", "Name a file in a folder that exists.")
+    page = _render(graph, store, tenants)
+    with tempfile.TemporaryDirectory(prefix=".replay-", dir=file.parent) as scratch:
+        draft = Path(scratch, "report.html")
+        draft.write_text(page, encoding="utf-8", errors="replace")
+        os.replace(draft, file)
+
+
+def _render(graph: Graph, store: Store, tenants: Sequence[str]) -> str:
+    config, now = graph.config, clock.now()
+    audience = Audience.of(config, store, tenants)
+    partitions = config.calendar.between(None, None, now)
+    environment = Environment(
+        loader=PackageLoader(__name__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        counted=count,
+        listing=listing,
+        duration=spell_duration,
+        roughly=revisions.roughly,
+        figure=revisions.figure,
+        percent=revisions.percent,
+        number="{:,}".format,
+        local=lambda moment: f"{moment.astimezone(config.calendar.zone):%Y-%m-%d %H:%M}",
+        screened=audience.screened,
+    )
+    return environment.get_template("page.html").render(
+        project=config.settings.project,
+        now=now,
+        tenants=audience.tenants,
+        states=states.STATES,
+        charts=charts,
+        standing=states.standing(graph, store, partitions),
+        amendments=records.amendments(config, store),
+        incidents=records.incidents(config, store, audience),
+        sources=[sources.profile(config, store, name, audience) for name in config.sources],
+    )

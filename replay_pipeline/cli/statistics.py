@@ -1,0 +1,87 @@
+"""Commands that sum up a source's history, or the whole project."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from replay_pipeline.cli import options as o
+from replay_pipeline.cli.app import Command, printable, project, tell
+from replay_pipeline.wording import count
+
+if TYPE_CHECKING:
+    from replay_pipeline.analysis.revisions import Revisions
+
+
+def revisions(
+    context: typer.Context,
+    source: o.Source,
+    tenant: o.Tenant = None,
+    all_tenants: o.AllTenants = False,
+    received_by: o.ReceivedBy = None,
+    style: o.Formatted = o.Format.TABLE,
+    output: o.Output = None,
+) -> None:
+    """Measure how late a source's rows arrive, how much they change, and which cutoff_offset would catch them.
+
+    `replay revisions orders`
+    """
+    from replay_pipeline.cli.printing import emit
+
+    with project(context) as verbs:
+        found = verbs.revisions(source, tenant=tenant, all_tenants=all_tenants, received_by=received_by)
+    if output or style is not o.Format.TABLE:
+        emit(found.table(), style, output)
+    else:
+        print(printable("\n\n".join(_paragraphs(source, found))))
+
+
+def report(
+    context: typer.Context,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="The page.")] = Path("report.html"),
+    tenant: o.Tenant = None,
+) -> None:
+    """Write one HTML page on the whole project. It works offline, and can be mailed.
+
+    `replay report -o march.html`
+    """
+    with project(context) as verbs:
+        tell(f"Wrote {verbs.report(output, tenant=tenant)}")
+
+
+def _paragraphs(source: str, found: "Revisions") -> Iterator[str]:
+    from replay_pipeline.analysis.revisions import figure, percent, roughly
+    from replay_pipeline.project.times import spell_duration
+
+    if found.rows:
+        yield (
+            f"{source}: {count(found.rows, 'row')}, of which {found.revised_rows:,} "
+            f"({percent(found.revised_rows / found.rows)}) revised. "
+            f"{count(found.revisions, 'revision')}, {count(found.retractions, 'retraction')}."
+        )
+    spreads = [("arrival lag", found.lag, roughly), ("time to settle", found.settling, roughly)]
+    for column in found.columns:
+        spreads += [(f"change in {column.name}", column.size, figure), ("  of its old value", column.relative, percent)]
+    lines = [[name, f"{each.size:,}", *map(spell, each[1:])] for name, each, spell in spreads if each]
+    if lines:
+        yield _aligned([["", "count", "median", "95%", "99%", "max"], *lines])
+    if changed := [f"{column.name} {column.revisions:,}" for column in found.columns if column.revisions]:
+        yield f"Revisions by column: {', '.join(changed)}."
+    if offsets := found.offsets:
+        yield (
+            f"{percent(offsets.caught / offsets.rows)} of {count(offsets.rows, 'first arrival')} came by the cutoff of "
+            "the partition that holds their event time.\n"
+            f'  cutoff_offset = "{spell_duration(offsets.p95)}"  # would have caught 95%\n'
+            f'  cutoff_offset = "{spell_duration(offsets.p99)}"  # would have caught 99%'
+        )
+    if found.notes:
+        yield "\n".join(found.notes)
+
+
+def _aligned(lines: Sequence[Sequence[str]]) -> str:
+    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
+    return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in lines)
+
+
+COMMANDS: list[Command] = [revisions, report]
