@@ -66,17 +66,20 @@ def connect(zone: str = "UTC", share: float = 0.5, **settings: str | int | bool)
             db.close()
 
 
-class _Stream:
-    """Hides an Arrow table from filter pushdown, which would have pyarrow, by its own rules, judge SQL's conditions."""
+class Stream:
+    """Hides an Arrow table from filter pushdown, which would have pyarrow, by its own rules, judge SQL's conditions.
+
+    Each scan reads whatever `table` is then, so one registration can serve many tables of one schema.
+    """
 
     def __init__(self, table: Any) -> None:
-        self._table = table
+        self.table = table
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> Any:
-        return self._table.__arrow_c_stream__()
+        return self.table.__arrow_c_stream__()
 
     def __arrow_c_schema__(self) -> Any:
-        return self._table.schema.__arrow_c_schema__()
+        return self.table.schema.__arrow_c_schema__()
 
 
 @contextmanager
@@ -84,7 +87,7 @@ def registered(db: Connection, tables: Mapping[str, Any]) -> Iterator[None]:
     """Arrow tables as views, for a while."""
     try:
         for view, table in tables.items():
-            db.register(view, _Stream(table))
+            db.register(view, Stream(table))
         yield
     finally:
         for view in tables:

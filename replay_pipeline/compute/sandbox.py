@@ -51,7 +51,9 @@ class Sandbox:
     def __init__(self, db: duck.Connection) -> None:
         self.db = db
         self._plans: dict[object, tuple[dict[str, str], list[str]]] = {}
-        self._digesters: dict[object, Digester] = {}
+        self._streams: dict[str, duck.Stream] = {}
+        self._digested: dict[object, str] = {}
+        self._digesters: dict[str, Digester] = {}
 
     def run(
         self,
@@ -94,10 +96,12 @@ class Sandbox:
         return self.db.sql(empty(columns)).to_arrow_table() if columns else pa.Table.from_arrays([], names=[])
 
     def digest(self, rows: Rows) -> Digest:
-        with self._holding({"_rows": rows.table}):
-            if (shape := tuple(rows.columns.items())) not in self._digesters:
-                self._digesters[shape] = Digester(self.db, "FROM _rows")
-            return self._digesters[shape].of(self.db, "_rows")
+        shape = tuple(rows.columns.items())
+        view = self._digested.setdefault(shape, f"_digested_{len(self._digested)}")
+        with self._holding({view: rows.table}):
+            if view not in self._digesters:
+                self._digesters[view] = Digester(self.db, f"FROM {view}")
+            return self._digesters[view].of(self.db, view)
 
     def _plan(
         self, select: Select, bound: Parameters, declared: Mapping[str, str] | None
@@ -107,11 +111,24 @@ class Sandbox:
 
     @contextmanager
     def _holding(self, tables: Mapping[str, pa.Table]) -> Iterator[None]:
+        """Registering costs as much as a small query, so a name stays registered, and is emptied between uses."""
         try:
-            with duck.registered(self.db, {name.replace(".", " "): table for name, table in tables.items()}):
-                for schema, _, asset in (name.partition(".") for name in tables if "." in name):
-                    registered = duck.name(f"{schema} {asset}")
-                    self.db.execute(f"CREATE OR REPLACE VIEW {schema}.{duck.name(asset)} AS FROM temp.{registered}")
-                yield
+            for name, table in tables.items():
+                if name not in self._streams or self._streams[name].table.schema != table.schema:
+                    self._register(name, table)
+                self._streams[name].table = table
+            yield
         except duck.Error as error:
             raise BuildError(duck.reason(error)) from None
+        finally:
+            for stream in filter(None, map(self._streams.get, tables)):
+                stream.table = pa.Table.from_batches([], stream.table.schema)
+
+    def _register(self, name: str, table: pa.Table) -> None:
+        self._streams.pop(name, None)
+        stream, view = duck.Stream(table), name.replace(".", " ")
+        self.db.register(view, stream)
+        if "." in name:
+            schema, _, asset = name.partition(".")
+            self.db.execute(f"CREATE OR REPLACE VIEW {schema}.{duck.name(asset)} AS FROM temp.{duck.name(view)}")
+        self._streams[name] = stream

@@ -62,8 +62,7 @@ class Join:
             SELECT _entity, _at, _row FROM {asked} JOIN _entities USING ({listed}) WHERE _at IS NOT NULL
             ORDER BY _entity, _at
         """).to_arrow_table()
-        starts = np.concatenate([[0], np.bincount(to_numpy(lined["_entity"])).cumsum()]).astype(np.int32)
-        self._line = Line(to_numpy(lined["_at"]), starts)
+        self._line = Line(to_numpy(lined["_entity"]), to_numpy(lined["_at"]))
         self._rows = to_numpy(lined["_row"])
         self._count = int(duck.row(db, f"SELECT count(*) FROM {decisions}")[0])
 
@@ -88,9 +87,11 @@ class Join:
         locator = list(dict.fromkeys([*versions.identity, "_delivery", "_record"]))
         parts = self._seen(spans, ["_event", "_known_from", *locator])
         rows = pa.concat_tables(part.rows for part in parts)
-        ranges = Ranges(
-            *(np.concatenate([getattr(part.ranges, end) for part in parts]) for end in ("first", "last")), size
+        first, last = (
+            np.concatenate([part.ranges.first for part in parts]),
+            np.concatenate([part.ranges.last for part in parts]),
         )
+        ranges = Ranges(first, last, size)
         live = len(parts[0].rows)
         del parts
         order = self._order(rows, ["_event", "_known_from", *versions.identity])
@@ -124,11 +125,12 @@ class Join:
         for batch in reader:
             entities = to_numpy(batch["_entity"])
             for n, (batches, firsts, lasts) in enumerate(found):
-                first, last = (self._line.place(entities, to_numpy(batch[f"_{end}{n}"])) for end in ("begin", "end"))
-                seen = np.flatnonzero(first < last)
+                seen, first, last = self._line.within(
+                    entities, *(to_numpy(batch[f"_{end}{n}"]) for end in ("begin", "end"))
+                )
                 batches.append(batch.select(columns).take(to_arrow(seen)))
-                firsts.append(first[seen])
-                lasts.append(last[seen])
+                firsts.append(first)
+                lasts.append(last)
         schema, size = pa.schema(map(reader.schema.field, columns)), len(self._line.times)
         return [
             _Seen(pa.Table.from_batches(batches, schema), Ranges(np.concatenate(firsts), np.concatenate(lasts), size))

@@ -12,30 +12,52 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 _FLOAT_BITS = 30
+_CELLS_PER_PLACE = 2
 
 
-@dataclass(frozen=True)
 class Line:
-    """`times` is sorted within each entity, and entity e has the places from `starts[e]` up to `starts[e + 1]`."""
+    """Decisions sorted by entity, numbered from 0 without holes, and then by time.
 
-    times: Array
-    starts: Array
+    A grid divides each entity's share of the line evenly by time, so that a search starts next to its answer.
+    """
 
-    def place(self, entities: Array, moments: Array) -> Array:
+    def __init__(self, entities: Array, times: Array) -> None:
+        self.times = times
+        self._ends = np.bincount(entities).cumsum()
+        self._cells = np.diff(self._ends, prepend=0) * _CELLS_PER_PLACE
+        self._origins = self._cells.cumsum() - self._cells
+        self._earliest, self._latest = (int(times.min()), int(times.max())) if len(times) else (0, 0)
+        filled = np.bincount(self._cell(entities, times), minlength=self._cells.sum())
+        self._grid = np.concatenate([[0], filled.cumsum()]).astype(np.int32)
+
+    def within(self, entities: Array, begin: Array, end: Array) -> tuple[Array, Array, Array]:
+        """The spans of time that hold a decision of their entity: their indices, first places and ends."""
+        first, last = self._place(entities, begin), self._ends.take(entities)
+        seen = np.flatnonzero((first < last) & (self.times.take(first, mode="clip") < end))
+        entities, end, last = entities.take(seen), end.take(seen), last.take(seen).astype(np.int32)
+        ending = np.flatnonzero(end <= self._latest)
+        last[ending] = self._place(entities.take(ending), end.take(ending))
+        return seen, first.take(seen), last
+
+    def _cell(self, entities: Array, moments: Array) -> Array:
+        span = self._latest - self._earliest + 1
+        share = (moments.clip(self._earliest, self._latest) - self._earliest) * (0.999999 / span)
+        cells: Array = self._origins.take(entities) + (share * self._cells.take(entities)).astype(np.int64)
+        return cells
+
+    def _place(self, entities: Array, moments: Array) -> Array:
         """For each pair, the first place of that entity whose time is not before the moment."""
-        low, high = self.starts[entities], self.starts[entities + 1]
-        # Every entity here has a decision. Most intervals begin before its first, or end after its last.
-        found = np.where(self.times[high - 1] < moments, high, low)
-        open_ = np.flatnonzero((self.times[low] < moments) & (found == low))
-        low, size, moments = low[open_], (high - low)[open_], moments[open_]
-        while len(open_):
-            for _ in range(4):
-                half = size >> 1
-                low += half * (self.times[low + half] < moments)
-                size -= half
-            found[open_] = low + 1
-            more = np.flatnonzero(size > 1)
-            open_, low, size, moments = open_[more], low[more], size[more], moments[more]
+        cells = self._cell(entities, moments)
+        found, high = self._grid.take(cells), self._grid.take(cells + 1)
+        searching = np.flatnonzero(found < high)
+        low, high, moments = found.take(searching), high.take(searching), moments.take(searching)
+        while len(searching):
+            middle = (low + high) >> 1
+            before = self.times.take(middle) < moments
+            low, high = np.where(before, middle + 1, low), np.where(before, high, middle)
+            found[searching] = low
+            more = np.flatnonzero(low < high)
+            searching, low, high, moments = (each.take(more) for each in (searching, low, high, moments))
         return found
 
 

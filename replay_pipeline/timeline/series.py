@@ -19,7 +19,7 @@ from replay_pipeline.timeline.rule import Versions, known_at
 
 _BATCH_ROWS = 1 << 18
 _SMALL_DICTIONARY = 4096
-Positions = NDArray[np.int32]
+Positions = NDArray[Any]
 
 
 class Series:
@@ -91,7 +91,8 @@ class Series:
     def _span(self, intervals: pa.RecordBatch | pa.Table) -> tuple[Positions, Positions]:
         """Each interval as the index of the first cutoff that sees it, and of the first that no longer does."""
         first, last = (np.searchsorted(self._times, to_numpy(intervals[end])) for end in ("_known_from", "_known_to"))
-        return first.astype(np.int32), last.astype(np.int32)
+        narrow = np.min_scalar_type(len(self._times))
+        return first.astype(narrow), last.astype(narrow)
 
     def _all_digests(self) -> list[Digest]:
         """A row's hash joins a running sum where its interval begins and leaves it where that ends."""
@@ -135,19 +136,27 @@ class _Text:
 
     def __init__(self, values: pa.ChunkedArray) -> None:
         encoded = pc.dictionary_encode(contiguous(values.cast(pa.large_string())), null_encoding="encode")
-        self._codes = to_numpy(encoded.indices)
-        self._dictionary = encoded.dictionary
+        self._codes, self._dictionary = to_numpy(encoded.indices), encoded.dictionary
+        self._sorted = len(self._dictionary) <= _SMALL_DICTIONARY
+        if self._sorted:
+            self._codes, self._dictionary = self._compact(self._codes, np.arange(len(self._dictionary)))
 
     def take(self, chosen: NDArray[Any]) -> pa.Array:
-        codes = self._codes.take(chosen)
-        used = np.flatnonzero(np.bincount(codes))
+        codes, dictionary = self._codes.take(chosen), self._dictionary
+        present = np.zeros(len(dictionary), dtype=bool)
+        present[codes] = True
+        used = np.flatnonzero(present)
         if not 0 < len(used) <= _SMALL_DICTIONARY:
-            return self._dictionary.take(to_arrow(codes))
+            return dictionary.take(to_arrow(codes))
+        if not (self._sorted and len(used) == len(dictionary)):
+            codes, dictionary = self._compact(codes, used)
+        # NULL sorts last.
+        valid = codes != len(used) - 1 if dictionary.null_count else None
+        return pa.DictionaryArray.from_arrays(to_arrow(codes, valid), dictionary, safe=False)
+
+    def _compact(self, codes: NDArray[Any], used: NDArray[Any]) -> tuple[NDArray[Any], pa.Array]:
         values = self._dictionary.take(to_arrow(used))
         order = to_numpy(pc.array_sort_indices(values))
-        places = np.empty(len(self._dictionary), dtype=np.int32)
+        places = np.empty(len(self._dictionary), dtype=np.int16)
         places[used[order]] = np.arange(len(used))
-        indices = places.take(codes)
-        # NULL sorts last.
-        valid = indices != len(used) - 1 if values.null_count else None
-        return pa.DictionaryArray.from_arrays(to_arrow(indices, valid), values.take(to_arrow(order)), safe=False)
+        return places.take(codes), values.take(to_arrow(order))
