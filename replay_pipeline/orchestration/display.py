@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 import dagster as dg
-
-from replay_pipeline.project.times import spell
+import pyarrow as pa
 
 _CELL_LENGTH = 200
 _EXACT_IN_A_BROWSER = 2**53
@@ -23,6 +22,10 @@ def table(rows: Sequence[Mapping[str, object]]) -> dg.TableMetadataValue:
     return dg.MetadataValue.table(records, schema(dict.fromkeys(rows[0], "string")))
 
 
+def sample(rows: pa.Table) -> dg.TableMetadataValue:
+    return table([{name: _value(rows[name][place]) for name in rows.column_names} for place in range(len(rows))])
+
+
 def cell(value: object) -> str | int | float | None:
     """A value that reaches the browser as it is, or else its text.
 
@@ -33,7 +36,7 @@ def cell(value: object) -> str | int | float | None:
         return str(value).lower()
     if value is None or (isinstance(value, int | float) and math.isfinite(value) and abs(value) < _EXACT_IN_A_BROWSER):
         return value
-    text = spell(value) if isinstance(value, datetime) and value.tzinfo else str(value)
+    text = value.isoformat().replace("+00:00", "Z") if isinstance(value, datetime) else str(value)
     return text if len(text) <= _CELL_LENGTH else f"{text[:_CELL_LENGTH]}..."
 
 
@@ -50,3 +53,11 @@ def fenced(code: str, language: str) -> str:
     """A Markdown code block that nothing in the code can close."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
     return f"{fence}{language}\n{code.strip()}\n{fence}"
+
+
+def _value(scalar: pa.Scalar) -> object:
+    """DuckDB has times that Python has not, such as infinity. Showing a row must never fail a published partition."""
+    try:
+        return scalar.as_py()
+    except (OverflowError, ValueError):
+        return "(out of range)"

@@ -11,10 +11,15 @@ import sqlalchemy
 from sqlalchemy.engine import Connection, Engine
 from sqlalchemy.pool import StaticPool
 
-from replay_pipeline.orchestration.internals import SQLITE_BUSY_TIMEOUT_SECONDS, SqliteEventLogStorage
+from replay_pipeline.orchestration.internals import (
+    SQLITE_BUSY_TIMEOUT_SECONDS,
+    AssetCheckEvaluationPlanned,
+    SqliteEventLogStorage,
+)
 
 _INDEX = "index"
 _KEPT = 4
+_PLANNED_AT_ONCE = 1000
 
 
 class KeptOpenEventLog(SqliteEventLogStorage):
@@ -52,6 +57,11 @@ class KeptOpenEventLog(SqliteEventLogStorage):
         super().store_event(event)
         # The UI follows a run by watching this file, which a commit to the write-ahead log does not change.
         os.utime(self.path_for_shard(event.run_id))
+
+    def store_asset_check_event(self, event: dg.EventLogEntry, event_id: int | None) -> None:
+        """Dagster plans a check with one statement for all partitions, which SQLite may refuse past 4,095."""
+        for part in _in_parts(event):
+            super().store_asset_check_event(part, event_id)
 
     def _has_asset_key_index_cols_on_connection(self, conn: Connection) -> bool:
         """Dagster reflects the table for each event of an asset to answer this."""
@@ -91,3 +101,20 @@ class KeptOpenEventLog(SqliteEventLogStorage):
         with self._turn:
             while self._engines:
                 self._engines.popitem()[1].dispose()
+
+
+def _in_parts(entry: dg.EventLogEntry) -> Iterator[dg.EventLogEntry]:
+    event = entry.get_dagster_event()
+    planned = event.event_specific_data
+    if not isinstance(planned, AssetCheckEvaluationPlanned) or not planned.partitions_subset:
+        yield entry
+        return
+    keys = list(planned.partitions_subset.get_partition_keys())
+    for start in range(0, len(keys), _PLANNED_AT_ONCE):
+        subset = planned.partitions_subset.empty_subset().with_partition_keys(keys[start : start + _PLANNED_AT_ONCE])
+        part = AssetCheckEvaluationPlanned(
+            asset_key=planned.asset_key,
+            check_name=planned.check_name,
+            partitions_subset=subset.to_serializable_subset(),
+        )
+        yield entry._replace(dagster_event=event._replace(event_specific_data=part))

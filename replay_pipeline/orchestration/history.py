@@ -1,11 +1,13 @@
 """A source's history: the unpartitioned asset that ingests, and its two checks."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 
 import dagster as dg
 
 from replay_pipeline.api.verbs import Verbs
+from replay_pipeline.errors import DamageError
 from replay_pipeline.intake.ingest import Ingested
 from replay_pipeline.orchestration import display, names
 from replay_pipeline.orchestration.events import target
@@ -94,8 +96,11 @@ def _materialization(store: Store, key: dg.AssetKey, source: str, results: list[
 def _backdating(verbs: Verbs, store: Store, source: str) -> Metadata:
     history = store.history(source)
     touched = verbs.config.calendar.among({key for change in history.changes for key in change.backdated}, None, None)
-    rows = status(store, touched, [source], [source])
-    keys = [row["partition"] for row in rows if row["status"] in ("backdated", "mismatch")]
+    keys = []
+    for partition in touched:
+        with suppress(DamageError):  # that fails the partition, and must not stop the others by failing the ingest
+            (row,) = status(store, [partition], [source], [source])
+            keys += [partition.key] if row["status"] in ("backdated", "mismatch") else []
     if not keys:
         return {}
     files = [history.describe(change) for change in history.changes if set(change.backdated) & set(keys)]

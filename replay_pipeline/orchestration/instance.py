@@ -66,14 +66,16 @@ def reference(home: Path, overrides: Mapping[str, Any] | None = None) -> Instanc
     to the run history of its original.
     """
     try:
-        settings, _ = dagster_instance_config(str(home))
+        file = "dagster.yaml" if (home / "dagster.yaml").exists() else os.devnull  # Dagster would warn of its absence
+        settings, _ = dagster_instance_config(str(home), file)
+        quiet = {name: {"enabled": False} for name in ("telemetry", "nux") if name not in settings}
         event_log = {
             "module": KeptOpenEventLog.__module__,
             "class": KeptOpenEventLog.__name__,
             "config": {"base_dir": str(home / "history" / "runs")},
         }
         faster = {} if {"storage", "event_log_storage"} & set(settings) else {"event_log_storage": event_log}
-        return InstanceRef.from_dir(str(home), overrides={**faster, **(overrides or {})})
+        return InstanceRef.from_dir(str(home), config_filename=file, overrides={**quiet, **faster, **(overrides or {})})
     except Exception as error:  # YAML's errors, Dagster's and its parameter checks share no root
         raise StoreError(
             f"Dagster's settings in {home} cannot be used: {error}", "Correct dagster.yaml there."

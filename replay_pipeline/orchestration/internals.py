@@ -3,6 +3,7 @@
 from dagster._check import CheckError
 from dagster._core.definitions.asset_checks.asset_check_evaluation import (
     AssetCheckEvaluation,
+    AssetCheckEvaluationPlanned,
     AssetCheckEvaluationTargetMaterializationData,
 )
 from dagster._core.errors import DagsterExecutionInterruptedError
@@ -21,6 +22,7 @@ __all__ = [
     "ASSET_PARTITION_RANGE_START_TAG",
     "SQLITE_BUSY_TIMEOUT_SECONDS",
     "AssetCheckEvaluation",
+    "AssetCheckEvaluationPlanned",
     "AssetCheckEvaluationTargetMaterializationData",
     "AssetCheckExecutionRecordStatus",
     "CheckError",

@@ -36,7 +36,7 @@ def of_materialization(outcome: Outcome, store_id: str | None) -> Metadata:
         metadata["dagster/partition_row_count"] = outcome.rows
         metadata["dagster/column_schema"] = display.schema(outcome.columns)
         if outcome.preview:
-            metadata["preview"] = display.table(outcome.preview.slice(0, _PREVIEW_ROWS).to_pylist())
+            metadata["preview"] = display.sample(outcome.preview.slice(0, _PREVIEW_ROWS))
     return _present(metadata)
 
 
@@ -51,7 +51,7 @@ def of_comparison(config: Config, outcome: Outcome) -> Metadata:
             "status": outcome.status,
             "causes": ", ".join(outcome.causes) or None,
             "explanation": _explanation(outcome),
-            "differing_rows": display.table(outcome.sample.to_pylist()) if outcome.sample else None,
+            "differing_rows": display.sample(outcome.sample) if outcome.sample else None,
             "next_step": _next_step(config, outcome),
             "version": outcome.version,
             "published_digest": outcome.published_digest,
@@ -61,7 +61,7 @@ def of_comparison(config: Config, outcome: Outcome) -> Metadata:
 
 
 def of_check(check: CheckResult) -> Metadata:
-    sample = display.table(check.sample.to_pylist()) if check.sample else None
+    sample = display.sample(check.sample) if check.sample else None
     return _present({"problem": check.problem, "rows_found": check.rows, "sample": sample})
 
 

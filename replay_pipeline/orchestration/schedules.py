@@ -8,6 +8,7 @@ import dagster as dg
 
 from replay_pipeline import clock
 from replay_pipeline.api.verbs import Verbs
+from replay_pipeline.errors import DamageError
 from replay_pipeline.orchestration import names
 from replay_pipeline.orchestration.internals import (
     ASSET_PARTITION_RANGE_END_TAG,
@@ -88,7 +89,10 @@ def _missing(verbs: Verbs, now: datetime, requested: set[Partition]) -> Iterator
     store, assets = verbs.store(), set(verbs.graph().order)
 
     def is_missing(partition: Partition) -> bool:
-        return partition not in requested and bool(assets - set(store.ledger(partition.key).latest()))
+        try:
+            return partition not in requested and bool(assets - set(store.ledger(partition.key).latest()))
+        except DamageError:  # its run will say so, and the other partitions go on
+            return True
 
     for missing, group in groupby(verbs.config.calendar.between(None, None, now), is_missing):
         run = list(group) if missing else []

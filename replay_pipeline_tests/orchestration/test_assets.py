@@ -16,7 +16,7 @@ from replay_pipeline_tests.orchestration.helpers import (
     span,
     values,
 )
-from replay_pipeline_tests.support import PUBLIC_DATA, needs_public_data, statuses
+from replay_pipeline_tests.support import EVENTS, PUBLIC_DATA, needs_public_data, statuses
 
 pytestmark = pytest.mark.slow
 
@@ -56,6 +56,31 @@ def test_a_run_uses_todays_files_and_shows_the_edit(site):
     assert site.run("publish", definitions=definitions, partition_key=DAYS[0]).success
     lines = [row["explanation"] for row in records(site.check("totals", DAYS[0]).metadata["explanation"])]
     assert "+SELECT count(*) AS n, 2 * sum(amount) AS total FROM events" in lines
+
+
+def test_odd_values_and_empty_partitions_can_be_shown(site):
+    odd = "'infinity'::TIMESTAMPTZ AS never, 'nan'::DOUBLE AS nan, 9007199254740993 AS big, {'a': [1]} AS nested"
+    site.folder.write("models/totals.sql", f"SELECT {odd} FROM events WHERE id = 'b'")
+    assert statuses(site.backfill(None, DAYS[1]), "totals") == ["published"] * 2
+    empty, filled = site.materializations("totals")
+    assert (values(empty)["dagster/partition_row_count"], "preview" in empty.metadata) == (0, False)
+    assert records(filled.metadata["preview"]) == [
+        {"never": "(out of range)", "nan": "nan", "big": "9007199254740993", "nested": "{'a': [1]}"}
+    ]
+
+
+def test_python_models_and_joins_are_assets_like_any_other(site):
+    requests = (EVENTS % "").replace("sources.events", "sources.requests")
+    join = '[joins.training]\ndecisions = "requests"\nat = "available_at"\nwith = [{ source = "events", on = ["id"] }]'
+    site.folder.with_events(tables=requests + join)
+    site.folder.write(
+        "models/scores.py", "import replay_pipeline\n@replay_pipeline.model\ndef scores(training): return training"
+    )
+    assert site.run("publish", tags=span(DAYS[0], DAYS[-1])).success
+    assert (site.colours("training"), site.colours("scores")) == ("+++++", "+++++")
+    graph = site.definitions.resolve_asset_graph()
+    assert graph.get(key("training")).parent_keys == {key("requests"), key("events")}
+    assert graph.get(key("scores")).kinds == {"duckdb", "python"}
 
 
 def test_one_bad_day(site):

@@ -89,11 +89,12 @@ def test_a_backfill_then_a_red_check_then_its_restatement(site, page):
     page.get_by_role("button", name="Materialize all").click()
     page.get_by_role("dialog").get_by_text("All", exact=True).click()
     page.get_by_role("button", name="Launch backfill").click()
-    wait_for(lambda: site.colours("balance") == "+++++")
+    wait_for(lambda: site.colours("balance") == "+++++" or any(run.is_failure for run in site.instance.get_runs()))
+    assert [site.colours(asset) for asset in ("events", "totals", "balance")] == ["+++++"] * 3
     open_check(page, passed=5, failed=0)
 
     site.folder.deliver("late.csv", BACKDATED)
-    site.backfill()
+    site.folder.replay("backfill", status=1)
     open_check(page, passed=3, failed=2)
     page.get_by_text(DAYS[3], exact=True).first.click()
     for shown in ("backdated_input", "data/late.csv", "1140"):

@@ -67,6 +67,14 @@ def test_a_users_own_home_keeps_its_storage(folder, tmp_path, monkeypatch):
         assert instance.get_materialized_partitions(key("totals")) == {DAYS[0]}
 
 
+def test_a_home_without_settings_is_used_quietly(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("DAGSTER_HOME", str(tmp_path))
+    with open_instance(tmp_path) as instance:
+        assert not instance.telemetry_enabled
+    assert "dagster.yaml" not in caplog.text
+    assert not (tmp_path / "dagster.yaml").exists()
+
+
 @pytest.mark.parametrize("settings", [None, "storage: [", "storag: {}"])
 def test_an_unusable_home_is_told(folder, tmp_path, monkeypatch, settings):
     if settings:

@@ -39,6 +39,18 @@ def test_a_tick_ingests_and_publishes_and_heals_downtime(site):
     assert tick(site, 7) == []
 
 
+def test_a_damaged_ledger_does_not_stop_the_next_partition(site):
+    site.folder.backfill(None, DAYS[3])
+    site.folder.deliver("late.csv", BACKDATED)
+    site.folder.verbs.ingest()
+    (entry,) = (site.folder.root / ".replay" / "ledger" / DAYS[3]).glob("*.json")
+    entry.unlink()
+    entry.write_text("damaged")
+    (request,) = tick(site)
+    assert not site.run("publish", tags=request.tags).success
+    assert site.materialized("totals") == DAYS[4:]
+
+
 def test_a_tick_waits_for_the_offset_and_for_files_to_settle(site):
     site.folder.with_events(cutoff_offset="6h", settle="1h")
     assert site.definitions.resolve_schedule_def("shop_schedule").cron_schedule == "0 7 * * *"
