@@ -13,7 +13,7 @@ from replay_pipeline.cli.options import Format
 from replay_pipeline.cli.printing import emit
 from replay_pipeline.intake.ingest import Ingested
 from replay_pipeline.project.times import spell
-from replay_pipeline.runs.outcomes import Outcome
+from replay_pipeline.runs.outcomes import Outcome, next_steps
 from replay_pipeline.wording import count, listing, short
 
 _MESSAGES = 8
@@ -50,7 +50,7 @@ def report_outcomes(outcomes: list[Outcome], style: Format, file: Path | None, n
         tell(f"\n{listing(assets)} {first.status}{causes} for {listing(keys)}:\n  {text}")
     if len(notable) > _MESSAGES:
         tell(f"\n... and {len(notable) - _MESSAGES:,} more. --format json has them all.")
-    for step in [outcome.next_step for outcome in outcomes if outcome.next_step][:1]:
+    for step in next_steps(outcomes):
         tell(f"\n{step}")
     tally = ", ".join(f"{number:,} {status}" for status, number in Counter(each.status for each in outcomes).items())
     tell(f"{chr(10) if notable else ''}{tally}." if outcomes else nothing)

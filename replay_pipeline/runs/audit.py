@@ -73,7 +73,9 @@ def diff(
         if versions:
             new = evaluation.rows(published(asset, version_of(store, partition, asset, versions[1])))
         else:
-            new = evaluation.rows(Planner(Books(graph, store, [partition]), partition).compared(asset))
+            books = Books(graph, store, [partition])
+            books.catch_up([partition])
+            new = evaluation.rows(Planner(books, partition).compared(asset))
         db = evaluation.sandbox.db
         sides = [_scoped(config, db, asset, rows, tenants) for rows in (evaluation.rows(old), new)]
         return compare(db, sides[0], sides[1], graph.key(asset))

@@ -9,7 +9,6 @@ from replay_pipeline import duck
 from replay_pipeline.compute.evaluation import Evaluation
 from replay_pipeline.compute.recipes import Recipe, Snapshot
 from replay_pipeline.compute.sandbox import Rows
-from replay_pipeline.timeline.arrays import first_rows
 from replay_pipeline.wording import count
 
 
@@ -46,51 +45,51 @@ def difference(
 
 def compare(db: duck.Connection, old: Rows, new: Rows, key: Sequence[str], limit: int | None = None) -> Difference:
     """Duplicates are counted. A removed and an added row are one changed row if they alone have their key."""
-    columns = list(new.columns | old.columns)
-    key = key if all(column in old.columns and column in new.columns for column in key) else []
-    listed = duck.names(columns)
+    # The SQL goes by position: a user's names may clash with its own or, where they differ in case, with each other.
+    columns = {name: f"c{place}" for place, name in enumerate(new.columns | old.columns)}
+    shared = all(name in old.columns and name in new.columns for name in key)
+    keys = [columns[name] for name in key] if shared else []
     net = f"""
-        SELECT {listed}, sum(_sign)::BIGINT AS _net FROM (
-            SELECT {_aligned(columns, old.columns, new.columns)}, -1 AS _sign FROM _old
-            UNION ALL SELECT {_aligned(columns, new.columns, old.columns)}, 1 FROM _new)
-        GROUP BY ALL HAVING _net <> 0
+        SELECT {", ".join(columns.values())}, sum(sign)::BIGINT AS net FROM (
+            SELECT {_aligned(columns, old.columns, new.columns)}, -1 AS sign FROM _old AS side
+            UNION ALL SELECT {_aligned(columns, new.columns, old.columns)}, 1 FROM _new AS side)
+        GROUP BY ALL HAVING net <> 0
     """
-    window = f"OVER (PARTITION BY {duck.names(key)})"
-    paired = f"count(*) {window} = 2 AND sum(_net) {window} = 0 AND abs(_net) = 1" if key else "false"
+    window = f"OVER (PARTITION BY {', '.join(keys)})"
+    paired = f"count(*) {window} = 2 AND sum(net) {window} = 0 AND abs(net) = 1" if keys else "false"
     with duck.registered(db, {"_old": old.table, "_new": new.table}):
-        db.execute(f"CREATE OR REPLACE TEMP TABLE _netted AS SELECT *, {paired} AS _paired FROM ({net})")
+        db.execute(f"CREATE OR REPLACE TEMP TABLE _netted AS SELECT *, {paired} AS paired FROM ({net})")
     try:
-        on = " AND ".join(f"now.{duck.name(each)} IS NOT DISTINCT FROM was.{duck.name(each)}" for each in key) or "true"
-        pairs = f"""(FROM _netted WHERE NOT _paired OR _net > 0) AS now
-            LEFT JOIN (FROM _netted WHERE _paired AND _net < 0) AS was ON {on}"""
-        moved = (f"bool_or(was._paired AND now.{each} IS DISTINCT FROM was.{each})" for each in map(duck.name, columns))
+        on = " AND ".join(f"now.{each} IS NOT DISTINCT FROM was.{each}" for each in keys) or "true"
+        pairs = f"""(FROM _netted WHERE NOT paired OR net > 0) AS now
+            LEFT JOIN (FROM _netted WHERE paired AND net < 0) AS was ON {on}"""
+        moved = (f"bool_or(was.paired AND now.{each} IS DISTINCT FROM was.{each})" for each in columns.values())
         added, removed, changed, *flags = duck.row(
             db,
-            f"""SELECT sum(now._net) FILTER (NOT now._paired AND now._net > 0), -sum(now._net) FILTER (now._net < 0),
-                count(*) FILTER (now._paired), {", ".join(moved)} FROM {pairs}""",
+            f"""SELECT sum(now.net) FILTER (NOT now.paired AND now.net > 0), -sum(now.net) FILTER (now.net < 0),
+                count(*) FILTER (now.paired), {", ".join(moved)} FROM {pairs}""",
         )
-        shown = [
-            f"now.{duck.name(column)}" + (f", was.{duck.name(column)} AS {duck.name(column + '__was')}" if flag else "")
-            for column, flag in zip(columns, flags, strict=True)
-        ]
-        table = db.sql(f"""
-            SELECT CASE WHEN now._paired THEN 'changed' WHEN now._net > 0 THEN 'added' ELSE 'removed' END AS _change,
-                abs(now._net) AS _copies, {", ".join(shown)}
-            FROM {pairs} ORDER BY {duck.names([*key, *columns], "now")}
-        """).to_arrow_table()
+        shown = {
+            "CASE WHEN now.paired THEN 'changed' WHEN now.net > 0 THEN 'added' ELSE 'removed' END": "_change",
+            "abs(now.net)": "_copies",
+        }
+        for (name, column), flag in zip(columns.items(), flags, strict=True):
+            shown |= {f"now.{column}": name} | ({f"was.{column}": f"{name}__was"} if flag else {})
+        order = duck.names([*keys, *columns.values()], "now")
+        query = f"SELECT {', '.join(shown)} FROM {pairs} ORDER BY {order}{'' if limit is None else f' LIMIT {limit}'}"
+        table = db.sql(query).to_arrow_table().rename_columns(list(shown.values()))
     finally:
         db.execute("DROP TABLE _netted")
-    notes = _column_changes(old.columns, new.columns)
-    return Difference(table if limit is None else first_rows(table, limit), added or 0, removed or 0, changed, notes)
+    return Difference(table, added or 0, removed or 0, changed, _column_changes(old.columns, new.columns))
 
 
-def _aligned(columns: list[str], own: Mapping[str, str], other: Mapping[str, str]) -> str:
+def _aligned(columns: Mapping[str, str], own: Mapping[str, str], other: Mapping[str, str]) -> str:
     """A column whose type changed is compared as text, and one that a side lacks is NULL there."""
     expressions = []
-    for column in columns:
-        value = duck.name(column) if column in own else f"NULL::{other[column]}"
-        retyped = column in own and other.get(column, own[column]) != own[column]
-        expressions.append(f"{value}{'::VARCHAR' if retyped else ''} AS {duck.name(column)}")
+    for name, column in columns.items():
+        value = f"side.{duck.name(name)}" if name in own else f"NULL::{other[name]}"
+        retyped = name in own and other.get(name, own[name]) != own[name]
+        expressions.append(f"{value}{'::VARCHAR' if retyped else ''} AS {column}")
     return ", ".join(expressions)
 
 

@@ -9,6 +9,7 @@ from typing import Literal
 from replay_pipeline.compute.checks import SAMPLE_ROWS, CheckResult, run_checks
 from replay_pipeline.compute.evaluation import Evaluation
 from replay_pipeline.compute.recipes import Computed, Earlier, Recipe, Snapshot
+from replay_pipeline.compute.sandbox import Rows
 from replay_pipeline.errors import BuildError, DamageError, NotReady
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.runs.books import Books, libraries
@@ -37,6 +38,7 @@ class Draft:
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     versions: dict[str, Version] = field(default_factory=dict)
     reruns: dict[str, Rerun] = field(default_factory=dict)
+    positions: dict[str, int] = field(default_factory=dict)
 
     def report(self, asset: str, status: Status, error: str | None = None) -> Outcome:
         outcome = self.outcomes[asset] = Outcome(asset, self.partition.key, self.partition.cutoff, status, error=error)
@@ -135,6 +137,10 @@ class Drafter:
     def _with_output(self, version: Version, recipe: Computed, latest: dict[str, Version]) -> Version:
         rows, model = self.evaluation.rows(recipe), recipe.model
         content = outputs.encode(self.evaluation.sandbox.db, rows.table, rows.columns)
+        stored = Rows(outputs.decode(self.evaluation.sandbox.db, content, rows.columns), rows.columns)
+        # Arrow tells apart more than the digest does, such as a timestamp's zone, so only a difference needs one.
+        if not stored.table.equals(rows.table) and self.evaluation.sandbox.digest(stored).value != version.digest:
+            raise BuildError("its rows do not read back from Parquet as they were.", "Cast them to plainer types.")
         file = name_for("outputs", content, ".parquet")
         self.books.store.create()
         self.books.store.blobs.put(file, content)

@@ -6,13 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 from replay_pipeline.compute.evaluation import Evaluator, open_evaluator
 from replay_pipeline.compute.graph import Graph
-from replay_pipeline.compute.recipes import Stored
-from replay_pipeline.errors import BuildError, DamageError, StoreError
+from replay_pipeline.errors import DamageError, StoreError
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.runs.books import Books
 from replay_pipeline.runs.drafts import Draft, Drafter, Options
 from replay_pipeline.runs.outcomes import Outcome
-from replay_pipeline.runs.planning import published
 from replay_pipeline.store import Store, author
 from replay_pipeline.store.history import Seal, reaches
 from replay_pipeline.store.ledger import LedgerEntry
@@ -62,6 +60,7 @@ class _Run:
         for start in range(0, len(partitions), _BATCH):
             batch, attempts = list(partitions[start : start + _BATCH]), 0
             while batch:
+                self._books.catch_up(batch)
                 drafts = []
                 for draft in map(self._draft, batch) if self._in_order else self._pool.map(self._draft, batch):
                     drafts.append(draft)
@@ -94,30 +93,29 @@ class _Run:
             for asset in self._assets:
                 draft.report(asset, "failed", str(error)).causes = ["storage_damaged"]
             return draft
+        drafter.draft.positions = self._books.positions
         if self._in_order:
             self._books.pending[partition.key] = drafter.draft.versions
         return drafter.draft
 
     def _seal(self, drafts: list[Draft]) -> bool:
         """Close the cutoffs about to be published. False if a commit since the pin reaches them: compute again."""
-        seals: dict[tuple[str, tuple[str, ...]], dict[str, Partition]] = {}
+        seals: dict[tuple[str, tuple[str, ...]], list[Partition]] = {}
         for draft in drafts:
             for source, version in draft.versions.items():
                 if version.pin:
-                    seals.setdefault((source, tuple(version.pin.tenants or ())), {})[draft.partition.key] = (
-                        draft.partition
-                    )
+                    seals.setdefault((source, tuple(version.pin.tenants or ())), []).append(draft.partition)
         for source, _ in seals:
             self._store.log(source).refresh()
-        if not all([self._is_current(source, sealed.values()) for (source, _), sealed in seals.items()]):  # noqa: C419
+        if [source for (source, _), sealed in seals.items() if not self._is_current(source, sealed)]:
             return False
         if any(draft.versions for draft in drafts):
             self._store.create()
             fix_terms(self._store.terms, self._books.config)
         for (source, tenants), sealed in seals.items():
-            log, cutoffs = self._store.log(source), {key: partition.cutoff for key, partition in sealed.items()}
+            log, cutoffs = self._store.log(source), {partition.key: partition.cutoff for partition in sealed}
             while not log.append(Seal(at=log.stamp(), cutoffs=cutoffs, tenants=list(tenants) or None)):
-                if not self._is_current(source, sealed.values()):
+                if not self._is_current(source, sealed):
                     return False
         return True
 
@@ -131,9 +129,12 @@ class _Run:
     def _commit_all(self, drafts: list[Draft]) -> list[Draft]:
         if not self._in_order:
             return [draft for draft, won in zip(drafts, self._pool.map(self._commit, drafts), strict=True) if won]
-        # The drafts after a lost race were built on a version that is not the published one.
         for place, draft in enumerate(drafts):
+            before = self._books.before(draft.partition)
+            if before and any(version.earlier for version in draft.versions.values()):
+                self._store.ledger(before.key).confirm()
             if not self._commit(draft):
+                # The later drafts were built on a version that is not the published one.
                 for later in drafts[place + 1 :]:
                     self._store.ledger(later.partition.key).refresh()
                 return drafts[:place]
@@ -153,6 +154,7 @@ class _Run:
                 reason=draft.reason,
                 versions=draft.versions,
                 reruns=draft.reruns,
+                positions=draft.positions,
             )
             if ledger.append(entry):
                 self._read_back(draft, seen + 1)
@@ -162,15 +164,13 @@ class _Run:
 
     def _read_back(self, draft: Draft, position: int) -> None:
         """A first build has no original to compare with, so it is compared with what the store now holds."""
-        with self._evaluator.partition(draft.partition) as evaluation:
-            for asset in draft.versions:
-                outcome = draft.outcomes[asset]
-                try:
-                    version = self._store.ledger(draft.partition.key).read_back(position).versions[asset]
-                    recipe = published(asset, version)
-                    stored = evaluation.digest(recipe).value if isinstance(recipe, Stored) else version.digest
-                    fault = None if stored == outcome.digest else "What was stored reads back as other rows."
-                except (DamageError, BuildError) as error:
-                    fault = error.problem
-                if fault:
-                    outcome.status, outcome.causes, outcome.explanation = "mismatch", ["storage_damaged"], [fault]
+        try:
+            stored = self._store.ledger(draft.partition.key).read_back(position).versions if draft.versions else {}
+            for file in filter(None, (version.file for version in stored.values())):
+                self._store.blobs.read(file)
+            fault = None if stored == draft.versions else "What was stored reads back as something else."
+        except DamageError as error:
+            fault = error.problem
+        if fault:
+            for outcome in map(draft.outcomes.__getitem__, draft.versions):
+                outcome.status, outcome.causes, outcome.explanation = "mismatch", ["storage_damaged"], [fault]

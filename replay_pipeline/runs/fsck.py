@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 
+from replay_pipeline.compute.models import asset_of
 from replay_pipeline.errors import DamageError
 from replay_pipeline.store import Store
 from replay_pipeline.store.history import Change
-from replay_pipeline.store.ledger import Version
+from replay_pipeline.store.ledger import Ledger, Version
 
 
 @dataclass
@@ -39,16 +40,22 @@ class _Inspector:
         self._files: set[str] = set()
         self._damage: dict[str, Damage] = {}
         self._lengths: dict[str, int] = {}
+        self._published: set[tuple[str, str, int]] = set()
         # A history's damaged files and records, each with the test of whether it bears on a cutoff.
         self._in_history: dict[str, list[tuple[str, Callable[[datetime], bool]]]] = {}
 
     def inspect(self) -> Inspection:
+        # The ledgers are listed first: whatever they rest on was written before them, also by a run that is going on.
+        ledgers = {key: self._store.unread_ledger(key) for key in self._store.partitions()}
         for name, _, entry in self._store.unread_terms().inspect():
             self._count(name, entry)
+        has_terms = self._records > 0
         for source in self._store.sources():
             self._history(source)
-        for key in self._store.partitions():
-            self._ledger(key)
+        for key, ledger in ledgers.items():
+            self._ledger(key, ledger)
+        if self._published and not has_terms:
+            self._report("terms", "The record of the terms that partitions were published under is missing.")
         return Inspection(self._records, len(self._files), list(self._damage.values()))
 
     def _history(self, source: str) -> None:
@@ -60,14 +67,15 @@ class _Inspector:
             elif isinstance(commit, Change):
                 found += [(file, partial(_bears_on, commit)) for file in commit.files if self._is_damaged(file)]
 
-    def _ledger(self, key: str) -> None:
+    def _ledger(self, key: str, ledger: Ledger) -> None:
         resting: dict[tuple[str, int], set[str]] = {}
-        for name, _, entry in self._store.unread_ledger(key).inspect():
+        for name, _, entry in ledger.inspect():
             self._count(name, entry)
             if isinstance(entry, DamageError):
                 self._damage[name].partitions.append(key)
                 continue
             for asset, version in entry.versions.items():
+                self._published.add((key, asset, version.version))
                 inherited = (resting.get((each, read.version), set()) for each, read in version.inputs.items())
                 files = resting[asset, version.version] = set(self._under(asset, version)).union(*inherited)
                 for damage in (self._damage[file] for file in files):
@@ -80,15 +88,32 @@ class _Inspector:
         if version.pin:
             yield from (file for file, bears_on in self._in_history.get(asset, ()) if bears_on(version.cutoff))
             if version.pin.position > (length := self._lengths.get(asset, 0)):
-                name = f"history/{asset}/log"
-                self._damage.setdefault(name, Damage(name, f"The log ends at commit {length}, before a published pin."))
-                yield name
+                problem = f"The log of {asset} ends at commit {length}, before a published pin."
+                yield self._report(f"history/{asset}/log", problem)
+        for read, earlier in version.earlier.items():
+            for key, number in ({earlier.first: 1} if earlier.first else {}).items() | earlier.versions.items():
+                if not self._exists(key, asset_of(read), number):
+                    problem = f"The ledger of {key} lacks version {number} of {asset_of(read)}, which was built on."
+                    yield self._report(f"ledger/{key}", problem)
+
+    def _exists(self, key: str, asset: str, number: int) -> bool:
+        """A version that was not met yet may have been committed since its ledger was listed."""
+        if (key, asset, number) in self._published:
+            return True
+        try:
+            return len(self._store.ledger(key).versions(asset)) >= number
+        except DamageError:
+            return True  # that is reported by itself
+
+    def _report(self, name: str, problem: str) -> str:
+        self._damage.setdefault(name, Damage(name, problem))
+        return name
 
     def _count(self, name: str, entry: object) -> bool:
         """Count a record, and say whether it is damaged."""
         self._records += 1
         if isinstance(entry, DamageError):
-            self._damage[name] = Damage(name, entry.problem)
+            self._report(name, entry.problem)
         return isinstance(entry, DamageError)
 
     def _is_damaged(self, file: str) -> bool:
@@ -97,7 +122,7 @@ class _Inspector:
             try:
                 self._store.blobs.path(file)
             except DamageError as error:
-                self._damage[file] = Damage(file, error.problem)
+                self._report(file, error.problem)
         return file in self._damage
 
 

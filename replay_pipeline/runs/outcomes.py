@@ -1,5 +1,6 @@
 """What a run says about one asset and partition."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING, Literal
@@ -48,15 +49,29 @@ class Outcome:
     @property
     def next_step(self) -> str | None:
         """What to do about a mismatch."""
-        if self.status != "mismatch":
-            return None
-        where = f"--from {self.partition} --to {self.partition} --select {self.asset}"
-        if "storage_damaged" in self.causes:
-            return "Run `replay fsck`, and restore the damaged files from a backup."
-        if "nondeterministic" in self.causes:
-            return f"Run `replay probe {where}` to find what the model depends on; mend it, then restate."
-        return (
-            f"The published version is unchanged. See the rows with `replay diff {self.asset} {self.partition}`. "
-            f"To publish them, run `replay restate {where} --reason ...`; "
+        return next(iter(next_steps([self])), None)
+
+
+def next_steps(outcomes: Iterable[Outcome]) -> list[str]:
+    """What to do about the mismatches among a run's outcomes: one step for each kind, over all that it concerns."""
+    mismatches = [outcome for outcome in outcomes if outcome.status == "mismatch"]
+    intact = [outcome for outcome in mismatches if "storage_damaged" not in outcome.causes]
+    steps = []
+    if len(intact) < len(mismatches):
+        steps.append("Run `replay fsck`, and restore the damaged files from a backup.")
+    if unstable := [outcome for outcome in intact if "nondeterministic" in outcome.causes]:
+        steps.append(f"Run `replay probe {_range(unstable)}` to find what the model depends on; mend it, then restate.")
+    if changed := [outcome for outcome in intact if "nondeterministic" not in outcome.causes]:
+        first = changed[0]
+        steps.append(
+            f"The published version is unchanged. See the rows with `replay diff {first.asset} {first.partition}`. "
+            f"To publish them, run `replay restate {_range(changed)} --reason ...`; "
             "to keep what is published, run `replay acknowledge` with the same options."
         )
+    return steps
+
+
+def _range(outcomes: list[Outcome]) -> str:
+    keys = [outcome.partition for outcome in sorted(outcomes, key=lambda outcome: outcome.cutoff)]
+    assets = dict.fromkeys(outcome.asset for outcome in outcomes)
+    return " ".join([f"--from {keys[0]} --to {keys[-1]}", *(f"--select {asset}" for asset in assets)])

@@ -42,9 +42,9 @@ class Planner:
     def today(self, read: str, keep_inputs: bool = False, columns: ColumnTypes | None = None) -> Recipe:
         """Today's code, ancestors included, on today's history or else on the pins that the sources stand at."""
         if "." in read:
-            return self.earlier(read)
+            return self.earlier(read, columns=columns)
         version = self.latest.get(read)
-        if read in self._graph.config.sources or (version and version.pin):
+        if read in self._graph.config.sources or (version and version.pin and read not in self._graph.models):
             if keep_inputs and version:
                 return published(read, version, columns or self._graph.columns.get(read))
             tenants = version.pin.tenants if version and version.pin else self._graph.config.settings.project.tenants
@@ -55,7 +55,7 @@ class Planner:
             kept = version if version and self._keeps_definition(read) else None
             self._known[read, keep_inputs] = self._computed(
                 self._recorded_model(read, kept) if kept else self._graph.models[read],
-                lambda each: self.today(each, keep_inputs, _columns_read(kept, each)),
+                lambda each: self.today(each, keep_inputs, kept.columns_read(each) if kept else None),
             )
         return self._known[read, keep_inputs]
 
@@ -124,8 +124,3 @@ class Planner:
 
 def _snapshot(source: str, pin: Pin, version: Version, columns: ColumnTypes | None) -> Snapshot:
     return Snapshot.of(source, pin.model_copy(update={"columns": columns or pin.columns}), version.cutoff)
-
-
-def _columns_read(version: Version | None, source: str) -> ColumnTypes | None:
-    read = version.inputs.get(source) if version else None
-    return read.pin.columns if read and read.pin else None

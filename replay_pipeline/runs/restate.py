@@ -12,6 +12,7 @@ from replay_pipeline.runs.drafts import Drafter, Options
 from replay_pipeline.runs.engine import execute
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.store import Store
+from replay_pipeline.store.ledger import Rerun
 
 
 def restate(
@@ -73,6 +74,8 @@ class _Restatement:
                 self._publish(asset)
         if broken := [asset for asset, outcome in drafter.draft.outcomes.items() if not outcome.built]:
             self._abandon(broken[0])
+        elif drafter.draft.versions:
+            self._record_matches()
 
     def _today(self, read: str) -> Recipe:
         return self._planner.today(read, self._keep_inputs)
@@ -95,10 +98,17 @@ class _Restatement:
             drafter.require_built(drafter.graph.inputs(asset))
             drafter.publish(outcome, self._today(asset), self._today)
             if compared:
-                outcome.causes, outcome.explanation, outcome.sample = (
-                    compared.causes,
-                    compared.explanation,
-                    compared.sample,
+                outcome.causes, outcome.explanation = compared.causes, compared.explanation
+                outcome.sample = compared.sample
+
+    def _record_matches(self) -> None:
+        """Without this, `status` would go on calling the assets that needed no new version backdated."""
+        draft = self._drafter.draft
+        for asset, outcome in draft.outcomes.items():
+            if outcome.status == "match":
+                version = self._planner.latest[asset]
+                draft.reruns[asset] = Rerun(
+                    version=version.version, status="match", digest=version.digest, pinned=self._keep_inputs
                 )
 
     def _abandon(self, broken: str) -> None:

@@ -39,11 +39,11 @@ def _standing(store: Store, ledger: Ledger, key: str, asset: str, version: Versi
     entry, last = compared[-1] if compared else (None, None)
     if last and last.status == "mismatch":
         return "mismatch", ", ".join(last.causes)
+    seen = entry.positions if entry else {}
     touches = [
         f"{store.history(source).describe(commit)} ({spell(commit.at.replace(microsecond=0))})"
         for source, pin in ledger.pins(asset, version).items()
-        for commit in store.history(source).backdating(key, pin.position)
-        if entry is None or commit.at > entry.at
+        for commit in store.history(source).backdating(key, max(pin.position, seen.get(source, 0)))
     ]
     if touches:
         return "backdated", listing(touches)

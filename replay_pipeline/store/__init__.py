@@ -3,6 +3,7 @@
 import getpass
 import json
 import os
+import re
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -24,6 +25,8 @@ from replay_pipeline.store.terms import Terms
 
 FORMAT = 1
 _MARKER = "store.json"
+_SOURCE = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
+_KEY = re.compile(r"\d{4}-\d\d-\d\d(-\d\d:\d\d([+-]\d{4})?)?")
 
 
 class Store:
@@ -71,6 +74,8 @@ class Store:
         commits = self.log(source).entries
         pin = len(commits) if pin is None else pin
         if pin > len(commits):
+            self.log(source).refresh()  # another process may have published since this one read the log
+        if pin > len(commits):
             raise DamageError(
                 f"The log of {source} ends at commit {len(commits)}, but a partition was published from commit {pin}.",
                 f"Restore history/{source} from a backup.",
@@ -81,7 +86,7 @@ class Store:
         return known
 
     def sources(self) -> list[str]:
-        return sorted(name for name in self.files.list("history") if not name.startswith("."))
+        return sorted(filter(_SOURCE.fullmatch, self.files.list("history")))
 
     def ledger(self, key: str) -> Ledger:
         if key not in self._ledgers:
@@ -90,7 +95,7 @@ class Store:
 
     def partitions(self) -> list[str]:
         """The keys that may have a ledger."""
-        return sorted(unquote(name) for name in self.files.list("ledger") if not name.startswith("."))
+        return sorted(filter(_KEY.fullmatch, map(unquote, self.files.list("ledger"))))
 
     def unread_terms(self) -> Log[Terms]:
         return Log(self.files, "terms", TypeAdapter(Terms))

@@ -52,7 +52,7 @@ class LocalFiles(Files):
         return None
 
     def list(self, folder: str) -> list[str]:
-        with self._guard("read"), suppress(FileNotFoundError):
+        with self._guard("read"), suppress(FileNotFoundError, NotADirectoryError):
             return os.listdir(f"{self.location}/{folder}")
         return []
 
@@ -98,7 +98,7 @@ class LocalFiles(Files):
         """A folder that exists may have been made by a process that died before syncing it, so sync it once anyway."""
         if folder in self._durable:
             return
-        if folder != self.root or not folder.parent.exists():
+        if self.root in folder.parents or not folder.parent.exists():
             self._make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
         _sync(folder.parent)

@@ -51,6 +51,13 @@ class Version(Record):
     earlier: dict[str, EarlierInput] = {}
     allowed_gaps: list[str] = []
 
+    def columns_read(self, read: str) -> dict[str, str] | None:
+        """The columns that a model saw of a source, or of `previous.NAME` or `past.NAME`."""
+        if read in self.earlier:
+            return self.earlier[read].columns
+        pin = self.inputs[read].pin if read in self.inputs else None
+        return pin.columns if pin else None
+
 
 class Rerun(Record):
     """A comparison with a published version."""
@@ -63,11 +70,14 @@ class Rerun(Record):
 
 
 class LedgerEntry(Entry):
+    """`positions` is how much of each source's log the run had read, and so what its reruns can speak for."""
+
     kind: Literal["build", "restate", "acknowledge"]
     author: str
     reason: str | None = None
     versions: dict[str, Version] = {}
     reruns: dict[str, Rerun] = {}
+    positions: dict[str, int] = {}
 
 
 @cache

@@ -1,10 +1,16 @@
-"""An append-only, hash-chained log of numbered JSON files. Creating the next number is the commit."""
+"""An append-only, hash-chained log of numbered JSON files. Creating the next number is the commit.
 
+An entry's `previous` is the checksum of the one before it. The first has the log's folder there instead, so that
+no entry passes for one of another log.
+"""
+
+import re
+import threading
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Generic, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from replay_pipeline import clock
 from replay_pipeline.errors import DamageError, StoreError
@@ -15,6 +21,7 @@ from replay_pipeline.store.files import Files
 _ENVELOPE = b'{"sha256":"%s","entry":%s}\n'
 _CHECKSUM = slice(11, 75)
 _BODY = slice(85, -2)
+_NAME = re.compile(r"[0-9]{10}\.json")
 
 
 class Record(BaseModel):
@@ -37,10 +44,11 @@ class Log(Generic[E]):
         self._files = files
         self._folder = folder
         self._adapter = adapter
-        self._head: str | None = None
+        self._head = folder
+        self._reading = threading.Lock()
         self.entries: list[E] = []
         # The listing is no source of entries. It only exposes a hole, which would otherwise pass for the log's end.
-        listed = [int(name[:-5]) for name in files.list(folder) if name.endswith(".json") and name[:-5].isdigit()]
+        listed = [int(name[:-5]) for name in files.list(folder) if _NAME.fullmatch(name)]
         self._listed = max(listed, default=0)
 
     def opened(self) -> Self:
@@ -52,7 +60,7 @@ class Log(Generic[E]):
 
     def inspect(self) -> Iterator[tuple[str, int, E | DamageError]]:
         """Each entry's name and position, with the entry or with what is wrong with it. It goes on past damage."""
-        head: str | None = None
+        head: str | None = self._folder
         for position in range(1, self._listed + 1):
             content = self._files.read(self._name(position))
             try:
@@ -68,8 +76,14 @@ class Log(Generic[E]):
                 yield self._name(position), position, entry
 
     def refresh(self) -> None:
-        while (content := self._files.read(self._name(len(self.entries) + 1))) is not None:
-            self._take(content)
+        with self._reading:
+            while (content := self._files.read(self._name(len(self.entries) + 1))) is not None:
+                self._take(content)
+
+    def confirm(self) -> None:
+        """Before building on these entries elsewhere: their writer may have died before it made the last one last."""
+        if self.entries:
+            self._files.confirm(self._name(len(self.entries)))
 
     def stamp(self) -> datetime:
         """The time for the next entry. It never runs backwards, whatever this machine's clock says."""
@@ -111,13 +125,17 @@ class Log(Generic[E]):
 
     def _check_link(self, entry: E, position: int, head: str | None) -> None:
         if (entry.position, entry.previous) != (position, head):
-            raise self._damaged(position, "does not follow the entry before it")
+            fault = "does not follow the entry before it" if position > 1 else "is not the first entry of this log"
+            raise self._damaged(position, fault)
 
     def _parse(self, position: int, content: bytes) -> E:
         body = content[_BODY]
         if content != _ENVELOPE % (checksum(body).encode(), body):
             raise self._damaged(position, "fails its checksum")
-        return self._adapter.validate_json(body)
+        try:
+            return self._adapter.validate_json(body)
+        except ValidationError:
+            raise self._damaged(position, "is not an entry of this log") from None
 
     def _name(self, position: int) -> str:
         return f"{self._folder}/{position:010d}.json"

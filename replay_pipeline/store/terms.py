@@ -38,7 +38,10 @@ def fix_terms(log: Log[Terms], config: Config) -> None:
     while True:
         check_terms(log, config)
         wanted = _terms(log, config)
-        if (log.entries and log.entries[-1].tenants == wanted.tenants) or log.append(wanted):
+        if log.entries and log.entries[-1].tenants == wanted.tenants:
+            log.confirm()
+            return
+        if log.append(wanted):
             return
 
 

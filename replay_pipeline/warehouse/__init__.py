@@ -1,6 +1,8 @@
 """One view per model over its published partitions, in `warehouse.duckdb` or on any other connection."""
 
 import os
+import re
+import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -27,26 +29,33 @@ def refresh(config: Config, store: Store, models: Models) -> None:
     staged = config.root / f".{WAREHOUSE}.new"
     try:
         # The ledger is read under the lock: otherwise the slower of two writers would put an older state in place.
-        with FileLock(config.root / f".{WAREHOUSE}.lock"), duck.connect() as db:
-            for leftover in (staged, Path(f"{staged}.wal")):
-                leftover.unlink(missing_ok=True)
-            db.execute(f"ATTACH {duck.text(str(staged))} AS warehouse (TYPE duckdb, STORAGE_VERSION 'v1.0.0')")
-            db.execute("USE warehouse")
-            for name, versions in published(store, models).items():
-                try:
-                    db.execute(f"CREATE VIEW {duck.name(name)} AS {view(store, versions, models[name])}")
-                except duck.Error as error:
-                    problem = (
-                        f"{WAREHOUSE} is out of date, since the files of {name} cannot be read: {duck.reason(error)}"
-                    )
-                    raise DamageError(problem, "Run `replay fsck`.") from None
-            db.execute("USE memory; DETACH warehouse")
+        with FileLock(config.root / f".{WAREHOUSE}.lock"):
+            with open(staged, "wb") as file:
+                file.write(_catalog(store, models))
+                file.flush()
+                os.fsync(file.fileno())
             os.replace(staged, target)
-    except (OSError, duck.IOException) as error:
+    except (OSError, duck.Error) as error:
         raise StoreError(
             f"{target} could not be written: {error}",
             "What was published stands. Free some space or mend the permissions; the next backfill rebuilds the file.",
         ) from None
+
+
+def _catalog(store: Store, models: Models) -> bytes:
+    """The file's bytes. It is built in a temporary folder, since DuckDB cannot write to a path that holds a `?`."""
+    with tempfile.TemporaryDirectory(prefix="replay-") as folder, duck.connect() as db:
+        file = Path(folder) / WAREHOUSE
+        db.execute(f"ATTACH {duck.text(str(file))} AS warehouse (TYPE duckdb, STORAGE_VERSION 'v1.0.0')")
+        db.execute("USE warehouse; BEGIN")
+        for name, versions in published(store, models).items():
+            try:
+                db.execute(f"CREATE VIEW {duck.name(name)} AS {view(store, versions, models[name])}")
+            except duck.Error as error:
+                problem = f"{WAREHOUSE} is out of date, since the files of {name} cannot be read: {duck.reason(error)}"
+                raise DamageError(problem, "Run `replay fsck`.") from None
+        db.execute("COMMIT; CHECKPOINT warehouse; USE memory; DETACH warehouse")
+        return file.read_bytes()
 
 
 def published(store: Store, models: Iterable[str]) -> Published:
@@ -63,23 +72,43 @@ def published(store: Store, models: Iterable[str]) -> Published:
 
 def view(store: Store, versions: Mapping[str, Version], columns: Mapping[str, str] | None) -> str:
     """A model's published partitions as one query. Those with other columns are lined up by name."""
+    newest_first = list(versions.items())[::-1]
+    # An empty partition adds no rows, and an empty frame's types are whatever pandas made up.
     groups: dict[tuple[tuple[str, str], ...], dict[str, Version]] = {}
-    for key, version in reversed(list(versions.items())):
+    for key, version in [each for each in newest_first if each[1].rows] or newest_first[:1]:
         groups.setdefault(tuple(version.columns.items()), {})[key] = version
     if not groups:
         return empty({**(columns or {}), "_partition": "VARCHAR", "_version": "BIGINT"})
-    union = " UNION ALL BY NAME ".join(_select(store, dict(shape), group) for shape, group in groups.items())
-    names = dict.fromkeys(name for shape in groups for name, _ in shape)
-    return f"SELECT {duck.names(names)}, _partition, _version FROM ({union})"
+    names: dict[str, str] = {}
+    families: dict[str, set[str]] = {}
+    for name, kind in (column for shape in groups for column in shape):
+        names.setdefault(name.lower(), name)
+        families.setdefault(name.lower(), set()).add(_family(kind))
+    as_text = {name for name, found in families.items() if len(found) > 1}
+    union = " UNION ALL BY NAME ".join(_select(store, dict(shape), group, as_text) for shape, group in groups.items())
+    listed = ", ".join(f"{duck.name(name)} AS {duck.name(name)}" for name in names.values())
+    return f"SELECT {listed}, _partition, _version FROM ({union})"
 
 
-def _select(store: Store, columns: dict[str, str], versions: dict[str, Version]) -> str:
-    """Partitions with equal rows share one file, so the files are joined to the partitions and not read for each."""
+def _family(kind: str) -> str:
+    """Types of one family have a common type. A column that went from one family to another is shown as text."""
+    if re.fullmatch(r"U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\([\d, ]+\)", kind):
+        return "number"
+    return "time" if re.fullmatch(r"DATE|TIMESTAMP(TZ| WITH TIME ZONE)?", kind) else kind
+
+
+def _select(store: Store, columns: dict[str, str], versions: dict[str, Version], as_text: set[str]) -> str:
+    """Partitions with equal rows share one file, so the files are joined to the partitions and not read for each.
+
+    The join's own columns borrow the two names that no model may use.
+    """
     paths = {key: store.files.local(version.file or "") for key, version in versions.items()}
     labels = ";".join(f"{paths[key].stem},{key},{version.version}" for key, version in versions.items())
+    scan = duck.parquet(dict.fromkeys(paths.values()), "filename = '_partition'")
+    shown = (f"{duck.name(name)}{'::VARCHAR' * (name.lower() in as_text)} AS {duck.name(name)}" for name in columns)
     return f"""
-        SELECT {outputs.decoding(columns)}, _label[2] AS _partition, _label[3]::BIGINT AS _version
-        FROM {duck.parquet(dict.fromkeys(paths.values()), "filename = '_file'")}
-        JOIN (SELECT string_split(unnest(string_split({duck.text(labels)}, ';')), ',') AS _label)
-            ON _label[1] = parse_filename(_file, true)
+        SELECT {", ".join(shown)}, label._version[2] AS _partition, label._version[3]::BIGINT AS _version
+        FROM (SELECT {outputs.decoding(columns)}, _partition FROM {scan}) AS stored
+        JOIN (SELECT string_split(unnest(string_split({duck.text(labels)}, ';')), ',') AS _version) AS label
+            ON label._version[1] = parse_filename(stored._partition, true)
     """

@@ -1,0 +1,129 @@
+import shutil
+
+import pytest
+
+from replay_pipeline.errors import DamageError, StoreError
+from replay_pipeline.runs.fsck import fsck
+from replay_pipeline.store import Store
+from replay_pipeline_tests.runs.helpers import DAILY, DAYS, LATE, causes, newest, spoil, stored, with_balance
+from replay_pipeline_tests.support import Folder, statuses
+
+FIRST = "0000000001.json"
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    """A store with every kind of file and record."""
+    folder = with_balance(Folder(tmp_path_factory.mktemp("original")), *DAILY[:3])
+    folder.deliver("second.csv", *DAILY[3:], DAILY[3].replace("e3", "e5"))
+    folder.deliver("third.csv", DAILY[4])
+    folder.backfill()
+    folder.deliver("late.csv", LATE)
+    refused = folder.deliver("refused.csv", "x,one,2026-02-01,1")
+    folder.verbs.ingest()
+    folder.verbs.revoke("events", refused, reason="unreadable")
+    folder.verbs.restate(all=True, reason="late")
+    return folder
+
+
+@pytest.fixture
+def copy(original, tmp_path):
+    return Folder(shutil.copytree(original.root, tmp_path / "copy"))
+
+
+def damaged(folder):
+    return {each.file: each for each in folder.verbs.fsck().damage}
+
+
+def test_a_flipped_bit_or_a_cut_in_any_file_is_found_and_blamed_on_that_file(copy):
+    assert damaged(copy) == {}
+    for name, content in stored(copy).items():
+        if name != "store.json":
+            spoil(copy, name)
+            assert list(damaged(copy)) == [name]
+            (copy.root / ".replay" / name).write_bytes(content[:-1])
+            assert list(damaged(copy)) == [name]
+            (copy.root / ".replay" / name).write_bytes(content)
+
+
+def test_every_missing_file_is_found_unless_it_ended_a_log_and_nothing_rests_on_it(copy):
+    files, unnoticed = stored(copy), set()
+    for name in files.keys() - {"store.json"}:
+        (copy.root / ".replay" / name).unlink()
+        unnoticed |= set() if damaged(copy) else {name}
+        (copy.root / ".replay" / name).write_bytes(files[name])
+    last_seal = max(name for name in files if name.startswith("history/events/log"))
+    assert unnoticed == {last_seal, f"ledger/{DAYS[4]}/0000000002.json"}
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (f"ledger/{DAYS[0]}/{FIRST}", f"ledger/{DAYS[1]}/{FIRST}"),
+        (f"ledger/{DAYS[2]}/{FIRST}", f"ledger/{DAYS[2]}/0000000002.json"),
+        (f"ledger/{DAYS[2]}/0000000002.json", f"ledger/{DAYS[3]}/0000000002.json"),
+        (f"ledger/{DAYS[0]}/{FIRST}", f"history/events/log/{FIRST}"),
+        (f"terms/{FIRST}", f"history/events/log/{FIRST}"),
+    ],
+)
+def test_swapped_records_are_found_and_never_read(copy, one, other):
+    files = stored(copy)
+    for name, content in ((one, files[other]), (other, files[one])):
+        (copy.root / ".replay" / name).write_bytes(content)
+    assert set(damaged(copy)) == {one, other}
+    with pytest.raises(DamageError):
+        [copy.verbs.show("totals", day) for day in DAYS]
+
+
+def test_damage_names_the_partitions_that_rest_on_it(copy):
+    second = copy.verbs.store().history("events").deliveries[1].versions
+    spoil(copy, second)
+    found = damaged(copy)[second]
+    assert (found.partitions, sorted(found.assets)) == (DAYS[3:], ["balance", "events", "totals"])
+    assert causes(copy.verbs.verify(pinned=True), "totals")[:2] == [[], []]
+    assert causes(copy.verbs.verify(), "totals")[3:] == [["storage_damaged"]] * 2
+    assert f"for {DAYS[3]}, {DAYS[4]}" in copy.replay("fsck", status=1).stdout
+
+
+def test_a_damaged_output_is_never_shown_and_is_a_mismatch_of_its_own_partition(copy):
+    spoil(copy, newest(copy, "totals", DAYS[1]).file)
+    with pytest.raises(DamageError, match="fails its checksum"):
+        copy.verbs.show("totals", DAYS[1])
+    assert causes(copy.backfill(), "totals") == [[], ["storage_damaged"], [], [], []]
+
+
+def test_a_damaged_ledger_fails_its_partition_and_is_not_published_over(copy):
+    (copy.root / f".replay/ledger/{DAYS[2]}/{FIRST}").unlink()
+    assert statuses(copy.backfill(), "totals") == ["match", "match", "failed", "match", "match"]
+    assert not (copy.root / f".replay/ledger/{DAYS[2]}/{FIRST}").exists()
+
+
+def test_a_store_without_its_marker_is_not_taken_for_a_new_one(copy):
+    (copy.root / ".replay/store.json").unlink()
+    with pytest.raises(StoreError, match=r"no readable store\.json"):
+        copy.backfill()
+
+
+def test_stray_files_are_no_damage(copy):
+    root = copy.root / ".replay"
+    for place in [root, *(each for each in root.rglob("*") if each.is_dir())]:
+        for name in ("notes", "Thumbs.db", "2026.json", ".abc.tmp", f"{'0' * 64}.parquet"):
+            (place / name).write_text("stray")
+    shutil.copytree(root / "ledger" / DAYS[0], root / "ledger" / f"{DAYS[0]} copy")
+    assert damaged(copy) == {}
+    assert set(statuses(copy.backfill())) == set(statuses(copy.verbs.verify())) == {"match"}
+
+
+def test_a_backfill_that_goes_on_meanwhile_is_no_damage(folder):
+    folder.with_events(*DAILY).backfill(None, DAYS[0])
+    folder.deliver("late.csv", LATE)
+    store = Store.of(folder.verbs.config)
+    read, waiting = store.files.read, [folder.backfill]
+
+    def interrupted(name):
+        if waiting and name.startswith("history/"):
+            waiting.pop()()
+        return read(name)
+
+    store.files.read = interrupted
+    assert (fsck(store).damage, waiting) == ([], [])
