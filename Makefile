@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(shell uv --version >/dev/null 2>&1 && command -v uv || echo $(BIN)/uv)
 
-.PHONY: install demo test quick lint bench lock
+.PHONY: install demo test quick lint bench reference lock
 
 install: .venv/installed
 
@@ -33,6 +33,9 @@ lint: install
 
 bench: install
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+reference: install
+	$(BIN)/python -m replay_pipeline_tests.cli.reference
 
 lock:
 	$(UV) pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \

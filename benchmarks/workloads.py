@@ -1,0 +1,103 @@
+"""Synthetic projects to measure on.
+
+Payments happen evenly over the days from 2015 or 2025 on. Each has 1 to 4 revisions, 2.5 on average; the first arrives
+within two hours, and each later one up to ten days after the one before. An account has 20 payments.
+"""
+
+from dataclasses import dataclass
+from datetime import date, timedelta
+from pathlib import Path
+
+import duckdb
+
+PROJECT = """\
+[project]
+name = "bench"
+start = "{start}"
+end = "{end}"
+
+[sources.payments]
+path = "{path}"
+kind = "log"
+key = ["id"]
+event_time = "event_time"
+revision = "revision"
+available = {{ column = "available_at" }}
+{retracted}
+[sources.payments.columns]
+id = "integer"
+account = "integer"
+event_time = "timestamp"
+revision = "integer"
+available_at = "timestamp"
+region = "text"
+amount = "float"
+{deleted}"""
+MODEL = "SELECT region, count(*) AS n, sum(amount) AS total FROM payments GROUP BY region\n"
+
+
+@dataclass(frozen=True)
+class Workload:
+    """With `hot`, one account holds a fifth of all versions and decisions. With `retractions`, 5% are withdrawn."""
+
+    facts: int
+    days: int = 365
+    hot: bool = False
+    retractions: bool = False
+
+    @property
+    def start(self) -> date:
+        return date(2025 if self.days <= 365 else 2015, 1, 1)
+
+    def day(self, number: int) -> str:
+        return str(self.start + timedelta(days=number))
+
+    def write(self, folder: Path, path: str = "log.parquet") -> Path:
+        """The project, with `log.parquet` and `decisions.parquet`. `path` is what its source reads."""
+        (folder / "models").mkdir(parents=True)
+        (folder / "models" / "totals.sql").write_text(MODEL)
+        (folder / "replay.toml").write_text(
+            PROJECT.format(
+                start=self.start,
+                end=self.day(self.days - 1),
+                path=path,
+                retracted='retracted = "deleted"\n' * self.retractions,
+                deleted='deleted = "boolean"\n' * self.retractions,
+            )
+        )
+        seconds, origin = self.days * 86400, f"TIMESTAMP '{self.start}'"
+        lag = "(60 + hash(i, 2) % 7200 + (revision - 1) * (3600 + hash(i, 3) % 864000))"
+        with duckdb.connect() as db:
+            db.sql(f"""
+                SELECT i AS id, {self._account(1)} AS account,
+                    {origin} + to_microseconds((i * ({seconds}e6 / {self.facts}))::BIGINT) AS event_time,
+                    revision, event_time + to_seconds({lag}::BIGINT) AS available_at,
+                    'r' || account % 50 AS region, hash(i, revision) % 100000 / 100.0 AS amount
+                    {", revision = 4 AND hash(i, 4) % 5 = 0 AS deleted" * self.retractions}
+                FROM range({self.facts}) AS facts(i) JOIN range(1, 5) AS revisions(revision) ON revision <= 1 + i % 4
+                ORDER BY available_at
+            """).write_parquet(str(folder / "log.parquet"))
+            db.sql(f"""
+                SELECT i AS decision_id, {self._account(9)} AS account,
+                    {origin} + to_seconds((hash(i, 8) % {seconds})::BIGINT) AS decided_at
+                FROM range({self.facts // 2}) AS decisions(i)
+            """).write_parquet(str(folder / "decisions.parquet"))
+        return folder
+
+    def _account(self, salt: int) -> str:
+        return f"CASE WHEN {self.hot} AND i % 5 = 0 THEN 0 ELSE (hash(i, {salt}) % {self.facts // 20})::BIGINT END"
+
+
+def split(folder: Path, files: int, kind: str) -> None:
+    """Deal the log out to `drops/`, in order of availability."""
+    with duckdb.connect() as db:
+        part = f"lpad(ntile({files}) OVER (ORDER BY available_at)::VARCHAR, 5, '0')"
+        numbered = f"SELECT *, {part} AS part FROM read_parquet($log) ORDER BY available_at"
+        db.execute(f"CREATE TABLE numbered AS {numbered}", {"log": str(folder / "log.parquet")})
+        (folder / "drops").mkdir()
+        for (part,) in db.execute("SELECT DISTINCT part FROM numbered").fetchall():
+            target = str(folder / "drops" / f"{part}.{kind}")
+            db.execute(
+                f"COPY (SELECT * EXCLUDE (part) FROM numbered WHERE part = '{part}') TO $target (FORMAT {kind})",
+                {"target": target},
+            )

@@ -1,0 +1,63 @@
+"""Write docs/commands.md from the commands themselves: `make reference`."""
+
+import inspect
+import re
+
+import typer
+
+from replay_pipeline.cli import app
+from replay_pipeline_tests.support import REPOSITORY
+
+PAGE = REPOSITORY / "docs" / "commands.md"
+INTRODUCTION = """\
+# Commands
+
+`make reference` writes this page from the commands' own help.
+
+`replay [-C DIR] COMMAND`. Results go to standard output; progress and messages go to standard error. Files that you
+name, and `-o`, are relative to the working folder. A range is `--from`, `--to` and `--select`; left out, it is every
+closed partition of every asset. One command takes up to 100,000 partitions.
+
+| Exit status | Meaning |
+|---|---|
+| 0 | Fine |
+| 1 | A finding, or a partition that was not built: a mismatch, damage, a failed probe, a failed or skipped model |
+| 2 | Bad usage, project or input: a refused model or file |
+| 3 | The store could not be used |
+
+## Formats
+
+Commands that print rows take `--format table|csv|json`, and `-o FILE` for .csv, .json or .parquet.
+
+- **JSON** is an array of objects. Timestamps are ISO 8601 in UTC, dates `YYYY-MM-DD`, decimals are strings, integers
+  and floats are exact numbers, and NULL is `null`. NaN and the infinities are the strings `nan`, `inf` and `-inf`.
+- **CSV** is safe to open in a spreadsheet: text that begins with `=`, `+`, `-` or `@`, and is no plain number, gets an
+  apostrophe before it. For exact values use JSON or Parquet.
+- **A table** is for reading. For `backfill`, `verify`, `restate`, `acknowledge` and `status` it joins neighbouring
+  partitions into ranges. The other formats have a row for each asset and partition, with `asset`, `partition`,
+  `status`, `digest`, `rows` and `version`; all but `status` add `causes`, `error` and `explanation`.
+"""
+
+
+def reference():
+    sections = [INTRODUCTION]
+    for name, command in typer.main.get_command(app).commands.items():
+        arguments = [each for each in command.params if each.param_type_name == "argument"]
+        usage = " ".join([name, *(each.metavar for each in arguments)])
+        text = re.sub(r"^`(replay .*)`$", r"```\n\1\n```", inspect.cleandoc(command.help), flags=re.MULTILINE)
+        rows = [
+            f"| `{_spelled(each)}` | {each.help}{' Required.' if each.required else ''} |"
+            for each in command.params
+            if each not in arguments and each.name not in ("style", "output", "help")
+        ]
+        table = "\n".join(["| Option | Meaning |", "|---|---|", *rows, ""]) if rows else ""
+        sections.append(f"## `{usage}`\n\n{text}\n\n{table}".rstrip() + "\n")
+    return "\n".join(sections)
+
+
+def _spelled(option):
+    return " ".join(filter(None, (option.opts[-1], option.metavar))).replace("|", r"\|")
+
+
+if __name__ == "__main__":
+    PAGE.write_text(reference())
