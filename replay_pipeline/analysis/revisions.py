@@ -157,7 +157,7 @@ def roughly(seconds: float) -> str:
     """
     units = (("d", 86400, 2), ("h", 3600, 2), ("m", 60, 1))
     unit, size = next(((unit, size) for unit, size, least in units if abs(seconds) >= least * size), ("s", 1))
-    return f"{round(seconds / size, 1 if abs(seconds) < 10 * size else 0):g}{unit}"
+    return f"{round(seconds / size, 1 if abs(seconds) < 10 * size else 0):,.10g}{unit}"
 
 
 def figure(value: float) -> str:
@@ -176,7 +176,7 @@ def percent(share: float) -> str:
     """
     if 0 < share < 0.001 or 0.999 < share < 1:
         return "<0.1%" if share < 0.001 else ">99.9%"
-    return f"{share * 100:,.1f}".removesuffix(".0") + "%"
+    return (figure(share * 100) if share > 1 else f"{share * 100:.1f}".removesuffix(".0")) + "%"
 
 
 def _notes(source: Source, dated: bool, backlog: int, undated: int, outside: int) -> Iterator[str]:
@@ -220,13 +220,15 @@ def _make_steps(db: duck.Connection, versions: Versions, values: dict[str, str],
         flags.append(flag)
         if is_number(kind):
             selected += [new, f"{old} AS {duck.name(f'_old:{column}')}"]
+    tenant = duck.name(versions.meaning.tenant) if versions.meaning and versions.meaning.tenant else "true"
+    turned = f"_retracted <> lag(_retracted, 1, true) OVER (PARTITION BY {identity} ORDER BY _known_from)"
     changes = [_change(column) for column, kind in values.items() if is_number(kind)]
     db.execute(f"""
         CREATE TEMP TABLE _steps AS
         SELECT *, {" OR ".join(flags)} AS _revised, {", ".join(changes)}
         FROM (
             SELECT {", ".join([identity, *selected])}, _known_from, _known_to, _retracted, {event} AS _event,
-                _retracted <> lag(_retracted, 1, true) OVER (PARTITION BY {identity} ORDER BY _known_from) AS _turned
+                {tenant} AS _tenant, {turned if versions.can_retract else "false"} AS _turned
             FROM ({versions.intervals()})
             WINDOW alike AS (PARTITION BY {identity}, _retracted ORDER BY _known_from))
     """)
@@ -260,12 +262,11 @@ def _make_windows(db: duck.Connection, calendar: Calendar) -> None:
 
 def _make_rows(db: duck.Connection, versions: Versions, first_dump: int | None) -> None:
     """The backlog is the first dump; and a tenant's very first rows, if they are about more than one window."""
-    tenant = duck.name(versions.meaning.tenant) if versions.meaning and versions.meaning.tenant else "true"
     dumped = "false" if first_dump is None else f"_opened = {first_dump}"
     db.execute(f"""
         CREATE TEMP TABLE _rows AS
         WITH lives AS (
-            SELECT {duck.names(versions.identity)}, {tenant} AS _tenant,
+            SELECT {duck.names(versions.identity)}, _tenant,
                 min(_known_from) FILTER (NOT _retracted) AS _arrived,
                 arg_min_null(_event, _known_from) FILTER (NOT _retracted) AS _event,
                 max(_known_from) FILTER (_revised OR _turned) AS _changed,

@@ -1,6 +1,6 @@
 """Commands that sum up a source's history, or the whole project."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -51,7 +51,7 @@ def report(
 
 
 def _paragraphs(source: str, found: "Revisions") -> Iterator[str]:
-    from replay_pipeline.analysis.revisions import figure, percent, roughly
+    from replay_pipeline.analysis.revisions import Spread, figure, percent, roughly
     from replay_pipeline.project.times import spell_duration
 
     if found.rows:
@@ -60,6 +60,7 @@ def _paragraphs(source: str, found: "Revisions") -> Iterator[str]:
             f"({percent(found.revised_rows / found.rows)}) revised. "
             f"{count(found.revisions, 'revision')}, {count(found.retractions, 'retraction')}."
         )
+    spreads: list[tuple[str, Spread | None, Callable[[float], str]]]
     spreads = [("arrival lag", found.lag, roughly), ("time to settle", found.settling, roughly)]
     for column in found.columns:
         spreads += [(f"change in {column.name}", column.size, figure), ("  of its old value", column.relative, percent)]

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from replay_pipeline import clock
 from replay_pipeline.analysis import revisions
 from replay_pipeline.analysis.report import charts, records, sources, states
-from replay_pipeline.analysis.report.audience import Audience
+from replay_pipeline.analysis.report.audience import Audience, cleaned
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.errors import UsageError
 from replay_pipeline.project.times import spell_duration
@@ -31,6 +31,17 @@ def write(graph: Graph, store: Store, tenants: Sequence[str], file: Path) -> Non
         os.replace(draft, file)
 
 
+def _worded(seconds: float) -> str:
+    """On a page of counts, 15m would read as millions.
+
+    >>> _worded(900), _worded(60)
+    ('15 minutes', '1 minute')
+    """
+    spelling = revisions.roughly(seconds)
+    number, unit = spelling[:-1], {"s": "second", "m": "minute", "h": "hour", "d": "day"}[spelling[-1]]
+    return f"{number} {unit}{'' if number == '1' else 's'}"
+
+
 def _render(graph: Graph, store: Store, tenants: Sequence[str]) -> str:
     config, now = graph.config, clock.now()
     audience = Audience.of(config, store, tenants)
@@ -46,11 +57,12 @@ def _render(graph: Graph, store: Store, tenants: Sequence[str]) -> str:
         counted=count,
         listing=listing,
         duration=spell_duration,
-        roughly=revisions.roughly,
+        roughly=_worded,
         figure=revisions.figure,
         percent=revisions.percent,
         number="{:,}".format,
         local=lambda moment: f"{moment.astimezone(config.calendar.zone):%Y-%m-%d %H:%M}",
+        cleaned=cleaned,
         screened=audience.screened,
     )
     return environment.get_template("page.html").render(

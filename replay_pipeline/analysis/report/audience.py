@@ -45,10 +45,15 @@ class Audience:
         return not (self.tenants and source.tenant)
 
     def screened(self, text: str) -> str:
-        """Free text, unless it names a tenant outside the scope, and without its urls, which may hold credentials."""
+        """Free text, unless it names a tenant outside the scope."""
         folded = text.casefold()
         suspects = (name for name in map(str.casefold, self.others) if name in folded)
         if any(re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", folded) for name in suspects):
             return "(withheld: it names a tenant outside this report)"
-        text = _CONTROL.sub("\ufffd", _URL.sub("(url withheld)", text))
-        return text if len(text) <= _LONGEST else f"{text[:_LONGEST]}…"
+        return cleaned(text)
+
+
+def cleaned(text: str) -> str:
+    """Without urls, which may hold credentials, and without what would reorder or swamp the page."""
+    text = _CONTROL.sub("\ufffd", _URL.sub("(url withheld)", text))
+    return text if len(text) <= _LONGEST else f"{text[:_LONGEST]}…"

@@ -53,7 +53,7 @@ def calendar(standing: Standing) -> Markup:
         grid.mark_rect(cornerRadius=4 if width > 20 else 0).properties(data={"values": cells}),
         grid.mark_text(fontSize=min(13, round(width))).encode(text="sign:N").properties(data={"values": signs}),
     )
-    return _svg(chart, len(rows) * min(40, max(18 if len(rows) < 16 else 14, width)))
+    return _svg(chart, len(rows) * min(40, max(26 if len(rows) < 6 else 18 if len(rows) < 16 else 14, width)))
 
 
 def histogram(counts: Mapping[str, int]) -> Markup:
@@ -101,7 +101,7 @@ def vintages(lines: Mapping[datetime, Line]) -> Markup:
 
 def _over_time(span: timedelta) -> alt.Chart:
     spelling = "%b %Y" if span.days > 150 else "%-d %b" if span.days > 3 else "%-d %b %H:%M"
-    ticks = alt.Axis(format=spelling, tickCount=4, grid=False, ticks=True, tickColor=_FAINT, labelSeparation=8)
+    ticks = alt.Axis(format=spelling, tickCount=6, grid=False, ticks=True, tickColor=_FAINT, labelSeparation=8)
     return alt.Chart().encode(
         x=alt.X("time:T", scale=alt.Scale(type="utc", padding=8), axis=ticks),
         y=alt.Y("value:Q", scale=alt.Scale(zero=False, padding=8), axis=alt.Axis(tickCount=4)),

@@ -30,7 +30,7 @@ STATES = {
     "missing": State("#eceef0", "#5b6672", "", "closed, and not published"),
     "acknowledged": State("#c9a8dd", "#1c2530", "~", "it differs, and that was accepted"),
     "restated": State("#24598f", "#ffffff", "+", "published again, with a reason"),
-    "published": State("#a6cbe8", "#1c2530", "", "no rerun has differed"),
+    "published": State("#a6cbe8", "#1c2530", "", "no mismatch is known"),
 }
 _RANK = {state: rank for rank, state in enumerate(STATES)}
 
