@@ -34,7 +34,7 @@ from replay_pipeline.runs.restate import restate
 from replay_pipeline.store import Store
 from replay_pipeline.store.history import Refusal
 from replay_pipeline.store.terms import check_terms
-from replay_pipeline.timeline.gaps import open_refusals
+from replay_pipeline.timeline.gaps import pressing_refusals
 
 if TYPE_CHECKING:
     from replay_pipeline.analysis.probe import Finding
@@ -271,8 +271,9 @@ class Verbs:
 
     def refusals(self) -> list[tuple[str, Refusal]]:
         """The refused deliveries that still leave a gap, each with its source."""
-        store, config = self.store(), self.config
-        return [(name, each) for name in config.sources for each in open_refusals(config, name, store.history(name))]
+        store, config, now = self.store(), self.config, clock.now()
+        found = {name: pressing_refusals(config, name, store.history(name), now) for name in config.sources}
+        return [(name, refusal) for name, refusals in found.items() for refusal in refusals]
 
     def show(self, asset: str, key: str, *, version: int | None = None, tenant: Names = None) -> pa.Table:
         """A published partition, by default its newest version."""

@@ -6,6 +6,7 @@ from functools import partial
 
 import dagster as dg
 
+from replay_pipeline import clock
 from replay_pipeline.api.verbs import Verbs
 from replay_pipeline.errors import DamageError
 from replay_pipeline.intake.ingest import Ingested
@@ -17,7 +18,7 @@ from replay_pipeline.orchestration.steps import Steps
 from replay_pipeline.orchestration.store_id import STORE_ID
 from replay_pipeline.runs.status import status
 from replay_pipeline.store import Store
-from replay_pipeline.timeline.gaps import open_refusals
+from replay_pipeline.timeline.gaps import pressing_refusals
 from replay_pipeline.wording import listing
 
 NO_BACKDATING = "no_backdating"
@@ -114,7 +115,8 @@ def _backdating(verbs: Verbs, store: Store, source: str) -> Metadata:
 
 
 def _refusals(verbs: Verbs, store: Store, source: str, results: Sequence[Ingested]) -> Metadata:
-    problems = {each.origin.path: each.problem for each in open_refusals(verbs.config, source, store.history(source))}
+    refusals = pressing_refusals(verbs.config, source, store.history(source), clock.now())
+    problems = {each.origin.path: each.problem for each in refusals}
     # This run's messages have the remedy too, and cover what could not even be recorded.
     problems |= {each.file: each.error or "" for each in results if each.status == "refused"}
     if not problems:

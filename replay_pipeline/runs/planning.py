@@ -1,6 +1,7 @@
 """The recipes for one partition: as published, as of today, or as recorded."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from replay_pipeline.compute.models import Model, asset_of
 from replay_pipeline.compute.recipes import Computed, Earlier, Recipe, Snapshot, Stored
@@ -53,10 +54,17 @@ class Planner:
             return Snapshot.of(read, pin, self._partition.cutoff)
         if (read, keep_inputs) not in self._known:
             kept = version if version and self._keeps_definition(read) else None
-            self._known[read, keep_inputs] = self._computed(
-                self._recorded_model(read, kept) if kept else self._graph.models[read],
-                lambda each: self.today(each, keep_inputs, kept.columns_read(each) if kept else None),
-            )
+
+            def recipe_for(each: str) -> Recipe:
+                recipe = self.today(each, keep_inputs, kept.columns_read(each) if kept else None)
+                # A join can be restated for history that leaves the snapshot, and so the source's own pin, as it was.
+                pin = version.inputs[each].pin if version and each in version.inputs else None
+                if keep_inputs and pin and isinstance(recipe, Snapshot) and pin.position > recipe.position:
+                    return replace(recipe, position=pin.position)
+                return recipe
+
+            model = self._recorded_model(read, kept) if kept else self._graph.models[read]
+            self._known[read, keep_inputs] = self._computed(model, recipe_for)
         return self._known[read, keep_inputs]
 
     def recorded(self, asset: str, version: Version, todays_code: bool = False) -> Recipe:

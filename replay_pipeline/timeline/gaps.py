@@ -41,6 +41,17 @@ def open_refusals(config: Config, name: str, history: History) -> list[Refusal]:
     ]
 
 
+def pressing_refusals(config: Config, name: str, history: History, now: datetime) -> list[Refusal]:
+    """The open refusals, without those whose gap a later dump has ended and holds up no partition."""
+    dumps, pressing = _dump_times(config, name, history), []
+    for refusal in open_refusals(config, name, history):
+        begin, end = refusal.earliest, _gap_end(refusal, dumps)
+        closed = config.calendar.between(None, None, now) if begin and end else []
+        if not (begin and end) or any(begin <= each.cutoff < end and each.key not in history.sealed for each in closed):
+            pressing.append(refusal)
+    return pressing
+
+
 def revoke_command(name: str, history: History, commit: Delivery | Refusal) -> str:
     """Left alone, `revoke` takes a path's newest delivery or refusal."""
     newest = isinstance(commit, Refusal) and history.by_path[commit.origin.path][-1] is commit
@@ -52,10 +63,9 @@ def _gaps(
     config: Config, blobs: Blobs, name: str, history: History, cutoffs: Sequence[datetime]
 ) -> Iterator[tuple[datetime, str]]:
     source = config.sources[name]
-    dumps = sorted(shifted(time, source.delay) for time in history.dumps) if source.kind == "dump" else []
+    dumps = _dump_times(config, name, history)
     for refusal in open_refusals(config, name, history):
-        begin = refusal.earliest
-        end = next((time for time in dumps if begin and time > begin), None)
+        begin, end = refusal.earliest, _gap_end(refusal, dumps)
         commit = refusal.origin.commit
         advice = "Withdraw" if commit else "Mend it and ingest again, or withdraw"
         reason = (
@@ -78,6 +88,15 @@ def _gaps(
             seen = bisect_right(times, microseconds(cutoff))
             if not seen or times[seen - 1] <= microseconds(cutoff) - source.max_silence // MICROSECOND:
                 yield cutoff, reason
+
+
+def _dump_times(config: Config, name: str, history: History) -> list[datetime]:
+    source = config.sources[name]
+    return sorted(shifted(time, source.delay) for time in history.dumps) if source.kind == "dump" else []
+
+
+def _gap_end(refusal: Refusal, dumps: list[datetime]) -> datetime | None:
+    return next((time for time in dumps if refusal.earliest and time > refusal.earliest), None)
 
 
 def _last_availabilities(blobs: Blobs, history: History, cutoffs: Sequence[datetime]) -> list[int]:

@@ -180,6 +180,19 @@ def test_a_join_asset_holds_each_decision_once_answered_as_of_its_own_time(folde
     assert set(statuses(folder.verbs.verify(pinned=True))) == {"match"}
 
 
+def test_history_that_changes_an_answer_but_no_snapshot_is_found_restated_and_kept(folder):
+    with_facts(folder, "x,a,2,2026-01-01,2026-01-01T18:00,2,", tables=REQUESTS, end="2026-01-01")
+    folder.write("requests.csv", "request,rev,who,at,avail\n1,1,a,2026-01-01T12:00,2026-01-01T12:00")
+    folder.backfill()
+    folder.write("data/late.csv", "id,who,rev,event,avail,v\nx,a,1,2026-01-01,2026-01-01T10:00,1")
+    (changed,) = [outcome for outcome in folder.backfill() if outcome.status != "match"]
+    assert (changed.asset, changed.causes) == ("training", ["backdated_input"])
+    assert "data/late.csv" in changed.explanation[0]
+    assert statuses(folder.verbs.restate(all=True, reason="late"), "training") == ["restated"]
+    assert statuses(folder.verbs.restate(all=True, reason="no edit", keep_inputs=True), "training") == ["match"]
+    assert tuples(folder.verbs.show("training", "2026-01-01"), "f_v") == [(1,)]
+
+
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
