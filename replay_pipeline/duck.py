@@ -62,6 +62,10 @@ def connect(zone: str = "UTC", share: float = 0.5, **settings: str | int | bool)
             raise StoreError(
                 f"DuckDB ran out of room: {reason(error).partition('Possible solutions')[0]}", remedy
             ) from None
+        except RuntimeError as error:
+            if isinstance(error.__cause__, KeyboardInterrupt):  # how DuckDB reports Ctrl-C during a query
+                raise error.__cause__ from None
+            raise
         finally:
             db.close()
 
