@@ -11,7 +11,7 @@ from replay_pipeline.errors import DamageError, NotReady
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.times import spell
 from replay_pipeline.runs.drafts import Drafter, Options
-from replay_pipeline.runs.engine import execute
+from replay_pipeline.runs.engine import builds_in_order, execute
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.runs.reruns import rerun
 from replay_pipeline.store import Store
@@ -77,7 +77,7 @@ def _needed_earlier(
     waiting = [partition for partition in partitions if calendar.is_closed(partition, now)]
     previous: set[str] = set()
     past: set[str] = set()
-    partition = waiting[-1] if waiting and any(map(graph.earlier, graph.models)) else None
+    partition = waiting[-1] if waiting and builds_in_order(graph) else None
     while partition:
         selected = assets if waiting and waiting[-1] == partition and waiting.pop() else []
         try:

@@ -24,9 +24,12 @@ Work = Callable[[Drafter], None]
 def execute(
     graph: Graph, store: Store, partitions: Sequence[Partition], assets: list[str], work: Work, options: Options
 ) -> list[Outcome]:
-    """Let `work` draft each partition, and commit the drafts. `assets` are those that the run is about."""
+    """Let `work` draft each partition, and commit the drafts. `assets` are those that the run is about.
+
+    Nothing is computed on the calling thread. Ctrl-C lands there, and inside DuckDB it would pass for a model's error.
+    """
     graph.prepare()
-    workers = options.workers or min(os.cpu_count() or 1, 8)
+    workers = 1 if builds_in_order(graph) else options.workers or min(os.cpu_count() or 1, 8)
     zone, cutoffs = graph.config.settings.project.timezone, [partition.cutoff for partition in partitions]
     with open_evaluator(store, zone, cutoffs, workers) as evaluator:
         pool = ThreadPoolExecutor(workers, thread_name_prefix="replay")
@@ -34,6 +37,11 @@ def execute(
             return _Run(Books(graph, store, partitions), evaluator, pool, assets, work, options).over(partitions)
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def builds_in_order(graph: Graph) -> bool:
+    """Whether a model reads earlier partitions."""
+    return any(map(graph.earlier, graph.models))
 
 
 class _Run:
@@ -53,7 +61,7 @@ class _Run:
         self._assets = assets
         self._work = work
         self._options = options
-        self._in_order = any(map(books.graph.earlier, books.graph.models))
+        self._in_order = builds_in_order(books.graph)
 
     def over(self, partitions: Sequence[Partition]) -> list[Outcome]:
         done: dict[str, Draft] = {}
@@ -62,7 +70,7 @@ class _Run:
             while batch:
                 self._books.catch_up(batch)
                 drafts = []
-                for draft in map(self._draft, batch) if self._in_order else self._pool.map(self._draft, batch):
+                for draft in self._pool.map(self._draft, batch):
                     drafts.append(draft)
                     if self._options.progress:
                         self._options.progress(len(done) + len(drafts), len(partitions))
@@ -114,9 +122,11 @@ class _Run:
             fix_terms(self._store.terms, self._books.config)
         for (source, tenants), sealed in seals.items():
             log, cutoffs = self._store.log(source), {partition.key: partition.cutoff for partition in sealed}
-            while not log.append(Seal(at=log.stamp(), cutoffs=cutoffs, tenants=list(tenants) or None)):
-                if not self._is_current(source, sealed):
-                    return False
+            while self._is_current(source, sealed):
+                if log.append(Seal(at=log.stamp(), cutoffs=cutoffs, tenants=list(tenants) or None)):
+                    break
+            else:
+                return False
         return True
 
     def _is_current(self, source: str, partitions: Iterable[Partition]) -> bool:
@@ -133,7 +143,7 @@ class _Run:
             before = self._books.before(draft.partition)
             if before and any(version.earlier for version in draft.versions.values()):
                 self._store.ledger(before.key).confirm()
-            if not self._commit(draft):
+            if not self._pool.submit(self._commit, draft).result():
                 # The later drafts were built on a version that is not the published one.
                 for later in drafts[place + 1 :]:
                     self._store.ledger(later.partition.key).refresh()

@@ -9,7 +9,7 @@ from replay_pipeline.errors import BuildError
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.runs.causes import explain
 from replay_pipeline.runs.drafts import Drafter, Options
-from replay_pipeline.runs.engine import execute
+from replay_pipeline.runs.engine import builds_in_order, execute
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.store import Store
 from replay_pipeline.store.ledger import Rerun
@@ -26,7 +26,7 @@ def restate(
 ) -> list[Outcome]:
     asked = {partition.key for partition in partitions}
     reached = list(partitions)
-    if partitions and any(map(graph.earlier, graph.models)):
+    if partitions and builds_in_order(graph):
         reached = graph.config.calendar.among(store.partitions(), partitions[0].key, None)
     keys = {partition.key for partition in reached}
 

@@ -124,7 +124,7 @@ def test_a_row_once_twice_and_three_times_has_three_digests_and_diff_counts_the_
     ("old", "new", "summary"),
     [
         ("1 AS total", "1 AS Total", "Column Total was added. Column total was removed."),
-        ("1 AS a", "1::BIGINT AS a", "0 rows added, 0 removed, 0 changed. Column a went from INTEGER to BIGINT."),
+        ("1 AS a", "1::TEXT AS a", "0 rows added, 0 removed, 0 changed. Column a went from INTEGER to VARCHAR."),
         ("1 AS a", "1 AS a, NULL::DATE AS b", "0 rows added, 0 removed, 0 changed. Column b was added."),
         (
             "1 AS net, 1 AS sign, 1 AS side, 1 AS c0",
