@@ -1,0 +1,163 @@
+"""Real processes that are killed, interrupted, out of space or racing all end with the digests of one calm run."""
+
+import json
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+from replay_pipeline_tests.runs.helpers import edit, from_warehouse, with_balance
+from replay_pipeline_tests.support import REPLAY, Folder, tuples
+
+pytestmark = pytest.mark.slow
+PARTITIONS = 24
+BACKFILL = ("backfill", "--direct")
+RESTATE = ("restate", "--all", "--reason", "late")
+
+
+def floats(folder):
+    """Amounts of all sizes, whose sum depends on the order that they are added in."""
+    with_balance(folder, end=f"2026-01-{PARTITIONS}")
+    edit(
+        folder,
+        "replay.toml",
+        '"integer"\n[models.balance.columns]\nbalance = "integer"',
+        '"float"\n[models.balance.columns]\nbalance = "float"',
+    )
+    folder.write("models/negated.sql", "SELECT -total AS negated FROM totals")
+    chance = random.Random(1)
+    for file in range(3):
+        days_and_amounts = [
+            (chance.randint(1, PARTITIONS), chance.uniform(-1, 1) * 10 ** chance.randrange(9)) for _ in range(400)
+        ]
+        folder.deliver(
+            f"{file}.csv",
+            *(f"{file}-{n},1,2026-01-{day:02},{amount!r}" for n, (day, amount) in enumerate(days_and_amounts)),
+        )
+    return folder
+
+
+def backdate(folder):
+    folder.deliver("late.csv", "late,1,2026-01-02,0.125")
+    folder.verbs.ingest()
+
+
+def digests(folder):
+    assert folder.verbs.fsck().damage == []
+    return tuples(folder.verbs.status(), "asset", "partition", "version", "digest")
+
+
+@pytest.fixture(scope="module")
+def calm(tmp_path_factory):
+    """The digests after the backfill and after the restatement, and how many files each of them stores."""
+    folder, found = floats(Folder(tmp_path_factory.mktemp("calm"))), {}
+    folder.backfill(workers=1)
+    found[BACKFILL] = digests(folder), size(folder)
+    backdate(folder)
+    folder.verbs.restate(all=True, reason="late", workers=1)
+    return found | {RESTATE: (digests(folder), size(folder))}
+
+
+def size(folder):
+    return sum(1 for _ in (folder.root / ".replay").rglob("[0-9a-f]*.*"))
+
+
+@contextmanager
+def started(folder, *arguments):
+    def restore_ctrl_c():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "preexec_fn": restore_ctrl_c}
+    with subprocess.Popen([REPLAY, *arguments], cwd=folder.root, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize(("number", "times"), [(signal.SIGKILL, 3), (signal.SIGINT, 2)], ids=["kill", "ctrl-c"])
+def test_a_signal_at_seeded_moments(folder, calm, number, times):
+    """A moment is a number of stored files, so it lies inside the work however fast the machine is."""
+    chance, stopped = random.Random(number), 0
+    floats(folder)
+    for command in (BACKFILL, RESTATE):
+        expected, files = calm[command]
+        for moment in sorted(chance.sample(range(size(folder) + 1, files), times)):
+            with started(folder, *command) as process:
+                while process.poll() is None and size(folder) < moment:
+                    time.sleep(0.002)
+                process.send_signal(number)
+                errors = process.communicate()[1]
+            assert process.returncode in (0, -number, 130), errors
+            assert "Traceback" not in errors or process.returncode == 0, errors
+            assert folder.verbs.fsck().damage == []
+            stopped += process.returncode != 0
+        folder.replay(*command)
+        assert digests(folder) == expected
+        backdate(folder)
+    assert stopped
+
+
+@pytest.mark.skipif(not shutil.which("prlimit"), reason="prlimit is missing")
+def test_a_disk_that_fills_up(folder, calm):
+    floats(folder)
+    for limit in (20, 2_000):
+        folder.replay(*BACKFILL, status=3, prefix=("prlimit", f"--fsize={limit}"))
+    folder.verbs.ingest()
+    for limit in (2_000, 100_000):
+        refused = folder.replay(*BACKFILL, status=3, prefix=("prlimit", f"--fsize={limit}"))
+        assert "too large" in refused.stderr
+        assert folder.verbs.fsck().damage == []
+    folder.backfill()
+    assert digests(folder) == calm[BACKFILL][0]
+    assert from_warehouse(folder, "SELECT count(*) FROM totals") == [(PARTITIONS,)]
+
+
+def race(folder, commands):
+    """Run the commands at once while reading the warehouse, and count the statuses that they report."""
+    torn = "SELECT count(*) FROM totals FULL JOIN negated USING (_partition) WHERE total IS DISTINCT FROM -negated"
+    with ExitStack() as stack:
+        processes = [stack.enter_context(started(folder, *each, "-o", f"{n}.json")) for n, each in enumerate(commands)]
+        while any(process.poll() is None for process in processes):
+            if (folder.root / "warehouse.duckdb").exists():
+                assert from_warehouse(folder, torn) == [(0,)]
+            time.sleep(0.3)
+        assert [process.stderr.read() for process in processes if process.returncode] == []
+    reports = (json.loads((folder.root / f"{n}.json").read_text()) for n in range(len(commands)))
+    return Counter(row["status"] for rows in reports for row in rows)
+
+
+def test_eight_processes_race_while_the_warehouse_is_read(folder, calm):
+    """First with partitions side by side, and then with a carried balance, which has them built in order."""
+    floats(folder).write("models/balance.sql", "SELECT 0.0::DOUBLE AS balance")
+    selected = ("--select", "totals", "--select", "negated")
+    tally = race(folder, [(*BACKFILL, *selected, "--workers", str(1 + n % 3)) for n in range(8)])
+    assert tally == {"published": 3 * PARTITIONS, "match": 7 * 2 * PARTITIONS}
+    assert len(folder.verbs.store().history("events").deliveries) == 3
+    floats(folder).backfill(select="balance")
+    assert digests(folder) == calm[BACKFILL][0]
+    backdate(folder)
+    tally = race(folder, [RESTATE] * 6 + [("verify", "--pinned"), ("ingest",)])
+    assert tally["restated"] == 4 * (PARTITIONS - 1)
+    assert digests(folder) == calm[RESTATE][0]
+    assert from_warehouse(folder, "SELECT sum(_version) FROM balance") == [(2 * PARTITIONS - 1,)]
+
+
+def test_ctrl_c_inside_a_query_is_an_interrupt():
+    """The query would run for hours, so the signal lands inside it."""
+    script = """if True:
+        import os, signal, threading
+        from replay_pipeline import duck
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        with duck.connect() as db:
+            threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+            db.execute("SELECT sum(i) FROM range(100000000000000) AS numbers(i)")
+    """
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=600)
+    assert done.returncode == -signal.SIGINT, done.stderr

@@ -1,0 +1,209 @@
+"""Storage calls that fail, and power cuts. Each log is then in its old state or its new, and a second run finishes."""
+
+import errno
+import os
+import shutil
+import stat
+from contextlib import contextmanager, suppress
+from itertools import count
+
+import pytest
+
+from replay_pipeline import clock
+from replay_pipeline.errors import StoreError
+from replay_pipeline.store import Store
+from replay_pipeline.store.files import LocalFiles
+from replay_pipeline.store.history import Seal
+from replay_pipeline_tests.runs.helpers import DAILY, DAYS, from_warehouse, stored, with_balance
+from replay_pipeline_tests.support import statuses
+
+VERBS = {
+    "ingest": lambda verbs: verbs.ingest(),
+    "publish": lambda verbs: verbs.backfill(workers=1),
+    "restate": lambda verbs: verbs.restate(DAYS[0], DAYS[0], reason="late", workers=1),
+    "revoke": lambda verbs: verbs.revoke("events", verbs.config.root / "data/late.csv", reason="wrong"),
+}
+
+
+class Trial:
+    """One verb, about to run on a small project, with the states before and after a calm run."""
+
+    def __init__(self, folder, verb):
+        self.folder, self.verb, self._judged = folder, VERBS[verb], set()
+        with_balance(folder, *DAILY[:2], end=DAYS[1])
+        for earlier in list(VERBS)[: list(VERBS).index(verb)]:
+            VERBS[earlier](folder.verbs)
+            if earlier == "publish":
+                folder.deliver("late.csv", f"late,1,{DAYS[0]},100")
+                folder.verbs.ingest()
+        self.start, self.old = stored(folder), self.state()
+        self.run()
+        self.new = self.state()
+        assert self.old != self.new
+        self.restore(self.start)
+
+    def run(self):
+        return self.verb(self.folder.verbs)
+
+    def restore(self, files):
+        root = self.folder.root / ".replay"
+        shutil.rmtree(root, ignore_errors=True)
+        for name, content in files.items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_bytes(content)
+
+    def state(self):
+        """What each log says, without the times."""
+        store = self.folder.verbs.store()
+        state = {
+            day: {name: (each.version, each.digest) for name, each in store.ledger(day).latest().items()}
+            for day in DAYS
+        }
+        return state | {
+            "events": [(each.kind, each.earliest, each.backdated) for each in store.history("events").changes]
+        }
+
+    def judge(self):
+        assert self.folder.verbs.fsck().damage == []
+        assert all(state in (self.old[log], self.new[log]) for log, state in self.state().items())
+        # Files are named by their checksum or their position, but for those of a delivery, which hold its receipt.
+        names = tuple(sorted(name.rpartition("/")[0] for name in stored(self.folder) if not name.endswith(".tmp")))
+        if names not in self._judged:
+            self._judged.add(names)
+            self.run()
+            assert (self.state(), self.folder.verbs.fsck().damage) == (self.new, [])
+
+
+@contextmanager
+def failing(owner, methods, error, chosen, *, late=False):
+    """Raise `error` in the calls whose number is chosen: before their effect or, if `late`, after it."""
+    calls = []
+
+    def wrap(method):
+        def call(*arguments):
+            calls.append(method.__name__)
+            if not chosen(len(calls) - 1):
+                return method(*arguments)
+            if late:
+                with suppress(FileExistsError):
+                    method(*arguments)
+            raise error
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in methods:
+            patch.setattr(owner, name, wrap(getattr(owner, name)))
+        yield calls
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("verb", VERBS)
+def test_the_nth_storage_call_fails_once_from_then_on_or_after_it_took_effect(folder, verb):
+    trial, every = Trial(folder, verb), ("read", "list", "create", "confirm", "repair")
+
+    def calls_made(methods, chosen, late=False):
+        trial.restore(trial.start)
+        finished = False
+        with failing(LocalFiles, methods, StoreError("gone"), chosen, late=late) as calls, suppress(StoreError):
+            trial.run()
+            finished = True
+        assert not finished or trial.state() == trial.new
+        trial.judge()
+        return calls
+
+    calm = calls_made(every, lambda _: False)
+    assert "create" in calm
+    for nth in range(len(calm)):
+        # Where no call follows the one that fails, failing from then on is the same trial.
+        if len(calls_made(every, nth.__eq__)) > nth + 1:
+            calls_made(every, nth.__le__)
+    for nth in range(calm.count("create")):
+        calls_made(["create"], nth.__eq__, late=True)
+
+
+class Disk:
+    """What a power cut would leave: only the bytes, and the names in a folder, that were there at their last fsync."""
+
+    def __init__(self, root):
+        self._root, self._fsync, self._synced, self.images = root, os.fsync, {}, []
+        for path in [root.parent, root, *root.rglob("*")] if root.exists() else ():
+            self._remember(path)
+
+    def fsync(self, descriptor):
+        self._cut()
+        self._fsync(descriptor)
+        inode = os.fstat(descriptor).st_ino
+        for path in [self._root.parent, self._root, *self._root.rglob("*")]:
+            if path.exists() and path.stat().st_ino == inode:
+                self._remember(path)
+        self._cut()
+
+    def lasting(self):
+        return dict(self._walk(self._synced.get(self._root.parent.stat().st_ino, {}).get(self._root.name), ""))
+
+    def _cut(self):
+        """Either no name that was not synced survives, or all do, even those of files whose bytes were lost."""
+        files = (file for file in self._root.rglob("*") if file.is_file())
+        eager = {file.relative_to(self._root).as_posix(): self._synced.get(file.stat().st_ino, b"") for file in files}
+        self.images += [image for image in (self.lasting(), eager) if image not in self.images]
+
+    def _remember(self, path):
+        is_folder = stat.S_ISDIR((found := path.stat()).st_mode)
+        names = {each.name: each.stat().st_ino for each in path.iterdir()} if is_folder else None
+        self._synced[found.st_ino] = names if is_folder else path.read_bytes()
+
+    def _walk(self, inode, prefix):
+        for name, child in self._synced.get(inode, {}).items():
+            if isinstance(content := self._synced.get(child, {}), dict):
+                yield from self._walk(child, f"{prefix}{name}/")
+            else:
+                yield prefix + name, content
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("verb", VERBS)
+def test_a_power_cut_loses_nothing_that_was_reported_and_leaves_nothing_half(folder, verb):
+    trial = Trial(folder, verb)
+    disk = Disk(folder.root / ".replay")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", disk.fsync)
+        trial.run()
+    trial.restore(disk.lasting())
+    assert trial.state() == trial.new
+    for image in disk.images:
+        trial.restore(image)
+        trial.judge()
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_a_commit_whose_system_call_fails_is_there_once_or_not_at_all(tmp_path, late):
+    full = OSError(errno.ENOSPC, "No space left on device")
+    for nth in count():
+        root = tmp_path / str(nth)
+        Store(LocalFiles(root)).create()
+        log, committed = Store(LocalFiles(root)).log("events"), False
+        with (
+            failing(os, ("fsync", "link", "mkdir", "unlink"), full, nth.__eq__, late=late) as calls,
+            suppress(StoreError),
+        ):
+            committed = log.append(Seal(at=clock.now(), cutoffs={}))
+        assert len(Store(LocalFiles(root)).log("events").entries) == committed
+        if len(calls) <= nth:
+            break
+    assert nth > 4
+
+
+def test_a_commit_that_succeeds_but_reports_failure_counts_as_published(folder, monkeypatch):
+    with_balance(folder, *DAILY)
+    create = LocalFiles.create
+
+    def timing_out(files, name, content):
+        created = create(files, name, content)
+        if name.endswith("01.json"):
+            raise StoreError("timed out")
+        return created
+
+    monkeypatch.setattr(LocalFiles, "create", timing_out)
+    assert statuses(folder.backfill()) == ["published"] * 15
+    assert from_warehouse(folder, "SELECT count(*), max(_version) FROM balance") == [(5, 1)]
