@@ -3,12 +3,16 @@
 import gzip
 import json
 import sqlite3
+import zlib
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
+from python_calamine import CalamineError, CalamineWorkbook
+
 from replay_pipeline import duck
+from replay_pipeline.errors import BuildError
 from replay_pipeline.store.blobs import checksum
 
 
@@ -24,6 +28,13 @@ def contents(path: Path) -> Counter[str]:
 
 
 def _lines(file: Path) -> Iterable[str]:
+    try:
+        return _read(file)
+    except (OSError, EOFError, zlib.error, sqlite3.Error, duck.Error, CalamineError) as error:
+        raise BuildError(f"what it wrote at {file} cannot be read: {error}.") from None
+
+
+def _read(file: Path) -> Iterable[str]:
     with file.open("rb") as opened:
         head = opened.read(16)
     if head.startswith(b"SQLite format 3"):
@@ -32,8 +43,6 @@ def _lines(file: Path) -> Iterable[str]:
     if head.startswith(b"PAR1") or head[8:12] == b"DUCK":
         return _rows(file, is_parquet=head.startswith(b"PAR1"))
     if file.suffix.lower() == ".xlsx":
-        from python_calamine import CalamineWorkbook
-
         book = CalamineWorkbook.from_path(file)
         sheets = {name: book.get_sheet_by_name(name).to_python() for name in book.sheet_names}
         return [f"{name}: {', '.join(map(str, row))}" for name, rows in sheets.items() for row in rows]

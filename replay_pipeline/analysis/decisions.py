@@ -1,8 +1,8 @@
 """A file or a table of decisions, read like any other input, and joined to a source."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,8 @@ from replay_pipeline import duck
 from replay_pipeline.analysis.viewpoint import Viewpoint
 from replay_pipeline.compute.joins import side_by_side
 from replay_pipeline.errors import BuildError, InputError, UsageError
-from replay_pipeline.intake.reading import read_arrow, read_file
+from replay_pipeline.intake.reading import Reading, read_arrow, read_file
+from replay_pipeline.intake.reading.headers import Wanted
 from replay_pipeline.project.columns import header_key, sql_type
 from replay_pipeline.project.joins import entity_columns
 from replay_pipeline.project.loading import Config, first_fault
@@ -37,6 +38,10 @@ class Decisions:
         if isinstance(given, str | os.PathLike):
             return cls(Path(given), at, settings or {})
         if not isinstance(given, pa.Table):
+            if not hasattr(given, "iloc") or not hasattr(given, "columns"):
+                raise UsageError(
+                    f"The decisions are a {type(given).__name__}.", "Pass a DataFrame, an Arrow table or a path."
+                )
             from replay_pipeline.compute.frames import from_frame
 
             given = from_frame(given)
@@ -103,41 +108,34 @@ def _read(
     if isinstance(given, Path) and not given.is_file():
         raise UsageError(f"There is no file {given}.", "Give its path from the working folder.")
 
-    def reading(more: Mapping[str, str], optional: bool = False) -> Any:
+    def shape_with(more: Iterable[str]) -> Shape:
+        columns = {**entity, at: "timestamp", **dict.fromkeys(more, "text")}
         try:
-            shape = Shape(
-                **{
-                    **decisions.settings,
-                    "columns": {**entity, at: "timestamp", **dict.fromkeys(more, "text")},
-                    "headers": {**decisions.settings.get("headers", {}), **{name: [more[name]] for name in more}},
-                    "optional": list(implied) if optional else [],
-                }
-            )
+            return Shape(**{**decisions.settings, "columns": columns, "optional": list(implied)})
         except ValidationError as error:
-            raise UsageError(f"--read: {first_fault(error, Shape)}") from None
+            raise UsageError(f"The decisions cannot be read so: {first_fault(error, Shape)}") from None
+
+    def reading(shape: Shape) -> AbstractContextManager[Reading]:
         zone = view.config.settings.zone_of(shape)
         return (read_file if isinstance(given, Path) else read_arrow)(db, given, shown, shape, zone, moment=at)
 
-    with reading({}, optional=True) as first:
-        lacking = [name for name in implied if not duck.row(db, f"SELECT count({duck.name(name)}) FROM incoming")[0]]
+    with reading(shape := shape_with(())) as first:
+        owners = {header: Wanted(shape).owner(header) for header in first.headers if header_key(header)}
         columns = ", ".join(
-            f"{duck.text(implied[name])}::{sql_type(entity[name])} AS {duck.name(name)}"
-            if name in lacking
-            else duck.name(name)
+            duck.name(name)
+            if name in owners.values() or name not in implied
+            else f"{duck.text(implied[name])}::{sql_type(entity[name])} AS {duck.name(name)}"
             for name in entity
         )
         placed = "epoch_us(_stated_at) AS _at, _record - 1 AS _row"
         db.execute(f"CREATE TEMP TABLE _decisions AS SELECT {columns}, {placed} FROM incoming")
-        headers = first.headers
     if not isinstance(given, Path):
         return given
     if given.suffix.lower() == ".parquet":
         return db.sql(f"FROM {duck.parquet([given])}").to_arrow_table()
-    typed = {header_key(name): name for name in (*entity, at)}
-    more = {f"more {place}": header for place, header in enumerate(first.undeclared) if header_key(header)}
-    with reading(more, optional=True):
-        names = typed | {header_key(header): name for name, header in more.items()}
-        order = [names[key] for key in map(header_key, headers) if key in names]
-        order += [name for name in typed.values() if name not in (*order, *lacking)]
-        selected = ", ".join(f"{duck.name(name)} AS {duck.name(more.get(name, name).strip())}" for name in order)
+    with reading(shape_with(header_key(header) for header, owner in owners.items() if owner is None)):
+        selected = ", ".join(
+            duck.name(owner) if owner else f"{duck.name(header_key(header))} AS {duck.name(header.strip())}"
+            for header, owner in owners.items()
+        )
         return db.sql(f"SELECT {selected} FROM incoming ORDER BY _record").to_arrow_table()

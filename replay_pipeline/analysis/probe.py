@@ -32,15 +32,17 @@ from replay_pipeline.runs.differences import compare
 from replay_pipeline.runs.drafts import Options
 from replay_pipeline.store import Store
 from replay_pipeline.store.files import Overlay
+from replay_pipeline.timeline.scope import tenant_filter
 from replay_pipeline.wording import listing
 
-Factor = Literal["chance", "clock", "host_zone", "hash_seed", "row_order"]
+Factor = Literal["chance", "clock", "host_zone", "hash_seed", "row_order", "build_order"]
 _REMEDIES: dict[Factor, str] = {
     "chance": "Seed every generator with run.seed, and read nothing but the model's inputs.",
     "clock": "Take the time from run.as_of or run.partition_date, and bucket by event time or by receipt.",
     "host_zone": "Name the zone in each conversion; run.as_of.tz is the project's.",
     "hash_seed": "Sort a set before going through it, and use hashlib in place of hash().",
     "row_order": "Sort by columns that break every tie before taking a first, a last or a limit.",
+    "build_order": "Keep no state between calls: make generators and caches inside the function.",
 }
 
 
@@ -80,6 +82,7 @@ def _variations(now: datetime, first: Partition) -> list[_Variation]:
         *(_Variation("hash_seed", f"PYTHONHASHSEED={seed}", seed=seed) for seed in (1, 2, 3, 4)),
         _Variation("row_order", "its input rows reversed", shuffle=0),
         _Variation("row_order", "its input rows shuffled", shuffle=1),
+        _Variation("build_order", "the partitions built once before, backwards"),
     ]
 
 
@@ -88,6 +91,7 @@ def probe(
     store: Store,
     partitions: Sequence[Partition],
     models: list[str],
+    tenants: Sequence[str] = (),
     progress: Callable[[int, int], None] | None = None,
 ) -> list[Finding]:
     """`store` must be a scratch store: what the models read of earlier partitions is published into it."""
@@ -111,7 +115,12 @@ def probe(
         expected, whole_clock = _run(first, variations[0])
         jobs = [
             replace(
-                first, folder=Path(folder, str(number)), now=now + each.shift, shuffle=each.shuffle, expected=expected
+                first,
+                folder=Path(folder, str(number)),
+                now=now + each.shift,
+                shuffle=each.shuffle,
+                expected=expected,
+                twice=each.factor == "build_order",
             )
             for number, each in enumerate(variations)
         ]
@@ -120,7 +129,7 @@ def probe(
             zip(variations, jobs, pool.map(_run, jobs, variations), strict=True)
         ):
             for finding in findings.values():
-                _judge(graph, finding, variation, first, job, results)
+                _judge(graph, finding, variation, first, job, results, tenants)
             if progress:
                 progress(done + 1, len(jobs))
     for finding in findings.values():
@@ -154,7 +163,15 @@ def _first_finding(model: str, expected: Results) -> Finding:
     return Finding(model, "failed", [], list(errors), [f"It cannot be built: {next(iter(errors.values()))}"])
 
 
-def _judge(graph: Graph, finding: Finding, variation: _Variation, first: Job, job: Job, results: Results) -> None:
+def _judge(
+    graph: Graph,
+    finding: Finding,
+    variation: _Variation,
+    first: Job,
+    job: Job,
+    results: Results,
+    tenants: Sequence[str],
+) -> None:
     """Beside chance, which makes every variation differ, no other factor can be told."""
     model, expected = finding.asset, job.expected or {}
     built = [each.key for each in job.partitions if isinstance(expected[model, each.key], str)]
@@ -172,7 +189,7 @@ def _judge(graph: Graph, finding: Finding, variation: _Variation, first: Job, jo
                 finding.explanation += [note] if note not in finding.explanation else []
                 return
             found = compare(db, old, new, graph.key(model))
-            detail, sample = f"{key} has {found.summary}", _lines(db, found.table, SAMPLE_ROWS)
+            detail, sample = f"{key} has {found.summary}", _sample(db, graph, model, found.table, tenants)
             if clocks.buckets_moved(_lines(db, old.table), _lines(db, new.table), variation.shift):
                 detail += " Its time buckets moved with the clock."
     finding.status = "unstable"
@@ -183,9 +200,18 @@ def _judge(graph: Graph, finding: Finding, variation: _Variation, first: Job, jo
         finding.explanation.append(f"With {variation.label}, {detail} {_REMEDIES[variation.factor]}")
 
 
-def _lines(db: duck.Connection, table: pa.Table, limit: int = 100_000) -> list[str]:
+def _sample(db: duck.Connection, graph: Graph, model: str, table: pa.Table, tenants: Sequence[str]) -> list[str]:
+    """Rows that cannot be told apart by tenant are not shown to one."""
+    try:
+        return _lines(db, table, tenant_filter(graph.config, model, table.column_names, tenants), SAMPLE_ROWS)
+    except UsageError:
+        return []
+
+
+def _lines(db: duck.Connection, table: pa.Table, where: str = "true", limit: int = 100_000) -> list[str]:
     with duck.registered(db, {"_rows": table}):
-        return [line for (line,) in duck.rows(db, f"SELECT to_json(_rows)::VARCHAR FROM _rows LIMIT {limit}")]
+        query = f"SELECT to_json(_rows)::VARCHAR FROM _rows WHERE {where} LIMIT {limit}"
+        return [line for (line,) in duck.rows(db, query)]
 
 
 def _only_rounding(db: duck.Connection, old: Rows, new: Rows) -> bool:

@@ -36,6 +36,7 @@ class Job:
     now: datetime
     shuffle: int | None
     expected: Results | None
+    twice: bool = False
 
     def rows_file(self, model: str, key: str) -> Path:
         return self.folder / f"{self.models.index(model)}-{[each.key for each in self.partitions].index(key)}"
@@ -46,8 +47,11 @@ def _build(job: Job) -> Results:
     graph, store = Graph(config), Store(Overlay(Store.of(config).files, job.scratch))
     books, results, kept = Books(graph, store, job.partitions), Results(), set[str]()
     with open_evaluator(store, config.settings.project.timezone, [each.cutoff for each in job.partitions]) as evaluator:
-        for partition in job.partitions:
+        warm_up = job.partitions[::-1] if job.twice else []
+        for place, partition in enumerate([*warm_up, *job.partitions]):
             planner = Planner(books, partition)
+            if place == len(warm_up):
+                kept.clear()
             with evaluator.partition(partition, job.shuffle) as evaluation:
                 for model in job.models:
                     try:

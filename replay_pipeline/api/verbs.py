@@ -293,7 +293,9 @@ class Verbs:
         """Check every stored file and record."""
         return fsck(Store.of(self.config))
 
-    def probe(self, start: str | None = None, end: str | None = None, select: Names = None) -> "list[Finding]":
+    def probe(
+        self, start: str | None = None, end: str | None = None, select: Names = None, *, tenant: Names = None
+    ) -> "list[Finding]":
         """Build models under other clocks, host zones, hash seeds and row orders. Stores nothing.
 
         Files that were not ingested yet are read too.
@@ -305,7 +307,7 @@ class Verbs:
         with self.store().scratch() as store:
             for name in graph.sources_of(models):
                 ingest(self.config, store, name)
-            return probe(graph, store, partitions, models, self._progress("probe"))
+            return probe(graph, store, partitions, models, _names(tenant), self._progress("probe"))
 
     def join(
         self,

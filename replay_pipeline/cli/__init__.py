@@ -1,5 +1,6 @@
 """The `replay` command: arguments and printing. Each command imports what it needs when it runs, so --help is quick."""
 
+import gc
 import os
 import signal
 import sys
@@ -21,6 +22,8 @@ app = build_app(
 
 
 def main() -> None:
+    # Imports and records make many objects that all stay alive; searching them for cycles so often is time lost.
+    gc.set_threshold(50_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="replay")

@@ -32,6 +32,7 @@ def probe(
     start: o.Start = None,
     end: o.End = None,
     select: o.Select = None,
+    tenant: o.Tenant = None,
     style: o.Formatted = o.Format.TABLE,
     output: o.ShortOutput = None,
 ) -> None:
@@ -55,7 +56,7 @@ def probe(
         findings = [probe_command(written, command)]
     else:
         with project(context) as verbs:
-            findings = verbs.probe(start, end, select)
+            findings = verbs.probe(start, end, select, tenant=tenant)
     if output or style is not o.Format.TABLE:
         emit(tables.of_findings(findings), style, output)
     else:

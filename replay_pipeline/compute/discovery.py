@@ -47,16 +47,17 @@ def read(root: Path, file: Path) -> ModelFile:
 
 def functions(file: ModelFile) -> list[Function]:
     tree = _parsed(file)
-    imports = (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and node.module == "replay_pipeline")
-    marks = {"model", *(each.asname for node in imports for each in node.names if each.name == "model")}
-    defined = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
+    marks, defined = _spellings_of_mark(tree), [node for node in tree.body if isinstance(node, ast.FunctionDef)]
     found = []
-    for node in defined:
+    for node in (each for each in ast.walk(tree) if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef)):
         for decorator in node.decorator_list:
-            called = decorator.func if isinstance(decorator, ast.Call) else decorator
-            if ast.unparse(called).rpartition(".")[2] in marks:
-                earlier = dict([*_declared(file, decorator), *_called(node, defined)])
-                found.append(Function(node.name, node.lineno, _parameters(node.args), earlier))
+            if ast.unparse(decorator.func if isinstance(decorator, ast.Call) else decorator) not in marks:
+                continue
+            if not isinstance(node, ast.FunctionDef) or node not in defined:
+                problem = f"{file.shown}, line {node.lineno}: {node.name} must be a plain, top-level def to be a model."
+                raise ProjectError(problem, "Move it out of any block, and take away async.")
+            earlier = dict([*_declared(file, decorator), *_called(node, defined)])
+            found.append(Function(node.name, node.lineno, _parameters(node.args), earlier))
     return found
 
 
@@ -82,6 +83,16 @@ def _parsed(file: ModelFile) -> ast.Module:
     except (SyntaxError, ValueError) as error:
         line = f", line {error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
         raise ProjectError(f"{file.shown}{line}: {error.args[0]}.", "Correct the Python.") from None
+
+
+def _spellings_of_mark(tree: ast.Module) -> set[str]:
+    marks = {"model", "replay_pipeline.model"}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            marks |= {f"{each.asname}.model" for each in node.names if each.name == "replay_pipeline"}
+        elif isinstance(node, ast.ImportFrom) and node.module == "replay_pipeline":
+            marks |= {each.asname for each in node.names if each.name == "model" and each.asname}
+    return marks
 
 
 def _parameters(arguments: ast.arguments) -> dict[str, bool]:

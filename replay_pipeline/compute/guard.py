@@ -124,8 +124,10 @@ def _location(tree: Tree) -> int | None:
 def _check_reproducible(node: Tree, refuse: Refuse) -> None:
     function = node.get("function_name", "").lower()
     names = [name.lower() for name in node.get("column_names", ())]
-    if function in CLOCK or (len(names) == 1 and names[0] in _CLOCK_KEYWORDS):
-        refuse(node, f"{function or names[0]} reads the worker's clock, so a rerun would differ.", _USE_AS_OF)
+    # In `current_date.year()` the keyword is parsed as the function's schema.
+    alone = names[0] if len(names) == 1 else node.get("schema", "").lower()
+    if clock := function if function in CLOCK else alone if alone in _CLOCK_KEYWORDS else None:
+        refuse(node, f"{clock} reads the worker's clock, so a rerun would differ.", _USE_AS_OF)
     is_method = node.get("schema", "main").lower() not in ("main", "system", "pg_catalog")
     if function == "age" and len(node.get("arguments", ())) + is_method < 2:
         refuse(node, "age with one argument counts from the worker's clock.", "Write age($as_of, ...).")

@@ -11,7 +11,7 @@ from replay_pipeline.errors import BuildError
 RESERVED = ("_partition", "_version")
 _KEPT = {
     *(sign + size for sign in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint")),
-    *("boolean", "float", "double", "decimal", "blob", "date", "time"),
+    *("null", "boolean", "float", "double", "decimal", "blob", "date", "time"),
     *("timestamp", "timestamp_ns", "timestamp with time zone"),
 }
 # A sum of integers is a HUGEINT, which Arrow would turn into a decimal.
@@ -19,7 +19,6 @@ _RECAST = {
     **dict.fromkeys(("hugeint", "uhugeint", "bignum"), "BIGINT"),
     **dict.fromkeys(("varchar", "uuid", "enum", "bit"), "VARCHAR"),
     **dict.fromkeys(("timestamp_s", "timestamp_ms"), "TIMESTAMP"),
-    "null": "INTEGER",
 }
 
 
@@ -55,7 +54,7 @@ def refuse_twins(names: list[str]) -> None:
 
 
 def _stored(column: str, kind: DuckDBPyType, nested: bool) -> str:
-    family = kind.id.strip('"').lower()
+    family = kind.id
     if family in _KEPT or (family == "interval" and not nested):
         return str(kind)
     if family in _RECAST:

@@ -18,6 +18,7 @@ _INTERVAL = (
 # DuckDB's type id -> the logical type, and the spelling of the value @.
 _SCALARS = {
     **dict.fromkeys(_INTEGERS, ("integer", "@")),
+    "null": ("null", "NULL"),
     "boolean": ("boolean", "@::TINYINT"),
     "float": ("float", _FLOAT),
     "double": ("float", _FLOAT),

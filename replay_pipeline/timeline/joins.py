@@ -79,7 +79,10 @@ class Join:
         versions, size = self._versions, len(self._line.times)
         applies = f"coalesce({self._time(self._roles.valid_to)}, {FOREVER})" if self._roles.valid_to else FOREVER
         if hindsight:
-            spans = [(f"CASE WHEN _known_to = {FOREVER} THEN _event ELSE {FOREVER} END", str(applies))]
+            # Without an event time, today's data has a row from when it first arrived, and not from its last revision.
+            arrived = f"min(_known_from) OVER (PARTITION BY {duck.names(versions.identity)})"
+            begin = "_event" if self._roles.event_time else arrived
+            spans = [(f"CASE WHEN _known_to = {FOREVER} THEN {begin} ELSE {FOREVER} END", str(applies))]
         else:
             spans = [("greatest(_known_from, _event)", f"least(_known_to, {applies})")]
             if versions.can_retract:

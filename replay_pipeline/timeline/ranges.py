@@ -57,7 +57,7 @@ class Line:
             low, high = np.where(before, middle + 1, low), np.where(before, high, middle)
             found[searching] = low
             more = np.flatnonzero(low < high)
-            searching, low, high, moments = (each.take(more) for each in (searching, low, high, moments))
+            searching, low, high, moments = searching.take(more), low.take(more), high.take(more), moments.take(more)
         return found
 
 

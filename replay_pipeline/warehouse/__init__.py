@@ -80,14 +80,25 @@ def view(store: Store, versions: Mapping[str, Version], columns: Mapping[str, st
     if not groups:
         return empty({**(columns or {}), "_partition": "VARCHAR", "_version": "BIGINT"})
     names: dict[str, str] = {}
-    families: dict[str, set[str]] = {}
+    kinds: dict[str, set[str]] = {}
     for name, kind in (column for shape in groups for column in shape):
         names.setdefault(name.lower(), name)
-        families.setdefault(name.lower(), set()).add(_family(kind))
-    as_text = {name for name, found in families.items() if len(found) > 1}
-    union = " UNION ALL BY NAME ".join(_select(store, dict(shape), group, as_text) for shape, group in groups.items())
+        kinds.setdefault(name.lower(), set()).add(kind)
+    union = " UNION ALL BY NAME ".join(_select(store, dict(shape), group, kinds) for shape, group in groups.items())
     listed = ", ".join(f"{duck.name(name)} AS {duck.name(name)}" for name in names.values())
     return f"SELECT {listed}, _partition, _version FROM ({union})"
+
+
+def _lined_up(column: str, own: str, kinds: set[str]) -> str:
+    """A column's value, ready to stand beside those of partitions in which it has other types."""
+    value = duck.name(column)
+    if len({_family(kind) for kind in kinds if '"NULL"' not in kind}) > 1:
+        return f"{value}::VARCHAR"
+    if len(kinds) == 1 or not kinds & {"FLOAT", "DOUBLE"} or _family(own) != "number":
+        return value
+    problem = f"{column} is a float in other partitions. Declare its type and restate, since a float cannot hold "
+    rounds = f"{value}::DOUBLE::HUGEINT <> {value}" if "INT" in own else "false"
+    return f"CASE WHEN {rounds} THEN error({duck.text(problem)} || {value}) ELSE {value}::DOUBLE END"
 
 
 def _family(kind: str) -> str:
@@ -97,7 +108,7 @@ def _family(kind: str) -> str:
     return "time" if re.fullmatch(r"DATE|TIMESTAMP(TZ| WITH TIME ZONE)?", kind) else kind
 
 
-def _select(store: Store, columns: dict[str, str], versions: dict[str, Version], as_text: set[str]) -> str:
+def _select(store: Store, columns: dict[str, str], versions: dict[str, Version], kinds: dict[str, set[str]]) -> str:
     """Partitions with equal rows share one file, so the files are joined to the partitions and not read for each.
 
     The join's own columns borrow the two names that no model may use.
@@ -105,7 +116,7 @@ def _select(store: Store, columns: dict[str, str], versions: dict[str, Version],
     paths = {key: store.files.local(version.file or "") for key, version in versions.items()}
     labels = ";".join(f"{paths[key].stem},{key},{version.version}" for key, version in versions.items())
     scan = duck.parquet(dict.fromkeys(paths.values()), "filename = '_partition'")
-    shown = (f"{duck.name(name)}{'::VARCHAR' * (name.lower() in as_text)} AS {duck.name(name)}" for name in columns)
+    shown = (f"{_lined_up(name, own, kinds[name.lower()])} AS {duck.name(name)}" for name, own in columns.items())
     return f"""
         SELECT {", ".join(shown)}, label._version[2] AS _partition, label._version[3]::BIGINT AS _version
         FROM (SELECT {outputs.decoding(columns)}, _partition FROM {scan}) AS stored

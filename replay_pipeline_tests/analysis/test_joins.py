@@ -107,6 +107,22 @@ def test_faults_of_other_tools(folder, rows, decisions, options, expected):
     assert ask(with_facts(folder, *rows), *decisions, **options) == expected
 
 
+def test_a_file_with_a_saved_index_and_other_names_keeps_its_columns_in_order(folder):
+    file = with_facts(folder, *TWO_CLOCKS).write("d.csv", ",Konto,_note,at\n0,a,x,2026-01-10")
+    joined = folder.verbs.join("f", file, on="who", at="at", read={"headers": {"who": ["Konto"]}})
+    assert joined.column_names[:3] == ["who", "_note", "at"]
+    assert tuples(joined, "_note", "f_v") == [("x", 100)]
+
+
+def test_without_an_event_time_a_correction_leaks_and_a_redelivery_does_not(folder):
+    folder.configure(FACTS.replace('event_time = "event"', ""))
+    rows = ("x,a,1,,2026-01-01,100", "x,a,2,,2026-01-20,70", "y,b,1,,2026-01-01,5", "y,b,2,,2026-01-20,5")
+    folder.write("data/f.csv", "\n".join(["id,who,rev,event,avail,v", *rows]))
+    folder.verbs.ingest()
+    leaks = folder.verbs.leakage("f", folder.write("d.csv", "who,at\na,2026-01-10\nb,2026-01-10"), on="who", at="at")
+    assert tuples(leaks.table, "reason", "f_v", "f_v__today") == [("corrected_later", 100, 70)]
+
+
 def test_a_dataframe_keeps_its_columns_and_its_order(folder):
     with_facts(folder, *TWO_CLOCKS)
     decisions = pd.DataFrame(
@@ -123,6 +139,7 @@ def test_a_dataframe_keeps_its_columns_and_its_order(folder):
         ("a,01/02/2026", {}, "with --read"),
         ("a,2026-01-01", {"agg": "sum:id:1d"}, "id is text"),
         ("a,2026-01-01", {"agg": "mean:v:1d"}, "is not an aggregate"),
+        ("a,2026-01-01", {"read": {"headers": "x"}}, "headers"),
         ("a,2026-01-01", {"max_age": "soon"}, "is not a duration"),
         ("a,2026-01-01", {"read": {"encodng": "x"}}, "Did you mean 'encoding'"),
     ],
@@ -292,6 +309,19 @@ def answer(standing, decision, event, max_age, missing):
     return status, row if status == "ok" else None, window
 
 
+def hindsight(facts, today, decision, event):
+    if event == "event":
+        return answer(today, decision, event, timedelta(hours=2), False)[1]
+    at, entity = decision["at"], (decision["t"], decision["who"])
+    arrived = {(row["t"], row["id"]) for row in facts if (row["t"], row["who"]) == entity and row["avail"] <= at}
+    own = [
+        row for row, _ in today if entity[1] and (row["t"], row["who"]) == entity and (row["t"], row["id"]) in arrived
+    ]
+    own = [row for row in own if row["until"] is None or row["until"] > at]
+    row = max(own, key=lambda row: (row["avail"], row["id"]), default=None)
+    return row if row and at - row["avail"] <= timedelta(hours=2) else None
+
+
 @pytest.mark.parametrize("seed", range(16))
 def test_every_value_status_aggregate_and_leak_agrees_with_brute_force(folder, seed):
     draw = random.Random(seed)
@@ -334,7 +364,8 @@ def test_every_value_status_aggregate_and_leak_agrees_with_brute_force(folder, s
                 pytest.approx(float(Fraction(total) / len(values))) if values else None
             )
 
-        then, now = (answer(each, decision, event, timedelta(hours=2), False)[1] for each in (standing, today))
+        then = answer(standing, decision, event, timedelta(hours=2), False)[1]
+        now = hindsight(facts, today, decision, event)
         differs = (then and [then[name] for name in compared]) != (now and [now[name] for name in compared])
         assert (decision["n"] in leaks) == differs
         if differs:
@@ -357,6 +388,8 @@ def test_a_tenant_scope_hides_other_tenants_and_stands_in_for_a_missing_column(f
     both = folder.write("both.csv", "t,who,at\nA,p,2026-01-02\nB,p,2026-01-02")
     assert tuples(folder.verbs.join("f", both, on="who", at="at", tenant="A"), "f_v") == [(20,), (None,)]
     assert ask(folder, "p,2026-01-02", tenant="B") == [(900, "ok")]
+    nameless = folder.write("nameless.csv", "t,who,at\n,p,2026-01-02")
+    assert tuples(folder.verbs.join("f", nameless, on="who", at="at", tenant="A"), "f__status") == [("unknown",)]
     with pytest.raises(UsageError, match="needs a scope"):
         ask(folder, "p,2026-01-02")
     with pytest.raises(UsageError, match=r"\bt\b"):

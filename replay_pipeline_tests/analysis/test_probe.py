@@ -125,6 +125,12 @@ def by_position(orders):
 def by_chance():
     return pd.DataFrame({"x": [random.random()]})
 
+GENERATOR = random.Random(1)
+
+@model
+def by_state():
+    return pd.DataFrame({"x": [GENERATOR.random()]})
+
 @model
 def broken():
     raise ValueError("no")
@@ -147,6 +153,7 @@ def test_the_probe_names_what_each_model_depends_on_and_stores_nothing(folder):
         "by_set": ["hash_seed"],
         "by_position": ["row_order"],
         "by_chance": ["chance"],
+        "by_state": ["build_order"],
         "broken": "failed",
         "floats": "stable",
     }

@@ -20,6 +20,8 @@ def db():
         ("SELECT 'é',\n  NOW() FROM t", "line 2, column 3", "clock"),
         ('SELECT "current_date"', "line 1, column 8", "clock"),
         ("SELECT localtimestamp", "line 1, column 8", "clock"),
+        ("SELECT current_date.year()", "line 1, column 8", "current_date reads"),
+        ("SELECT localtime.hour().abs()", "line 1", "localtime reads"),
         ("SELECT main.today()", "line 1, column 8", "clock"),
         ("SELECT ago(INTERVAL 1 DAY)", "line 1, column 8", "clock"),
         ("SELECT age(due) FROM t", "line 1, column 8", "age($as_of"),

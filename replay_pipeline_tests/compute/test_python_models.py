@@ -2,7 +2,7 @@ import textwrap
 
 import pytest
 
-from replay_pipeline.errors import ProjectError
+from replay_pipeline.errors import ProjectError, UsageError
 from replay_pipeline_tests.support import statuses, tuples
 
 ROWS = ("a,1,2026-01-01T10:00,5", "b,1,2026-01-02T10:00,7", "a,2,2026-01-04T10:00,9")
@@ -53,6 +53,29 @@ def test_a_frame_returned_unchanged_keeps_every_value(folder, where):
     digests = {outcome.asset: outcome.digest for outcome in folder.backfill()}
     assert digests["same"] == digests["values"] is not None
     assert digests["echo"] == digests["events"]
+
+
+def test_row_labels_and_durations_are_kept(folder):
+    folder.with_events(*ROWS).write("models/lags.sql", "SELECT id, $as_of - available_at AS lag FROM events")
+    python(folder, "def m(lags):\n    return lags.set_index('id').lag.dt.days.rename_axis(None).to_frame('days')")
+    folder.backfill()
+    assert folder.verbs.show("m", "2026-01-05").to_pylist() == [{"index": "a", "days": 1}, {"index": "b", "days": 3}]
+
+
+def test_days_without_values_change_no_other_days_types_and_break_no_reader(folder):
+    folder.with_events(*ROWS, end="2026-01-03").write("models/after.sql", "FROM m WHERE label LIKE 'a%' AND flag")
+    python(
+        folder,
+        """
+        def m(run):
+            rows = [[], [("a", None, 1.5)], [("a", True, 2**53 + 1)]][run.partition_date.day - 1]
+            return pd.DataFrame(rows, columns=["label", "flag", "n"])
+        """,
+    )
+    assert set(statuses(folder.backfill())) == {"published"}
+    assert tuples(folder.verbs.query("SELECT flag FROM m ORDER BY _partition", published=True)) == [(None,), (True,)]
+    with pytest.raises(UsageError, match="a float cannot hold 9007199254740993"):
+        folder.verbs.query("SELECT n FROM m", published=True)
 
 
 def test_an_exception_fails_its_partition_alone_and_shows_the_users_line(folder):
@@ -114,6 +137,9 @@ def test_a_model_that_changes_its_input_in_place_changes_it_for_no_other(folder)
         ("return pd.DataFrame({'a': [2**70]})", "column a cannot be stored exactly"),
         ("return pd.DataFrame({'a': [pd.Timestamp('2026-01-01 00:00:00.000000001')]})", "microseconds"),
         ("return pd.DataFrame([[1, 2]], columns=['a', 'A'])", "two columns are named"),
+        ("return pd.DataFrame({'a': pd.period_range('2026-01', periods=1, freq='M')})", "it is a period[M]"),
+        ("return pd.DataFrame({'a': [run.partition_date, run.as_of]})", "it mixes dates"),
+        ("return pd.DataFrame({'a': [1]}, index=pd.Index(['x'], name='a'))", "both named a"),
         ("return pd.DataFrame([[1]])", "name each with a string"),
         ("return pd.DataFrame({'_version': [1]})", "kept for the warehouse"),
         ("return run.previous('eve' + 'nts')", 'model(previous=["events"])'),
@@ -135,6 +161,7 @@ def test_a_result_that_cannot_be_published_says_why(folder, body, words):
         ("def m(run):\n    run.past('nope')", "models/m.py, line 6: there is no source or model 'nope'"),
         ("def m(:\n    pass", "models/m.py, line 5: invalid syntax"),
         ("def m():\n    pass\nimport not_installed", "models/m.py, line 7: ModuleNotFoundError"),
+        ("async def m():\n    pass", "models/m.py, line 5: m must be a plain, top-level def"),
         ("def totals():\n    pass", "both named 'totals'"),
         ("def m():\n    pass\ndef n():\n    pass\nn = replay_pipeline.model(n)", "cannot be seen in its text"),
     ],
