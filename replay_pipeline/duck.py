@@ -63,8 +63,9 @@ def connect(zone: str = "UTC", share: float = 0.5, **settings: str | int | bool)
                 f"DuckDB ran out of room: {reason(error).partition('Possible solutions')[0]}", remedy
             ) from None
         except RuntimeError as error:
-            if isinstance(error.__cause__, KeyboardInterrupt):  # how DuckDB reports Ctrl-C during a query
-                raise error.__cause__ from None
+            if str(error) == "Query interrupted":  # how DuckDB reports Ctrl-C during a query
+                db.interrupt()  # its other threads are still at work, and closing would wait for them
+                raise KeyboardInterrupt from None
             raise
         finally:
             db.close()
