@@ -1,9 +1,11 @@
 """Draft partitions side by side, seal their cutoffs, and commit them batch by batch."""
 
 import os
+import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from replay_pipeline import duck
 from replay_pipeline.compute.evaluation import Evaluator, open_evaluator
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.errors import DamageError, StoreError
@@ -33,10 +35,11 @@ def execute(
     zone, cutoffs = graph.config.settings.project.timezone, [partition.cutoff for partition in partitions]
     with open_evaluator(store, zone, cutoffs, workers) as evaluator:
         pool = ThreadPoolExecutor(workers, thread_name_prefix="replay")
+        run = _Run(Books(graph, store, partitions), evaluator, pool, assets, work, options)
         try:
-            return _Run(Books(graph, store, partitions), evaluator, pool, assets, work, options).over(partitions)
+            return run.over(partitions)
         finally:
-            pool.shutdown(cancel_futures=True)
+            run.stop()
 
 
 def builds_in_order(graph: Graph) -> bool:
@@ -62,6 +65,16 @@ class _Run:
         self._work = work
         self._options = options
         self._in_order = builds_in_order(books.graph)
+        self._busy: dict[str, duck.Connection] = {}
+
+    def stop(self) -> None:
+        """After Ctrl-C or an error, drafts that nobody will commit must not hold the command up."""
+        self._pool.shutdown(wait=False, cancel_futures=True)
+        while busy := list(self._busy.values()):
+            for db in busy:
+                db.interrupt()
+            time.sleep(0.01)
+        self._pool.shutdown()
 
     def over(self, partitions: Sequence[Partition]) -> list[Outcome]:
         done: dict[str, Draft] = {}
@@ -94,6 +107,7 @@ class _Run:
     def _draft(self, partition: Partition) -> Draft:
         try:
             with self._evaluator.partition(partition) as evaluation:
+                self._busy[partition.key] = evaluation.sandbox.db
                 drafter = Drafter(self._books, evaluation, self._options)
                 self._work(drafter)
         except DamageError as error:
@@ -101,6 +115,8 @@ class _Run:
             for asset in self._assets:
                 draft.report(asset, "failed", str(error)).causes = ["storage_damaged"]
             return draft
+        finally:
+            self._busy.pop(partition.key, None)
         drafter.draft.positions = self._books.positions
         if self._in_order:
             self._books.pending[partition.key] = drafter.draft.versions

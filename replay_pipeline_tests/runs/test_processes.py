@@ -150,14 +150,26 @@ def test_eight_processes_race_while_the_warehouse_is_read(folder, calm):
 
 
 def test_ctrl_c_inside_a_query_is_an_interrupt():
-    """The query would run for hours, so the signal lands inside it."""
+    """The process does nothing but query, and DuckDB reports a signal that lands there as its own error."""
     script = """if True:
         import os, signal, threading
         from replay_pipeline import duck
         signal.signal(signal.SIGINT, signal.default_int_handler)
         with duck.connect() as db:
             threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
-            db.execute("SELECT sum(i) FROM range(100000000000000) AS numbers(i)")
+            while True:
+                db.execute("SELECT sum(i) FROM range(30000000) AS numbers(i)")
     """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=600)
     assert done.returncode == -signal.SIGINT, done.stderr
+
+
+def test_ctrl_c_does_not_wait_for_a_model_and_publishes_none_of_it(folder):
+    folder.with_events("a,1,2026-01-01,1", end="2026-01-01")
+    folder.write("models/endless.sql", "SELECT sum(i % 2) AS odd FROM totals, range(100000000000000) AS numbers(i)")
+    with started(folder, *BACKFILL) as process:
+        while process.poll() is None and not (folder.root / ".replay/definitions").exists():
+            time.sleep(0.01)
+        process.send_signal(signal.SIGINT)
+        assert (process.communicate(timeout=600)[1], process.returncode) == ("", 130)
+    assert tuples(folder.verbs.status(select="endless"), "status") == [("missing",)]
