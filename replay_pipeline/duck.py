@@ -16,6 +16,7 @@ import duckdb
 from replay_pipeline.errors import StoreError, UsageError
 
 Connection = duckdb.DuckDBPyConnection
+Relation = duckdb.DuckDBPyRelation
 Error = duckdb.Error
 ConversionException = duckdb.ConversionException
 IOException = duckdb.IOException
@@ -79,6 +80,10 @@ class Stream:
 
     def __init__(self, table: Any) -> None:
         self.table = table
+
+    def clear(self) -> None:
+        """Let go of the rows, and keep the schema."""
+        self.table = self.table.from_batches([], self.table.schema)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> Any:
         return self.table.__arrow_c_stream__()

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -79,17 +80,17 @@ def join(view: Viewpoint, decisions: Decisions, lookup: Lookup) -> pa.Table:
 def prepared(view: Viewpoint, decisions: Decisions, lookup: Lookup) -> Iterator[Prepared]:
     config = view.config
     source, roles = config.source(lookup.source), config.settings.roles(lookup.source)
-    versions = view.source(lookup.source)[1]
     entity = {theirs: source.columns[column] for column, theirs in entity_columns(lookup.on, source.tenant).items()}
     # Where the scope is one tenant, decisions without a tenant column are that tenant's.
     scope = view.tenants or config.settings.project.tenants or ()
     implied = {source.tenant: scope[0]} if source.tenant in entity and len(scope) == 1 else {}
-    if view.cutoff:
-        known = f"SELECT * FROM ({versions.query}) WHERE _available_at <= {duck.instant(view.cutoff)}"
-        versions = Versions(known, versions.meaning, versions.columns, versions.may_overlap)
-    with duck.connect() as db:
+    with duck.connect() as db, ThreadPoolExecutor(1) as pool:
+        checked = pool.submit(_versions, view, lookup.source)  # the checksums take as long as reading the decisions
         try:
-            own = _read(db, view, decisions, entity, implied)
+            try:
+                own = _read(db, view, decisions, entity, implied)
+            finally:
+                versions = checked.result()
             yield Prepared(db, own, Join(db, "_decisions", versions, roles, lookup), versions)
         except InputError as error:
             where = f"{error.file}, {error.place}" if error.place else error.file
@@ -97,6 +98,13 @@ def prepared(view: Viewpoint, decisions: Decisions, lookup: Lookup) -> Iterator[
             raise UsageError(f"{where}: {error.problem}", remedy) from None
         except BuildError as error:
             raise UsageError(f"The join cannot be made: {error.problem}", error.remedy) from None
+
+
+def _versions(view: Viewpoint, source: str) -> Versions:
+    versions = view.source(source)[1]
+    if view.cutoff is None:
+        return versions
+    return replace(versions, query=f"FROM ({versions.query}) WHERE _available_at <= {duck.instant(view.cutoff)}")
 
 
 def _read(

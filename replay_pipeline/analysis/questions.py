@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -121,7 +121,8 @@ def query_published(graph: Graph, store: Store, sql: str, tenants: Sequence[str]
             view = warehouse.view(store, versions[name], graph.columns.get(name))
             condition = tenant_filter(graph.config, name, db.sql(view).columns, tenants)
             db.execute(f"CREATE VIEW {duck.name(name)} AS FROM ({view}) WHERE {condition}")
-        return _run(Sandbox(db), select, {}, {})
+        with closing(Sandbox(db)) as sandbox:
+            return _run(sandbox, select, {}, {})
 
 
 def _reads(select: Select, assets: list[str], hint: str) -> list[str]:

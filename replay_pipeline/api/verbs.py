@@ -54,6 +54,7 @@ class Verbs:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.progress: Callable[[str, int, int], None] | None = None
+        self._kept: Store | None = None
 
     @classmethod
     def load(cls, path: Location = ".") -> Self:
@@ -64,12 +65,21 @@ class Verbs:
 
     def store(self) -> Store:
         """The store, once it is clear that the project file still means what was stored."""
-        store = Store.of(self.config)
+        store = self._kept or Store.of(self.config)
         check_terms(store.terms, self.config)
         for name in self.config.sources:
             with suppress(DamageError):  # it is raised again for whatever needs this source
                 check_meaning(self.config, name, store.history(name))
         return store
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Let the verbs inside read each log once, as the steps of one verb do."""
+        self._kept = Store.of(self.config)
+        try:
+            yield
+        finally:
+            self._kept = None
 
     def check(self) -> pa.Table:
         """Validate the project file and the models, and list the assets. Builds nothing."""

@@ -32,8 +32,9 @@ def backfill(
     with project(context) as verbs:
         sources = [] if no_ingest else verbs.sources_for(start, end, select)
         if direct:
-            ingested = verbs.ingest(sources)
-            outcomes = verbs.backfill(start, end, select, allow_gaps=allow_gaps, workers=workers)
+            with verbs.together():
+                ingested = verbs.ingest(sources)
+                outcomes = verbs.backfill(start, end, select, allow_gaps=allow_gaps, workers=workers)
         else:
             from replay_pipeline.orchestration import launch
 

@@ -5,7 +5,7 @@ One thread over inputs in a fixed order is what makes a float sum come out the s
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import date, datetime
 
@@ -43,17 +43,22 @@ def open_sandbox(zone: str, share: float = 1) -> Iterator["Sandbox"]:
     with duck.connect(zone, share, threads=1) as db:
         for schema in EARLIER:
             db.execute(f"CREATE SCHEMA {schema}")
+        sandbox = Sandbox(db)
         db.execute("SET enable_external_access = false; SET lock_configuration = true")
-        yield Sandbox(db)
+        with closing(sandbox):
+            yield sandbox
 
 
 class Sandbox:
     def __init__(self, db: duck.Connection) -> None:
         self.db = db
         self._plans: dict[object, tuple[dict[str, str], list[str]]] = {}
+        # A relation is only a bound query, and runs afresh each time that its rows are asked for.
+        self._queries: dict[object, tuple[object, duck.Relation]] = {}
         self._streams: dict[str, duck.Stream] = {}
-        self._digested: dict[object, str] = {}
-        self._digesters: dict[str, Digester] = {}
+        self._digests: dict[object, tuple[str, duck.Stream, Digester]] = {}
+        self._plain = db.cursor()
+        self._plain.execute("PRAGMA disable_optimizer")
 
     def run(
         self,
@@ -72,7 +77,9 @@ class Sandbox:
                 self._plans[shape] = self._plan(select, bound, declared)
             columns, expressions = self._plans[shape]
             query = f"SELECT {', '.join(expressions)} FROM ({select.body}\n){' ORDER BY ALL' if sort else ''}"
-            return Rows(self.db.sql(query, params=bound or None).to_arrow_table().combine_chunks(), columns)
+            if self._queries.get(shape, (None,))[0] != (query, bound):
+                self._queries[shape] = (query, bound), self.db.sql(query, params=bound or None)
+            return Rows(self._queries[shape][1].to_arrow_table().combine_chunks(), columns)
 
     def normalize(self, table: pa.Table, declared: Mapping[str, str]) -> Rows:
         """Rows that were computed elsewhere, with the types and the order of a query's."""
@@ -96,12 +103,24 @@ class Sandbox:
         return self.db.sql(empty(columns)).to_arrow_table() if columns else pa.Table.from_arrays([], names=[])
 
     def digest(self, rows: Rows) -> Digest:
-        shape = tuple(rows.columns.items())
-        view = self._digested.setdefault(shape, f"_digested_{len(self._digested)}")
-        with self._holding({view: rows.table}):
-            if view not in self._digesters:
-                self._digesters[view] = Digester(self.db, f"FROM {view}")
-            return self._digesters[view].of(self.db, view)
+        """Planning a digest costs more than computing a small one, so each shape's is planned once, unoptimized."""
+        if (shape := (rows.table.schema, *rows.columns.items())) not in self._digests:
+            name, stream = f"_digest_{len(self._digests)}", duck.Stream(rows.table)
+            self._plain.register(name, stream)
+            digester = Digester(self._plain, f"FROM {name}")
+            self._plain.execute(f"PREPARE {name} AS {digester.sums(name)}")
+            self._digests[shape] = name, stream, digester
+        name, stream, digester = self._digests[shape]
+        stream.table = rows.table
+        try:
+            return digester.from_sums(*duck.row(self._plain, f"EXECUTE {name}"))
+        except duck.Error as error:
+            raise BuildError(duck.reason(error)) from None
+        finally:
+            stream.clear()
+
+    def close(self) -> None:
+        self._plain.close()
 
     def _plan(
         self, select: Select, bound: Parameters, declared: Mapping[str, str] | None
@@ -122,7 +141,7 @@ class Sandbox:
             raise BuildError(duck.reason(error)) from None
         finally:
             for stream in filter(None, map(self._streams.get, tables)):
-                stream.table = pa.Table.from_batches([], stream.table.schema)
+                stream.clear()
 
     def _register(self, name: str, table: pa.Table) -> None:
         self._streams.pop(name, None)

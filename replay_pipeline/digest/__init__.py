@@ -34,8 +34,14 @@ class Digester:
         return f"({row_hash} & {2**64 - 1}::UHUGEINT)::UBIGINT AS _low, ({row_hash} >> 64)::UBIGINT AS _high"
 
     def of(self, db: duck.Connection, table: str) -> Digest:
+        return self.from_sums(*duck.row(db, self.sums(table)))
+
+    def sums(self, table: str) -> str:
+        """The query whose one row `from_sums` takes."""
         hashes = f"SELECT {self.halves('_hash')} FROM (SELECT {self.row_hash} AS _hash FROM {table})"
-        rows, low, high = duck.row(db, f"SELECT count(*), sum(_low), sum(_high) FROM ({hashes})")
+        return f"SELECT count(*), sum(_low), sum(_high) FROM ({hashes})"
+
+    def from_sums(self, rows: int, low: int | None, high: int | None) -> Digest:
         return self.finish(rows, (low or 0) + ((high or 0) << 64))
 
     def finish(self, rows: int, total: int) -> Digest:

@@ -114,7 +114,7 @@ def file_arrivals(
         arrival = _undated(config, name, path)
         arrival.listed = not files or is_listed(config, name, path)
         # Without file names, --available-at is meant for what is new, not for all that was delivered before.
-        given = available_at if files or arrival.standing(history) == "new" else None
+        given = available_at if available_at and (files or arrival.standing(history) == "new") else None
         last = history.by_path.get(path, [None])[-1]
         if given is None and isinstance(last, Refusal) and last.origin.time_given:
             given = last.origin.time
@@ -130,7 +130,7 @@ def file_arrivals(
 
 
 def _undated(config: Config, name: str, path: str) -> FileArrival:
-    file = Path(os.path.normpath(config.root / path))
+    file = Path(os.path.normpath(os.path.join(config.root, path)))
     shown = os.fsencode(path).decode(errors="backslashreplace")
     arrival = FileArrival(config, name, Origin(path=shown, sha256="", size=0), file=file)
     if shown != path:

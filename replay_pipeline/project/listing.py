@@ -3,6 +3,7 @@
 import glob
 import os
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 
 from replay_pipeline.project.loading import Config
@@ -27,7 +28,10 @@ def spelled(config: Config, file: Path, name: str | None = None) -> str:
 def listed_files(config: Config, name: str) -> list[str]:
     pattern = os.path.expanduser(config.sources[name].path or "")
     found = [pattern] if (config.root / pattern).is_file() else glob.glob(pattern, root_dir=config.root, recursive=True)
-    paths = {spelled(config, config.root / each, name) for each in found if not (config.root / each).is_dir()}
+    # Spelling a path is slow beside listing it, so each folder is spelled once.
+    folder_of = cache(lambda folder: spelled(config, config.root / folder / "_", name).removesuffix("_"))
+    files = (os.path.split(each) for each in found if not os.path.isdir(os.path.join(config.root, each)))
+    paths = {folder_of(folder) + file for folder, file in files}
     return sorted(path for path in paths if not _is_excluded(config, name, path))
 
 

@@ -31,6 +31,8 @@ class Books:
         self._recorded: dict[object, Model] = {}
         self._before: dict[str, Partition | None] = {}
         for source in self.config.sources:
+            with suppress(DamageError):  # it is raised again for whatever needs this source
+                store.log(source).refresh()
             self.repin(source)
 
     def pin(self, source: str) -> int:

@@ -6,12 +6,17 @@ from pathlib import Path
 from replay_pipeline.errors import DamageError
 from replay_pipeline.store.files import Files
 
+_BLOCK = 1 << 16
+
 
 def checksum(content: bytes | Path) -> str:
     if isinstance(content, bytes):
         return hashlib.sha256(content).hexdigest()
-    with content.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    digest = hashlib.sha256()
+    with open(content, "rb", buffering=0) as file:
+        while block := file.read(_BLOCK):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def name_for(folder: str, content: bytes | Path, suffix: str) -> str:

@@ -47,7 +47,7 @@ class LocalFiles(Files):
         self._durable: set[Path] = set()
 
     def read(self, name: str) -> bytes | None:
-        with self._guard("read"), suppress(FileNotFoundError), open(f"{self.location}/{name}", "rb") as file:
+        with self._guard("read"), suppress(FileNotFoundError), open(f"{self.location}/{name}", "rb", 0) as file:
             return file.read()
         return None
 

@@ -1,6 +1,7 @@
 """For each decision, the fact and the window aggregates that were known at its own time."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -165,7 +166,8 @@ class Join:
         places = np.zeros(len(locators) + 1, dtype=np.int64)
         places[to_numpy(values["_winner"])] = np.arange(len(values))
         indices = to_arrow(places[winners], winners >= 0)
-        return [column.take(indices) for column in values.columns[:-1]]
+        with ThreadPoolExecutor(2) as pool:
+            return list(pool.map(lambda column: column.take(indices), values.columns[:-1]))
 
     def _aggregate(self, aggregate: Aggregate) -> pa.Array | pa.ChunkedArray:
         column = aggregate.column or "_record"

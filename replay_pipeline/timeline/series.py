@@ -144,7 +144,9 @@ class _Text:
     def take(self, chosen: NDArray[Any]) -> pa.Array:
         codes, dictionary = self._codes.take(chosen), self._dictionary
         present = np.zeros(len(dictionary), dtype=bool)
-        present[codes] = True
+        present[codes[:_SMALL_DICTIONARY]] = True
+        if not present.all():
+            present[codes] = True
         used = np.flatnonzero(present)
         if not 0 < len(used) <= _SMALL_DICTIONARY:
             return dictionary.take(to_arrow(codes))
