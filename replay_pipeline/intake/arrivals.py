@@ -68,7 +68,16 @@ class Arrival(ABC):
     def _read_file(self, db: duck.Connection, file: Path, shown: str) -> AbstractContextManager[Reading]:
         source = self.config.sources[self.name]
         zone = self.config.settings.zone_of(source)
-        return read_file(db, file, shown, source, zone, moment=source.available_column, event_time=source.event_time)
+        return read_file(
+            db,
+            file,
+            shown,
+            source,
+            zone,
+            moment=source.available_column,
+            event_time=source.event_time,
+            decided=self.config.settings.decision_times(self.name),
+        )
 
 
 @dataclass

@@ -312,6 +312,10 @@ class Settings(Table):
     models: dict[Name, ModelTable] = {}
     joins: dict[Name, JoinTable] = {}
 
+    def decision_times(self, name: str) -> set[str]:
+        """The columns of a source that joins take as the time of a decision."""
+        return {join.at for join in self.joins.values() if join.decisions == name}
+
     def roles(self, name: str) -> Roles:
         source = self.sources[name]
         zone = self.zone_of(source).key

@@ -197,6 +197,16 @@ def test_a_join_asset_holds_each_decision_once_answered_as_of_its_own_time(folde
     assert set(statuses(folder.verbs.verify(pinned=True))) == {"match"}
 
 
+def test_a_join_asset_over_two_sources_answers_a_bare_date_as_of_the_end_of_its_day(folder):
+    second = FACTS.replace("sources.f", "sources.g").replace("data/*.csv", "g.csv")
+    tables = second + REQUESTS.replace("with = [", 'with = [{ source = "g", on = ["who"] }, ')
+    with_facts(folder, "x,a,1,2026-01-01,2026-01-03T09:00,100,", tables=tables)
+    folder.write("g.csv", "id,who,rev,event,avail,v\ny,a,1,2026-01-01,2026-01-02,7\ny,a,2,2026-01-01,2026-01-04,8")
+    folder.write("requests.csv", "request,rev,who,at,avail\n1,1,a,2026-01-03,2026-01-01")
+    folder.backfill()
+    assert tuples(folder.verbs.show("training", "2026-01-03"), "f_v", "g_v") == [(100, 7)]
+
+
 def test_history_that_changes_an_answer_but_no_snapshot_is_found_restated_and_kept(folder):
     with_facts(folder, "x,a,2,2026-01-01,2026-01-01T18:00,2,", tables=REQUESTS, end="2026-01-01")
     folder.write("requests.csv", "request,rev,who,at,avail\n1,1,a,2026-01-01T12:00,2026-01-01T12:00")

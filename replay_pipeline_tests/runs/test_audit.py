@@ -10,7 +10,7 @@ from replay_pipeline_tests.support import EVENTS, tuples
 
 @pytest.fixture
 def restated(folder, monkeypatch):
-    monkeypatch.setenv("REPLAY_AUTHOR", "ada")
+    monkeypatch.setenv("REPLAY_AUTHOR", "auditor")
     folder.with_events(*DAILY).backfill()
     folder.deliver("late.csv", LATE)
     folder.backfill()
@@ -83,10 +83,10 @@ def test_log_has_each_version_and_the_reruns_between(restated):
     restated.verbs.verify(pinned=True)
     log = restated.verbs.log("totals", DAYS[2])
     assert tuples(log, "status", "version", "causes", "author", "reason", "pin") == [
-        ("published", 1, [], "ada", None, "events@1"),
-        ("mismatch", 1, ["backdated_input"], "ada", None, None),
-        ("restated", 2, [], "ada", "late invoice", "events@3"),
-        ("match", 2, [], "ada", None, "as recorded"),
+        ("published", 1, [], "auditor", None, "events@1"),
+        ("mismatch", 1, ["backdated_input"], "auditor", None, None),
+        ("restated", 2, [], "auditor", "late invoice", "events@3"),
+        ("match", 2, [], "auditor", None, "as recorded"),
     ]
     printed = restated.replay("log", "totals", DAYS[2]).stdout
     assert all(text in printed for text in ("version 2, restated", "late invoice", "sum(amount)", "duckdb 2."))

@@ -50,7 +50,14 @@ class DatabaseArrival(Arrival):
         source = self.config.sources[self.name]
         zone = self.config.settings.zone_of(source)
         with read_arrow(
-            db, self._fetch(), LABEL, source, zone, moment=source.available_column, event_time=source.event_time
+            db,
+            self._fetch(),
+            LABEL,
+            source,
+            zone,
+            moment=source.available_column,
+            event_time=source.event_time,
+            decided=self.config.settings.decision_times(self.name),
         ) as reading:
             digest = Digester(db, f"SELECT {duck.names(source.columns)} FROM incoming").of(db, "incoming")
             self.origin = self.origin.model_copy(update={"sha256": digest.value.rpartition(":")[2]})

@@ -1,6 +1,7 @@
 """From a format's cells to the view `incoming`."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import date
 from zoneinfo import ZoneInfo
@@ -24,6 +25,7 @@ class Request:
     zone: ZoneInfo
     moment: str | None = None
     event_time: str | None = None
+    decided: Collection[str] = ()
 
 
 def build_incoming(scratch: Scratch, cells: Cells, request: Request, names: list[str]) -> tuple[int, tuple[str, ...]]:
@@ -47,7 +49,8 @@ def build_incoming(scratch: Scratch, cells: Cells, request: Request, names: list
             if is_moment:
                 values["_stated_at"] = end
             if column.declared == "timestamp":
-                values[column.name] = end if is_moment and column.name != request.event_time else start
+                is_end = column.name in request.decided or (is_moment and column.name != request.event_time)
+                values[column.name] = end if is_end else start
     selected = ", ".join(f"{value} AS {duck.name(name)}" for name, value in values.items())
     scratch.create("VIEW", "incoming", f"SELECT {selected} FROM {ROWS}")
     undeclared = [header for header in cells.headers if header.strip() and not wanted.owner(header)]

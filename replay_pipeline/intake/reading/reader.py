@@ -1,6 +1,6 @@
 """The way in: choose the format, and let nothing but InputError out."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -50,18 +50,19 @@ def read_file(
     *,
     moment: str | None = None,
     event_time: str | None = None,
+    decided: Collection[str] = (),
 ) -> Iterator[Reading]:
     """Offer the file's rows as the view `incoming`: the declared columns, `_record`, and `_stated_at` for `moment`.
 
     `shown` names the file in messages, and its suffix chooses the format. `moment` is the column that holds an
-    availability or a decision time, where a bare date is the end of its day.
+    availability or a decision time, where a bare date is the end of its day; so it is in the `decided` columns.
 
     Record numbers are row ids, so `db` must keep insertion order, as it does by default, and be in no transaction.
     """
     with Scratch(db) as scratch:
         with refusing(shown):
             attempts = file_cells(scratch, *unpack(scratch, file, shown), shape, zone)
-            reading = read_cells(scratch, attempts, Request(shape, zone, moment, event_time))
+            reading = read_cells(scratch, attempts, Request(shape, zone, moment, event_time, decided))
         yield reading
 
 
@@ -75,11 +76,14 @@ def read_arrow(
     *,
     moment: str | None = None,
     event_time: str | None = None,
+    decided: Collection[str] = (),
 ) -> Iterator[Reading]:
     """As `read_file`, for a query's result or a DataFrame."""
     with Scratch(db) as scratch:
         with refusing(shown):
-            reading = read_cells(scratch, [arrow_cells(scratch, data, zone)], Request(shape, zone, moment, event_time))
+            reading = read_cells(
+                scratch, [arrow_cells(scratch, data, zone)], Request(shape, zone, moment, event_time, decided)
+            )
         yield reading
 
 
