@@ -111,9 +111,7 @@ def skew(bench: Bench) -> None:
             )
             for name, hot in (("even", False), ("one account has 20%", True))
         )
-        race(
-            f"The join, {'with' if retractions else 'without'} retractions and two aggregates", bench.rounds, even, hot
-        )
+        race(f"The join, {'with' if retractions else 'without'} retractions and aggregates", bench.rounds, even, hot)
 
 
 def ingest(bench: Bench) -> None:

@@ -12,7 +12,10 @@ from replay_pipeline.cli.options import Format, Formatted, Output
 def demo(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to write it.")] = Path("replay-demo"),
 ) -> None:
-    """Write the example project, and run its story through Dagster."""
+    """Write the example project, and run its story through Dagster.
+
+    A folder that the demo wrote before is emptied first. Any other must be empty.
+    """
     from rich.console import Console
 
     from replay_pipeline.demo import run

@@ -170,7 +170,8 @@ def test_with_max_silence_an_unchanged_read_is_logged(sqlite):
     assert [sqlite.ingest(available_at="2026-01-01").status for _ in range(2)] == ["stored", "unchanged"]
     assert [(each.status, each.added) for each in (sqlite.ingest(), sqlite.ingest())] == [("stored", 0)] * 2
     last = sqlite.history.commits[-1].at
-    assert list(sqlite.gaps(last + timedelta(days=1), last + timedelta(days=2))) == [last + timedelta(days=2)]
+    silent = last + timedelta(days=1)
+    assert list(sqlite.gaps(silent - timedelta(microseconds=1), silent)) == [silent]
 
 
 def test_a_read_dated_into_the_past_does_not_hide_the_present(sqlite):
