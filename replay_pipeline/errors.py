@@ -72,6 +72,14 @@ class StoreError(ReplayError):
     exit_status = 3
 
 
+def missing_extra(what: str, extra: str) -> ProjectError:
+    """The error for an optional dependency that cannot be imported."""
+    return ProjectError(
+        f"{what} is not installed. It comes with the extra `{extra}`.",
+        f'In the folder that replay-pipeline was installed from, run: pip install ".[{extra}]"',
+    )
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A remedy for an unknown name.
 

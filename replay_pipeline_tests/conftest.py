@@ -1,5 +1,10 @@
+import os
+import socket
+import uuid
+
 import pytest
 
+from replay_pipeline_tests.s3 import ENDPOINT, SERVER, Prefix, Proxy, environment, second_client
 from replay_pipeline_tests.support import Folder
 
 
@@ -12,5 +17,47 @@ def folder(tmp_path):
 
 @pytest.fixture(autouse=True)
 def _no_outside_settings(monkeypatch):
-    for name in ("DAGSTER_HOME", "REPLAY_PROJECT", "REPLAY_MEMORY_LIMIT", "REPLAY_AUTHOR"):
+    for name in ("DAGSTER_HOME", "REPLAY_PROJECT", "REPLAY_MEMORY_LIMIT", "REPLAY_AUTHOR", "REPLAY_CACHE"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def dead_endpoint():
+    """Unless a test asks for `s3`, its AWS_* variables lead to a port that is held here and takes no connection."""
+    with socket.socket() as held, pytest.MonkeyPatch.context() as patch:
+        held.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{held.getsockname()[1]}"
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in environment(url).items():
+            patch.setenv(name, value)
+        for name in ("NO_PROXY", "no_proxy"):
+            patch.setenv(name, ",".join(filter(None, (os.environ.get(name), "127.0.0.1"))))
+        yield url
+
+
+@pytest.fixture(scope="session")
+def bucket(dead_endpoint):
+    if not SERVER.port:
+        pytest.skip("REPLAY_TEST_S3 names no server; use .ci/with-minio")
+    assert SERVER.hostname == "127.0.0.1", "The tests use no server but one on loopback."
+    name = f"replay-{uuid.uuid4().hex}"
+    second_client().create_dir(name)
+    return name
+
+
+@pytest.fixture
+def s3(bucket, monkeypatch):
+    """An empty prefix at `s3.url`. This process and its children have `s3.env` in their environment."""
+    for name, value in environment(ENDPOINT).items():
+        monkeypatch.setenv(name, value)
+    return Prefix(bucket, f"tests/{uuid.uuid4().hex}")
+
+
+@pytest.fixture
+def proxy(s3, monkeypatch):
+    """All requests to `s3` go through this, and are retried with hardly a pause."""
+    monkeypatch.setattr("replay_pipeline.store.aws.FIRST_PAUSE", 0.001)
+    with Proxy().running() as running:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", running.url)
+        yield running

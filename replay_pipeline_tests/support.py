@@ -33,11 +33,39 @@ amount = "integer"
 """
 
 
+class Directory:
+    """A local store's files, with the methods that `s3.Prefix` has for those on S3."""
+
+    url = None
+
+    def __init__(self, root):
+        self._root = root
+
+    def names(self):
+        return [file.relative_to(self._root).as_posix() for file in self._root.rglob("*") if file.is_file()]
+
+    def read(self, name):
+        return (self._root / name).read_bytes()
+
+    def write(self, name, content):
+        (self._root / name).parent.mkdir(parents=True, exist_ok=True)
+        (self._root / name).write_bytes(content)
+
+    def remove(self, name):
+        (self._root / name).unlink()
+
+
 class Folder:
     """A project on disk."""
 
     def __init__(self, root):
         self.root = Path(root)
+        self.store = Directory(self.root / ".replay")
+
+    def on(self, s3):
+        """Keep the store at this prefix, from the next `configure` on."""
+        self.store = s3
+        return self
 
     def write(self, name, text):
         file = self.root / name
@@ -47,7 +75,7 @@ class Folder:
 
     def configure(self, tables, **project):
         """Write replay.toml: five days of January 2026 unless told otherwise, then the given tables."""
-        settings = {"name": "shop", "start": "2026-01-01", "end": "2026-01-05"} | project
+        settings = {"name": "shop", "start": "2026-01-01", "end": "2026-01-05", "store": self.store.url} | project
         lines = [f"{name} = {json.dumps(value)}" for name, value in settings.items() if value is not None]
         self.write("replay.toml", "\n".join(["[project]", *lines, textwrap.dedent(tables)]))
         return self

@@ -32,6 +32,8 @@ from replay_pipeline.runs.differences import compare
 from replay_pipeline.runs.drafts import Options
 from replay_pipeline.store import Store
 from replay_pipeline.store.files import Overlay
+from replay_pipeline.store.mirror import mirror
+from replay_pipeline.store.s3 import S3Files
 from replay_pipeline.timeline.scope import tenant_filter
 from replay_pipeline.wording import listing
 
@@ -106,6 +108,8 @@ def probe(
             )
     if any(map(graph.earlier, graph.with_ancestors(models))):
         backfill(graph, store, partitions, models, Options(allow_gaps=True))
+    if isinstance(store.files.below, S3Files):
+        mirror(store.files.below, store.files.scratch)
     now = clock.now().replace(microsecond=0)
     variations = _variations(now, partitions[0])
     with tempfile.TemporaryDirectory(prefix="replay-") as folder, ThreadPoolExecutor(os.cpu_count()) as pool:

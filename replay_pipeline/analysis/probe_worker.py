@@ -15,10 +15,11 @@ from replay_pipeline.compute.graph import Graph
 from replay_pipeline.errors import ReplayError
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.loading import load
+from replay_pipeline.project.s3 import is_s3
 from replay_pipeline.runs.books import Books
 from replay_pipeline.runs.planning import Planner
 from replay_pipeline.store import Store
-from replay_pipeline.store.files import Overlay
+from replay_pipeline.store.files import LocalFiles, Overlay
 
 # For each model and partition, its digest or else its error.
 Results = dict[tuple[str, str], str | ReplayError]
@@ -44,7 +45,9 @@ class Job:
 
 def _build(job: Job) -> Results:
     config = load(job.root)
-    graph, store = Graph(config), Store(Overlay(Store.of(config).files, job.scratch))
+    mirrored = is_s3(config.settings.project.store)
+    graph = Graph(config)
+    store = Store(LocalFiles(job.scratch) if mirrored else Overlay(Store.of(config).files, job.scratch))
     books, results, kept = Books(graph, store, job.partitions), Results(), set[str]()
     with open_evaluator(store, config.settings.project.timezone, [each.cutoff for each in job.partitions]) as evaluator:
         warm_up = job.partitions[::-1] if job.twice else []

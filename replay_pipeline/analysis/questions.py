@@ -115,8 +115,7 @@ def query_published(graph: Graph, store: Store, sql: str, tenants: Sequence[str]
         select = parse(db, sql, _QUERY, reproducible=False)
         reads = _reads(select, list(graph.models), "Sources are read with --at or --partition.")
         versions = warehouse.published(store, reads)
-        for file in {version.file for partitions in versions.values() for version in partitions.values()}:
-            store.blobs.path(file or "")
+        store.blobs.paths(version.file or "" for partitions in versions.values() for version in partitions.values())
         for name in reads:
             view = warehouse.view(store, versions[name], graph.columns.get(name))
             condition = tenant_filter(graph.config, name, db.sql(view).columns, tenants)

@@ -118,7 +118,7 @@ class Evaluation:
                         self.rows(each)
                 return recipe.model.run(_Inputs(self, dict(recipe.inputs), self.partition, self.sandbox))
             case Stored():
-                content = self.evaluator.store.blobs.read(recipe.file)
+                content = self.evaluator.store.blobs.read_cached(recipe.file)
                 return Rows(outputs.decode(self.sandbox.db, content, dict(recipe.columns)), dict(recipe.columns))
             case Earlier():
                 return Rows(self._earlier(recipe), dict(recipe.columns))

@@ -87,6 +87,7 @@ def _requested(instance: dg.DagsterInstance, config: Config) -> set[Partition]:
 def _missing(verbs: Verbs, now: datetime, requested: set[Partition]) -> Iterator[list[Partition]]:
     """Runs of consecutive closed partitions in which some asset is not published."""
     store, assets = verbs.store(), set(verbs.graph().order)
+    store.read_ahead()
 
     def is_missing(partition: Partition) -> bool:
         try:
@@ -103,6 +104,7 @@ def _longest_waiting(verbs: Verbs) -> list[str]:
     """Each rerun adds to its partition's ledger, which sends that partition to the back of the queue."""
     store, assets = verbs.store(), set(verbs.graph().order)
     partitions = verbs.config.calendar.among(store.partitions(), None, None)
+    store.read_ahead()
     keys = [partition.key for partition in partitions if assets & set(store.ledger(partition.key).latest())]
     if not keys:
         return []

@@ -32,6 +32,7 @@ def ledger_sensor(steps: Steps) -> dg.SensorDefinition:
         require_same_store(instance, verbs)
         graph, store = verbs.graph(), verbs.store()
         partitions = verbs.config.calendar.among(store.partitions(), None, None)
+        store.read_ahead()
         ledgers = {partition.key: store.ledger(partition.key) for partition in partitions}
         # Asked after the ledger was read: a run that wrote to it has either reported by now, or is found here.
         if unfinished_runs(instance, names.run_tags(verbs.config)):

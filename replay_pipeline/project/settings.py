@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
 
 from replay_pipeline.errors import suggest
+from replay_pipeline.project import s3
 from replay_pipeline.project.columns import header_key, is_number, normal_type, sql_type
 from replay_pipeline.project.joins import Aggregate, entity_columns
 from replay_pipeline.project.times import parse_duration, spell_duration
@@ -75,13 +76,7 @@ class ProjectTable(Table):
     cutoff_offset: Offset = timedelta()
     settle: Span = timedelta()
     tenants: Annotated[Texts, Field(min_length=1)] | None = None
-    store: str = ".replay"
-
-    @model_validator(mode="after")
-    def _local_store(self) -> Self:
-        if "://" in self.store:
-            raise ValueError("store must be a folder on this machine or a mounted disk. Give a path, not a URL.")
-        return self
+    store: Annotated[str, AfterValidator(s3.valid_store)] = ".replay"
 
 
 class Availability(Table):

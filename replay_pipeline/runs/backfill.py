@@ -78,6 +78,8 @@ def _needed_earlier(
     previous: set[str] = set()
     past: set[str] = set()
     partition = waiting[-1] if waiting and builds_in_order(graph) else None
+    if partition:
+        store.read_ahead()
     while partition:
         selected = assets if waiting and waiting[-1] == partition and waiting.pop() else []
         try:

@@ -56,6 +56,7 @@ class Books:
 
     def catch_up(self, partitions: Sequence[Partition]) -> None:
         """Another process may have published from a later pin. A rerun from less history would be a false alarm."""
+        self.store.read_ahead(partition.key for partition in partitions)
         for partition in partitions:
             with suppress(DamageError):  # it is raised again for whatever needs the damaged log
                 for entry in self.store.ledger(partition.key).entries:
@@ -79,6 +80,8 @@ class Books:
             return versions[number - 1]
         if (pending := self.pending.get(key, {}).get(asset)) and pending.version == number:
             return pending
+        if number <= len(versions := self.store.unread_ledger(key).opened().versions(asset)):
+            return versions[number - 1]  # committed after this ledger was read, and before the one that names it was
         raise DamageError(
             f"The ledger of {key} lacks version {number} of {asset}, which another version was built from.",
             f"Restore ledger/{key} from a backup.",

@@ -23,7 +23,7 @@ def explain(drafter: Drafter, outcome: Outcome, version: Version, recipe: Recipe
     findings = list(_Experiment(drafter, outcome, version, recipe).findings()) if outcome.status == "mismatch" else []
     try:
         for file in filter(None, (version.file, version.definition)):
-            drafter.books.store.blobs.path(file)
+            drafter.books.store.blobs.check(file)
     except DamageError as error:
         outcome.status = "mismatch"
         findings.append(("storage_damaged", error.problem))

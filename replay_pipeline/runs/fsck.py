@@ -9,7 +9,9 @@ from replay_pipeline.compute.models import asset_of
 from replay_pipeline.errors import DamageError
 from replay_pipeline.store import Store
 from replay_pipeline.store.history import Change
-from replay_pipeline.store.ledger import Ledger, Version
+from replay_pipeline.store.ledger import LedgerEntry, Version
+
+_BATCH = 64
 
 
 @dataclass
@@ -46,30 +48,37 @@ class _Inspector:
 
     def inspect(self) -> Inspection:
         # The ledgers are listed first: whatever they rest on was written before them, also by a run that is going on.
-        ledgers = {key: self._store.unread_ledger(key) for key in self._store.partitions()}
+        keys, each = self._store.partitions(), self._store.files.each
+        ledgers = each(self._store.unread_ledger, keys)
         for name, _, entry in self._store.unread_terms().inspect():
             self._count(name, entry)
         has_terms = self._records > 0
         for source in self._store.sources():
             self._history(source)
-        for key, ledger in ledgers.items():
-            self._ledger(key, ledger)
+        for start in range(0, len(keys), _BATCH):
+            batch = each(lambda ledger: list(ledger.inspect()), ledgers[start : start + _BATCH])
+            entries = (entry for records in batch for _, _, entry in records if isinstance(entry, LedgerEntry))
+            self._store.blobs.check_ahead(one.file for entry in entries for one in entry.versions.values() if one.file)
+            for key, records in zip(keys[start : start + _BATCH], batch, strict=True):
+                self._ledger(key, records)
         if self._published and not has_terms:
             self._report("terms", "The record of the terms that partitions were published under is missing.")
         return Inspection(self._records, len(self._files), list(self._damage.values()))
 
     def _history(self, source: str) -> None:
         found = self._in_history[source] = []
-        for name, position, commit in self._store.unread_log(source).inspect():
+        records = list(self._store.unread_log(source).inspect())
+        self._store.blobs.check_ahead(file for _, _, each in records if isinstance(each, Change) for file in each.files)
+        for name, position, commit in records:
             self._lengths[source] = position
             if self._count(name, commit):
                 found.append((name, lambda _: True))
             elif isinstance(commit, Change):
                 found += [(file, partial(_bears_on, commit)) for file in commit.files if self._is_damaged(file)]
 
-    def _ledger(self, key: str, ledger: Ledger) -> None:
+    def _ledger(self, key: str, records: list[tuple[str, int, LedgerEntry | DamageError]]) -> None:
         resting: dict[tuple[str, int], set[str]] = {}
-        for name, _, entry in ledger.inspect():
+        for name, _, entry in records:
             self._count(name, entry)
             if isinstance(entry, DamageError):
                 self._damage[name].partitions.append(key)
@@ -120,7 +129,7 @@ class _Inspector:
         if file not in self._files:
             self._files.add(file)
             try:
-                self._store.blobs.path(file)
+                self._store.blobs.check(file)
             except DamageError as error:
                 self._report(file, error.problem)
         return file in self._damage

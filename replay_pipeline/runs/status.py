@@ -21,6 +21,7 @@ COLUMNS = {
 def status(
     store: Store, partitions: Sequence[Partition], assets: list[str], sources: Sequence[str]
 ) -> Iterator[dict[str, Any]]:
+    store.read_ahead(partition.key for partition in partitions)
     for partition in partitions:
         ledger = store.ledger(partition.key)
         latest = ledger.latest()

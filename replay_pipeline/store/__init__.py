@@ -6,21 +6,24 @@ import os
 import re
 import tempfile
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 from pydantic import TypeAdapter
 
-from replay_pipeline.errors import DamageError, StoreError
+from replay_pipeline.errors import DamageError, ProjectError, StoreError
 from replay_pipeline.project.loading import Config
+from replay_pipeline.project.s3 import is_s3, valid_store
 from replay_pipeline.store.blobs import Blobs
+from replay_pipeline.store.cache import Cache
 from replay_pipeline.store.files import Files, LocalFiles, Overlay
 from replay_pipeline.store.history import Commit, History, commit_adapter
 from replay_pipeline.store.ledger import Ledger, ledger_adapter
 from replay_pipeline.store.log import Log
+from replay_pipeline.store.s3 import S3Files
 from replay_pipeline.store.terms import Terms
 
 FORMAT = 1
@@ -43,7 +46,18 @@ class Store:
 
     @classmethod
     def of(cls, config: Config) -> "Store":
-        return cls(LocalFiles((config.root / os.path.expanduser(config.settings.project.store)).resolve()))
+        return cls.at(config.settings.project.store, config.root)
+
+    @classmethod
+    def at(cls, location: str, root: Path) -> "Store":
+        """`location` is a folder, relative to `root`, or an s3 URL, whose cache is then in `root`."""
+        try:
+            valid_store(location)
+        except ValueError as error:
+            raise ProjectError(f"store: {error}") from None
+        if is_s3(location):
+            return cls(S3Files(location, Cache(root)))
+        return cls(LocalFiles((root / os.path.expanduser(location)).resolve()))
 
     @contextmanager
     def scratch(self) -> Iterator["Store"]:
@@ -92,6 +106,17 @@ class Store:
         if key not in self._ledgers:
             self._ledgers.setdefault(key, self.unread_ledger(key).opened())
         return self._ledgers[key]
+
+    def read_ahead(self, keys: Iterable[str] | None = None) -> None:
+        """Open a remote store's ledgers side by side, by default all, before they are used one by one."""
+
+        def attempt(key: str) -> None:
+            with suppress(DamageError):  # it is raised again for whatever needs this ledger
+                self.ledger(key)
+
+        if self.files.remote:
+            wanted = self.partitions() if keys is None else keys
+            self.files.each(attempt, [key for key in wanted if key not in self._ledgers])
 
     def partitions(self) -> list[str]:
         """The keys that may have a ledger."""

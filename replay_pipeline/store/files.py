@@ -1,23 +1,42 @@
 """Where the store's bytes live. A file appears whole and durably, or not at all, and only if its name was free."""
 
+import hashlib
 import os
 import shutil
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from replay_pipeline.errors import StoreError
+from replay_pipeline.store.overlap import overlapped
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class Files(ABC):
     """Names are relative, with `/`. Every method raises StoreError where the storage cannot be used."""
 
     location: str
+    remote = False  # each call is a round trip, and `local` gives a copy
+
+    def each(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """Map a function that uses these files: side by side, where that saves waiting."""
+        return overlapped(function, items) if self.remote else [function(item) for item in items]
 
     @abstractmethod
     def read(self, name: str) -> bytes | None: ...
+
+    def exists(self, name: str) -> bool:
+        return self.local(name).exists()
+
+    def checksum(self, name: str) -> str | None:
+        """The SHA-256 of the bytes that are stored now."""
+        content = self.read(name)
+        return None if content is None else hashlib.sha256(content).hexdigest()
 
     @abstractmethod
     def list(self, folder: str) -> list[str]:
@@ -37,7 +56,7 @@ class Files(ABC):
 
     @abstractmethod
     def local(self, name: str) -> Path:
-        """A path on this machine with the file's bytes. Nothing is there if the file is missing."""
+        """A path on this machine with a data file's bytes. Nothing is there if it is missing, or remote and damaged."""
 
 
 class LocalFiles(Files):
@@ -120,19 +139,23 @@ class Overlay(Files):
 
     def __init__(self, below: Files, scratch: Path) -> None:
         self.location = below.location
+        self.remote = below.remote
         self.scratch = scratch
-        self._below = below
+        self.below = below
         self._above = LocalFiles(scratch)
 
     def read(self, name: str) -> bytes | None:
         content = self._above.read(name)
-        return self._below.read(name) if content is None else content
+        return self.below.read(name) if content is None else content
+
+    def exists(self, name: str) -> bool:
+        return self._above.exists(name) or self.below.exists(name)
 
     def list(self, folder: str) -> list[str]:
-        return [*{*self._above.list(folder), *self._below.list(folder)}]
+        return [*{*self._above.list(folder), *self.below.list(folder)}]
 
     def create(self, name: str, content: bytes | Path) -> bool:
-        return not self._below.local(name).exists() and self._above.create(name, content)
+        return not self.below.exists(name) and self._above.create(name, content)
 
     def repair(self, name: str, content: bytes | Path) -> None:
         self._above.repair(name, content)
@@ -142,7 +165,7 @@ class Overlay(Files):
 
     def local(self, name: str) -> Path:
         above = self._above.local(name)
-        return above if above.exists() else self._below.local(name)
+        return above if above.exists() else self.below.local(name)
 
 
 def _sync(path: Path) -> None:

@@ -8,6 +8,7 @@ import re
 import threading
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import takewhile
 from typing import Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
@@ -21,6 +22,7 @@ from replay_pipeline.store.files import Files
 _ENVELOPE = b'{"sha256":"%s","entry":%s}\n'
 _CHECKSUM = slice(11, 75)
 _BODY = slice(85, -2)
+_AHEAD = 256
 _NAME = re.compile(r"[0-9]{10}\.json")
 
 
@@ -53,6 +55,9 @@ class Log(Generic[E]):
 
     def opened(self) -> Self:
         if self._listed:
+            if self._files.remote:
+                for content in takewhile(lambda content: content is not None, self._listed_contents()):
+                    self._take(content or b"")
             self.refresh()
         if len(self.entries) < self._listed:
             raise self._damaged(len(self.entries) + 1, "is missing")
@@ -61,8 +66,7 @@ class Log(Generic[E]):
     def inspect(self) -> Iterator[tuple[str, int, E | DamageError]]:
         """Each entry's name and position, with the entry or with what is wrong with it. It goes on past damage."""
         head: str | None = self._folder
-        for position in range(1, self._listed + 1):
-            content = self._files.read(self._name(position))
+        for position, content in enumerate(self._listed_contents(), 1):
             try:
                 if content is None:
                     raise self._damaged(position, "is missing")
@@ -115,6 +119,11 @@ class Log(Generic[E]):
     def read_back(self, position: int) -> E:
         """An entry as it now stands in the store."""
         return self._parse(position, self._files.read(self._name(position)) or b"")
+
+    def _listed_contents(self) -> Iterator[bytes | None]:
+        for first in range(1, self._listed + 1, _AHEAD):
+            positions = range(first, min(first + _AHEAD, self._listed + 1))
+            yield from self._files.each(self._files.read, map(self._name, positions))
 
     def _take(self, content: bytes) -> None:
         position = len(self.entries) + 1

@@ -99,7 +99,7 @@ def _scan(blobs: Blobs, files: Iterable[Stored], wanted: Mapping[str, str]) -> s
         selected = ", ".join(
             f"{_read(name, dict(written), kind)} AS {duck.name(name)}" for name, kind in wanted.items()
         )
-        scans.append(f"SELECT {selected} FROM {duck.parquet(map(blobs.path, group))}")
+        scans.append(f"SELECT {selected} FROM {duck.parquet(blobs.paths(group))}")
     return " UNION ALL ".join(scans) or empty(wanted)
 
 

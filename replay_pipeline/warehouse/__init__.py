@@ -61,10 +61,10 @@ def _catalog(store: Store, models: Models) -> bytes:
 def published(store: Store, models: Iterable[str]) -> Published:
     """Each model's newest version, by partition. A partition whose ledger is damaged stops everything."""
     found: Published = {name: {} for name in models}
-    for key in store.partitions():
-        ledger = store.ledger(key)
-        ledger.refresh()
-        for name, version in ledger.latest().items():
+    keys = store.partitions()
+    store.files.each(lambda key: store.ledger(key).refresh(), keys)
+    for key in keys:
+        for name, version in store.ledger(key).latest().items():
             if name in found and version.file:
                 found[name][key] = version
     return found
@@ -113,7 +113,11 @@ def _select(store: Store, columns: dict[str, str], versions: dict[str, Version],
 
     The join's own columns borrow the two names that no model may use.
     """
-    paths = {key: store.files.local(version.file or "") for key, version in versions.items()}
+    files = list({version.file or "" for version in versions.values()})
+    # A remote file that is damaged gets no copy, and the view must not name a path with nothing at it.
+    found = store.blobs.paths(files) if store.files.remote else map(store.files.local, files)
+    local = dict(zip(files, found, strict=True))
+    paths = {key: local[version.file or ""] for key, version in versions.items()}
     labels = ";".join(f"{paths[key].stem},{key},{version.version}" for key, version in versions.items())
     scan = duck.parquet(dict.fromkeys(paths.values()), "filename = '_partition'")
     shown = (f"{_lined_up(name, own, kinds[name.lower()])} AS {duck.name(name)}" for name, own in columns.items())

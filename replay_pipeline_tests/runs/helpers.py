@@ -43,8 +43,7 @@ def standing(folder, asset):
 
 def stored(folder):
     """The name and bytes of every file in the store."""
-    root = folder.root / ".replay"
-    return {file.relative_to(root).as_posix(): file.read_bytes() for file in root.rglob("*") if file.is_file()}
+    return {name: folder.store.read(name) for name in folder.store.names()}
 
 
 def newest(folder, asset, day):
@@ -53,10 +52,9 @@ def newest(folder, asset, day):
 
 def spoil(folder, name):
     """Flip one bit in the middle of a stored file."""
-    file = folder.root / ".replay" / name
-    content = bytearray(file.read_bytes())
+    content = bytearray(folder.store.read(name))
     content[len(content) // 2] ^= 1
-    file.write_bytes(content)
+    folder.store.write(name, bytes(content))
 
 
 def from_warehouse(folder, sql):

@@ -133,15 +133,20 @@ def race(folder, commands):
     return Counter(row["status"] for rows in reports for row in rows)
 
 
-def test_eight_processes_race_while_the_warehouse_is_read(folder, calm):
-    """First with partitions side by side, and then with a carried balance, which has them built in order."""
+@pytest.mark.parametrize(("place", "racers"), [("folder", 8), ("s3", 3)])
+def test_processes_race_while_the_warehouse_is_read(folder, calm, request, place, racers):
+    """First with partitions side by side, and then, in a folder, with a carried balance, which builds in order."""
+    if place == "s3":
+        folder.on(request.getfixturevalue("s3"))
     floats(folder).write("models/balance.sql", "SELECT 0.0::DOUBLE AS balance")
     selected = ("--select", "totals", "--select", "negated")
-    tally = race(folder, [(*BACKFILL, *selected, "--workers", str(1 + n % 3)) for n in range(8)])
-    assert tally == {"published": 3 * PARTITIONS, "match": 7 * 2 * PARTITIONS}
+    tally = race(folder, [(*BACKFILL, *selected, "--workers", str(1 + n % 3)) for n in range(racers)])
+    assert tally == {"published": 3 * PARTITIONS, "match": (racers - 1) * 2 * PARTITIONS}
     assert len(folder.verbs.store().history("events").deliveries) == 3
     floats(folder).backfill(select="balance")
     assert digests(folder) == calm[BACKFILL][0]
+    if place == "s3":
+        return
     backdate(folder)
     tally = race(folder, [RESTATE] * 6 + [("verify", "--pinned"), ("ingest",)])
     assert tally["restated"] == 4 * (PARTITIONS - 1)

@@ -5,6 +5,7 @@ import os
 import shutil
 import stat
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import count
 
 import pytest
@@ -14,6 +15,7 @@ from replay_pipeline.errors import StoreError
 from replay_pipeline.store import Store
 from replay_pipeline.store.files import LocalFiles
 from replay_pipeline.store.history import Seal
+from replay_pipeline.store.s3 import S3Files
 from replay_pipeline_tests.runs.helpers import DAILY, DAYS, from_warehouse, stored, with_balance
 from replay_pipeline_tests.support import statuses
 
@@ -46,11 +48,22 @@ class Trial:
         return self.verb(self.folder.verbs)
 
     def restore(self, files):
-        root = self.folder.root / ".replay"
-        shutil.rmtree(root, ignore_errors=True)
-        for name, content in files.items():
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-            (root / name).write_bytes(content)
+        shutil.rmtree(self.folder.root / ".replay", ignore_errors=True)
+        present = set(self.folder.store.names())  # on S3, where no trial changes a file
+        for name in present - files.keys():
+            self.folder.store.remove(name)
+        for name in files.keys() - present:
+            self.folder.store.write(name, files[name])
+
+    def calls_made(self, owner, methods, chosen, late=False):
+        self.restore(self.start)
+        finished = False
+        with failing(owner, methods, StoreError("gone"), chosen, late=late) as calls, suppress(StoreError):
+            self.run()
+            finished = True
+        assert not finished or self.state() == self.new
+        self.judge()
+        return calls
 
     def state(self):
         """What each log says, without the times."""
@@ -101,17 +114,7 @@ def failing(owner, methods, error, chosen, *, late=False):
 @pytest.mark.parametrize("verb", VERBS)
 def test_the_nth_storage_call_fails_once_from_then_on_or_after_it_took_effect(folder, verb):
     trial, every = Trial(folder, verb), ("read", "list", "create", "confirm", "repair")
-
-    def calls_made(methods, chosen, late=False):
-        trial.restore(trial.start)
-        finished = False
-        with failing(LocalFiles, methods, StoreError("gone"), chosen, late=late) as calls, suppress(StoreError):
-            trial.run()
-            finished = True
-        assert not finished or trial.state() == trial.new
-        trial.judge()
-        return calls
-
+    calls_made = partial(trial.calls_made, LocalFiles)
     calm = calls_made(every, lambda _: False)
     assert "create" in calm
     for nth in range(len(calm)):
@@ -120,6 +123,17 @@ def test_the_nth_storage_call_fails_once_from_then_on_or_after_it_took_effect(fo
             calls_made(every, nth.__le__)
     for nth in range(calm.count("create")):
         calls_made(["create"], nth.__eq__, late=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("verb", ["ingest", "publish"])
+def test_the_nth_write_to_s3_fails(folder, s3, verb):
+    """By turns before it took effect, and after."""
+    calls_made = partial(Trial(folder.on(s3), verb).calls_made, S3Files, ["create"])
+    calm = calls_made(lambda _: False)
+    assert calm
+    for nth in range(len(calm)):
+        calls_made(nth.__eq__, late=nth % 2 == 1)
 
 
 class Disk:

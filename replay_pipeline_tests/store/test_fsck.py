@@ -31,29 +31,47 @@ def copy(original, tmp_path):
     return Folder(shutil.copytree(original.root, tmp_path / "copy"))
 
 
+@pytest.fixture(params=["folder", "s3"])
+def anywhere(request, copy):
+    """The copy, or the same store moved to S3."""
+    if request.param == "s3":
+        files, s3 = stored(copy), request.getfixturevalue("s3")
+        shutil.rmtree(copy.root / ".replay")
+        with_balance(copy.on(s3))
+        for name, content in files.items():
+            s3.write(name, content)
+    return copy
+
+
+def tried(folder):
+    """Every file but the marker; on S3, the first of each kind."""
+    files = {name: content for name, content in sorted(stored(folder).items()) if name != "store.json"}
+    kinds = {(name.partition("/")[0], name.rpartition(".")[2]): name for name in reversed(files)}
+    return {name: files[name] for name in kinds.values()} if folder.store.url else files
+
+
 def damaged(folder):
     return {each.file: each for each in folder.verbs.fsck().damage}
 
 
-def test_a_flipped_bit_or_a_cut_in_any_file_is_found_and_blamed_on_that_file(copy):
-    assert damaged(copy) == {}
-    for name, content in stored(copy).items():
-        if name != "store.json":
-            spoil(copy, name)
-            assert list(damaged(copy)) == [name]
-            (copy.root / ".replay" / name).write_bytes(content[:-1])
-            assert list(damaged(copy)) == [name]
-            (copy.root / ".replay" / name).write_bytes(content)
+def test_a_flipped_bit_or_a_cut_in_any_file_is_found_and_blamed_on_that_file(anywhere):
+    assert damaged(anywhere) == {}
+    for name, content in tried(anywhere).items():
+        spoil(anywhere, name)
+        assert list(damaged(anywhere)) == [name]
+        anywhere.store.write(name, content[:-1])
+        assert list(damaged(anywhere)) == [name]
+        anywhere.store.write(name, content)
 
 
-def test_every_missing_file_is_found_unless_it_ended_a_log_and_nothing_rests_on_it(copy):
-    files, unnoticed = stored(copy), set()
-    for name in files.keys() - {"store.json"}:
-        (copy.root / ".replay" / name).unlink()
-        unnoticed |= set() if damaged(copy) else {name}
-        (copy.root / ".replay" / name).write_bytes(files[name])
-    last_seal = max(name for name in files if name.startswith("history/events/log"))
-    assert unnoticed == {last_seal, f"ledger/{DAYS[4]}/0000000002.json"}
+def test_every_missing_file_is_found_unless_it_ended_a_log_and_nothing_rests_on_it(anywhere):
+    files, unnoticed = tried(anywhere), set()
+    for name, content in files.items():
+        anywhere.store.remove(name)
+        unnoticed |= set() if damaged(anywhere) else {name}
+        anywhere.store.write(name, content)
+    last_seal = max(name for name in anywhere.store.names() if name.startswith("history/events/log"))
+    assert unnoticed == (set() if anywhere.store.url else {last_seal, f"ledger/{DAYS[4]}/0000000002.json"})
 
 
 @pytest.mark.parametrize(
@@ -85,23 +103,23 @@ def test_damage_names_the_partitions_that_rest_on_it(copy):
     assert f"for {DAYS[3]}, {DAYS[4]}" in copy.replay("fsck", status=1).stdout
 
 
-def test_a_damaged_output_is_never_shown_and_is_a_mismatch_of_its_own_partition(copy):
-    spoil(copy, newest(copy, "totals", DAYS[1]).file)
+def test_a_damaged_output_is_never_shown_and_is_a_mismatch_of_its_own_partition(anywhere):
+    spoil(anywhere, newest(anywhere, "totals", DAYS[1]).file)
     with pytest.raises(DamageError, match="fails its checksum"):
-        copy.verbs.show("totals", DAYS[1])
-    assert causes(copy.backfill(), "totals") == [[], ["storage_damaged"], [], [], []]
+        anywhere.verbs.show("totals", DAYS[1])
+    assert causes(anywhere.backfill(), "totals") == [[], ["storage_damaged"], [], [], []]
 
 
-def test_a_damaged_ledger_fails_its_partition_and_is_not_published_over(copy):
-    (copy.root / f".replay/ledger/{DAYS[2]}/{FIRST}").unlink()
-    assert statuses(copy.backfill(), "totals") == ["match", "match", "failed", "match", "match"]
-    assert not (copy.root / f".replay/ledger/{DAYS[2]}/{FIRST}").exists()
+def test_a_damaged_ledger_fails_its_partition_and_is_not_published_over(anywhere):
+    anywhere.store.remove(f"ledger/{DAYS[2]}/{FIRST}")
+    assert statuses(anywhere.backfill(), "totals") == ["match", "match", "failed", "match", "match"]
+    assert f"ledger/{DAYS[2]}/{FIRST}" not in anywhere.store.names()
 
 
-def test_a_store_without_its_marker_is_not_taken_for_a_new_one(copy):
-    (copy.root / ".replay/store.json").unlink()
+def test_a_store_without_its_marker_is_not_taken_for_a_new_one(anywhere):
+    anywhere.store.remove("store.json")
     with pytest.raises(StoreError, match=r"no readable store\.json"):
-        copy.backfill()
+        anywhere.backfill()
 
 
 def test_stray_files_are_no_damage(copy):

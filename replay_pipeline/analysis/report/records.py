@@ -37,6 +37,7 @@ class Incident:
 
 def amendments(config: Config, store: Store) -> list[Amendment]:
     found: dict[tuple[object, ...], Amendment] = {}
+    store.read_ahead()
     for key in store.partitions():
         for entry in store.ledger(key).entries:
             if entry.kind == "build":

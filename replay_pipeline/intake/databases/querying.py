@@ -7,7 +7,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from replay_pipeline.errors import ProjectError
+from replay_pipeline.errors import missing_extra
 
 # From a result's header to the type that it is declared with, or None where the source leaves it out.
 Declared = Callable[[str], str | None]
@@ -27,10 +27,7 @@ def driver(database: str) -> ModuleType:
     try:
         return import_module(f"adbc_driver_{database}.dbapi")
     except ModuleNotFoundError:
-        raise ProjectError(
-            f"The {database} driver is not installed. It comes with the extra `databases`.",
-            'In the folder that replay-pipeline was installed from, run: pip install ".[databases]"',
-        ) from None
+        raise missing_extra(f"The {database} driver", "databases") from None
 
 
 @contextmanager

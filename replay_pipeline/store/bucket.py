@@ -1,0 +1,109 @@
+"""Requests to one S3 bucket. obstore pages listings, and retries 5xx, 429 and broken connections with backoff."""
+
+import hashlib
+import random
+import time
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Never, TypeVar
+
+from replay_pipeline.errors import ReplayError, StoreError
+from replay_pipeline.store import aws
+from replay_pipeline.store.s3_faults import Fault
+
+if TYPE_CHECKING:
+    from obstore.store import S3Store
+
+T = TypeVar("T")
+E = TypeVar("E")
+LARGEST_PUT = 5 << 30
+PATIENCE_SECONDS = 10
+_SLOWEST_BYTES_A_SECOND = 50_000
+_NO_ANSWERS: dict[int | str | None, Never] = {}
+
+
+class Bucket:
+    """Every method raises StoreError, in which `subject` says what could not be used."""
+
+    def __init__(self, name: str, subject: str) -> None:
+        self._name = name
+        self._subject = subject
+
+    def read(self, key: str) -> bytes | None:
+        return self._request(lambda client: bytes(client.get(key).bytes()), {"NoSuchKey": None})
+
+    def exists(self, key: str) -> bool:
+        """By a GET whose body is left unread, since the 404 of a HEAD does not say whether the bucket is there."""
+        return self._request(lambda client: client.get(key) is not None, {"NoSuchKey": False})
+
+    def download(self, key: str, file: IO[bytes] | None) -> tuple[str, str | None] | None:
+        """The SHA-256 and the ETag of one state of an object, or None where there is no object."""
+
+        def get(client: "S3Store") -> tuple[str, str | None]:
+            reply, digest = client.get(key), hashlib.sha256()
+            etag = reply.meta["e_tag"]
+            for block in reply.stream(1 << 20):
+                digest.update(block)
+                if file:
+                    file.write(block)
+            return digest.hexdigest(), etag
+
+        return self._request(get, {"NoSuchKey": None})
+
+    def children(self, folder: str) -> list[str]:
+        """The names of the objects and folders directly inside a folder."""
+        found = self._request(lambda client: client.list_with_delimiter(folder or None), _NO_ANSWERS)
+        keys = {*found["common_prefixes"], *(each["path"] for each in found["objects"])} - {folder}
+        return [key.rpartition("/")[2] for key in keys]
+
+    def keys(self, folder: str) -> list[str]:
+        """Of all objects below a folder."""
+        found = self._request(lambda client: client.list(folder or None).collect(), _NO_ANSWERS)
+        return [each["path"] for each in found]
+
+    def put(self, key: str, content: bytes | Path, *, replace: bool = False) -> bool:
+        """False if the key was taken, be it by an earlier try of this call whose reply was lost."""
+        size = len(content) if isinstance(content, bytes) else content.stat().st_size
+        if size > LARGEST_PUT:
+            raise StoreError(
+                f"{self._subject} cannot take {key}: it has {size:,} bytes, and one upload holds at most 5 GiB.",
+                "Split the delivery into smaller files, or use shorter partitions.",
+            )
+
+        def put(client: "S3Store") -> bool:
+            client.put(key, content, mode="overwrite" if replace else "create", use_multipart=False)
+            return True
+
+        # The server is silent for as long as an upload lasts.
+        patience = PATIENCE_SECONDS << (size // (_SLOWEST_BYTES_A_SECOND * PATIENCE_SECONDS)).bit_length()
+        return self._request(put, {412: False}, patience, writes=True)
+
+    def _request(
+        self,
+        send: Callable[["S3Store"], T],
+        expected: dict[int | str | None, E],
+        patience: int | None = None,
+        writes: bool = False,
+    ) -> T | E:
+        """`expected` has the result for each status or error code that is an answer and no failure."""
+        deadline = time.monotonic() + aws.RETRY_SECONDS
+        for attempt in count():
+            try:
+                return send(aws.client(self._name, patience or PATIENCE_SECONDS))
+            except ReplayError:
+                raise
+            except Exception as error:
+                if isinstance(error, OSError) and error.errno:  # this machine's own disk
+                    raise
+                fault = Fault.of(error)
+            for answer in expected.keys() & {fault.status, fault.code}:
+                return expected[answer]
+            # obstore does not repeat a conditional put that got no reply. That is safe for those who read it back.
+            again = fault.passing or (writes and fault.unanswered)
+            if not again or attempt >= aws.RETRIES or time.monotonic() > deadline:
+                break
+            time.sleep(random.SystemRandom().uniform(0.5, 1) * aws.FIRST_PAUSE * 2**attempt)
+        # Raised out here, so that obstore's error does not stay attached as its context.
+        problem, remedy = fault.explained(self._name)
+        raise StoreError(f"{self._subject} could not be {'written' if writes else 'read'}: {problem}.", remedy)

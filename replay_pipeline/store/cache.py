@@ -1,0 +1,51 @@
+"""Copies of a remote store's data files, for DuckDB to read. Processes share them, and none is trusted unchecked."""
+
+import os
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from replay_pipeline.errors import StoreError
+from replay_pipeline.store.blobs import checksum, promised
+
+CACHE = ".replay-cache"
+
+
+class Cache:
+    def __init__(self, project: Path) -> None:
+        self._root = (project / os.path.expanduser(os.environ.get("REPLAY_CACHE") or CACHE)).resolve()
+
+    def path(self, name: str, download: Callable[[IO[bytes]], str | None]) -> Path:
+        """`download` writes the stored bytes and returns their checksum. If that is wrong, nothing is at the path."""
+        target = self._root / name
+        with suppress(OSError):
+            if checksum(target) == promised(name):
+                return target
+        staged = target.with_name(f".{uuid.uuid4().hex}.tmp")
+        try:
+            self._make_folder(target.parent)
+            with open(staged, "wb") as file:
+                whole = download(file) == promised(name)
+                file.flush()
+                os.fsync(file.fileno())  # the warehouse's readers check nothing
+            if whole:
+                os.replace(staged, target)
+            else:
+                target.unlink(missing_ok=True)
+        except OSError as error:
+            raise StoreError(
+                f"The cache at {self._root} could not be written: {error.strerror or error}.",
+                "The store is unharmed. Free some space, or name another folder in REPLAY_CACHE.",
+            ) from None
+        finally:
+            with suppress(OSError):
+                staged.unlink()
+        return target
+
+    def _make_folder(self, folder: Path) -> None:
+        with suppress(FileExistsError):
+            self._root.mkdir(parents=True)
+            (self._root / ".gitignore").write_text("*\n")
+        folder.mkdir(parents=True, exist_ok=True)
