@@ -25,7 +25,7 @@ def to_frame(table: pa.Table, zone: str) -> pd.DataFrame:
 
 def from_frame(frame: pd.DataFrame, known: Iterable[pa.Schema] = ()) -> pa.Table:
     """A column with no value to tell its type takes that of its namesake in `known`, and otherwise has none."""
-    frame = _with_labels(frame)
+    frame = with_labels(frame)
     if not len(frame.columns) or not all(isinstance(name, str) and name for name in frame.columns):
         raise BuildError(
             f"its columns are {list(frame.columns)[:5]}.", "Return at least one, and name each with a string."
@@ -35,7 +35,7 @@ def from_frame(frame: pd.DataFrame, known: Iterable[pa.Schema] = ()) -> pa.Table
     return pa.Table.from_arrays(arrays, names=list(frame.columns))
 
 
-def _with_labels(frame: pd.DataFrame) -> pd.DataFrame:
+def with_labels(frame: pd.DataFrame) -> pd.DataFrame:
     """An index becomes columns, unless it only numbers the rows or repeats a column: rows get sorted."""
     labels = {}
     for level, name in enumerate(frame.index.names):
@@ -112,6 +112,10 @@ def _refuse_lossy(series: "pd.Series[Any]", kind: pa.DataType) -> None:
         forms = {(isinstance(each, datetime), getattr(each, "tzinfo", None) is None) for each in series.dropna()}
         if len(forms) > 1:
             raise TypeError("it mixes dates, times with a zone and times without one")
+        if any(each.as_unit("us") != each for each in series if isinstance(each, pd.Timestamp | pd.Timedelta)):
+            raise TypeError("it has nanoseconds")
+    if series.dtype == object and pa.types.is_binary(kind) and any(isinstance(each, str) for each in series):
+        raise TypeError("it mixes text and bytes")
 
 
 def _is_decimal_within(found: pa.DataType, known: pa.DataType) -> bool:

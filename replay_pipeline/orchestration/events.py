@@ -94,6 +94,12 @@ def last_evaluation(
     return records[0].event if records else None
 
 
+def newest_evaluation(instance: dg.DagsterInstance, check: dg.AssetCheckKey) -> AssetCheckEvaluation | None:
+    """Of any partition."""
+    records = instance.event_log_storage.get_asset_check_execution_history(check, limit=1, status=_EVALUATED)
+    return records[0].event.asset_check_evaluation if records and records[0].event else None
+
+
 def target(record: dg.EventLogRecord | None) -> AssetCheckEvaluationTargetMaterializationData | None:
     if record is None:
         return None

@@ -16,7 +16,7 @@ from replay_pipeline.orchestration.unreported import unreported
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.wording import listing
 
-_REASON = "Why. It is kept in the record."
+REASON = "Why. It is kept in the record."
 
 
 class Range(dg.Config):
@@ -38,7 +38,7 @@ class Verify(Range):
 class Acknowledge(Verify):
     """Accepts the present mismatches without publishing. Any other digest is a mismatch again."""
 
-    reason: str = Field(description=_REASON)
+    reason: str = Field(description=REASON)
     all: bool = Field(default=False, description="Every published partition, in place of a range.")
 
 
@@ -55,7 +55,7 @@ class Revoke(dg.Config):
 
     source: str = Field(description="The source's name.")
     file: str = Field(description="The delivery's path, as the checks spell it.")
-    reason: str = Field(description=_REASON)
+    reason: str = Field(description=REASON)
     delivery: str | None = Field(
         default=None, description="Which of the path's deliveries. Left out, it is the newest."
     )
@@ -98,13 +98,20 @@ def command_jobs(steps: Steps) -> list[dg.JobDefinition]:
 
 
 def _job(steps: Steps, work: Callable[..., Iterator[Event]], options: type[dg.Config]) -> dg.JobDefinition:
-    step = dg.op(name=names.op_name(steps.config, work.__name__), out={})(work)
+    name = work.__name__
+    return single_step_job(names.prefixed(steps.config, name), names.op_name(steps.config, name), work, options)
+
+
+def single_step_job(
+    name: str, op: str, work: Callable[..., Iterator[Event]], options: type[dg.Config]
+) -> dg.JobDefinition:
+    step = dg.op(name=op, out={})(work)
 
     def nested(given: Any) -> dict[str, Any]:
         return {"ops": {step.name: {"config": given}}, "loggers": {"console": {"config": {"log_level": "INFO"}}}}
 
     @dg.job(
-        name=names.prefixed(steps.config, work.__name__),
+        name=name,
         description=options.__doc__,
         config=dg.ConfigMapping(nested, config_schema=options.to_config_schema().as_field()),
         executor_def=dg.in_process_executor,

@@ -37,7 +37,7 @@ def of_materialization(outcome: Outcome, store_id: str | None) -> Metadata:
         metadata["dagster/column_schema"] = display.schema(outcome.columns)
         if outcome.preview:
             metadata["preview"] = display.sample(outcome.preview.slice(0, _PREVIEW_ROWS))
-    return _present(metadata)
+    return present(metadata)
 
 
 def verdict(outcome: Outcome) -> str:
@@ -46,7 +46,7 @@ def verdict(outcome: Outcome) -> str:
 
 
 def of_comparison(config: Config, outcome: Outcome) -> Metadata:
-    return _present(
+    return present(
         {
             "status": outcome.status,
             "causes": ", ".join(outcome.causes) or None,
@@ -62,7 +62,7 @@ def of_comparison(config: Config, outcome: Outcome) -> Metadata:
 
 def of_check(check: CheckResult) -> Metadata:
     sample = display.sample(check.sample) if check.sample else None
-    return _present({"problem": check.problem, "rows_found": check.rows, "sample": sample})
+    return present({"problem": check.problem, "rows_found": check.rows, "sample": sample})
 
 
 def _explanation(outcome: Outcome) -> str | dg.TableMetadataValue | None:
@@ -85,7 +85,7 @@ def _next_step(config: Config, outcome: Outcome) -> str | None:
     )
 
 
-def _present(metadata: Metadata) -> Metadata:
+def present(metadata: Metadata) -> Metadata:
     return {
         name: dg.MetadataValue.text(each) if isinstance(each, str) else each
         for name, each in metadata.items()

@@ -33,13 +33,19 @@ class Steps:
 
     @contextmanager
     def working(self, context: dg.OpExecutionContext | dg.AssetExecutionContext) -> Iterator[Verbs]:
-        try:
+        with as_failure():
             verbs = self.load()
             require_same_store(context.instance, verbs)
             context.instance.add_run_tags(context.run.run_id, names.run_tags(self.config))
             yield verbs
-        except ReplayError as error:
-            raise dg.Failure(str(error), allow_retries=error.exit_status == 3) from error
+
+
+@contextmanager
+def as_failure() -> Iterator[None]:
+    try:
+        yield
+    except ReplayError as error:
+        raise dg.Failure(str(error), allow_retries=error.exit_status == 3) from error
 
 
 def require_built(outcomes: Sequence[Outcome]) -> None:

@@ -9,7 +9,7 @@ from typing import Literal
 from replay_pipeline.compute.checks import SAMPLE_ROWS, CheckResult, run_checks
 from replay_pipeline.compute.evaluation import Evaluation
 from replay_pipeline.compute.recipes import Computed, Earlier, Recipe, Snapshot
-from replay_pipeline.compute.sandbox import Rows
+from replay_pipeline.compute.sandbox import Rows, Sandbox
 from replay_pipeline.errors import BuildError, DamageError, NotReady
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.runs.books import Books, libraries
@@ -136,11 +136,7 @@ class Drafter:
 
     def _with_output(self, version: Version, recipe: Computed, latest: dict[str, Version]) -> Version:
         rows, model = self.evaluation.rows(recipe), recipe.model
-        content = outputs.encode(self.evaluation.sandbox.db, rows.table, rows.columns)
-        stored = Rows(outputs.decode(self.evaluation.sandbox.db, content, rows.columns), rows.columns)
-        # Arrow tells apart more than the digest does, such as a timestamp's zone, so only a difference needs one.
-        if not stored.table.equals(rows.table) and self.evaluation.sandbox.digest(stored).value != version.digest:
-            raise BuildError("its rows do not read back from Parquet as they were.", "Cast them to plainer types.")
+        content = output_content(self.evaluation.sandbox, rows, version.digest)
         file = name_for("outputs", content, ".parquet")
         self.books.store.create()
         self.books.store.blobs.put(file, content)
@@ -164,3 +160,13 @@ class Drafter:
                 "allowed_gaps": sorted({gap for name in inputs for gap in latest[name].allowed_gaps}),
             }
         )
+
+
+def output_content(sandbox: Sandbox, rows: Rows, digest: str) -> bytes:
+    """Rows as a Parquet file that is known to read back with their digest."""
+    content = outputs.encode(sandbox.db, rows.table, rows.columns)
+    stored = Rows(outputs.decode(sandbox.db, content, rows.columns), rows.columns)
+    # Arrow tells apart more than the digest does, such as a timestamp's zone, so only a difference needs one.
+    if not stored.table.equals(rows.table) and sandbox.digest(stored).value != digest:
+        raise BuildError("its rows do not read back from Parquet as they were.", "Cast them to plainer types.")
+    return content

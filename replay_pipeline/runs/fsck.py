@@ -10,6 +10,7 @@ from replay_pipeline.errors import DamageError
 from replay_pipeline.store import Store
 from replay_pipeline.store.history import Change
 from replay_pipeline.store.ledger import LedgerEntry, Version
+from replay_pipeline.store.originals import Originals, unread_originals
 
 _BATCH = 64
 
@@ -61,6 +62,8 @@ class _Inspector:
             self._store.blobs.check_ahead(one.file for entry in entries for one in entry.versions.values() if one.file)
             for key, records in zip(keys[start : start + _BATCH], batch, strict=True):
                 self._ledger(key, records)
+        for log in unread_originals(self._store.files):
+            self._originals(log)
         if self._published and not has_terms:
             self._report("terms", "The record of the terms that partitions were published under is missing.")
         return Inspection(self._records, len(self._files), list(self._damage.values()))
@@ -90,6 +93,20 @@ class _Inspector:
                 for damage in (self._damage[file] for file in files):
                     damage.partitions += [key] if key not in damage.partitions[-1:] else []
                     damage.assets += [asset] if asset not in damage.assets else []
+
+    def _originals(self, log: Originals) -> None:
+        damaged, owner = [], None
+        for name, _, entry in log.inspect():
+            self._count(name, entry)
+            if isinstance(entry, DamageError):
+                damaged.append(name)
+            else:
+                owner = "/".join(entry.asset), entry.partition or "(no partition)"
+                damaged += [entry.file] if entry.file and self._is_damaged(entry.file) else []
+        asset, key = owner or ("an asset of rerun_checks", "(unknown)")
+        for damage in (self._damage[file] for file in damaged):
+            damage.partitions += [key] if key not in damage.partitions else []
+            damage.assets += [asset] if asset not in damage.assets else []
 
     def _under(self, asset: str, version: Version) -> Iterator[str]:
         """The damaged files that a version names, or reads through its pin."""

@@ -1,0 +1,51 @@
+"""Make the rows of a mismatch the new original of an asset that a user already has. Earlier versions stay."""
+
+from collections.abc import Iterator, Sequence
+
+from replay_pipeline.errors import UsageError
+from replay_pipeline.store import Store, author
+from replay_pipeline.store.originals import Originals, Sighting, originals, unread_originals
+from replay_pipeline.wording import short
+
+
+def accept(
+    store: Store,
+    asset: Sequence[str],
+    partitions: Sequence[str | None] | None,
+    reason: str,
+    digest: str | None = None,
+    by: str | None = None,
+) -> Iterator[Sighting]:
+    """Without `partitions`, all that mismatch. It takes the rows that the check saw, and reads no asset."""
+    name = "/".join(asset)
+    if not reason.strip():
+        raise UsageError("The reason is empty.", "Say why; it is kept in the record.")
+    known = [] if partitions else [log.opened() for log in unread_originals(store.files, asset)]
+    logs = {log.entries[-1].partition: log for log in known if log.mismatch()}
+    logs |= {partition: originals(store.files, asset, partition) for partition in partitions or ()}
+    if not logs:
+        problem = f"No partition of {name} mismatches." if known else f"The store has no original of {name}."
+        raise UsageError(problem, "Take the asset's key from the failed check's next_step.")
+    labels = {partition: name if partition is None else f"{name}, partition {partition}" for partition in logs}
+    pending = {partition: _pending(store, log, labels[partition], digest) for partition, log in logs.items()}
+    for partition, log in logs.items():
+        while True:
+            seen = _pending(store, log, labels[partition], pending[partition].digest)
+            stamp = {"at": log.stamp(), "author": by or author(), "reason": reason.strip()}
+            if log.append(seen.model_copy(update=stamp | {"status": "restated", "version": seen.version + 1})):
+                break
+        yield log.entries[-1]
+
+
+def _pending(store: Store, log: Originals, label: str, digest: str | None) -> Sighting:
+    if not log.entries:
+        raise UsageError(f"The store has no original of {label}.", "Take the keys from the failed check's next_step.")
+    if not (seen := log.mismatch()):
+        raise UsageError(f"{label} has no mismatch to accept.", "Leave it out, or run its check again.")
+    if not seen.digest.startswith(digest or ""):
+        raise UsageError(
+            f"{label} last had the digest {short(seen.digest)}, not {short(digest)}.",
+            "Look at its newest check, and take the config from there.",
+        )
+    store.blobs.read(seen.file or "")
+    return seen
