@@ -83,12 +83,13 @@ def leakage(view: Viewpoint, decisions: Decisions, lookup: Lookup) -> Leakage:
             for column, name in pairs.items()
             for side, suffix in (("_then", ""), ("_today", "__today"))
         )
+        ready.versions.write_intervals(db, "_intervals", identity)
         with duck.registered(db, sides):
             db.execute(f"""
                 CREATE TEMP TABLE _leaks AS
                 WITH _lives AS MATERIALIZED (
                     SELECT {duck.names(identity)}, min(_known_from) AS _arrived, max(_known_to) < {FOREVER} AS _gone
-                    FROM ({ready.versions.lifetimes()}) WHERE _known_from < _known_to GROUP BY ALL)
+                    FROM _intervals GROUP BY ALL)
                 SELECT _row, CASE WHEN _then_life._gone THEN '{REASONS[2]}'
                     WHEN _today_life._arrived > _at THEN '{REASONS[0]}' ELSE '{REASONS[1]}' END AS reason,
                     {", ".join(shown)}

@@ -42,9 +42,9 @@ DELIVERY_COLUMNS = {
 
 
 def asof(view: Viewpoint, source: str) -> pa.Table:
-    query = view.source(source)[1].snapshot(view.require_cutoff())
+    versions, cutoff = view.source(source)[1], view.require_cutoff()
     with duck.connect() as db:
-        return db.sql(query).to_arrow_table()
+        return versions.snapshot(db, cutoff)
 
 
 def history(view: Viewpoint, source: str, where: Mapping[str, object]) -> pa.Table:

@@ -16,6 +16,7 @@ from replay_pipeline.project.settings import RECEIVED_AT, Source
 from replay_pipeline.project.times import MICROSECOND, microseconds, spell_duration
 from replay_pipeline.timeline.joins import instant
 from replay_pipeline.timeline.rule import Versions
+from replay_pipeline.timeline.versions import stored_columns
 from replay_pipeline.wording import count
 
 COLUMNS = {**dict.fromkeys(("measure", "column", "statistic"), "VARCHAR"), "value": "DOUBLE", "text": "VARCHAR"}
@@ -223,13 +224,14 @@ def _make_steps(db: duck.Connection, versions: Versions, values: dict[str, str],
     tenant = duck.name(versions.meaning.tenant) if versions.meaning and versions.meaning.tenant else "true"
     turned = f"_retracted <> lag(_retracted, 1, true) OVER (PARTITION BY {identity} ORDER BY _known_from)"
     changes = [_change(column) for column, kind in values.items() if is_number(kind)]
+    versions.write_intervals(db, "_intervals", stored_columns(versions.meaning, versions.columns), retractions=True)
     db.execute(f"""
         CREATE TEMP TABLE _steps AS
         SELECT *, {" OR ".join(flags)} AS _revised, {", ".join(changes)}
         FROM (
             SELECT {", ".join([identity, *selected])}, _known_from, _known_to, _retracted, {event} AS _event,
                 {tenant} AS _tenant, {turned if versions.can_retract else "false"} AS _turned
-            FROM ({versions.intervals()})
+            FROM _intervals
             WINDOW alike AS (PARTITION BY {identity}, _retracted ORDER BY _known_from))
     """)
 

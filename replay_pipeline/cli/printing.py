@@ -39,7 +39,7 @@ def emit(table: pa.Table, style: Format, file: Path | None = None) -> None:
 
 def _write(db: duck.Connection, columns: Columns, kind: str, folder: Path) -> Path:
     file = folder / f"rows.{kind}"
-    selected, options = "*", "FORMAT parquet"
+    selected, options = "*", "FORMAT parquet, DICTIONARY_SIZE_LIMIT 2048"
     if kind == "json":
         selected = ", ".join(f"{_json(duck.name(name), each)} AS {duck.name(name)}" for name, each in columns.items())
         options = "FORMAT json, ARRAY true"

@@ -76,15 +76,19 @@ class JoinModel(Model):
     def _answer(self, db: duck.Connection, sources: Mapping[str, Versions], cutoffs: Sequence[datetime]) -> pa.Table:
         """All the decisions of these cutoffs at once, in order of cutoff. No answer depends on another decision."""
         decisions, last = sources[self.table.decisions], max(cutoffs)
-        calendar = self.calendar.following(self.calendar.first_from(self.start))
-        every = [microseconds(each.cutoff) for each in takewhile(lambda each: each.cutoff <= last, calendar)]
+        first = self.calendar.first_from(self.start)
+        calendar = takewhile(lambda each: each.cutoff <= last, self.calendar.following(first))
+        every = [microseconds(each.cutoff) for each in calendar]
         zone = self.roles[self.table.decisions].timezone
         at = instant(self.table.at, decisions.columns[self.table.at], zone, end_of_day=True)
+        decisions.write_intervals(
+            db, "_due", [*decisions.columns, *decisions.identity], [min(first.cutoff, last), last]
+        )
         db.execute(f"""
             CREATE OR REPLACE TEMP TABLE _decisions AS
             SELECT *, row_number() OVER (ORDER BY _cutoff) - 1 AS _row FROM (
                 SELECT {duck.names(decisions.columns)}, _at, _cutoff
-                FROM (SELECT *, {at} AS _at FROM ({decisions.intervals(last)}) WHERE NOT _retracted)
+                FROM (SELECT *, {at} AS _at FROM _due)
                 ASOF JOIN unnest({every}::BIGINT[]) AS _calendar(_cutoff) ON greatest(_known_from, _at) <= _cutoff
                 QUALIFY _cutoff < _known_to AND _cutoff = min(_cutoff) FILTER (_cutoff < _known_to) OVER (
                     PARTITION BY {duck.names(decisions.identity)}))

@@ -87,11 +87,10 @@ class Dumps:
 
     def _load(self, table: str, stored: str, time: datetime) -> None:
         work = self._work
-        rows = work.ranked(stored).known(shifted(time, work.source.delay))
+        work.ranked(stored).write_intervals(work.db, table, work.columns, [shifted(time, work.source.delay)])
         # The availability column is no part of what is compared, so a stored row may hold an earlier dump's value.
         if (column := work.meaning.available_column) and column not in work.meaning.identity:
-            rows = f"SELECT * REPLACE ({self._stating(column, time)} AS {duck.name(column)}) FROM ({rows})"
-        work.table(table, rows)
+            work.db.execute(f"UPDATE {table} SET {duck.name(column)} = {self._stating(column, time)}")
 
     def _stating(self, column: str, time: datetime) -> str:
         """The value with which a column dates a dump. As an event time, a bare date is read as the start of its day."""

@@ -1,19 +1,22 @@
 """Arrow and NumPy views of the same memory. pyarrow's own conversions import pandas, which costs more than a run."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+Array = NDArray[Any]
 
-def to_numpy(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
+
+def to_numpy(column: pa.Array | pa.ChunkedArray) -> Array:
     """A column of numbers without NULLs."""
     array = contiguous(column)
     return np.from_dlpack(array) if len(array) else np.empty(0, dtype=str(array.type))
 
 
-def to_arrow(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
+def to_arrow(values: Array, valid: NDArray[np.bool_] | None = None) -> pa.Array:
     validity = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
     return pa.Array.from_buffers(pa.type_for_alias(values.dtype.name), len(values), [validity, pa.py_buffer(values)])
 
@@ -24,6 +27,16 @@ def contiguous(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if column.num_chunks == 1:
         return column.chunk(0)
     return pa.concat_arrays(column.chunks) if column.num_chunks else pa.nulls(0, column.type)
+
+
+def at_least_one(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    """A reader's batches, or else an empty one that has its schema."""
+    first = next(iter(reader), None)
+    if first is None:
+        yield pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in reader.schema], schema=reader.schema)
+    else:
+        yield first
+        yield from reader
 
 
 def repeated(text: str, count: int) -> pa.Array:

@@ -1,6 +1,6 @@
 """For each decision, the fact and the window aggregates that were known at its own time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -12,11 +12,12 @@ from replay_pipeline.errors import BuildError
 from replay_pipeline.project.joins import Aggregate, entity_columns
 from replay_pipeline.project.settings import Lookup, Roles
 from replay_pipeline.project.times import MICROSECOND
-from replay_pipeline.timeline.arrays import contiguous, to_arrow, to_numpy
-from replay_pipeline.timeline.ranges import Array, Line, Ranges
-from replay_pipeline.timeline.rule import FOREVER, Versions
+from replay_pipeline.timeline.arrays import Array, contiguous, to_arrow, to_numpy
+from replay_pipeline.timeline.ranges import Line, Ranges
+from replay_pipeline.timeline.rule import FOREVER, Lives, Versions
 
-_BATCH_ROWS = 1 << 16
+Spans = Callable[[Lives, Array], Iterator[tuple[Array, Array]]]
+_PLACE = "_delivery * 10_000_000_000 + coalesce(_record, 0)"
 STATUSES = ("ok", "stale", "retracted", "unknown")
 _OK, _STALE, _RETRACTED, _UNKNOWN = range(4)
 
@@ -53,6 +54,9 @@ class Join:
         self._roles = roles
         self._lookup = lookup
         self._entity = entity_columns(lookup.on, roles.tenant)
+        self._locator = {"_place": _PLACE}
+        if versions.meaning and versions.meaning.kind == "dump":  # rows that a late dump restores keep their records
+            self._locator |= {column: duck.name(column) for column in versions.identity}
         named = ", ".join(f"{duck.name(theirs)} AS {duck.name(column)}" for column, theirs in self._entity.items())
         asked, listed = f"(SELECT {named}, _at, _row FROM {decisions})", duck.names(self._entity)
         db.execute(f"""
@@ -78,18 +82,28 @@ class Join:
     def facts(self, columns: Sequence[str], *, hindsight: bool = False) -> pa.Table:
         """Each decision's fact, and then `_status`. With `hindsight`, as a join on today's data would choose it."""
         versions, size = self._versions, len(self._line.times)
-        applies = f"coalesce({self._time(self._roles.valid_to)}, {FOREVER})" if self._roles.valid_to else FOREVER
-        if hindsight:
-            # Without an event time, today's data has a row from when it first arrived, and not from its last revision.
-            arrived = f"min(_known_from) OVER (PARTITION BY {duck.names(versions.identity)})"
-            begin = "_event" if self._roles.event_time else arrived
-            spans = [(f"CASE WHEN _known_to = {FOREVER} THEN {begin} ELSE {FOREVER} END", str(applies))]
-        else:
-            spans = [("greatest(_known_from, _event)", f"least(_known_to, {applies})")]
+        selected = dict(self._locator)
+        if self._roles.valid_to:
+            selected["_valid_to"] = f"coalesce({self._time(self._roles.valid_to)}, {FOREVER})"
+        if hindsight and not self._roles.event_time:
+            # Today's data has such a row from when it first arrived, and not from its last revision.
+            arrived = "CASE WHEN NOT _retracted THEN epoch_us(_available_at) END"
+            alike = duck.names([*versions.identity, "_entity"])
+            selected["_arrived"] = f"coalesce(min({arrived}) OVER (PARTITION BY {alike}), 0)"
+
+        def spans(lives: Lives, event: Array) -> Iterator[tuple[Array, Array]]:
+            """When a version is seen as a fact, and when as one that was retracted."""
+            applies = to_numpy(lives.rows["_valid_to"]) if self._roles.valid_to else FOREVER
+            if hindsight:
+                begin = event if self._roles.event_time else to_numpy(lives.rows["_arrived"])
+                yield begin, np.where(lives.known_to == FOREVER, applies, begin)
+                return
+            begin = np.maximum(lives.known_from, event)
+            yield begin, np.minimum(lives.known_to, applies)
             if versions.can_retract:
-                spans.append(("greatest(_known_from, _known_to, _event)", f"least(_replaced_at, {applies})"))
-        locator = list(dict.fromkeys([*versions.identity, "_delivery", "_record"]))
-        parts = self._seen(spans, ["_event", "_known_from", *locator])
+                yield np.maximum(begin, lives.known_to), np.minimum(lives.replaced_at, applies)
+
+        parts = self._seen(spans, selected, ["_event", "_known_from", "_ordinal", *self._locator])
         rows = pa.concat_tables(part.rows for part in parts)
         first, last = (
             np.concatenate([part.ranges.first for part in parts]),
@@ -98,7 +112,7 @@ class Join:
         ranges = Ranges(first, last, size)
         live = len(parts[0].rows)
         del parts
-        order = self._order(rows, ["_event", "_known_from", *versions.identity])
+        order = self._order(rows, ["_event", "_known_from", "_ordinal"])
         if self._lookup.on_retraction == "fallback":
             order = np.concatenate([order[order >= live], order[order < live]])
         winners = np.append(order, -1)[ranges.take(order).highest()]
@@ -106,7 +120,8 @@ class Join:
         if self._lookup.max_age is not None and len(rows):
             age = self._line.times - to_numpy(rows["_event"])[winners]
             status[(status == _OK) & (age > self._lookup.max_age // MICROSECOND)] = _STALE
-        table = self._values(rows.select(locator), self._in_order(np.where(status == _OK, winners, -1), -1), columns)
+        winners = self._in_order(np.where(status == _OK, winners, -1), -1)
+        table = self._values(rows.select(list(self._locator)), winners, columns)
         labels = self._db.sql(f"SELECT unnest({list(STATUSES)})").to_arrow_table()[0]
         return pa.Table.from_arrays(
             [*table, labels.take(to_arrow(self._in_order(status, _UNKNOWN)))], names=[*columns, "_status"]
@@ -115,30 +130,28 @@ class Join:
     def _time(self, column: str) -> str:
         return instant(column, self._versions.columns.get(column, ""), self._roles.timezone)
 
-    def _seen(self, spans: list[tuple[str, str]], columns: list[str], where: str = "true") -> list[_Seen]:
-        """For each span of time, given as two expressions, the versions whose span holds a decision of their entity."""
-        ends = ", ".join(f"{begin} AS _begin{n}, {end} AS _end{n}" for n, (begin, end) in enumerate(spans))
+    def _seen(self, spans: Spans, selected: Mapping[str, str], kept: list[str], where: str = "true") -> list[_Seen]:
+        """For each of the spans of time, the versions whose span holds a decision of their entity.
+
+        `kept` are among those `selected`, `_event`, `_known_from`, and `_ordinal`, which rises with the identity.
+        """
         event = self._time(self._roles.event_time or "_available_at")
-        reader = self._db.sql(f"""
-            SELECT {duck.names(columns)}, _entity, {ends}
-            FROM (SELECT *, {event} AS _event FROM ({self._versions.lifetimes()}))
-            JOIN _entities USING ({duck.names(self._entity)}) WHERE _event IS NOT NULL AND {where}
-        """).to_arrow_reader(_BATCH_ROWS)
-        nothing = np.empty(0, dtype=np.int32)
-        found: list[tuple[list[pa.RecordBatch], list[Array], list[Array]]] = [([], [nothing], [nothing]) for _ in spans]
-        for batch in reader:
-            entities = to_numpy(batch["_entity"])
-            for n, (batches, firsts, lasts) in enumerate(found):
-                seen, first, last = self._line.within(
-                    entities, *(to_numpy(batch[f"_{end}{n}"]) for end in ("begin", "end"))
-                )
-                batches.append(batch.select(columns).take(to_arrow(seen)))
-                firsts.append(first)
-                lasts.append(last)
-        schema, size = pa.schema(map(reader.schema.field, columns)), len(self._line.times)
+        # A version that no decision can see may still outrank one that some do.
+        counts = f"{event} IS NOT NULL AND NOT _retracted AND {where}"
+        own = {"_event": f"coalesce({event}, 0)", "_entity": f"coalesce(CASE WHEN {counts} THEN _entity END, -1)"}
+        joined = f"LEFT JOIN _entities USING ({duck.names(self._entity)})"
+        found: dict[int, list[tuple[pa.RecordBatch, Array, Array]]] = {}
+        ordinal = 0
+        for lives in self._versions.lives(self._db, own | dict(selected), joined=joined):
+            rows = lives.rows.append_column("_ordinal", to_arrow(np.arange(ordinal, ordinal + len(lives.rows))))
+            ordinal += len(rows)
+            for number, (begin, end) in enumerate(spans(lives, to_numpy(rows["_event"]))):
+                seen, first, last = self._line.within(to_numpy(rows["_entity"]), begin, end)
+                found.setdefault(number, []).append((rows.select(kept).take(to_arrow(seen)), first, last))
+        size = len(self._line.times)
         return [
-            _Seen(pa.Table.from_batches(batches, schema), Ranges(np.concatenate(firsts), np.concatenate(lasts), size))
-            for batches, firsts, lasts in found
+            _Seen(pa.Table.from_batches(batches), Ranges(np.concatenate(firsts), np.concatenate(lasts), size))
+            for batches, firsts, lasts in (zip(*each, strict=True) for each in found.values())
         ]
 
     def _order(self, rows: pa.Table, columns: list[str], direction: str = "ASC") -> Array:
@@ -161,7 +174,8 @@ class Join:
             self._db.execute("CREATE OR REPLACE TEMP TABLE _winners AS FROM _wanted")
         values = self._db.sql(f"""
             SELECT {duck.names([*columns, "_winner"])}
-            FROM ({self._versions.query}) JOIN _winners USING ({duck.names(locators.column_names)})
+            FROM (SELECT *, {_PLACE} AS _place FROM ({self._versions.query}))
+            JOIN _winners USING ({duck.names(self._locator)})
         """).to_arrow_table()
         places = np.zeros(len(locators) + 1, dtype=np.int64)
         places[to_numpy(values["_winner"])] = np.arange(len(values))
@@ -171,8 +185,14 @@ class Join:
 
     def _aggregate(self, aggregate: Aggregate) -> pa.Array | pa.ChunkedArray:
         column = aggregate.column or "_record"
-        span = ("greatest(_known_from, _event)", f"least(_known_to, _event + {aggregate.window // MICROSECOND})")
-        (seen,) = self._seen([span], [column], f"{duck.name(column)} IS NOT NULL")
+
+        def spans(lives: Lives, event: Array) -> Iterator[tuple[Array, Array]]:
+            yield (
+                np.maximum(lives.known_from, event),
+                np.minimum(lives.known_to, event + aggregate.window // MICROSECOND),
+            )
+
+        (seen,) = self._seen(spans, {column: duck.name(column)}, [column], f"{duck.name(column)} IS NOT NULL")
         counts = self._in_order(seen.ranges.total(), 0)
         if aggregate.function == "count":
             return to_arrow(counts)

@@ -5,12 +5,11 @@ entity with a fifth of all rows costs a logarithm more, not a square.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from replay_pipeline.timeline.arrays import Array
+
 _FLOAT_BITS = 30
 _CELLS_PER_PLACE = 2
 
@@ -31,13 +30,15 @@ class Line:
         self._grid = np.concatenate([[0], filled.cumsum()]).astype(np.int32)
 
     def within(self, entities: Array, begin: Array, end: Array) -> tuple[Array, Array, Array]:
-        """The spans of time that hold a decision of their entity: their indices, first places and ends."""
-        first, last = self._place(entities, begin), self._ends.take(entities)
+        """The spans of time that hold a decision of their entity, if that is not -1: indices, first places and ends."""
+        tried = np.flatnonzero((entities >= 0) & (begin < end))
+        entities, end = entities.take(tried), end.take(tried)
+        first, last = self._place(entities, begin.take(tried)), self._ends.take(entities)
         seen = np.flatnonzero((first < last) & (self.times.take(first, mode="clip") < end))
         entities, end, last = entities.take(seen), end.take(seen), last.take(seen).astype(np.int32)
         ending = np.flatnonzero(end <= self._latest)
         last[ending] = self._place(entities.take(ending), end.take(ending))
-        return seen, first.take(seen), last
+        return tried.take(seen), first.take(seen), last
 
     def _cell(self, entities: Array, moments: Array) -> Array:
         span = self._latest - self._earliest + 1

@@ -1,16 +1,22 @@
 """The as-of rule: which version of an identity is the known one, from when and until when."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
 
 from replay_pipeline import duck
 from replay_pipeline.project.times import microseconds
 from replay_pipeline.store.blobs import Blobs
 from replay_pipeline.store.history import History, Meaning
+from replay_pipeline.timeline.arrays import Array, at_least_one, to_arrow, to_numpy
+from replay_pipeline.timeline.groups import Groups, RunningMinimum
 from replay_pipeline.timeline.versions import may_overlap, versions
 
 FOREVER = 2**63 - 1
+BATCH_ROWS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -38,32 +44,63 @@ class Versions:
     def identity(self) -> list[str]:
         return self.meaning.identity if self.meaning else ["_record"]
 
-    def intervals(self, until: datetime | None = None) -> str:
-        """Each version that is ever the known one, with `_known_from` and `_known_to` (exclusive) in microseconds.
+    def lives(
+        self, db: duck.Connection, selected: Mapping[str, str], until: datetime | None = None, joined: str = ""
+    ) -> Iterator["Lives"]:
+        """Every version with its interval, batch by batch in order of identity. The first batch may be empty.
 
-        A version is known from its availability until the first availability of any version that outranks it.
-        Retractions are among the rows. With `until`, what becomes available later is left out.
+        A version is known from its availability until the first availability of any version that outranks it. So
+        with an identity's versions in order of rank, each one's end is the lowest availability before it.
+
+        `selected` names expressions over the versions and what is `joined` to them, which must keep each once.
+        With `until`, what becomes available later is left out.
         """
-        return f"FROM ({self._outranked(until)}) WHERE _known_from < _known_to"
+        own = {column: duck.name(column) for column in self.identity} | {"_known_from": "epoch_us(_available_at)"}
+        own |= {"_retracted": "_retracted"} if self.can_retract else {}
+        shown = ", ".join(f"{value} AS {duck.name(name)}" for name, value in (own | dict(selected)).items())
+        reader = db.sql(f"""
+            SELECT {shown} FROM ({self._settled()}) {joined}
+            WHERE {f"_available_at <= {duck.instant(until)}" if until else "true"}
+            ORDER BY {duck.names(self.identity)}, {self.ranking("DESC")}
+        """).to_arrow_reader(BATCH_ROWS)
+        groups, outranked, replaced = Groups(self.identity), RunningMinimum(FOREVER), RunningMinimum(FOREVER)
+        for rows in at_least_one(reader):
+            depths, known_from = groups.depths(rows), to_numpy(rows["_known_from"])
+            known_to = outranked.before(known_from, depths)
+            if self.can_retract:
+                retracted = to_numpy(rows["_retracted"].cast(pa.int8())).view(bool)
+                replaced_at = replaced.before(np.where(retracted, FOREVER, known_from), depths)
+                yield Lives(rows, known_from, known_to, replaced_at, retracted)
+            else:
+                yield Lives(rows, known_from, known_to, known_to, np.zeros(len(rows), dtype=bool))
 
-    def lifetimes(self) -> str:
-        """Each version but the retractions, with its interval, which may be empty, and `_replaced_at`.
+    def write_intervals(
+        self,
+        db: duck.Connection,
+        table: str,
+        columns: Iterable[str],
+        cutoffs: Collection[datetime] = (),
+        *,
+        retractions: bool = False,
+    ) -> None:
+        """Make a table of the versions that are ever the known one, in order of identity, each with `_known_from`
+        and `_known_to`. With `cutoffs`, it is true only from the first of them to the last."""
+        names, statement = list(dict.fromkeys(columns)), f"CREATE OR REPLACE TABLE {table} AS"
+        with db.cursor() as writer:
+            for lives in self.lives(db, {name: duck.name(name) for name in names}, max(cutoffs, default=None)):
+                rows = lives.known(names, min(cutoffs, default=None), retractions=retractions)
+                with duck.registered(writer, {"_lives": rows}):
+                    writer.execute(f"{statement} FROM _lives")
+                statement = f"INSERT INTO {table}"
 
-        That is when a version other than a retraction outranks it. Between the two, it is the one that is retracted.
-        """
-        replaced = self._first_outranking("NOT _retracted") if self.can_retract else "_known_to"
-        return f"FROM ({self._outranked(None, f', {replaced} AS _replaced_at')}) WHERE NOT _retracted"
+    def snapshot(self, db: duck.Connection, cutoff: datetime) -> pa.Table:
+        names = list(self.columns)
+        batches = self.lives(db, {name: duck.name(name) for name in names}, cutoff)
+        return pa.concat_tables(lives.known(names, cutoff) for lives in batches).select(names)
 
     @property
     def can_retract(self) -> bool:
         return self.meaning is not None and (self.meaning.kind == "dump" or self.meaning.retracted is not None)
-
-    def known(self, cutoff: datetime) -> str:
-        """The snapshot at a cutoff, with its bookkeeping and in no order."""
-        return f"SELECT * FROM ({self.intervals(cutoff)}) WHERE {known_at(microseconds(cutoff))} AND NOT _retracted"
-
-    def snapshot(self, cutoff: datetime) -> str:
-        return f"SELECT {duck.names(self.columns)} FROM ({self.known(cutoff)}) ORDER BY {duck.names(self.identity)}"
 
     def distinct(self) -> str:
         """Every version once, those that never won included."""
@@ -85,17 +122,6 @@ class Versions:
     def _overlapping(self) -> bool:
         return self.may_overlap and self.meaning is not None and self.meaning.kind == "log"
 
-    def _outranked(self, until: datetime | None, more: str = "") -> str:
-        return f"""
-            SELECT *, epoch_us(_available_at) AS _known_from, {self._first_outranking()} AS _known_to{more}
-            FROM ({self._settled()}) WHERE {f"_available_at <= {duck.instant(until)}" if until else "true"}
-        """
-
-    def _first_outranking(self, condition: str = "true") -> str:
-        return f"""coalesce(min(CASE WHEN {condition} THEN epoch_us(_available_at) END) OVER (
-            PARTITION BY {duck.names(self.identity)} ORDER BY {self.ranking("DESC")}
-            ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), {FOREVER})"""
-
     def _settled(self) -> str:
         """Of several deliveries of one version, the later wins from its own availability, and equal ones are one."""
         if not (self.meaning and self._overlapping):
@@ -114,6 +140,27 @@ class Versions:
         values = map(duck.name, ["_retracted", *self.meaning.values(list(self.columns))])
         differs = " OR ".join(f"{value} IS DISTINCT FROM lag({value}) OVER earlier" for value in values)
         return f"SELECT * FROM ({query}) WINDOW earlier AS {window} QUALIFY {differs}"
+
+
+@dataclass(frozen=True)
+class Lives:
+    """Versions with their intervals, in microseconds. `known_to` is exclusive, and an interval may be empty.
+
+    `replaced_at` is when a version other than a retraction outranks one. From `known_to` to then, it is retracted.
+    """
+
+    rows: pa.RecordBatch
+    known_from: Array
+    known_to: Array
+    replaced_at: Array
+    retracted: Array
+
+    def known(self, columns: list[str], since: datetime | None, *, retractions: bool = False) -> pa.Table:
+        """The versions that are the known one at some time from `since` on."""
+        begin = self.known_from if since is None else np.maximum(self.known_from, microseconds(since))
+        chosen = np.flatnonzero((begin < self.known_to) & (retractions | ~self.retracted))
+        rows = self.rows.select([*columns, "_known_from"]).append_column("_known_to", to_arrow(self.known_to))
+        return pa.Table.from_batches([rows.take(to_arrow(chosen))])
 
 
 def known_at(moment: int | str) -> str:

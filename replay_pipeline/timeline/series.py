@@ -39,12 +39,7 @@ class Series:
         self._columns: dict[str, pa.Array | _Text] = {}
         self._deltas: dict[str, str] = {}
         with lock:
-            db.execute(f"""
-                CREATE TABLE {self._table} AS
-                SELECT {duck.names(versions.columns)}, _known_from, _known_to
-                FROM ({versions.intervals(max(self._cutoffs))}) WHERE NOT _retracted AND _known_to > {self._times[0]}
-                ORDER BY {duck.names(versions.identity)}
-            """)
+            versions.write_intervals(db, self._table, versions.columns, self._cutoffs)
 
     def __contains__(self, cutoff: datetime) -> bool:
         return cutoff in self._cutoffs
