@@ -95,13 +95,13 @@ class _Request(BaseHTTPRequestHandler):
         with closing(http.client.HTTPConnection(SERVER.hostname, SERVER.port)) as server:
             server.request(self.command, self.path, self.body, dict(self.headers))
             reply = server.getresponse()
-            return reply.status, reply.read(), {name: reply.headers[name] for name in ("ETag", "Last-Modified")}
+            headers = {name: reply.headers[name] for name in ("ETag", "Last-Modified", "Content-Length")}
+            return reply.status, reply.read(), {name: value for name, value in headers.items() if value}
 
     def reply(self, status, body, headers=None, cut=None):
         self.send_response(status)
-        for name, value in {**(headers or {}), "Content-Length": str(len(body)), "Connection": "close"}.items():
-            if value:
-                self.send_header(name, value)
+        for name, value in {"Content-Length": str(len(body)), **(headers or {}), "Connection": "close"}.items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body[:cut])
         return True

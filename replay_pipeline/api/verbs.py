@@ -16,12 +16,12 @@ from replay_pipeline.analysis.leakage import Leakage, leakage
 from replay_pipeline.analysis.viewpoint import Viewpoint
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.errors import DamageError, InputError, UsageError
+from replay_pipeline.intake.arrivals import listed_paths
 from replay_pipeline.intake.dating import dater
 from replay_pipeline.intake.ingest import Ingested, ingest
 from replay_pipeline.intake.meaning import check_meaning
 from replay_pipeline.intake.revoke import Revoked, revoke
 from replay_pipeline.project.calendar import Partition
-from replay_pipeline.project.listing import listed_files
 from replay_pipeline.project.loading import Config, expand, load
 from replay_pipeline.project.times import Moment, parse_moment
 from replay_pipeline.runs import audit, reruns, status
@@ -95,7 +95,7 @@ class Verbs:
             if source := self.config.sources.get(name):
                 dater(self.config, name)
                 expand(source.url or "", f"sources.{name}.url")
-                row |= {"kind": source.kind, "files": len(listed_files(self.config, name)) if source.path else None}
+                row |= {"kind": source.kind, "files": len(listed_paths(self.config, name)) if source.path else None}
             else:
                 row["kind"] = graph.models[name].kind
             rows.append(row)

@@ -2,8 +2,9 @@
 
 import hashlib
 import os
+import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -13,10 +14,13 @@ from typing import Literal
 from replay_pipeline import duck
 from replay_pipeline.errors import InputError, UsageError
 from replay_pipeline.intake.dating import dater
+from replay_pipeline.intake.objects import download, listed_objects, named_object
 from replay_pipeline.intake.reading import Reading, read_file
 from replay_pipeline.project.listing import is_listed, listed_files, spelled
 from replay_pipeline.project.loading import Config
+from replay_pipeline.project.s3 import is_s3
 from replay_pipeline.store.blobs import checksum
+from replay_pipeline.store.bucket import Listed
 from replay_pipeline.store.history import Delivery, History, Origin, Refusal
 
 Standing = Literal["new", "unchanged", "revoked"]
@@ -97,7 +101,7 @@ class FileArrival(Arrival):
     def check_unchanged(self) -> None:
         """The checksum and the rows must be of the same bytes."""
         if not self.file.exists() or _fingerprint(self.file) != self.fingerprint:
-            raise InputError(self.shown, "", "it changed while it was read.", "Ingest again once it is complete.")
+            raise _changed(self.shown)
 
     def extends(self, earlier: Origin) -> bool:
         if earlier.path != self.origin.path or earlier.size >= self.origin.size:
@@ -110,17 +114,71 @@ class FileArrival(Arrival):
         return prefix.hexdigest() == earlier.sha256
 
 
+@dataclass
+class ObjectArrival(FileArrival):
+    """An object on S3. It is downloaded only where its ETag does not tell its checksum, or its rows are needed."""
+
+    copy: tempfile.TemporaryDirectory[str] | None = None
+
+    def standing(self, history: History) -> Standing:
+        if not self.origin.sha256:
+            mine, seen = self.origin, (commit.origin for commit in history.by_path.get(self.origin.path, []))
+            known = [each for each in seen if each.sha256 and (each.etag, each.size) == (mine.etag, mine.size)]
+            if mine.etag and known:
+                self.origin = mine.model_copy(update={"sha256": known[-1].sha256})
+            elif mine.path in history.by_path:
+                self._fetch()
+        if (standing := super().standing(history)) != "new":
+            self._discard()
+        return standing
+
+    @contextmanager
+    def read(self, db: duck.Connection) -> Iterator[Reading]:
+        try:
+            self._fetch()
+            with super().read(db) as reading:
+                yield reading
+        finally:
+            self._discard()
+
+    def _fetch(self) -> None:
+        if self.copy:
+            return
+        self.copy = tempfile.TemporaryDirectory(prefix="replay-")
+        self.file = Path(self.copy.name, "object")
+        try:
+            sha256, etag = download(self.origin.path, self.file)
+            # Other bytes than those listed may have another time too, in a manifest that was read before.
+            if etag and self.origin.etag and etag != self.origin.etag:
+                raise _changed(self.shown)
+        except InputError as error:
+            self.fault = error
+            return
+        self.fingerprint = _fingerprint(self.file)
+        self.origin = self.origin.model_copy(update={"sha256": sha256, "size": self.fingerprint[0]})
+
+    def _discard(self) -> None:
+        if self.copy:
+            self.copy.cleanup()
+        self.copy = None
+
+
+def listed_paths(config: Config, name: str) -> list[str]:
+    return list(listed_objects(config, name)) if is_s3(config.sources[name].path) else listed_files(config, name)
+
+
 def file_arrivals(
     config: Config, name: str, history: History, files: Sequence[Path], available_at: datetime | None
 ) -> list[Arrival]:
     """The given files, or else all that the source lists: dumps by their time, and otherwise by path."""
-    for file in files:
-        if not file.is_file():
+    paths = {spelled(config, file, name): file for file in files}
+    for path, file in paths.items():
+        if not is_s3(path) and not file.is_file():
             raise UsageError(f"There is no file {file}.", "Give its path from the working folder.")
     time_of = dater(config, name)
     arrivals: list[Arrival] = []
-    for path in sorted({spelled(config, file, name) for file in files}) or listed_files(config, name):
-        arrival = _undated(config, name, path)
+    for path, found in _offered(config, name, sorted(paths)).items():
+        arrival = _undated(config, name, path) if found is None else _undated_object(config, name, path, found)
         arrival.listed = not files or is_listed(config, name, path)
         # Without file names, --available-at is meant for what is new, not for all that was delivered before.
         given = available_at if available_at and (files or arrival.standing(history) == "new") else None
@@ -138,6 +196,19 @@ def file_arrivals(
     return arrivals
 
 
+def _offered(config: Config, name: str, paths: list[str]) -> Mapping[str, Listed | None]:
+    """Each path, with what S3 says of it where it is an object's."""
+    if paths:
+        return {path: named_object(path) if is_s3(path) else None for path in paths}
+    if is_s3(config.sources[name].path):
+        return listed_objects(config, name)
+    return dict.fromkeys(listed_files(config, name))
+
+
+def _undated_object(config: Config, name: str, url: str, found: Listed) -> FileArrival:
+    return ObjectArrival(config, name, Origin(path=url, sha256="", size=found.size, etag=found.etag))
+
+
 def _undated(config: Config, name: str, path: str) -> FileArrival:
     file = Path(os.path.normpath(os.path.join(config.root, path)))
     shown = os.fsencode(path).decode(errors="backslashreplace")
@@ -150,6 +221,10 @@ def _undated(config: Config, name: str, path: str) -> FileArrival:
     except OSError as error:
         arrival.fault = InputError(shown, "", f"it cannot be read: {error.strerror}.", "Check its permissions.")
     return arrival
+
+
+def _changed(shown: str) -> InputError:
+    return InputError(shown, "", "it changed while it was read.", "Ingest again once it is complete.")
 
 
 def _fingerprint(file: Path) -> tuple[int, ...]:

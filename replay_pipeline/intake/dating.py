@@ -1,15 +1,19 @@
 """The time of a whole delivery, from its file's name or from a manifest."""
 
 import re
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import cache
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from zoneinfo import ZoneInfo
 
 from replay_pipeline import duck
 from replay_pipeline.errors import InputError, ProjectError
+from replay_pipeline.intake.objects import download
 from replay_pipeline.intake.reading import read_file
+from replay_pipeline.project import s3
 from replay_pipeline.project.listing import spelled
 from replay_pipeline.project.loading import PROJECT_FILE, Config
 from replay_pipeline.project.settings import Shape
@@ -61,7 +65,7 @@ class NamePattern:
     def time_in(self, path: str, zone: ZoneInfo, ambiguous: str | None) -> datetime:
         remedy = "Rename the file, leave it out with exclude, or give its time with --available-at."
         times = {}
-        for spelling in self._regex.findall(path):
+        for spelling in self._regex.findall(s3.below_bucket(path)):
             try:
                 times[datetime.strptime(spelling, self._pattern)] = spelling
             except ValueError:
@@ -104,11 +108,22 @@ def _expression(part: re.Match[str]) -> str:
     return r"\d\d?" if apart and part[0][1] in "mdHI" else _DIRECTIVES[part[0][1]]
 
 
+@contextmanager
+def _on_disk(config: Config, manifest: str) -> Iterator[Path]:
+    if s3.is_s3(manifest):
+        with tempfile.TemporaryDirectory(prefix="replay-") as folder:
+            download(manifest, Path(folder, "manifest"))
+            yield Path(folder, "manifest")
+    elif (config.root / manifest).is_file():
+        yield config.root / manifest
+    else:
+        raise InputError(manifest, "", "there is no such file.", "Correct its path under available.")
+
+
 def _from_manifest(config: Config, name: str) -> Dater:
     source = config.sources[name]
     manifest, file, column = source.available.manifest, source.available.file, source.available.column
     assert manifest and file and column  # noqa: PT018
-    location = config.root / manifest
 
     @cache
     def entries() -> dict[str, set[datetime]] | InputError:
@@ -120,11 +135,13 @@ def _from_manifest(config: Config, name: str) -> Dater:
             ambiguous=source.ambiguous,
         )
         found: dict[str, set[datetime]] = {}
-        if not location.is_file():
-            return InputError(manifest, "", "there is no such file.", "Correct its path under available.")
         try:
             zone = config.settings.zone_of(source)
-            with duck.connect() as db, read_file(db, location, manifest, shape, zone, moment=column):
+            with (
+                _on_disk(config, manifest) as location,
+                duck.connect() as db,
+                read_file(db, location, manifest, shape, zone, moment=column),
+            ):
                 query = f"SELECT {duck.name(file)} AS file, epoch_us(_stated_at) AS time FROM incoming"
                 for entry, time in duck.rows(db, f"FROM ({query}) WHERE file IS NOT NULL AND time IS NOT NULL"):
                     spelling = PurePosixPath(entry.replace("\\", "/")).as_posix()
@@ -138,8 +155,9 @@ def _from_manifest(config: Config, name: str) -> Dater:
         if isinstance(listed, InputError):
             where = f"{manifest}, {listed.place}" if listed.place else manifest
             raise InputError(path, "", f"its manifest cannot be read. {where}: {listed.problem}", listed.remedy)
-        parts = path.split("/")
-        beside = spelled(config, location.parent, name) + "/"
+        parts = [part for place, part in enumerate(path.split("/")) if part or not place]  # as entries are spelled
+        folder = (Path(manifest) if s3.is_s3(manifest) else config.root / manifest).parent
+        beside = spelled(config, folder, name) + "/"
         spellings = [path.removeprefix(beside), *("/".join(parts[n:]) for n in range(len(parts)))]
         times = next((listed[spelling] for spelling in spellings if spelling in listed), set())
         if len(times) == 1:

@@ -10,6 +10,7 @@ from replay_pipeline.intake.plan import Plan, backdated
 from replay_pipeline.intake.workspace import Workspace
 from replay_pipeline.project.listing import spelled
 from replay_pipeline.project.loading import Config
+from replay_pipeline.project.s3 import is_s3
 from replay_pipeline.store import Store, author
 from replay_pipeline.store.history import Delivery, History, Refusal, Revocation
 from replay_pipeline.timeline.gaps import open_refusals
@@ -70,7 +71,8 @@ def _path(config: Config, name: str, history: History, file: Path) -> str:
             return path
     nearest = suggest(spelled(config, file, name), history.by_path)
     remedy = nearest if nearest.startswith("Did") else f"`replay deliveries {name}` lists what was."
-    raise UsageError(f"Nothing was delivered from {file}.", remedy)
+    shown = url if is_s3(url := spelled(config, file, name)) else file
+    raise UsageError(f"Nothing was delivered from {shown}.", remedy)
 
 
 def _target(history: History, name: str, path: str, delivery: str | None) -> Delivery | Refusal:

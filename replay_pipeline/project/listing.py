@@ -1,11 +1,14 @@
-"""Which files belong to a source. A path is spelled with `/`, and as a rule relative to the project."""
+"""Which files belong to a source. A path is spelled with `/`, and as a rule relative to the project, or a URL."""
 
 import glob
 import os
+from collections.abc import Collection
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
+from replay_pipeline.errors import UsageError
+from replay_pipeline.project import s3
 from replay_pipeline.project.loading import Config
 
 
@@ -15,6 +18,13 @@ def spelled(config: Config, file: Path, name: str | None = None) -> str:
     So it is relative to the project, unless the file lies outside it and the source's own path is absolute. Links in
     the folder's path are followed only where that leads into the project, whose own path has none.
     """
+    if file.parts[:1] == ("s3:",):  # a URL, of which Path has dropped one slash
+        url = s3.SCHEME + "/".join(file.parts[1:])
+        try:
+            s3.split(url)
+        except ValueError as error:
+            raise UsageError(f"FILE: {error}") from None
+        return url
     absolute = Path(os.path.abspath(file))
     if not absolute.is_relative_to(config.root):
         resolved = absolute.parent.resolve() / absolute.name
@@ -23,6 +33,18 @@ def spelled(config: Config, file: Path, name: str | None = None) -> str:
         elif name and os.path.isabs(os.path.expanduser(config.sources[name].path or "")):
             return absolute.as_posix()
     return Path(os.path.relpath(absolute, config.root)).as_posix()
+
+
+def spelled_setting(config: Config, setting: str, name: str) -> str:
+    """A path or a pattern from the project file, as `spelled` would have it."""
+    return setting if s3.is_s3(setting) else spelled(config, config.root / setting, name)
+
+
+def globbed(config: Config, name: str, urls: Collection[str]) -> list[str]:
+    """Those that `listed_files` would give if they were files."""
+    pattern = config.sources[name].path or ""
+    found = [url for url in urls if _matches(url.split("/"), pattern.split("/"), hidden=False)]
+    return sorted(url for url in ([pattern] if pattern in urls else found) if not _is_excluded(config, name, url))
 
 
 def listed_files(config: Config, name: str) -> list[str]:
@@ -40,23 +62,30 @@ def is_listed(config: Config, name: str, path: str) -> bool:
     pattern = config.sources[name].path
     if pattern is None:
         return True
-    pattern = spelled(config, config.root / os.path.expanduser(pattern), name)
+    if s3.is_s3(path) != s3.is_s3(pattern):
+        return False
+    pattern = spelled_setting(config, os.path.expanduser(pattern), name)
     matches = path == pattern or _matches(path.split("/"), pattern.split("/"))
     return matches and not _is_excluded(config, name, path)
 
 
-def _matches(parts: list[str], patterns: list[str]) -> bool:
+def _matches(parts: list[str], patterns: list[str], hidden: bool = True) -> bool:
+    """Without `hidden`, no wildcard stands for the dot that begins a name."""
     if not parts or not patterns:
         return not parts and not patterns
     if patterns[0] == "**":
-        return any(_matches(parts[skipped:], patterns[1:]) for skipped in range(len(parts) + 1))
-    return fnmatchcase(parts[0], patterns[0]) and _matches(parts[1:], patterns[1:])
+        most = next((n for n, part in enumerate(parts) if not hidden and part.startswith(".")), len(parts))
+        return any(_matches(parts[skipped:], patterns[1:], hidden) for skipped in range(most + 1))
+    if not hidden and parts[0].startswith(".") and not patterns[0].startswith("."):
+        return False
+    return fnmatchcase(parts[0], patterns[0]) and _matches(parts[1:], patterns[1:], hidden)
 
 
 def _is_excluded(config: Config, name: str, path: str) -> bool:
     source = config.sources[name]
     file, manifest = path.rpartition("/")[2], source.available.manifest
     # Excel keeps a lock file named ~$BOOK.xlsx beside an open workbook.
-    if file.startswith("~$") or (manifest and path == spelled(config, config.root / manifest, name)):
+    if file.startswith("~$") or (manifest and path == spelled_setting(config, manifest, name)):
         return True
-    return any(fnmatchcase(path, pattern) or fnmatchcase(file, pattern) for pattern in source.exclude)
+    spellings = (path, file, s3.below_bucket(path))
+    return any(fnmatchcase(spelling, pattern) for pattern in source.exclude for spelling in spellings)

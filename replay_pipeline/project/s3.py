@@ -31,6 +31,17 @@ def split(url: str) -> tuple[str, str]:
     return bucket, key
 
 
+def below_bucket(path: str) -> str:
+    """A URL's key. Any other path stays as it is."""
+    return path.removeprefix(SCHEME).partition("/")[2] if is_s3(path) else path
+
+
+def valid_path(path: str) -> str:
+    if "://" in path and (not split(path)[1] or path.endswith("/")):
+        raise ValueError("this s3 URL names a folder. Add a file's name or a pattern, as in s3://BUCKET/drops/*.csv.")
+    return path
+
+
 def valid_store(location: str) -> str:
     if "://" in location and "?" in split(location)[1]:
         raise ValueError("an s3 URL takes no options. Remove the ?, and set AWS_* environment variables.")

@@ -59,6 +59,7 @@ Zone = Annotated[str, AfterValidator(_zone)]
 Offset = Annotated[timedelta, BeforeValidator(lambda value: parse_duration(str(value)))]
 Span = Annotated[Offset, AfterValidator(_not_negative)]
 Key = Annotated[str, BeforeValidator(lambda value: value.isoformat() if isinstance(value, date) else value)]
+Location = Annotated[str, AfterValidator(s3.valid_path)]
 Texts = Annotated[list[str], BeforeValidator(_listed)]
 Columns = dict[str, Annotated[str, AfterValidator(normal_type)]]
 
@@ -85,7 +86,7 @@ class Availability(Table):
     rule: Literal["column", "filename", "manifest", "git", "receipt"]
     column: str | None = None
     filename: str | None = None
-    manifest: str | None = None
+    manifest: Location | None = None
     file: str | None = None
 
     @model_validator(mode="before")
@@ -151,7 +152,7 @@ class Shape(Table):
 
 
 class Source(Shape):
-    path: str | None = None
+    path: Location | None = None
     url: str | None = Field(default=None, repr=False)
     query: str | None = None
     kind: Literal["log", "dump"]
@@ -222,6 +223,9 @@ class Source(Shape):
             ),
             'each commit is the whole file, so available = "git" reads dumps. Set kind = "dump".': (
                 rule == "git" and not dump
+            ),
+            'available = "git" reads a repository, and a bucket is none. Choose another form of availability.': (
+                rule == "git" and s3.is_s3(self.path)
             ),
             'on_backdated = "defer" is for logs only. Choose "accept" or "reject".': (
                 dump and self.on_backdated == "defer"

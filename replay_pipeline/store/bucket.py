@@ -6,13 +6,14 @@ import time
 from collections.abc import Callable
 from itertools import count
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Never, TypeVar
+from typing import IO, TYPE_CHECKING, NamedTuple, Never, TypeVar
 
 from replay_pipeline.errors import ReplayError, StoreError
 from replay_pipeline.store import aws
 from replay_pipeline.store.s3_faults import Fault
 
 if TYPE_CHECKING:
+    from obstore import ObjectMeta
     from obstore.store import S3Store
 
 T = TypeVar("T")
@@ -23,11 +24,25 @@ _SLOWEST_BYTES_A_SECOND = 50_000
 _NO_ANSWERS: dict[int | str | None, Never] = {}
 
 
+class Listed(NamedTuple):
+    key: str
+    size: int
+    etag: str | None
+
+
+class Withheld(StoreError):
+    """The server works and knows the keys, but denies this request."""
+
+    def __init__(self, problem: str, remedy: str = "", reason: str = "") -> None:
+        super().__init__(problem, remedy)
+        self.reason = reason
+
+
 class Bucket:
     """Every method raises StoreError, in which `subject` says what could not be used."""
 
     def __init__(self, name: str, subject: str) -> None:
-        self._name = name
+        self.name = name
         self._subject = subject
 
     def read(self, key: str) -> bytes | None:
@@ -42,7 +57,7 @@ class Bucket:
 
         def get(client: "S3Store") -> tuple[str, str | None]:
             reply, digest = client.get(key), hashlib.sha256()
-            etag = reply.meta["e_tag"]
+            etag = _listed(reply.meta).etag
             for block in reply.stream(1 << 20):
                 digest.update(block)
                 if file:
@@ -57,10 +72,20 @@ class Bucket:
         keys = {*found["common_prefixes"], *(each["path"] for each in found["objects"])} - {folder}
         return [key.rpartition("/")[2] for key in keys]
 
-    def keys(self, folder: str) -> list[str]:
-        """Of all objects below a folder."""
-        found = self._request(lambda client: client.list(folder or None).collect(), _NO_ANSWERS)
-        return [each["path"] for each in found]
+    def objects(self, folder: str, *, deep: bool) -> list[Listed]:
+        """Those directly inside a folder, or all below it."""
+
+        def listing(client: "S3Store") -> list[Listed]:
+            prefix = folder or None
+            found = client.list(prefix).collect() if deep else client.list_with_delimiter(prefix)["objects"]
+            return [_listed(each) for each in found]
+
+        return self._request(listing, _NO_ANSWERS)
+
+    def describe(self, key: str) -> Listed | None:
+        """The reply to a HEAD that fails has no error code, so a GET has to say what is wrong."""
+        found = self._request(lambda client: _listed(client.head(key)), dict.fromkeys((400, 403, 404)))
+        return found or self._request(lambda client: _listed(client.get(key).meta), {"NoSuchKey": None})
 
     def put(self, key: str, content: bytes | Path, *, replace: bool = False) -> bool:
         """False if the key was taken, be it by an earlier try of this call whose reply was lost."""
@@ -90,7 +115,7 @@ class Bucket:
         deadline = time.monotonic() + aws.RETRY_SECONDS
         for attempt in count():
             try:
-                return send(aws.client(self._name, patience or PATIENCE_SECONDS))
+                return send(aws.client(self.name, patience or PATIENCE_SECONDS))
             except ReplayError:
                 raise
             except Exception as error:
@@ -105,5 +130,11 @@ class Bucket:
                 break
             time.sleep(random.SystemRandom().uniform(0.5, 1) * aws.FIRST_PAUSE * 2**attempt)
         # Raised out here, so that obstore's error does not stay attached as its context.
-        problem, remedy = fault.explained(self._name)
-        raise StoreError(f"{self._subject} could not be {'written' if writes else 'read'}: {problem}.", remedy)
+        reason, remedy = fault.explained(self.name)
+        problem = f"{self._subject} could not be {'written' if writes else 'read'}: {reason}."
+        raise Withheld(problem, remedy, reason) if fault.withheld else StoreError(problem, remedy)
+
+
+def _listed(meta: "ObjectMeta") -> Listed:
+    """Servers quote an ETag in some replies and not in others."""
+    return Listed(meta["path"], meta["size"], (meta["e_tag"] or "").removeprefix("W/").strip('"') or None)

@@ -74,6 +74,7 @@ class Origin(Record):
     time: datetime | None = None
     time_given: bool = False
     commit: str | None = None
+    etag: str | None = None
 
 
 class Delivery(Change):

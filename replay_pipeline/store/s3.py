@@ -38,7 +38,8 @@ class S3Files(Files):
         return self._bucket.children(self._key(folder))
 
     def walk(self, folder: str) -> Sequence[str]:
-        return [key.removeprefix(self._prefix).lstrip("/") for key in self._bucket.keys(self._key(folder))]
+        found = self._bucket.objects(self._key(folder), deep=True)
+        return [each.key.removeprefix(self._prefix).lstrip("/") for each in found]
 
     def create(self, name: str, content: bytes | Path) -> bool:
         self._require_conditional_put()

@@ -40,6 +40,10 @@ class Fault:
         """S3 asks for these to be tried again, and obstore does not. A 409 does not say that the key exists."""
         return self.status == 409 or self.code == "RequestTimeout"
 
+    @property
+    def withheld(self) -> bool:
+        return self.code in ("AccessDenied", "InvalidObjectState")
+
     def explained(self, bucket: str) -> tuple[str, str]:
         """The problem, as the end of a sentence, and the remedy."""
         server = aws.endpoint() or "AWS"
@@ -54,6 +58,8 @@ class Fault:
             return f"this machine's clock is too far from that of {server}", "Set the clock."
         if self.code in _WRONG_REGION or "BareRedirect" in self.hints:
             return "the bucket is in another region", "Set AWS_REGION to the bucket's."
+        if self.code == "InvalidObjectState":
+            return "the object is archived", "Restore it to a storage class that can be read."
         if self.status in (401, 403):
             needs = "s3:ListBucket, s3:GetObject and, to write to a store, s3:PutObject"
             return f"{server} denied access ({answer})", f"Check the credentials. They need {needs}."

@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 from replay_pipeline.analysis.report.audience import Audience
 from replay_pipeline.project.loading import Config
+from replay_pipeline.project.s3 import is_s3
 from replay_pipeline.store import Store
 from replay_pipeline.store.history import Commit, Delivery, History, Refusal, Revocation
 from replay_pipeline.timeline.gaps import open_refusals
@@ -81,4 +82,4 @@ def _files(history: History, commit: Commit, visible: bool) -> str:
         return f"delivery {commit.position}"
     path = PurePosixPath(commit.origin.path)
     # A folder outside the project is the machine's business, and may have come from the environment.
-    return path.name if path.is_absolute() or ".." in path.parts else str(path)
+    return path.name if is_s3(commit.origin.path) or path.is_absolute() or ".." in path.parts else str(path)
