@@ -57,8 +57,9 @@ def checkpoint(folder: Path) -> Callable[[], None]:
         shutil.copytree(store, kept, copy_function=os.link)
 
     def restore() -> None:
-        for state in (store, folder / ".dagster"):
-            shutil.rmtree(state, ignore_errors=True)
+        # Moved aside, not deleted: ext4 is slow to create files where it has just deleted some.
+        for state in filter(Path.exists, (store, folder / ".dagster")):
+            state.rename(Path(tempfile.mkdtemp(dir=kept.parent), "used"))
         if kept.exists():
             shutil.copytree(kept, store, copy_function=os.link)
 

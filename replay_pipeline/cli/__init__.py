@@ -36,3 +36,5 @@ def main() -> None:
     except OSError as error:
         tell(f"{error}.\nNothing is half stored. Check the permissions and free space, then run the command again.")
         sys.exit(StoreError.exit_status)
+    finally:
+        gc.freeze()  # nor need they be searched at exit

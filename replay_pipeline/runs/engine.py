@@ -31,7 +31,8 @@ def execute(
     Nothing is computed on the calling thread. Ctrl-C lands there, and inside DuckDB it would pass for a model's error.
     """
     graph.prepare()
-    workers = 1 if builds_in_order(graph) else options.workers or min(os.cpu_count() or 1, 8)
+    # One more than there are cores, since a worker also waits for the disk.
+    workers = 1 if builds_in_order(graph) else options.workers or min((os.cpu_count() or 1) + 1, 8)
     zone, cutoffs = graph.config.settings.project.timezone, [partition.cutoff for partition in partitions]
     with open_evaluator(store, zone, cutoffs, workers) as evaluator:
         pool = ThreadPoolExecutor(workers, thread_name_prefix="replay")

@@ -8,7 +8,7 @@ from pathlib import Path
 from replay_pipeline.errors import DamageError, StoreError
 from replay_pipeline.store.files import Files
 
-_BLOCK = 1 << 16
+_BLOCK = 1 << 20
 
 
 def checksum(content: bytes | Path) -> str:
