@@ -1,7 +1,14 @@
-"""Seeded sequences of verbs against books kept in plain Python. REPLAY_TEST_HISTORIES says how many."""
+"""Seeded sequences of verbs against books kept in plain Python. REPLAY_TEST_HISTORIES says how many.
 
+Histories share their beginnings: after each step of a trunk, others branch off from a copy of the project.
+"""
+
+import copy
+import math
 import os
 import random
+import shutil
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pytest
@@ -10,8 +17,11 @@ from replay_pipeline_tests.runs.helpers import BALANCE, from_warehouse, with_bal
 from replay_pipeline_tests.runs.helpers import DAYS as KEYS
 from replay_pipeline_tests.support import tuples
 
-HISTORIES = int(os.environ.get("REPLAY_TEST_HISTORIES", "3"))
+HISTORIES = int(os.environ.get("REPLAY_TEST_HISTORIES", "30"))
 STEPS = 14
+BRANCHES = 1 if HISTORIES < 1000 else 3
+CHANGES = ["deliver", "deliver", "revoke", "edit"]
+VERBS = ["backfill", "backfill", "restate", "restate", "verify", "acknowledge"]
 DAYS = range(4)
 MODELS = ("totals", "balance")
 ASSETS = ("events", *MODELS)
@@ -147,14 +157,26 @@ class Machine:
         found = {(each.asset, KEYS.index(each.partition)): each.status for each in told}
         assert found == getattr(self.books, verb)(DAYS[first : last + 1], **options), (verb, first, last, options)
 
-    def audit(self):
-        verbs, books = self.folder.verbs, self.books
-        assert verbs.fsck().damage == []
-        assert {each.status for each in verbs.verify(pinned=True)} == {"match"}
+    @contextmanager
+    def branch(self):
+        root, books = self.folder.root, copy.deepcopy(self.books)
+        kept = shutil.copytree(root, root.with_name("trunk"))
+        yield
+        shutil.rmtree(root)
+        kept.rename(root)
+        self.books = books
+
+    def inspect(self):
+        books = self.books
+        assert self.folder.verbs.fsck().damage == []
         for asset in MODELS:
             days = [day for day in DAYS if books.versions[asset, day]]
             expected = [(books.newest(asset, day).value, KEYS[day], len(books.versions[asset, day])) for day in days]
             assert from_warehouse(self.folder, f"FROM {asset} ORDER BY _partition") == expected
+
+    def audit(self):
+        verbs, books = self.folder.verbs, self.books
+        assert {each.status for each in verbs.verify(pinned=True)} == {"match"}
         for asset, day in self.random.sample(books.published(DAYS), 3):
             number, version = self.random.choice(list(enumerate(books.versions[asset, day], 1)))
             table = verbs.show(asset, KEYS[day], version=number)
@@ -164,11 +186,16 @@ class Machine:
                 assert tuples(table) == [(version.value,)]
 
 
-@pytest.mark.parametrize("seed", range(HISTORIES))
+@pytest.mark.parametrize("seed", range(math.ceil(HISTORIES / (1 + STEPS * BRANCHES))))
 def test_the_verbs_keep_the_same_books_as_plain_python(folder, seed):
     machine = Machine(folder, seed)
     machine.backfill()
-    steps = ["deliver", "backfill", "restate"] * 2 + ["deliver", "revoke", "edit", "verify", "acknowledge"]
-    for step in machine.random.choices(steps, k=STEPS):
+    for step in machine.random.choices(["deliver", *CHANGES, *VERBS], k=STEPS):
         getattr(machine, step)()
+        for verb in machine.random.sample(sorted(set(VERBS)), BRANCHES):
+            with machine.branch():
+                getattr(machine, machine.random.choice(CHANGES))()
+                getattr(machine, verb)()
+                machine.inspect()
+    machine.inspect()
     machine.audit()
