@@ -87,6 +87,7 @@ class Project:
         ingest: bool = True,
         allow_gaps: bool = False,
         workers: int | None = None,
+        scheduler: str | None = None,
     ) -> pd.DataFrame:
         """Ingest, then publish what is missing and rerun what is there, with no Dagster run.
 
@@ -95,7 +96,7 @@ class Project:
         for result in self.verbs.ingest(self.verbs.sources_for(start, end, select)) if ingest else ():
             if result.warning:
                 warnings.warn(result.warning, stacklevel=2)
-        outcomes = self.verbs.backfill(start, end, select, allow_gaps=allow_gaps, workers=workers)
+        outcomes = self.verbs.backfill(start, end, select, allow_gaps=allow_gaps, workers=workers, scheduler=scheduler)
         return self._frame(tables.of_outcomes(outcomes))
 
     def _frame(self, table: pa.Table) -> pd.DataFrame:

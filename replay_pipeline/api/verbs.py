@@ -26,6 +26,7 @@ from replay_pipeline.project.loading import Config, expand, load
 from replay_pipeline.project.times import Moment, parse_moment
 from replay_pipeline.runs import audit, reruns, status
 from replay_pipeline.runs.backfill import backfill
+from replay_pipeline.runs.cluster import spread
 from replay_pipeline.runs.differences import Difference
 from replay_pipeline.runs.drafts import Options
 from replay_pipeline.runs.fsck import Inspection, fsck
@@ -208,16 +209,18 @@ class Verbs:
         *,
         allow_gaps: bool = False,
         workers: int | None = None,
+        scheduler: str | None = None,
         details: bool = False,
     ) -> list[Outcome]:
         """Publish what is missing and rerun what is there, from the history as it stands."""
         partitions = self.config.calendar.between(start, end, clock.now())
-        return self.build(partitions, select, Options(allow_gaps, workers, details, self._progress("backfill")))
+        options = Options(allow_gaps, workers, details, self._progress("backfill"), scheduler)
+        return self.build(partitions, select, options)
 
     def build(self, partitions: Sequence[Partition], select: Names, options: Options) -> list[Outcome]:
         graph, store = self.graph(), self.store()
         with self._then_refreshing(graph, store) as outcomes:
-            outcomes += backfill(graph, store, partitions, graph.select(_names(select)), options)
+            outcomes += spread(backfill, graph, store, partitions, graph.select(_names(select)), options)
         return outcomes
 
     def verify(
@@ -228,11 +231,13 @@ class Verbs:
         *,
         pinned: bool = False,
         workers: int | None = None,
+        scheduler: str | None = None,
         details: bool = False,
     ) -> list[Outcome]:
         """Rerun what is published, from today's history and code or, with `pinned`, from the recorded pin and SQL."""
-        options = Options(False, workers, details, self._progress("verify"))
-        return reruns.verify(*self._published(self.store(), start, end, select), options, pinned)
+        options = Options(False, workers, details, self._progress("verify"), scheduler)
+        verify = partial(reruns.verify, pinned=pinned)
+        return spread(verify, *self._published(self.store(), start, end, select), options)
 
     def restate(
         self,

@@ -19,6 +19,7 @@ def backfill(
     direct: Annotated[bool, typer.Option("--direct", help="Do the same work with no Dagster run.")] = False,
     allow_gaps: o.AllowGaps = False,
     workers: o.Workers = None,
+    scheduler: o.Scheduler = None,
     memory_limit: o.MemoryLimit = None,
     style: o.Formatted = o.Format.TABLE,
     output: o.Output = None,
@@ -34,12 +35,21 @@ def backfill(
         if direct:
             with verbs.together():
                 ingested = verbs.ingest(sources)
-                outcomes = verbs.backfill(start, end, select, allow_gaps=allow_gaps, workers=workers)
+                outcomes = verbs.backfill(
+                    start, end, select, allow_gaps=allow_gaps, workers=workers, scheduler=scheduler
+                )
         else:
             from replay_pipeline.orchestration import launch
 
             ingested, outcomes = launch.backfill(
-                verbs, start, end, select, ingest=not no_ingest, allow_gaps=allow_gaps, workers=workers
+                verbs,
+                start,
+                end,
+                select,
+                ingest=not no_ingest,
+                allow_gaps=allow_gaps,
+                workers=workers,
+                scheduler=scheduler,
             )
     refusals = report_ingested(ingested, sources)
     finish(max(refusals, report_outcomes(outcomes, style, output, "No partition in this range is closed yet.")))
@@ -52,6 +62,7 @@ def verify(
     select: o.Select = None,
     pinned: Annotated[bool, typer.Option("--pinned", help="Use the recorded pin and SQL, not today's.")] = False,
     workers: o.Workers = None,
+    scheduler: o.Scheduler = None,
     memory_limit: o.MemoryLimit = None,
     style: o.Formatted = o.Format.TABLE,
     output: o.Output = None,
@@ -63,7 +74,7 @@ def verify(
     from replay_pipeline.cli.reports import report_outcomes
 
     with project(context) as verbs:
-        outcomes = verbs.verify(start, end, select, pinned=pinned, workers=workers)
+        outcomes = verbs.verify(start, end, select, pinned=pinned, workers=workers, scheduler=scheduler)
     finish(report_outcomes(outcomes, style, output, NOTHING_PUBLISHED))
 
 

@@ -51,6 +51,7 @@ End = Annotated[str | None, Option("--to", metavar="KEY", help="The last partiti
 Select = Annotated[list[str] | None, Option(metavar="ASSET", help="Only this asset. Repeat for more.")]
 Everything = Annotated[bool, Option("--all", help="Every published partition of every asset.")]
 Workers = Annotated[int | None, Option(min=1, metavar="N", help="Partitions to compute side by side.")]
+Scheduler = Annotated[str | None, Option(metavar="URL", help="Compute on this Dask cluster: tcp://HOST:PORT.")]
 AllowGaps = Annotated[bool, Option("--allow-gaps", help="Publish where input is missing too. This is recorded.")]
 Reason = Annotated[str, Option(metavar="TEXT", help="Why. It is kept in the record.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show what would happen, and store nothing.")]

@@ -63,14 +63,24 @@ def functions(file: ModelFile) -> list[Function]:
 
 def with_helpers(root: Path, file: ModelFile) -> str:
     """A file's text, then that of each module of the project that it imports: an edit to any is an edit to it."""
-    texts, waiting = {file.shown: file.text}, [file]
+    return file.text + "".join(f"\n# ---- {each.shown}\n{each.text}" for each in _helpers(root, file))
+
+
+def code_files(root: Path) -> list[Path]:
+    """What it takes to run the models elsewhere: their folder, and the modules of the project that they import."""
+    inside = {file for file in (root / MODELS).rglob("*") if file.is_file() and "__pycache__" not in file.parts}
+    return sorted(inside | {each.path for file in model_files(root, ".py") for each in _helpers(root, file)})
+
+
+def _helpers(root: Path, file: ModelFile) -> list[ModelFile]:
+    found, waiting = {file.shown: file}, [file]
     while waiting:
         current = waiting.pop()
         for path in _imported(current, [file.path.parent, root / MODELS, root]):
-            if path.is_file() and path.is_relative_to(root) and (helper := read(root, path)).shown not in texts:
-                texts[helper.shown] = helper.text
+            if path.is_file() and path.is_relative_to(root) and (helper := read(root, path)).shown not in found:
+                found[helper.shown] = helper
                 waiting.append(helper)
-    return file.text + "".join(f"\n# ---- {shown}\n{texts[shown]}" for shown in sorted(texts) if shown != file.shown)
+    return [found[shown] for shown in sorted(found) if shown != file.shown]
 
 
 def imported_packages(file: ModelFile) -> set[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
 
 from replay_pipeline.compute.discovery import functions, model_files
 from replay_pipeline.compute.importing import Code
@@ -21,16 +22,19 @@ REPRODUCIBLE = "reproducible"
 
 
 class Graph:
-    """Loading it validates every model, and raises ProjectError for the first that is refused."""
+    """Loading it validates every model, and raises ProjectError for the first that is refused.
 
-    def __init__(self, config: Config) -> None:
+    `folder` is where the code is, if not in the project's own folder.
+    """
+
+    def __init__(self, config: Config, folder: Path | None = None) -> None:
         self.config = config
         self.models: dict[str, Model] = {}
         self.checks: dict[str, dict[str, SqlModel]] = {}
         self.columns = {name: source.snapshot_columns for name, source in config.sources.items()}
         self._applies_from: dict[str, Partition] = {}
         with open_sandbox(config.settings.project.timezone) as sandbox:
-            self._load(sandbox)
+            self._load(sandbox, folder or config.root)
             self.order = self._ordered()
             self._bind(sandbox)
 
@@ -96,10 +100,10 @@ class Graph:
         """Whether today's definition applies only from a later partition on."""
         return name in self._applies_from and partition.start < self._applies_from[name].start
 
-    def _load(self, sandbox: Sandbox) -> None:
+    def _load(self, sandbox: Sandbox, folder: Path) -> None:
         config = self.config
-        queries = model_files(config.root, ".sql")
-        marked = [(file, function) for file in model_files(config.root, ".py") for function in functions(file)]
+        queries = model_files(folder, ".sql")
+        marked = [(file, function) for file in model_files(folder, ".py") for function in functions(file)]
         places = [(file.path.stem, file.shown) for file in queries]
         places += [(function.name, f"{file.shown}, line {function.line}") for file, function in marked]
         places += [(name, f"[joins.{name}]") for name in config.settings.joins]
@@ -107,13 +111,13 @@ class Graph:
         known = [name for name, _ in places]
         for name in config.settings.models.keys() - known:
             raise ProjectError(f"{PROJECT_FILE}: [models.{name}] has no model in models/.", suggest(name, known))
-        assets, code, zone = [*config.sources, *known], Code(config.root), config.settings.project.timezone
+        assets, code, zone = [*config.sources, *known], Code(folder), config.settings.project.timezone
         for file in queries:
             name = file.path.stem
             self.models[name] = SqlModel.parse(sandbox.db, name, file.shown, file.text, assets, self._declared(name))
         for file, function in marked:
             declared = self._declared(function.name)
-            self.models[function.name] = PythonModel.of(config.root, file, function, assets, declared, code, zone)
+            self.models[function.name] = PythonModel.of(folder, file, function, assets, declared, code, zone)
         self.models |= {name: JoinModel.of(config, name) for name in config.settings.joins}
         for name in self.models:
             self._load_settings(sandbox, name, assets)

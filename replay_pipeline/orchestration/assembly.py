@@ -25,12 +25,16 @@ Upstream = dg.AssetsDefinition | dg.AssetSpec | dg.AssetKey | str
 
 
 def build_definitions(
-    project: "Project | Verbs | Location", upstream: Mapping[str, Upstream | Iterable[Upstream]] | None = None
+    project: "Project | Verbs | Location",
+    upstream: Mapping[str, Upstream | Iterable[Upstream]] | None = None,
+    *,
+    scheduler: str | None = None,
 ) -> dg.Definitions:
     """A project's assets, checks, jobs, schedules, sensor and resource, to use alone or with `Definitions.merge`.
 
     `upstream` maps a source's name to the assets that produce its files. Its history asset depends on them, and the
-    schedule runs them before it ingests. Those given as definitions are part of the result.
+    schedule runs them before it ingests. Those given as definitions are part of the result. `scheduler` is a Dask
+    cluster for every run that publishes or verifies, the schedules' too, unless its run config names another.
     """
     if isinstance(project, str | os.PathLike):
         project = Verbs.load(project)
@@ -41,7 +45,7 @@ def build_definitions(
     theirs = [
         each for assets in given.values() for each in assets if isinstance(each, dg.AssetsDefinition | dg.AssetSpec)
     ]
-    steps = Steps(config, partial(Verbs.load, config.root))
+    steps = Steps(config, partial(Verbs.load, config.root), scheduler=scheduler)
     with disable_dagster_warnings():  # checks per partition are a preview feature
         assets = project_assets(verbs, steps, keys)
         selection = [key for each in assets for key in each.keys] + [key for each in keys.values() for key in each]

@@ -4,6 +4,7 @@ With a step per asset, one failed partition would either show as materialized or
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 import dagster as dg
 from pydantic import Field
@@ -21,12 +22,14 @@ from replay_pipeline.runs.drafts import Options
 from replay_pipeline.runs.outcomes import Outcome
 
 OP = "partitions"
+SCHEDULER = "Compute on this Dask cluster: tcp://HOST:PORT."
 Result = Event | dg.MaterializeResult  # type: ignore[type-arg]
 
 
 class BuildConfig(dg.Config):
     allow_gaps: bool = Field(default=False, description="Publish where a source has a gap. This is recorded.")
     workers: int | None = Field(default=None, gt=0, description="How many partitions to compute side by side.")
+    scheduler: str | None = Field(default=None, description=SCHEDULER)
 
 
 def partitioned_assets(graph: Graph, steps: Steps) -> dg.AssetsDefinition:
@@ -43,7 +46,7 @@ def partitioned_assets(graph: Graph, steps: Steps) -> dg.AssetsDefinition:
     def build(context: dg.AssetExecutionContext, config: BuildConfig) -> Iterator[Result]:
         with steps.working(context) as verbs:
             asked = _asked(context, verbs)
-            outcomes = _outcomes(context, verbs, asked, config)
+            outcomes = _outcomes(context, verbs, asked, config, config.scheduler or steps.scheduler)
             steps.on_built(outcomes)
             yield from _report(context, verbs, asked, outcomes, list(lineage))
         require_built(outcomes)
@@ -61,12 +64,10 @@ def _asked(context: dg.AssetExecutionContext, verbs: Verbs) -> list[Partition]:
 
 
 def _outcomes(
-    context: dg.AssetExecutionContext, verbs: Verbs, asked: list[Partition], config: BuildConfig
+    context: dg.AssetExecutionContext, verbs: Verbs, asked: list[Partition], config: BuildConfig, scheduler: str | None
 ) -> list[Outcome]:
     tell = verbs.progress
-    options = Options(
-        config.allow_gaps, config.workers, True, tell and (lambda done, total: tell("backfill", done, total))
-    )
+    options = Options(config.allow_gaps, config.workers, True, tell and partial(tell, "backfill"), scheduler)
     selected = {key.path[-1] for key in context.selected_asset_keys}
     outcomes = verbs.build(asked, sorted(selected), options) if selected else []
     # A check that is selected without its asset must publish nothing.

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from replay_pipeline.api.verbs import Verbs
 from replay_pipeline.orchestration import names
+from replay_pipeline.orchestration.assets import SCHEDULER
 from replay_pipeline.orchestration.events import Event, Reporter
 from replay_pipeline.orchestration.history import history_checks
 from replay_pipeline.orchestration.steps import Steps, require_built
@@ -28,14 +29,18 @@ class Sync(Range):
     """Reports what was done to the ledger outside Dagster. It computes nothing. The sensor launches it."""
 
 
-class Verify(Range):
-    """Reruns what is published and reports the check `reproducible`. It ingests and publishes nothing."""
-
+class Selection(Range):
     select: list[str] | None = Field(default=None, description="Sources and models. Left out, it is all of them.")
     workers: int | None = Field(default=None, gt=0, description="How many partitions to compute side by side.")
 
 
-class Acknowledge(Verify):
+class Verify(Selection):
+    """Reruns what is published and reports the check `reproducible`. It ingests and publishes nothing."""
+
+    scheduler: str | None = Field(default=None, description=SCHEDULER)
+
+
+class Acknowledge(Selection):
     """Accepts the present mismatches without publishing. Any other digest is a mismatch again."""
 
     reason: str = Field(description=REASON)
@@ -70,7 +75,8 @@ def command_jobs(steps: Steps) -> list[dg.JobDefinition]:
 
     def verify(context: dg.OpExecutionContext, config: Verify) -> Iterator[Event]:
         with steps.working(context) as verbs:
-            yield from _report(context, verbs, verbs.verify(**dict(config), details=True))
+            options: dict[str, Any] = dict(config) | {"scheduler": config.scheduler or steps.scheduler}
+            yield from _report(context, verbs, verbs.verify(**options, details=True))
 
     def restate(context: dg.OpExecutionContext, config: Restate) -> Iterator[Event]:
         with steps.working(context) as verbs:

@@ -32,6 +32,7 @@ def backfill(
     ingest: bool = True,
     allow_gaps: bool = False,
     workers: int | None = None,
+    scheduler: str | None = None,
     home: Path | None = None,
 ) -> tuple[list[Ingested], list[Outcome]]:
     """What `Verbs.ingest` and `Verbs.backfill` would return. The run is kept in `home`, by default where `ui` looks."""
@@ -44,7 +45,7 @@ def backfill(
     if closed:
         assets = verbs.graph().select([select] if isinstance(select, str) else select)
         selection += [names.asset_key(config, name) for name in assets]
-        options = {"allow_gaps": allow_gaps, "workers": workers or None}
+        options = {"allow_gaps": allow_gaps, "workers": workers or None, "scheduler": scheduler}
         run_config = {"ops": {names.op_name(config, OP): {"config": options}}}
     ingested: list[Ingested] = []
     outcomes: list[Outcome] = []

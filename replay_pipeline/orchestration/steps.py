@@ -24,12 +24,16 @@ class NotBuilt(dg.Failure):
 
 @dataclass(frozen=True)
 class Steps:
-    """`load` gives the project as it is when a step starts. The listeners serve a caller in the same process."""
+    """`load` gives the project as it is when a step starts. The listeners serve a caller in the same process.
+
+    `scheduler` is the Dask cluster of the runs whose config names none.
+    """
 
     config: Config
     load: Callable[[], Verbs]
     on_ingested: Callable[[Sequence[Ingested]], None] = lambda results: None
     on_built: Callable[[Sequence[Outcome]], None] = lambda outcomes: None
+    scheduler: str | None = None
 
     @contextmanager
     def working(self, context: dg.OpExecutionContext | dg.AssetExecutionContext) -> Iterator[Verbs]:

@@ -3,6 +3,7 @@
 import glob
 import os
 from collections.abc import Collection
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 from replay_pipeline.errors import UsageError
 from replay_pipeline.project import s3
 from replay_pipeline.project.loading import Config
+from replay_pipeline.project.settings import Source
 
 
 def spelled(config: Config, file: Path, name: str | None = None) -> str:
@@ -38,6 +40,25 @@ def spelled(config: Config, file: Path, name: str | None = None) -> str:
 def spelled_setting(config: Config, setting: str, name: str) -> str:
     """A path or a pattern from the project file, as `spelled` would have it."""
     return setting if s3.is_s3(setting) else spelled(config, config.root / setting, name)
+
+
+def portable(config: Config) -> Config:
+    """The project for another machine: no database's URL, and no path that depends on this one's home or links."""
+
+    def settled(name: str, source: Source) -> Source:
+        path, manifest = source.path, source.available.manifest
+        return source.model_copy(
+            update={
+                "url": source.url and "withheld",
+                "path": path and spelled_setting(config, os.path.expanduser(path), name),
+                "available": source.available.model_copy(
+                    update={"manifest": manifest and spelled_setting(config, manifest, name)}
+                ),
+            }
+        )
+
+    sources = {name: settled(name, source) for name, source in config.sources.items()}
+    return replace(config, settings=config.settings.model_copy(update={"sources": sources}))
 
 
 def globbed(config: Config, name: str, urls: Collection[str]) -> list[str]:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from replay_pipeline import clock
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.compute.models import asset_of
 from replay_pipeline.compute.recipes import Computed, Recipe
@@ -21,7 +20,7 @@ def backfill(
     graph: Graph, store: Store, partitions: Sequence[Partition], assets: list[str], options: Options
 ) -> list[Outcome]:
     """The outcomes include those of the inputs, of this partition or of earlier ones, that had to be published."""
-    now = clock.now()
+    now = options.now
     asked = {partition.key for partition in partitions}
     needed = _needed_earlier(graph, store, partitions, assets, now)
     everything = sorted({*partitions, *needed}, key=lambda partition: partition.start)

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from typing import Literal
 
+from replay_pipeline import clock
 from replay_pipeline.compute.checks import SAMPLE_ROWS, CheckResult, run_checks
 from replay_pipeline.compute.evaluation import Evaluation
 from replay_pipeline.compute.recipes import Computed, Earlier, Recipe, Snapshot
@@ -15,19 +17,25 @@ from replay_pipeline.project.calendar import Partition
 from replay_pipeline.runs.books import Books, libraries
 from replay_pipeline.runs.outcomes import Outcome, Status
 from replay_pipeline.runs.planning import Planner
-from replay_pipeline.store import outputs
+from replay_pipeline.store import author, outputs
 from replay_pipeline.store.blobs import name_for
 from replay_pipeline.store.ledger import Input, Rerun, Version
 
 
 @dataclass(frozen=True)
 class Options:
-    """`details` adds previews and sample rows to the outcomes. `progress` gets partitions done and their total."""
+    """`details` adds previews and sample rows to the outcomes. `progress` gets partitions done and their total.
+
+    `now` says which partitions are closed. It and `author` are those of the machine that starts the run.
+    """
 
     allow_gaps: bool = False
     workers: int | None = None
     details: bool = False
     progress: Callable[[int, int], None] | None = None
+    scheduler: str | None = None
+    now: datetime = field(default_factory=lambda: clock.now())
+    author: str = field(default_factory=author)
 
 
 @dataclass

@@ -13,7 +13,7 @@ from replay_pipeline.project.calendar import Partition
 from replay_pipeline.runs.books import Books
 from replay_pipeline.runs.drafts import Draft, Drafter, Options
 from replay_pipeline.runs.outcomes import Outcome
-from replay_pipeline.store import Store, author
+from replay_pipeline.store import Store
 from replay_pipeline.store.history import Seal, reaches
 from replay_pipeline.store.ledger import LedgerEntry
 from replay_pipeline.store.terms import fix_terms
@@ -177,7 +177,7 @@ class _Run:
             entry = LedgerEntry(
                 at=ledger.stamp(),
                 kind=draft.kind,
-                author=author(),
+                author=self._options.author,
                 reason=draft.reason,
                 versions=draft.versions,
                 reruns=draft.reruns,

@@ -1,0 +1,83 @@
+"""What a cluster's worker is sent. It needs this package and the store, and nothing from the project's folder."""
+
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from replay_pipeline.compute.discovery import code_files
+from replay_pipeline.compute.graph import Graph
+from replay_pipeline.errors import ProjectError, StoreError
+from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.listing import portable
+from replay_pipeline.project.loading import Config
+from replay_pipeline.runs.books import installed, libraries
+from replay_pipeline.runs.drafts import Options
+from replay_pipeline.runs.outcomes import Outcome
+from replay_pipeline.store import Store
+
+Verb = Callable[[Graph, Store, Sequence[Partition], list[str], Options], list[Outcome]]
+_MOST_BYTES = 100_000_000
+
+
+@dataclass(frozen=True)
+class Shipment:
+    verb: Verb
+    config: Config
+    code: dict[str, bytes]
+    location: str
+    store_id: str
+    libraries: dict[str, str]
+    assets: list[str]
+    options: Options
+
+    @classmethod
+    def of(cls, verb: Verb, graph: Graph, store: Store, assets: list[str], options: Options) -> "Shipment":
+        root, files = graph.config.root, code_files(graph.config.root)
+        if sum(file.stat().st_size for file in files) > _MOST_BYTES:
+            raise ProjectError(
+                f"models/ holds over {_MOST_BYTES // 10**6} MB, and all of it would be sent to each worker.",
+                "Move the large files to a place that the workers can read.",
+            )
+        return cls(
+            verb,
+            portable(graph.config),
+            {file.relative_to(root).as_posix(): file.read_bytes() for file in files},
+            store.files.location,
+            store.create(),
+            # The zones' rules decide cutoffs and local times, although no record names their version.
+            libraries(["tzdata", *(name for model in graph.models.values() for name in model.libraries)]),
+            assets,
+            replace(options, workers=options.workers or 1, progress=None),
+        )
+
+    def require_libraries(self, found: Mapping[str, Mapping[str, str]]) -> None:
+        """`found` has each worker's versions. Rows from other libraries would be published as this project's."""
+        faults = [
+            f"The worker {worker} has {name} {theirs[name]}, where this machine has {own}."
+            for worker, theirs in found.items()
+            for name, own in self.libraries.items()
+            if theirs[name] != own
+        ]
+        if faults:
+            raise StoreError("\n".join(faults), "Install the same versions on every worker, from one lock file.")
+
+
+def compute(shipment: Shipment, partitions: Sequence[Partition]) -> list[Outcome]:
+    """One range, on a worker. It may run twice: the ledger lets only one run publish, and makes the other a rerun."""
+    from distributed import get_worker
+
+    worker = str(get_worker().name)
+    shipment.require_libraries({worker: {name: installed(name) for name in shipment.libraries}})
+    with tempfile.TemporaryDirectory(prefix="replay-") as scratch:
+        folder = Path(scratch).resolve()
+        for name, content in shipment.code.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+        store = Store.at(shipment.location, folder)
+        if store.id != shipment.store_id:
+            raise StoreError(
+                f"The worker {worker} does not find this project's store at {shipment.location}.",
+                "Keep the store on S3, or on a disk that every worker mounts at the same path.",
+            )
+        return shipment.verb(Graph(shipment.config, folder), store, partitions, shipment.assets, shipment.options)
