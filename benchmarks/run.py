@@ -5,10 +5,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from servers import bucket, dask
 from timing import Contender, checkpoint, do, race, replay
 
 HERE = Path(__file__).parent.resolve()
@@ -158,8 +160,28 @@ def daily(bench: Bench) -> None:
     )
 
 
+def cluster(bench: Bench) -> None:
+    folder = bench.project("cluster", "400_000, 1460")
+    with bucket() as url, dask(1) as one, dask(2) as two:
+        settings = (folder / "replay.toml").read_text()
+
+        def fresh() -> None:
+            store = f'[project]\nstore = "{url}/{uuid.uuid4().hex}"'
+            (folder / "replay.toml").write_text(settings.replace("[project]", store))
+            do(folder, "ingest")
+
+        ways = {
+            "one worker": ("--scheduler", one),
+            "two workers": ("--scheduler", two),
+            "no cluster, one thread": ("--workers", "1"),
+            "no cluster": (),
+        }
+        contenders = [Contender(name, folder, replay(*DIRECT, *options), fresh) for name, options in ways.items()]
+        race("1,460 partitions over 1 M versions, on S3. Memory is the client's", bench.rounds, *contenders)
+
+
 BENCHMARKS: dict[str, Callable[[Bench], None]] = {
-    each.__name__: each for each in (backfill, join, skew, ingest, explain, scale, daily)
+    each.__name__: each for each in (backfill, join, skew, ingest, explain, scale, daily, cluster)
 }
 
 if __name__ == "__main__":

@@ -6,9 +6,11 @@ import socket
 import subprocess
 import sys
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import dagster as dg
 import pytest
@@ -18,9 +20,10 @@ from replay_pipeline.errors import StoreError, UsageError
 from replay_pipeline.runs.backfill import backfill
 from replay_pipeline.runs.drafts import Options
 from replay_pipeline.runs.shipment import Shipment
+from replay_pipeline_tests.examples import Shell
 from replay_pipeline_tests.runs.helpers import DAILY, DAYS, LATE, causes, edit, from_warehouse, shown, with_balance
 from replay_pipeline_tests.s3 import ENDPOINT, SERVER, environment
-from replay_pipeline_tests.support import Folder, statuses, tuples
+from replay_pipeline_tests.support import REPOSITORY, Folder, statuses, tuples
 
 pytestmark = pytest.mark.slow
 DASK = str(Path(sys.executable).with_name("dask"))
@@ -136,6 +139,27 @@ def test_a_worker_is_killed_part_way_on_s3(folder, s3, cluster, tmp_path):
     published = [each for key in store.partitions() for each in store.ledger(key).entries if each.versions]
     assert [each.author for each in published] == ["client"] * 24
     assert from_warehouse(folder, "SELECT count(*), max(_version) FROM scaled") == [(24, 1)]
+
+
+@pytest.mark.skipif("REPLAY_TEST_POSTGRES" not in os.environ, reason="REPLAY_TEST_POSTGRES names no server")
+def test_the_deployment_page(s3, cluster, tmp_path, monkeypatch):
+    from adbc_driver_postgresql.dbapi import connect
+
+    server, name = os.environ["REPLAY_TEST_POSTGRES"], f"dagster_{uuid.uuid4().hex}"
+    url = urlsplit(server)._replace(path=name).geturl()
+    with connect(server, autocommit=True) as connection, connection.cursor() as cursor:
+        cursor.execute(f"CREATE DATABASE {name}")
+    for variable, value in {"LAKE": s3.url, "SCHEDULER": cluster.address, "DAGSTER_POSTGRES_URL": url}.items():
+        monkeypatch.setenv(variable, value)
+    s3.write("drops/orders.csv", b"id,amount,available_at\nA,20,2025-03-01T12:00Z\nB,5,2025-03-04T12:00Z\n")
+    shell = Shell(tmp_path)
+    shell.follow((REPOSITORY / "docs" / "deployment.md").read_text())
+    assert from_warehouse(shell, "SELECT total FROM totals ORDER BY _partition") == [(20,)] * 3 + [(25,)] * 5
+    with connect(url) as connection, connection.cursor() as cursor:
+        cursor.execute("SELECT execution_status FROM asset_check_executions WHERE check_name = 'reproducible'")
+        assert cursor.fetchall() == [("SUCCEEDED",)] * (16 + 1)
+        cursor.execute("SELECT string_agg(event, '') FROM event_logs")
+        assert SERVER.password not in cursor.fetchone()[0]
 
 
 def test_reruns_on_the_cluster_recompute_and_explain(folder, cluster):
