@@ -10,7 +10,8 @@ import pandas as pd
 import pyarrow as pa
 
 from replay_pipeline.api import tables
-from replay_pipeline.api.verbs import Location, Names, Verbs
+from replay_pipeline.api.opened import Location, Names
+from replay_pipeline.api.verbs import Verbs
 from replay_pipeline.compute.frames import to_frame
 
 P = ParamSpec("P")

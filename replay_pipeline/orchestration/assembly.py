@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import dagster as dg
 
-from replay_pipeline.api.verbs import Location, Verbs
+from replay_pipeline.api.opened import Location
+from replay_pipeline.api.verbs import Verbs
 from replay_pipeline.orchestration import names
 from replay_pipeline.orchestration.assets import partitioned_assets
 from replay_pipeline.orchestration.history import history_asset

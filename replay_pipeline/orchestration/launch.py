@@ -9,7 +9,8 @@ from typing import Any
 import dagster as dg
 
 from replay_pipeline import clock
-from replay_pipeline.api.verbs import Names, Verbs
+from replay_pipeline.api.opened import Names
+from replay_pipeline.api.verbs import Verbs
 from replay_pipeline.errors import ReplayError
 from replay_pipeline.intake.ingest import Ingested
 from replay_pipeline.orchestration import names
