@@ -1,8 +1,11 @@
 """The errors that users see. Each says what is wrong and what to do next, and knows its exit status."""
 
+import shlex
+import sys
 from collections.abc import Iterable
 from datetime import datetime
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class ReplayError(Exception):
@@ -74,10 +77,31 @@ class StoreError(ReplayError):
 
 def missing_extra(what: str, extra: str) -> ProjectError:
     """The error for an optional dependency that cannot be imported."""
-    return ProjectError(
-        f"{what} is not installed. It comes with the extra `{extra}`.",
-        f'In the folder that replay-pipeline was installed from, run: pip install ".[{extra}]"',
-    )
+    problem = f"{what} is not installed. It comes with the extra `{extra}`."
+    python = sys.executable or "python"
+    installer = [python, "-m", "pip", "install"] if find_spec("pip") else ["uv", "pip", "install", "--python", python]
+    if packages := _packages_of(extra):
+        return ProjectError(problem, f"Run: {shlex.join([*installer, *packages])}")
+    return ProjectError(problem, f"In the checkout of replay-pipeline, run: {shlex.join([*installer, f'.[{extra}]'])}")
+
+
+def _packages_of(extra: str) -> list[str]:
+    """What an extra requires; nothing, where this package runs without being installed.
+
+    This package is on no registry, and the checkout, wheel or URL that it came from may have changed or gone. Naming
+    the requirements themselves needs none of those.
+    """
+    from importlib import metadata  # slow to import, and every command imports this module
+
+    try:
+        declared = [line.partition(";") for line in metadata.requires("replay-pipeline") or ()]
+    except metadata.PackageNotFoundError:
+        return []
+    packages = [name.strip() for name, _, marker in declared if marker.replace('"', "'").endswith(f"== '{extra}'")]
+    # Each of Dagster's libraries pins Dagster, so the newest would upgrade it and leave the others behind.
+    if any(package.startswith("dagster-") for package in packages):
+        packages.append(f"dagster=={metadata.version('dagster')}")
+    return packages
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -3,13 +3,14 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
 from filelock import FileLock
 
-from replay_pipeline.errors import StoreError
+from replay_pipeline.errors import StoreError, missing_extra
 from replay_pipeline.orchestration.event_log import KeptOpenEventLog
 from replay_pipeline.orchestration.internals import InstanceRef, dagster_instance_config
 from replay_pipeline.project.loading import Config
@@ -75,11 +76,16 @@ def reference(home: Path, overrides: Mapping[str, Any] | None = None) -> Instanc
             "config": {"base_dir": str(home / "history" / "runs")},
         }
         faster = {} if {"storage", "event_log_storage"} & set(settings) else {"event_log_storage": event_log}
-        return InstanceRef.from_dir(str(home), config_filename=file, overrides={**quiet, **faster, **(overrides or {})})
+        ref = InstanceRef.from_dir(str(home), config_filename=file, overrides={**quiet, **faster, **(overrides or {})})
     except Exception as error:  # YAML's errors, Dagster's and its parameter checks share no root
         raise StoreError(
             f"Dagster's settings in {home} cannot be used: {error}", "Correct dagster.yaml there."
         ) from None
+    storages = (ref.storage_data, ref.run_storage_data, ref.event_storage_data, ref.schedule_storage_data)
+    libraries = {storage.module_name.partition(".")[0] for storage in storages if storage}
+    if "dagster_postgres" in libraries and not find_spec("dagster_postgres"):
+        raise missing_extra(f"The PostgreSQL storage that {home / file} asks for", "postgres-instance")
+    return ref
 
 
 def open_instance(home: Path) -> dg.DagsterInstance:

@@ -368,4 +368,4 @@ def test_a_missing_driver_names_its_install_command(sqlite):
     command = [sys.executable, "-c", without_driver, "-C", sqlite.stocked().folder.root, "ingest"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2
-    assert 'pip install ".[databases]"' in done.stderr
+    assert "adbc-driver-sqlite>=" in done.stderr

@@ -199,7 +199,7 @@ def test_a_missing_client_names_its_install_command(folder):
     script = "import sys; sys.modules['obstore'] = None; from replay_pipeline.cli import main; main()"
     command = [sys.executable, "-c", script, "-C", folder.with_events(store="s3://lake/shop").root, "status"]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert (done.returncode, 'pip install ".[s3]"' in done.stderr) == (2, True), done.stderr
+    assert (done.returncode, "obstore>=" in done.stderr) == (2, True), done.stderr
 
 
 def test_a_spoiled_cache_is_fetched_again_and_is_no_damage(shop, proxy):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from replay_pipeline import clock, wording
+from replay_pipeline import clock
 from replay_pipeline.analysis import revisions
 from replay_pipeline.analysis.report import charts, records, sources, states
 from replay_pipeline.analysis.report.audience import Audience, cleaned
@@ -37,7 +37,7 @@ def _worded(seconds: float) -> str:
     >>> _worded(900), _worded(60)
     ('15 minutes', '1 minute')
     """
-    spelling = wording.roughly(seconds)
+    spelling = revisions.roughly(seconds)
     number, unit = spelling[:-1], {"s": "second", "m": "minute", "h": "hour", "d": "day"}[spelling[-1]]
     return f"{number} {unit}{'' if number == '1' else 's'}"
 
@@ -58,8 +58,8 @@ def _render(graph: Graph, store: Store, tenants: Sequence[str]) -> str:
         listing=listing,
         duration=spell_duration,
         roughly=_worded,
-        figure=wording.figure,
-        percent=wording.percent,
+        figure=revisions.figure,
+        percent=revisions.percent,
         number="{:,}".format,
         local=lambda moment: f"{moment.astimezone(config.calendar.zone):%Y-%m-%d %H:%M}",
         cleaned=cleaned,
