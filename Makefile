@@ -4,7 +4,7 @@ UV := $(shell uv --version >/dev/null 2>&1 && command -v uv || echo $(BIN)/uv)
 # One worker more than two cores, since the browser and the processes under test spend much of their time waiting.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist worksteal
 
-.PHONY: install demo test quick lint bench reference lock
+.PHONY: install demo test quick lint bench reference lock oldest
 
 install: .venv/installed
 
@@ -32,6 +32,16 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+# The demo and the tests on the lowest version that pyproject.toml allows of each direct dependency.
+oldest: OLD := .venv/oldest
+oldest: install
+	$(UV) venv --quiet --clear --python 3.11 $(OLD)
+	$(UV) pip install --python $(OLD) --compile-bytecode --resolution lowest-direct \
+		--editable ".[databases,s3,dask,postgres-instance]"
+	$(UV) pip install --quiet --python $(OLD) --constraint requirements.lock hatchling openpyxl playwright pytest-xdist
+	cd $(OLD) && bin/replay demo
+	$(subst $(BIN),$(OLD)/bin,$(PYTEST)) $(or $(ARGS),-m "not slow")
 
 bench: install
 	$(BIN)/python benchmarks/run.py $(ARGS)
