@@ -12,7 +12,7 @@ from importlib import metadata
 import pytest
 from packaging.requirements import Requirement
 
-from replay_pipeline.errors import ProjectError, missing_extra
+from replay_pipeline.errors import ProjectError, StoreError, missing_extra
 from replay_pipeline.orchestration import launch, ui
 from replay_pipeline_tests.support import REPOSITORY, Folder
 
@@ -114,3 +114,13 @@ def test_a_home_on_postgresql_names_the_extra_that_it_lacks(folder, tmp_path, de
         launch.backfill(verbs)
     with pytest.raises(ProjectError, match="dagster-postgres"):
         ui.serve(verbs.config, 0)
+
+
+def test_with_the_extra_a_home_on_postgresql_gets_as_far_as_the_server(folder, tmp_path, dead_endpoint, monkeypatch):
+    url = dead_endpoint.replace("http://", "postgresql://replay:secret@")
+    Folder(tmp_path / "home").write("dagster.yaml", f"storage: {{postgres: {{postgres_url: '{url}'}}}}")
+    monkeypatch.setenv("DAGSTER_HOME", str(tmp_path / "home"))
+    monkeypatch.setattr("dagster_postgres.utils.calculate_delay", lambda **_: 0)
+    with pytest.raises(StoreError, match="Connection refused") as caught:
+        launch.backfill(folder.with_events().verbs)
+    assert "secret" not in str(caught.value)

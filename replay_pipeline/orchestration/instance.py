@@ -9,6 +9,7 @@ from typing import Any
 
 import dagster as dg
 from filelock import FileLock
+from sqlalchemy.exc import DBAPIError
 
 from replay_pipeline.errors import StoreError, missing_extra
 from replay_pipeline.orchestration.event_log import KeptOpenEventLog
@@ -90,4 +91,13 @@ def reference(home: Path, overrides: Mapping[str, Any] | None = None) -> Instanc
 
 def open_instance(home: Path) -> dg.DagsterInstance:
     """For runs in this process."""
-    return dg.DagsterInstance.from_ref(reference(home, _NO_CAPTURE))
+    ref = reference(home, _NO_CAPTURE)
+    try:
+        return dg.DagsterInstance.from_ref(ref)
+    except Exception as error:  # dagster-postgres, which may be absent, wraps the driver's error in one of its own
+        if not isinstance(error.__cause__, DBAPIError):
+            raise
+        reason = str(error.__cause__.orig).partition("\n")[0]
+        raise StoreError(
+            f"Dagster's database cannot be used: {reason}", f"Check the server, and dagster.yaml in {home}."
+        ) from None
