@@ -8,7 +8,6 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from replay_pipeline import clock
-from replay_pipeline.analysis import revisions
 from replay_pipeline.analysis.report import charts, records, sources, states
 from replay_pipeline.analysis.report.audience import Audience, cleaned
 from replay_pipeline.compute.graph import Graph
