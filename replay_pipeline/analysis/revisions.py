@@ -17,7 +17,7 @@ from replay_pipeline.project.times import MICROSECOND, microseconds, spell_durat
 from replay_pipeline.timeline.joins import instant
 from replay_pipeline.timeline.rule import Versions
 from replay_pipeline.timeline.versions import stored_columns
-from replay_pipeline.wording import count
+from replay_pipeline.wording import count, roughly
 
 COLUMNS = {**dict.fromkeys(("measure", "column", "statistic"), "VARCHAR"), "value": "DOUBLE", "text": "VARCHAR"}
 STATISTICS = ("median", "p95", "p99", "max")
@@ -149,35 +149,6 @@ def study(db: duck.Connection, view: Viewpoint, name: str) -> Revisions:
 def change_of(column: str) -> str:
     """The column of `_steps` with a number's change from the version before. It is NULL unless it is finite."""
     return duck.name(f"_change:{column}")
-
-
-def roughly(seconds: float) -> str:
-    """
-    >>> roughly(45), roughly(5400), roughly(-4.26 * 86400), roughly(400.2 * 86400)
-    ('45s', '90m', '-4.3d', '400d')
-    """
-    units = (("d", 86400, 2), ("h", 3600, 2), ("m", 60, 1))
-    unit, size = next(((unit, size) for unit, size, least in units if abs(seconds) >= least * size), ("s", 1))
-    return f"{round(seconds / size, 1 if abs(seconds) < 10 * size else 0):,.10g}{unit}"
-
-
-def figure(value: float) -> str:
-    """
-    >>> figure(12345.6), figure(0.012345), figure(5.0)
-    ('12,346', '0.0123', '5')
-    """
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}"
-
-
-def percent(share: float) -> str:
-    """Never rounded to none or all.
-
-    >>> percent(0.9999), percent(1), percent(0.0432), percent(0.00001), percent(25)
-    ('>99.9%', '100%', '4.3%', '<0.1%', '2,500%')
-    """
-    if 0 < share < 0.001 or 0.999 < share < 1:
-        return "<0.1%" if share < 0.001 else ">99.9%"
-    return (figure(share * 100) if share > 1 else f"{share * 100:.1f}".removesuffix(".0")) + "%"
 
 
 def _notes(source: Source, dated: bool, backlog: int, undated: int, outside: int) -> Iterator[str]:

@@ -8,7 +8,7 @@ import typer
 
 from replay_pipeline.cli import options as o
 from replay_pipeline.cli.app import Command, printable, project, tell
-from replay_pipeline.wording import count
+from replay_pipeline.wording import count, figure, percent, roughly
 
 if TYPE_CHECKING:
     from replay_pipeline.analysis.revisions import Revisions
@@ -51,7 +51,7 @@ def report(
 
 
 def _paragraphs(source: str, found: "Revisions") -> Iterator[str]:
-    from replay_pipeline.analysis.revisions import Spread, figure, percent, roughly
+    from replay_pipeline.analysis.revisions import Spread
     from replay_pipeline.project.times import spell_duration
 
     if found.rows:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from replay_pipeline import clock
+from replay_pipeline import clock, wording
 from replay_pipeline.analysis.report import charts, records, sources, states
 from replay_pipeline.analysis.report.audience import Audience, cleaned
 from replay_pipeline.compute.graph import Graph
@@ -36,7 +36,7 @@ def _worded(seconds: float) -> str:
     >>> _worded(900), _worded(60)
     ('15 minutes', '1 minute')
     """
-    spelling = revisions.roughly(seconds)
+    spelling = wording.roughly(seconds)
     number, unit = spelling[:-1], {"s": "second", "m": "minute", "h": "hour", "d": "day"}[spelling[-1]]
     return f"{number} {unit}{'' if number == '1' else 's'}"
 
@@ -57,8 +57,8 @@ def _render(graph: Graph, store: Store, tenants: Sequence[str]) -> str:
         listing=listing,
         duration=spell_duration,
         roughly=_worded,
-        figure=revisions.figure,
-        percent=revisions.percent,
+        figure=wording.figure,
+        percent=wording.percent,
         number="{:,}".format,
         local=lambda moment: f"{moment.astimezone(config.calendar.zone):%Y-%m-%d %H:%M}",
         cleaned=cleaned,

@@ -14,7 +14,7 @@ from markupsafe import Markup
 
 from replay_pipeline.analysis.report.example import Line
 from replay_pipeline.analysis.report.states import STATES, Standing
-from replay_pipeline.analysis.revisions import percent
+from replay_pipeline.wording import percent
 
 _WIDTH = 420
 _BLUE, _MUTED, _FAINT = "#24598f", "#5b6672", "#e4e7ea"
