@@ -45,7 +45,10 @@ class Decisions:
                 )
             from replay_pipeline.compute.frames import from_frame
 
-            given = from_frame(given)
+            try:
+                given = from_frame(given.rename(columns=str))
+            except BuildError as error:
+                raise UsageError(f"The decisions cannot be read: {error.problem}", error.remedy) from None
         return cls(given, at, settings or {})
 
 
@@ -116,16 +119,16 @@ def _read(
     if isinstance(given, Path) and not given.is_file():
         raise UsageError(f"There is no file {given}.", "Give its path from the working folder.")
 
-    def shape_with(more: Iterable[str]) -> Shape:
-        columns = {**entity, at: "timestamp", **dict.fromkeys(more, "text")}
+    def shape_with(more: Iterable[str], time: str = entity.get(at, "timestamp")) -> Shape:
+        columns = {**entity, at: time, **dict.fromkeys(more, "text")}
         try:
             return Shape(**{**decisions.settings, "columns": columns, "optional": list(implied)})
         except ValidationError as error:
             raise UsageError(f"The decisions cannot be read so: {first_fault(error, Shape)}") from None
 
-    def reading(shape: Shape) -> AbstractContextManager[Reading]:
+    def reading(shape: Shape, moment: str | None = None if at in entity else at) -> AbstractContextManager[Reading]:
         zone = view.config.settings.zone_of(shape)
-        return (read_file if isinstance(given, Path) else read_arrow)(db, given, shown, shape, zone, moment=at)
+        return (read_file if isinstance(given, Path) else read_arrow)(db, given, shown, shape, zone, moment=moment)
 
     with reading(shape := shape_with(())) as first:
         owners = {header: Wanted(shape).owner(header) for header in first.headers if header_key(header)}
@@ -135,8 +138,11 @@ def _read(
             else f"{duck.text(implied[name])}::{sql_type(entity[name])} AS {duck.name(name)}"
             for name in entity
         )
-        placed = "epoch_us(_stated_at) AS _at, _record - 1 AS _row"
+        placed = f"{'NULL::BIGINT' if at in entity else 'epoch_us(_stated_at)'} AS _at, _record - 1 AS _row"
         db.execute(f"CREATE TEMP TABLE _decisions AS SELECT {columns}, {placed} FROM incoming")
+    if at in entity:  # as an entity it was read like the source's column, and as a time a date is the end of its day
+        with reading(shape_with((), "timestamp"), at):
+            db.execute("UPDATE _decisions SET _at = epoch_us(_stated_at) FROM incoming WHERE _row = _record - 1")
     if not isinstance(given, Path):
         return given
     if given.suffix.lower() == ".parquet":

@@ -21,7 +21,7 @@ from replay_pipeline.runs.cluster import spread
 from replay_pipeline.runs.drafts import Options
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.runs.restate import restate
-from replay_pipeline.store import Store
+from replay_pipeline.store import Store, stated
 
 
 class Verbs(Asking):
@@ -52,7 +52,7 @@ class Verbs(Asking):
     def revoke(self, source: str, file: Location, *, reason: str, delivery: str | int | None = None) -> Revoked:
         """Withdraw a path's newest delivery, or the one named. It is not ingested again."""
         named = None if delivery is None else str(delivery)
-        return revoke(self.config, self.store(), source, Path(file), _reason(reason), named)
+        return revoke(self.config, self.store(), source, Path(file), stated(reason), named)
 
     def sources_for(self, start: str | None, end: str | None, select: Names) -> list[str]:
         """The sources that a backfill should ingest first. A bad range or model is refused before any of that."""
@@ -118,7 +118,7 @@ class Verbs(Asking):
         with real.scratch() if dry_run else nullcontext(real) as store:
             graph, _, partitions, assets = self._published(store, start, end, select)
             with nullcontext(list[Outcome]()) if dry_run else self._then_refreshing(graph, store) as outcomes:
-                outcomes += restate(graph, store, partitions, assets, options, _reason(reason), keep_inputs)
+                outcomes += restate(graph, store, partitions, assets, options, stated(reason), keep_inputs)
         return outcomes
 
     def acknowledge(
@@ -135,7 +135,7 @@ class Verbs(Asking):
         """Accept the present mismatches without publishing. Any other digest is a mismatch again."""
         _require_range(start, end, select, all)
         options = Options(False, workers, details, self._progress("acknowledge"))
-        return reruns.acknowledge(*self._published(self.store(), start, end, select), options, _reason(reason))
+        return reruns.acknowledge(*self._published(self.store(), start, end, select), options, stated(reason))
 
     def _published(
         self, store: Store, start: str | None, end: str | None, select: Names
@@ -152,12 +152,6 @@ class Verbs(Asking):
         except DamageError:
             if not any("storage_damaged" in outcome.causes for outcome in outcomes):
                 raise
-
-
-def _reason(reason: str) -> str:
-    if not reason.strip():
-        raise UsageError("The reason is empty.", "Say why with --reason; it is kept in the record.")
-    return reason.strip()
 
 
 def _require_range(start: str | None, end: str | None, select: Names, everything: bool) -> None:

@@ -9,11 +9,13 @@ import dagster as dg
 
 from replay_pipeline.api.opened import Location
 from replay_pipeline.api.verbs import Verbs
+from replay_pipeline.errors import UsageError
 from replay_pipeline.orchestration import names
 from replay_pipeline.orchestration.assets import partitioned_assets
 from replay_pipeline.orchestration.history import history_asset
 from replay_pipeline.orchestration.internals import disable_dagster_warnings
 from replay_pipeline.orchestration.jobs import command_jobs
+from replay_pipeline.orchestration.partitions import partitions_definition
 from replay_pipeline.orchestration.resource import Warehouse
 from replay_pipeline.orchestration.schedules import publishing_schedule, sampling_schedule
 from replay_pipeline.orchestration.sensor import ledger_sensor
@@ -46,6 +48,7 @@ def build_definitions(
     theirs = [
         each for assets in given.values() for each in assets if isinstance(each, dg.AssetsDefinition | dg.AssetSpec)
     ]
+    _require_alike(theirs, partitions_definition(config.calendar))
     steps = Steps(config, partial(Verbs.load, config.root), scheduler=scheduler)
     with disable_dagster_warnings():  # checks per partition are a preview feature
         assets = project_assets(verbs, steps, keys)
@@ -79,6 +82,20 @@ def publishing(
         executor_def=dg.in_process_executor,
     )
     return dg.Definitions(assets=assets, jobs=[job])
+
+
+def _require_alike(
+    assets: Iterable[dg.AssetsDefinition | dg.AssetSpec], own: dg.TimeWindowPartitionsDefinition
+) -> None:
+    """One job runs them and the project's assets. Dagster's own message may show two different calendars alike."""
+    for asset in assets:
+        if asset.partitions_def not in (None, own):
+            raise UsageError(
+                f"upstream: {_keys(asset)[0].to_user_string()} is partitioned otherwise than the project, which has "
+                f"start={own.start}, end={own.end}, timezone={own.timezone!r}, cron_schedule={own.cron_schedule!r}, "
+                f"fmt={own.fmt!r} and end_offset={own.end_offset}.",
+                "Give it a TimeWindowPartitionsDefinition with these, or no partitions.",
+            )
 
 
 def _listed(assets: Upstream | Iterable[Upstream]) -> list[Upstream]:

@@ -46,7 +46,7 @@ def partitioned_assets(graph: Graph, steps: Steps) -> dg.AssetsDefinition:
     def build(context: dg.AssetExecutionContext, config: BuildConfig) -> Iterator[Result]:
         with steps.working(context) as verbs:
             asked = _asked(context, verbs)
-            outcomes = _outcomes(context, verbs, asked, config, config.scheduler or steps.scheduler)
+            outcomes = _outcomes(context, verbs, asked, config, steps.cluster(config.scheduler))
             steps.on_built(outcomes)
             yield from _report(context, verbs, asked, outcomes, list(lineage))
         require_built(outcomes)

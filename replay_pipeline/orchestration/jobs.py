@@ -75,7 +75,7 @@ def command_jobs(steps: Steps) -> list[dg.JobDefinition]:
 
     def verify(context: dg.OpExecutionContext, config: Verify) -> Iterator[Event]:
         with steps.working(context) as verbs:
-            options: dict[str, Any] = dict(config) | {"scheduler": config.scheduler or steps.scheduler}
+            options: dict[str, Any] = dict(config) | {"scheduler": steps.cluster(config.scheduler)}
             yield from _report(context, verbs, verbs.verify(**options, details=True))
 
     def restate(context: dg.OpExecutionContext, config: Restate) -> Iterator[Event]:

@@ -35,6 +35,9 @@ class Steps:
     on_built: Callable[[Sequence[Outcome]], None] = lambda outcomes: None
     scheduler: str | None = None
 
+    def cluster(self, configured: str | None) -> str | None:
+        return self.scheduler if configured is None else configured
+
     @contextmanager
     def working(self, context: dg.OpExecutionContext | dg.AssetExecutionContext) -> Iterator[Verbs]:
         with as_failure():

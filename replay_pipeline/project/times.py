@@ -82,7 +82,7 @@ def start_of_day(day: date, zone: ZoneInfo) -> datetime:
 def end_of_day(day: date, zone: ZoneInfo) -> datetime:
     """The last microsecond of the day: what a bare date means as an availability, a cutoff or a decision time."""
     if day == date.max:
-        return datetime.max.replace(tzinfo=UTC) - timedelta(days=1)
+        return shifted(datetime.max.replace(tzinfo=UTC), -(zone.utcoffset(datetime.max) or timedelta()))
     return start_of_day(day + timedelta(days=1), zone) - MICROSECOND
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from replay_pipeline.errors import UsageError
-from replay_pipeline.store import Store, author
+from replay_pipeline.store import Store, author, stated
 from replay_pipeline.store.originals import Originals, Sighting, originals, unread_originals
 from replay_pipeline.wording import short
 
@@ -18,8 +18,7 @@ def accept(
 ) -> Iterator[Sighting]:
     """Without `partitions`, all that mismatch. It takes the rows that the check saw, and reads no asset."""
     name = "/".join(asset)
-    if not reason.strip():
-        raise UsageError("The reason is empty.", "Say why; it is kept in the record.")
+    reason = stated(reason)
     known = [] if partitions else [log.opened() for log in unread_originals(store.files, asset)]
     logs = {log.entries[-1].partition: log for log in known if log.mismatch()}
     logs |= {partition: originals(store.files, asset, partition) for partition in partitions or ()}
@@ -31,7 +30,7 @@ def accept(
     for partition, log in logs.items():
         while True:
             seen = _pending(store, log, labels[partition], pending[partition].digest)
-            stamp = {"at": log.stamp(), "author": by or author(), "reason": reason.strip()}
+            stamp = {"at": log.stamp(), "author": by or author(), "reason": reason}
             if log.append(seen.model_copy(update=stamp | {"status": "restated", "version": seen.version + 1})):
                 break
         yield log.entries[-1]

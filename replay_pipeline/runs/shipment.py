@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -67,7 +68,14 @@ def compute(shipment: Shipment, partitions: Sequence[Partition]) -> list[Outcome
     """One range, on a worker. It may run twice: the ledger lets only one run publish, and makes the other a rerun."""
     from distributed import get_worker
 
-    worker = str(get_worker().name)
+    host = get_worker()
+    worker, task = str(host.name), host.state.tasks[host.get_current_task()]
+
+    def still_wanted(done: int, total: int) -> None:
+        """Dask cannot stop a running task, and only marks it. A run calls this before each commit."""
+        if task.state == "cancelled":
+            raise CancelledError
+
     shipment.require_libraries({worker: {name: installed(name) for name in shipment.libraries}})
     with tempfile.TemporaryDirectory(prefix="replay-") as scratch:
         folder = Path(scratch).resolve()
@@ -80,4 +88,5 @@ def compute(shipment: Shipment, partitions: Sequence[Partition]) -> list[Outcome
                 f"The worker {worker} does not find this project's store at {shipment.location}.",
                 "Keep the store on S3, or on a disk that every worker mounts at the same path.",
             )
-        return shipment.verb(Graph(shipment.config, folder), store, partitions, shipment.assets, shipment.options)
+        options = replace(shipment.options, progress=still_wanted)
+        return shipment.verb(Graph(shipment.config, folder), store, partitions, shipment.assets, options)

@@ -14,7 +14,7 @@ from urllib.parse import quote, unquote
 
 from pydantic import TypeAdapter
 
-from replay_pipeline.errors import DamageError, ProjectError, StoreError
+from replay_pipeline.errors import DamageError, ProjectError, StoreError, UsageError
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.s3 import is_s3, valid_store
 from replay_pipeline.store.blobs import Blobs
@@ -156,3 +156,10 @@ def author() -> str:
         return os.environ.get("REPLAY_AUTHOR") or getpass.getuser()
     except (KeyError, OSError):
         return "unknown"
+
+
+def stated(reason: str) -> str:
+    """The reason to record for a commit. A proposed next step has "..." in its place."""
+    if not reason.strip().strip("."):
+        raise UsageError("The reason is empty.", "Say why, in --reason or the run config. It is kept in the record.")
+    return reason.strip()

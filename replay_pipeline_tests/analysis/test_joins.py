@@ -59,6 +59,33 @@ def test_two_clocks(folder):
     assert ask(folder, "a,2026-01-03T09:00", "a,2026-01-03") == [(None, "unknown"), (100, "ok")]
 
 
+@pytest.mark.parametrize("kind", ["date", "timestamp", "text"])
+def test_the_decision_time_may_be_part_of_the_entity(folder, kind):
+    folder.configure(f"""
+        [sources.s]
+        path = "s.csv"
+        kind = "log"
+        key = ["shop", "day"]
+        available = {{ column = "at" }}
+        columns = {{ shop = "text", day = "{kind}", at = "timestamp", v = "integer" }}
+    """)
+    folder.write("s.csv", "shop,day,at,v\nA,2026-01-02,2026-01-02T10:00,10\nA,2026-01-02,2026-01-03T10:00,99")
+    folder.verbs.ingest()
+    file = folder.write("q.csv", "shop,day\nA,2026-01-03\nA,2026-01-02")
+    for decisions in (file, pd.read_csv(file)):
+        options = {"on": "shop,day", "at": "day"}
+        assert tuples(folder.verbs.join("s", decisions, **options), "s_v") == [(None,), (10,)]
+        assert tuples(folder.verbs.leakage("s", decisions, **options).table, "s_v__today") == [(99,)]
+
+
+def test_decisions_at_the_end_of_time_and_in_nanoseconds(folder):
+    with_facts(folder, *TWO_CLOCKS[:2])
+    assert ask(folder, "a,9999-12-31", columns=("at", "f_v")) == [(datetime.max.replace(tzinfo=UTC), 70)]
+    frame = pd.DataFrame({"who": ["a"], "at": [pd.Timestamp("2026-01-10T00:00:00.000000001Z")]})
+    with pytest.raises(UsageError, match="decisions cannot be read"):
+        folder.verbs.join("f", frame, on="who", at="at")
+
+
 def test_the_commands_print_every_decision_with_its_own_columns_and_report_the_leak(folder):
     with_facts(folder, *TWO_CLOCKS[:2])
     folder.write(

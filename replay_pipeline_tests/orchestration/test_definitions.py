@@ -75,6 +75,16 @@ def test_upstream_of_an_unknown_source_is_refused(folder):
         replay_pipeline.build_definitions(folder.with_events().root, {"event": ["export"]})
 
 
+def test_a_partitioned_upstream_needs_the_same_end(folder):
+    def definitions(end):
+        export = dg.asset(name="export", partitions_def=dg.DailyPartitionsDefinition("2026-01-01", end))(lambda: None)
+        return replay_pipeline.build_definitions(folder.with_events().root, {"events": export})
+
+    dg.Definitions.validate_loadable(definitions("2026-01-06"))
+    with pytest.raises(UsageError, match=r"export is partitioned otherwise .* end=2026-01-06"):
+        definitions(None)
+
+
 def test_lineage_shows_earlier_partitions_and_has_no_circle(folder):
     folder.with_events(tables=BALANCE_COLUMNS + '[models.opening.columns]\nn = "integer"')
     folder.write("models/balance.sql", BALANCE)

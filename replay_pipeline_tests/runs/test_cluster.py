@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import signal
 import socket
 import subprocess
 import sys
@@ -23,7 +24,7 @@ from replay_pipeline.runs.shipment import Shipment
 from replay_pipeline_tests.examples import Shell
 from replay_pipeline_tests.runs.helpers import DAILY, DAYS, LATE, causes, edit, from_warehouse, shown, with_balance
 from replay_pipeline_tests.s3 import ENDPOINT, SERVER, environment
-from replay_pipeline_tests.support import REPOSITORY, Folder, statuses, tuples
+from replay_pipeline_tests.support import REPLAY, REPOSITORY, Folder, statuses, tuples
 
 pytestmark = pytest.mark.slow
 DASK = str(Path(sys.executable).with_name("dask"))
@@ -65,6 +66,10 @@ class Cluster:
     def kill(self, name):
         self.workers.pop(name).kill()
         self._await()
+
+    def tasks(self):
+        found = self._client.run(lambda dask_worker: [each.state for each in dask_worker.state.tasks.values()])
+        return [state for states in found.values() for state in states]
 
     def _await(self):
         until(lambda: {each["name"] for each in self._client.scheduler_info()["workers"].values()} == set(self.workers))
@@ -235,11 +240,30 @@ def test_a_cluster_without_workers_is_not_waited_for(folder, running):
         folder.with_events(*DAILY).backfill(scheduler=running.address)
 
 
-def test_a_lost_scheduler_ends_the_command(folder, tmp_path):
+def gated(folder):
+    """One partition, whose model waits while the file that is returned exists."""
     folder.with_events(*DAILY, start="2026-01-13", end="2026-01-13")
-    gate = folder.write("gate", "")
-    folder.write("models/scaled.py", MODEL % str(gate))
+    folder.write("models/scaled.py", MODEL % str(folder.root / "gate"))
     folder.write("helpers/rates.py", "RATE = 0.1")
+    return folder.write("gate", "")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_workers_publish_nothing_once_the_command_has_ended(folder, cluster, number):
+    gate = gated(folder)
+    with subprocess.Popen([REPLAY, "backfill", "--direct", "--scheduler", cluster.address], cwd=folder.root) as process:
+        until(lambda: process.poll() is not None or gate.with_suffix(".pid").exists())
+        process.send_signal(number)
+    try:
+        until(lambda: "cancelled" in cluster.tasks())
+    finally:
+        gate.unlink()
+    until(lambda: not cluster.tasks())
+    assert folder.verbs.store().partitions() == []
+
+
+def test_a_lost_scheduler_ends_the_command(folder, tmp_path):
+    gate = gated(folder)
     with ThreadPoolExecutor(1) as pool, ExitStack() as stack:
         cluster = Cluster(stack, tmp_path)
         cluster.add("one")
@@ -255,6 +279,7 @@ def test_bad_addresses(folder):
     for address in (" ", "carrier-pigeon://127.0.0.1:1", "tcp://127.0.0.1:port"):
         with impatient(), pytest.raises(UsageError, match="tcp://HOST:PORT"):
             folder.verbs.backfill(scheduler=address)
+    assert "is empty" in folder.replay("backfill", "--scheduler", "", status=2).stderr
     with socket.socket() as held, impatient():
         held.bind(("127.0.0.1", 0))
         with pytest.raises(StoreError, match="No Dask scheduler answers"):

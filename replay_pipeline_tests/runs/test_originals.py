@@ -181,6 +181,7 @@ def test_accepting_adds_a_version(books):
     digest = books.see(OTHER, "2").digest
     for options, problem in [
         ({"reason": " "}, "reason is empty"),
+        ({"reason": "..."}, "reason is empty"),
         ({"digest": "v1:other"}, "last had the digest"),
         ({"partitions": ["p", "q"]}, "no original of orders, partition q"),
     ]:

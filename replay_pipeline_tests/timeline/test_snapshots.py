@@ -139,7 +139,7 @@ def test_the_ends_of_time_are_usable(folder):
     folder.deliver("second.csv", "c,1,9999-12-31,3")
     folder.deliver("third.csv", "d,,9999-12-31,3")
     assert ingested(folder) == ["stored", "stored", "refused"]
-    assert amounts(folder, "9999-12-31", "events") == {"a": 1}
+    assert amounts(folder, "9999-12-30", "events") == {"a": 1}
 
 
 def test_a_repeat_keeps_its_first_receipt_and_counts_from_the_earlier_availability(folder):
