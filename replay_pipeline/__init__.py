@@ -26,7 +26,11 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> object:
+def _imported(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+if not TYPE_CHECKING:  # a type checker would take any misspelled name for one of these
+    __getattr__ = _imported

@@ -75,6 +75,7 @@ def test_upstream_of_an_unknown_source_is_refused(folder):
         replay_pipeline.build_definitions(folder.with_events().root, {"event": ["export"]})
 
 
+@pytest.mark.filterwarnings("ignore:Asset job shop_publish materializes assets with varying BackfillPolicies")
 def test_a_partitioned_upstream_needs_the_same_end(folder):
     def definitions(end):
         export = dg.asset(name="export", partitions_def=dg.DailyPartitionsDefinition("2026-01-01", end))(lambda: None)
