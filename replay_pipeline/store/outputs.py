@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from replay_pipeline import duck
 
 
 def encode(db: duck.Connection, rows: pa.Table, columns: Mapping[str, str]) -> bytes:
+    import pyarrow.parquet as pq  # it loads every cloud's file system, which most commands need not wait for
+
     parts = (
         "CASE WHEN @ IS NOT NULL THEN {months: year(@) * 12 + month(@), days: day(@), "
         "microseconds: (hour(@) * 60 + minute(@)) * 60000000 + microsecond(@)} END"
@@ -19,6 +20,8 @@ def encode(db: duck.Connection, rows: pa.Table, columns: Mapping[str, str]) -> b
 
 
 def decode(db: duck.Connection, content: bytes, columns: Mapping[str, str]) -> pa.Table:
+    import pyarrow.parquet as pq
+
     rows = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
     return _converted(db, rows, columns, decoding(columns)).combine_chunks()
 
