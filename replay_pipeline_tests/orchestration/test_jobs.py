@@ -14,6 +14,8 @@ def versions(site, day):
 
 def test_restate_takes_what_the_red_check_proposes(red):
     proposed = json.loads(re.search(r"\{.*\}", values(red.check("totals", DAYS[3]))["next_step"])[0])
+    assert "reason is empty" in failure_of(red.run("restate", proposed))
+    proposed["reason"] = "A row was missing."
     assert red.run("restate", proposed | {"dry_run": True}).success
     assert (red.colours("totals"), versions(red, DAYS[3])) == ("+++xx", [1])
     assert red.run("restate", proposed).success
