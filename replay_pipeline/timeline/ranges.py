@@ -12,44 +12,59 @@ from replay_pipeline.timeline.arrays import Array
 
 _FLOAT_BITS = 30
 _CELLS_PER_PLACE = 2
+_ALL, _ALL_BUT_ONE = ~np.uint64(0), ~np.uint64(1)
 
 
 class Line:
     """Decisions sorted by entity, numbered from 0 without holes, and then by time.
 
-    A grid divides each entity's share of the line evenly by time, so that a search starts next to its answer.
+    Searching the line is slow, since it does not fit the processor's cache. So each entity has a word whose bits say
+    which of 64 eras hold one of its decisions, which rules out most short spans. For the rest, a grid divides each
+    entity's share of the line evenly by time, so that a search starts next to its answer.
     """
 
     def __init__(self, entities: Array, times: Array) -> None:
         self.times = times
-        self._ends = np.bincount(entities).cumsum()
-        self._cells = np.diff(self._ends, prepend=0) * _CELLS_PER_PLACE
-        self._origins = self._cells.cumsum() - self._cells
         self._earliest, self._latest = (int(times.min()), int(times.max())) if len(times) else (0, 0)
-        filled = np.bincount(self._cell(entities, times), minlength=self._cells.sum())
-        self._grid = np.concatenate([[0], filled.cumsum()]).astype(np.int32)
+        self._bounds = np.concatenate([[0], np.bincount(entities).cumsum()]).astype(np.int32)
+        self._era_bits = ((self._latest - self._earliest) >> 6).bit_length()
+        self._eras = np.zeros(len(self._bounds), dtype=np.uint64)  # the last is that of entity -1
+        self._eras[:-1] = np.bitwise_or.reduceat(np.uint64(1) << self._era(times), self._bounds[:-1])
+        filled = np.bincount(self._cell(*self._share(entities), times), minlength=len(times) * _CELLS_PER_PLACE)
+        self._grid = np.zeros(len(filled) + 1, dtype=np.int32)
+        np.cumsum(filled, out=self._grid[1:])
 
     def within(self, entities: Array, begin: Array, end: Array) -> tuple[Array, Array, Array]:
         """The spans of time that hold a decision of their entity, if that is not -1: indices, first places and ends."""
-        tried = np.flatnonzero((entities >= 0) & (begin < end))
-        entities, end = entities.take(tried), end.take(tried)
-        first, last = self._place(entities, begin.take(tried)), self._ends.take(entities)
-        seen = np.flatnonzero((first < last) & (self.times.take(first, mode="clip") < end))
-        entities, end, last = entities.take(seen), end.take(seen), last.take(seen).astype(np.int32)
+        eras = self._eras.take(entities) & (_ALL << self._era(begin)) & ~(_ALL_BUT_ONE << self._era(end))
+        tried = np.flatnonzero((eras != 0) & (begin < end))
+        (start, last), end = self._share(entities.take(tried)), end.take(tried)
+        first = self._place(start, last, begin.take(tried))
         ending = np.flatnonzero(end <= self._latest)
-        last[ending] = self._place(entities.take(ending), end.take(ending))
-        return tried.take(seen), first.take(seen), last
+        last[ending] = self._place(start.take(ending), last.take(ending), end.take(ending))
+        seen = np.flatnonzero(first < last)
+        return tried.take(seen), first.take(seen), last.take(seen)
 
-    def _cell(self, entities: Array, moments: Array) -> Array:
-        span = self._latest - self._earliest + 1
-        share = (moments.clip(self._earliest, self._latest) - self._earliest) * (0.999999 / span)
-        cells: Array = self._origins.take(entities) + (share * self._cells.take(entities)).astype(np.int64)
+    def _share(self, entities: Array) -> tuple[Array, Array]:
+        """Where each entity's decisions start and stop."""
+        return self._bounds.take(entities), self._bounds[1:].take(entities)
+
+    def _elapsed(self, moments: Array) -> Array:
+        elapsed: Array = moments.clip(self._earliest, self._latest) - self._earliest
+        return elapsed
+
+    def _era(self, moments: Array) -> Array:
+        return (self._elapsed(moments) >> self._era_bits).view(np.uint64)
+
+    def _cell(self, start: Array, stop: Array, moments: Array) -> Array:
+        share = self._elapsed(moments) * (0.999999 * _CELLS_PER_PLACE / (self._latest - self._earliest + 1))
+        cells: Array = (share * (stop - start)).astype(np.int64) + start.astype(np.int64) * _CELLS_PER_PLACE
         return cells
 
-    def _place(self, entities: Array, moments: Array) -> Array:
-        """For each pair, the first place of that entity whose time is not before the moment."""
-        cells = self._cell(entities, moments)
-        found, high = self._grid.take(cells), self._grid.take(cells + 1)
+    def _place(self, start: Array, stop: Array, moments: Array) -> Array:
+        """In each entity's share, the first place whose time is not before the moment."""
+        cells = self._cell(start, stop, moments)
+        found, high = self._grid.take(cells), self._grid[1:].take(cells)
         searching = np.flatnonzero(found < high)
         low, high, moments = found.take(searching), high.take(searching), moments.take(searching)
         while len(searching):
@@ -71,7 +86,7 @@ class Ranges:
     size: int
 
     def take(self, chosen: Array) -> "Ranges":
-        return Ranges(self.first[chosen], self.last[chosen], self.size)
+        return Ranges(self.first.take(chosen), self.last.take(chosen), self.size)
 
     def highest(self) -> Array:
         """For each place, the index of the last range that covers it, or -1.
