@@ -89,7 +89,7 @@ class Calendar:
         if len(partitions) > MAX_PARTITIONS:
             raise UsageError(
                 f"The range holds over {MAX_PARTITIONS:,} partitions, the most that one command takes.",
-                "Narrow it with --from and --to, or set end under [project].",
+                "Set end under [project], or narrow the range with --from and --to where the command has them.",
             )
         if not partitions and last:
             raise UsageError(f"No partition begins from {first or 'the start'} to {last}.", self._extent())
