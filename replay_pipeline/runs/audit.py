@@ -36,8 +36,8 @@ def version_of(store: Store, partition: Partition, asset: str, number: int | Non
     ledger = store.ledger(partition.key)
     versions = ledger.versions(asset)
     if not versions:
-        others = f" {suggest(asset, ledger.latest())}" if ledger.latest() else ""
-        remedy = f"Publish it with `replay backfill --from {partition.key} --to {partition.key}`.{others}"
+        publish = f"{suggest(asset, ledger.latest())} If the name is right, publish" if ledger.latest() else "Publish"
+        remedy = f"{publish} it with `replay backfill --from {partition.key} --to {partition.key}`."
         raise UsageError(f"{asset} is not published for {partition.key}.", remedy)
     if number is not None and not 1 <= number <= len(versions):
         raise UsageError(f"{asset} has no version {number} for {partition.key}.", f"Its newest is {len(versions)}.")

@@ -79,6 +79,11 @@ def test_a_models_version_names_the_sources_version_that_it_read(restated):
     assert counts == [3, 4, 4, 5]
 
 
+def test_a_misspelled_asset_is_named_before_a_backfill_is_proposed(restated):
+    with pytest.raises(UsageError, match=r"Did you mean 'totals'\? If the name is right, publish it"):
+        restated.verbs.show("totls", DAYS[0])
+
+
 def test_log_has_each_version_and_the_reruns_between(restated):
     restated.verbs.verify(pinned=True)
     log = restated.verbs.log("totals", DAYS[2])
