@@ -84,11 +84,11 @@ def backfill(bench: Bench) -> None:
         _agree(folder, "SQLMesh", "FROM 'peer/totals.parquet'", theirs, "day, region", same, required=False)
 
 
-def join(bench: Bench) -> None:
-    folder = bench.project("join", "2_000_000")
+def join(bench: Bench, spacing: int = 1) -> None:
+    folder = bench.project("join", f"2_000_000, spacing={spacing}")
     ours = Contender("replay join", folder, replay(*JOIN))
     race(
-        "1 M decisions against 5 M versions",
+        f"1 M decisions against 5 M versions, with account numbers {spacing:,} apart",
         bench.rounds,
         _baseline(folder, "join"),
         ours,
@@ -100,6 +100,10 @@ def join(bench: Bench) -> None:
     if bench.peers:
         same = "a.decision_id = b.decision_id AND a.amount IS NOT DISTINCT FROM b.amount"
         _agree(folder, "Feast", "FROM 'peer/joined.parquet'", theirs, "decision_id", same, required=False)
+
+
+def sparse(bench: Bench) -> None:
+    join(bench, spacing=1_000_003)
 
 
 def skew(bench: Bench) -> None:
@@ -181,7 +185,7 @@ def cluster(bench: Bench) -> None:
 
 
 BENCHMARKS: dict[str, Callable[[Bench], None]] = {
-    each.__name__: each for each in (backfill, join, skew, ingest, explain, scale, daily, cluster)
+    each.__name__: each for each in (backfill, join, sparse, skew, ingest, explain, scale, daily, cluster)
 }
 
 if __name__ == "__main__":

@@ -38,12 +38,16 @@ MODEL = "SELECT region, count(*) AS n, sum(amount) AS total FROM payments GROUP 
 
 @dataclass(frozen=True)
 class Workload:
-    """With `hot`, one account holds a fifth of all versions and decisions. With `retractions`, 5% are withdrawn."""
+    """With `hot`, one account holds a fifth of all versions and decisions. With `retractions`, 5% are withdrawn.
+
+    `spacing` is the step from one account's number to the next.
+    """
 
     facts: int
     days: int = 365
     hot: bool = False
     retractions: bool = False
+    spacing: int = 1
 
     @property
     def start(self) -> date:
@@ -85,7 +89,8 @@ class Workload:
         return folder
 
     def _account(self, salt: int) -> str:
-        return f"CASE WHEN {self.hot} AND i % 5 = 0 THEN 0 ELSE (hash(i, {salt}) % {self.facts // 20})::BIGINT END"
+        account = f"(hash(i, {salt}) % {self.facts // 20})::BIGINT * {self.spacing}"
+        return f"CASE WHEN {self.hot} AND i % 5 = 0 THEN 0 ELSE {account} END"
 
 
 def split(folder: Path, files: int, kind: str) -> None:

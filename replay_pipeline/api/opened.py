@@ -47,9 +47,9 @@ class Opened:
         return store
 
     @contextmanager
-    def together(self) -> Iterator[None]:
+    def together(self, store: Store | None = None) -> Iterator[None]:
         """Let the verbs inside read each log once, as the steps of one verb do."""
-        self._kept = Store.of(self.config)
+        self._kept = store or Store.of(self.config)
         try:
             yield
         finally:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from replay_pipeline.cli import options as o
-from replay_pipeline.cli.app import Command, finish, printable, project, tell
+from replay_pipeline.cli.app import Command, finish, printable, project, project_reading, tell
 from replay_pipeline.errors import UsageError
 
 _EXAMPLES = 10
@@ -95,9 +95,9 @@ def join(
 
     `replay join payments loans.csv --on account --at decided_at --agg sum:amount:7d -o training.parquet`
     """
-    from replay_pipeline.cli.printing import emit
+    with project_reading(context, source, pinned=bool(received_by or partition)) as verbs:
+        from replay_pipeline.cli.printing import emit
 
-    with project(context) as verbs:
         table = verbs.join(
             source,
             decisions,
@@ -135,9 +135,9 @@ def leakage(
 
     `replay leakage payments loans.csv --on account --at decided_at`
     """
-    from replay_pipeline.cli.printing import emit
+    with project_reading(context, source) as verbs:
+        from replay_pipeline.cli.printing import emit
 
-    with project(context) as verbs:
         found = verbs.leakage(
             source,
             decisions,

@@ -81,6 +81,23 @@ def project(context: typer.Context) -> Iterator["Verbs"]:
         yield verbs
 
 
+@contextmanager
+def project_reading(context: typer.Context, source: str, *, pinned: bool = False) -> Iterator["Verbs"]:
+    """The verbs, for a question about a source's history. Unless an earlier one is `pinned`, its checksums are made
+    while DuckDB and Arrow load. So import those inside the block."""
+    from replay_pipeline.project.loading import load
+    from replay_pipeline.store import Store
+
+    config = load(context.obj)
+    store = Store.of(config)
+    if source in config.sources and not pinned:
+        store.check_in_background(source)
+    from replay_pipeline.api.verbs import Verbs
+
+    with (verbs := Verbs(config)).together(store):
+        yield verbs
+
+
 def printable(text: str) -> str:
     """Messages quote users' text, which must not steer the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)

@@ -99,6 +99,11 @@ class Store:
             known = self._histories[source] = History(commits[:pin])
         return known
 
+    def check_in_background(self, source: str) -> None:
+        """Begin the checksums of a source's present history, which is about to be read."""
+        with suppress(DamageError):  # it is raised again for whatever needs this source
+            self.blobs.check_in_background([file for _, file in self.history(source).version_files])
+
     def sources(self) -> list[str]:
         return sorted(filter(_SOURCE.fullmatch, self.files.list("history")))
 

@@ -1,14 +1,16 @@
 """Data files, each named by its SHA-256. A record that names one therefore also holds its checksum."""
 
 import hashlib
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from threading import Thread
 
 from replay_pipeline.errors import DamageError, StoreError
 from replay_pipeline.store.files import Files
 
-_BLOCK = 1 << 20
+_BLOCK = 1 << 23  # a thread waits for the interpreter after each, so they are large
 
 
 def checksum(content: bytes | Path) -> str:
@@ -16,8 +18,9 @@ def checksum(content: bytes | Path) -> str:
         return hashlib.sha256(content).hexdigest()
     digest = hashlib.sha256()
     with open(content, "rb", buffering=0) as file:
-        while block := file.read(_BLOCK):
-            digest.update(block)
+        block = memoryview(bytearray(min(_BLOCK, os.fstat(file.fileno()).st_size + 1)))
+        while size := file.readinto(block):
+            digest.update(block[:size])
     return digest.hexdigest()
 
 
@@ -36,6 +39,7 @@ class Blobs:
         self._written: set[str] = set()
         self._verified: dict[str, Path] = {}
         self._whole: set[str] = set()
+        self._background: Thread | None = None
 
     def put(self, name: str, content: bytes | Path) -> None:
         """Store content under the name that `name_for` gave it."""
@@ -82,7 +86,21 @@ class Blobs:
         if self._files.remote:
             self._files.each(attempt, set(names) - self._whole)
 
+    def check_in_background(self, names: list[str]) -> None:
+        """Begin the checks that `paths` will make of local files. It is `paths` that reports damage."""
+
+        def attempt() -> None:
+            with suppress(DamageError):
+                for name in names:
+                    self.path(name)
+
+        if not self._files.remote:
+            self._background = Thread(target=attempt, daemon=True)
+            self._background.start()
+
     def paths(self, names: Iterable[str]) -> list[Path]:
+        if self._background:
+            self._background.join()
         names = list(names)
         self._files.each(self.path, [name for name in dict.fromkeys(names) if name not in self._verified])
         return [self._verified[name] for name in names]

@@ -1,6 +1,6 @@
 """A source's commit log: what was delivered, refused, revoked and sealed, and which files hold the versions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from functools import cache, cached_property
 from typing import Annotated, Literal
@@ -183,6 +183,14 @@ class History:
     def dumps(self) -> dict[datetime, Delivery]:
         """The dump in force at each time: of several, the one committed last."""
         return {delivery.origin.time: delivery for delivery in self.live if delivery.origin.time}
+
+    @cached_property
+    def version_files(self) -> list[tuple[Change, str]]:
+        """The files of the versions that count, each with the commit that wrote it."""
+        files: Iterable[tuple[Change, str | None]] = [(delivery, delivery.versions) for delivery in self.live]
+        if self.meaning and self.meaning.kind == "dump":
+            files = {each.time: (commit, each.file) for commit in self.changes for each in commit.changes}.values()
+        return [(commit, file) for commit, file in files if file]
 
     @property
     def meaning(self) -> Meaning | None:

@@ -17,7 +17,7 @@ def to_numpy(column: pa.Array | pa.ChunkedArray) -> Array:
 
 
 def to_arrow(values: Array, valid: NDArray[np.bool_] | None = None) -> pa.Array:
-    validity = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    validity = None if valid is None else _bitmap(valid)
     return pa.Array.from_buffers(pa.type_for_alias(values.dtype.name), len(values), [validity, pa.py_buffer(values)])
 
 
@@ -27,6 +27,23 @@ def contiguous(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if column.num_chunks == 1:
         return column.chunk(0)
     return pa.concat_arrays(column.chunks) if column.num_chunks else pa.nulls(0, column.type)
+
+
+def picked(column: pa.ChunkedArray, indices: Array, valid: NDArray[np.bool_]) -> pa.Array | pa.ChunkedArray:
+    """The values at the indices, and NULL where they are not valid. Arrow is thrice as quick if it meets no NULL."""
+    if column.null_count or not len(column) or not pa.types.is_primitive(column.type):
+        return column.take(to_arrow(indices, valid))
+    values = contiguous(column).take(to_arrow(indices))
+    return pa.Array.from_buffers(values.type, len(values), [_bitmap(valid), values.buffers()[1]])
+
+
+def where(table: pa.Table, chosen: NDArray[np.bool_]) -> pa.Table:
+    """The chosen rows. Unlike `take`, this does not first copy the table into one piece."""
+    return table.filter(pa.Array.from_buffers(pa.bool_(), len(chosen), [None, _bitmap(chosen)]))
+
+
+def _bitmap(valid: NDArray[np.bool_]) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(valid, bitorder="little"))
 
 
 def at_least_one(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +13,14 @@ from replay_pipeline.errors import BuildError
 from replay_pipeline.project.joins import Aggregate, entity_columns
 from replay_pipeline.project.settings import Lookup, Roles
 from replay_pipeline.project.times import MICROSECOND
-from replay_pipeline.timeline.arrays import Array, contiguous, to_arrow, to_numpy
+from replay_pipeline.timeline.arrays import Array, contiguous, picked, to_arrow, to_numpy, where
+from replay_pipeline.timeline.entities import Numbering
 from replay_pipeline.timeline.ranges import Line, Ranges
 from replay_pipeline.timeline.rule import FOREVER, Lives, Versions
 
 Spans = Callable[[Lives, Array], Iterator[tuple[Array, Array]]]
 _PLACE = "_delivery * 10_000_000_000 + coalesce(_record, 0)"
+_THREADS, _BATCHES_AHEAD = 2, 4
 STATUSES = ("ok", "stale", "retracted", "unknown")
 _OK, _STALE, _RETRACTED, _UNKNOWN = range(4)
 
@@ -58,17 +61,13 @@ class Join:
         if versions.meaning and versions.meaning.kind == "dump":  # rows that a late dump restores keep their records
             self._locator |= {column: duck.name(column) for column in versions.identity}
         named = ", ".join(f"{duck.name(theirs)} AS {duck.name(column)}" for column, theirs in self._entity.items())
-        asked, listed = f"(SELECT {named}, _at, _row FROM {decisions})", duck.names(self._entity)
-        db.execute(f"""
-            CREATE OR REPLACE TEMP TABLE _entities AS SELECT *, (row_number() OVER () - 1)::INT AS _entity
-            FROM (SELECT DISTINCT {listed} FROM {asked} WHERE COLUMNS(*) IS NOT NULL)
-        """)
+        asked = f"(SELECT {named}, _at, _row FROM {decisions})"
+        self._numbering = Numbering.of(db, asked, {column: versions.columns[column] for column in self._entity})
         lined = db.sql(f"""
-            SELECT _entity, _at, _row FROM {asked} JOIN _entities USING ({listed}) WHERE _at IS NOT NULL
-            ORDER BY _entity, _at
+            SELECT {self._numbering.number} AS _entity, _at, _row::INT AS _row FROM {asked} {self._numbering.joined}
+            WHERE _entity IS NOT NULL AND _at IS NOT NULL ORDER BY _entity, _at
         """).to_arrow_table()
-        self._line = Line(to_numpy(lined["_entity"]), to_numpy(lined["_at"]))
-        self._rows = to_numpy(lined["_row"])
+        self._entities, self._times, self._rows = map(to_numpy, lined.columns)
         self._count = int(duck.row(db, f"SELECT count(*) FROM {decisions}")[0])
 
     def answers(self) -> pa.Table:
@@ -81,14 +80,14 @@ class Join:
 
     def facts(self, columns: Sequence[str], *, hindsight: bool = False) -> pa.Table:
         """Each decision's fact, and then `_status`. With `hindsight`, as a join on today's data would choose it."""
-        versions, size = self._versions, len(self._line.times)
+        versions = self._versions
         selected = dict(self._locator)
         if self._roles.valid_to:
             selected["_valid_to"] = f"coalesce({self._time(self._roles.valid_to)}, {FOREVER})"
         if hindsight and not self._roles.event_time:
             # Today's data has such a row from when it first arrived, and not from its last revision.
             arrived = "CASE WHEN NOT _retracted THEN epoch_us(_available_at) END"
-            alike = duck.names([*versions.identity, "_entity"])
+            alike = duck.names([*versions.identity, *self._entity])
             selected["_arrived"] = f"coalesce(min({arrived}) OVER (PARTITION BY {alike}), 0)"
 
         def spans(lives: Lives, event: Array) -> Iterator[tuple[Array, Array]]:
@@ -103,22 +102,17 @@ class Join:
             if versions.can_retract:
                 yield np.maximum(begin, lives.known_to), np.minimum(lives.replaced_at, applies)
 
-        parts = self._seen(spans, selected, ["_event", "_known_from", "_ordinal", *self._locator])
-        rows = pa.concat_tables(part.rows for part in parts)
-        first, last = (
-            np.concatenate([part.ranges.first for part in parts]),
-            np.concatenate([part.ranges.last for part in parts]),
-        )
-        ranges = Ranges(first, last, size)
-        live = len(parts[0].rows)
+        parts = self._seen(spans, selected, ["_event", "_known_from", *self._locator])
+        rows, live = pa.concat_tables(part.rows for part in parts), len(parts[0].rows)
+        ranges = Ranges.joined([part.ranges for part in parts])
         del parts
-        order = self._order(rows, ["_event", "_known_from", "_ordinal"])
-        if self._lookup.on_retraction == "fallback":
-            order = np.concatenate([order[order >= live], order[order < live]])
-        winners = np.append(order, -1)[ranges.take(order).highest()]
+        ranked = self._order(rows, ["_event", "_known_from", "_ordinal"])
+        if self._lookup.on_retraction == "fallback" and live < len(rows):
+            ranked = np.concatenate([ranked[ranked >= live], ranked[ranked < live]])
+        winners = ranges.highest(ranked)
         status = np.where(winners < 0, _UNKNOWN, np.where(winners < live, _OK, _RETRACTED)).astype(np.int8)
         if self._lookup.max_age is not None and len(rows):
-            age = self._line.times - to_numpy(rows["_event"])[winners]
+            age = self._times - to_numpy(rows["_event"])[winners]
             status[(status == _OK) & (age > self._lookup.max_age // MICROSECOND)] = _STALE
         winners = self._in_order(np.where(status == _OK, winners, -1), -1)
         table = self._values(rows.select(list(self._locator)), winners, columns)
@@ -130,29 +124,41 @@ class Join:
     def _time(self, column: str) -> str:
         return instant(column, self._versions.columns.get(column, ""), self._roles.timezone)
 
-    def _seen(self, spans: Spans, selected: Mapping[str, str], kept: list[str], where: str = "true") -> list[_Seen]:
+    def _seen(self, spans: Spans, selected: Mapping[str, str], kept: list[str], only: str = "true") -> list[_Seen]:
         """For each of the spans of time, the versions whose span holds a decision of their entity.
 
-        `kept` are among those `selected`, `_event`, `_known_from`, and `_ordinal`, which rises with the identity.
+        `kept` are among those `selected`, `_event` and `_known_from`. After them, `_ordinal` rises with the identity.
         """
         event = self._time(self._roles.event_time or "_available_at")
         # A version that no decision can see may still outrank one that some do.
-        counts = f"{event} IS NOT NULL AND NOT _retracted AND {where}"
-        own = {"_event": f"coalesce({event}, 0)", "_entity": f"coalesce(CASE WHEN {counts} THEN _entity END, -1)"}
-        joined = f"LEFT JOIN _entities USING ({duck.names(self._entity)})"
-        found: dict[int, list[tuple[pa.RecordBatch, Array, Array]]] = {}
-        ordinal = 0
-        for lives in self._versions.lives(self._db, own | dict(selected), joined=joined):
-            rows = lives.rows.append_column("_ordinal", to_arrow(np.arange(ordinal, ordinal + len(lives.rows))))
-            ordinal += len(rows)
-            for number, (begin, end) in enumerate(spans(lives, to_numpy(rows["_event"]))):
-                seen, first, last = self._line.within(to_numpy(rows["_entity"]), begin, end)
-                found.setdefault(number, []).append((rows.select(kept).take(to_arrow(seen)), first, last))
-        size = len(self._line.times)
+        counts = f"{event} IS NOT NULL AND NOT _retracted AND {only}"
+        entity = f"coalesce(CASE WHEN {counts} THEN {self._numbering.number} END, -1)"
+        own = {"_event": f"coalesce({event}, 0)", "_entity": entity}
+
+        def look(lives: Lives) -> list[tuple[pa.RecordBatch, Array, Array]]:
+            found, entities = [], to_numpy(lives.rows["_entity"])
+            for begin, end in spans(lives, to_numpy(lives.rows["_event"])):
+                seen, first, last = line.result().within(entities, begin, end)
+                rows = lives.rows.select(kept).take(to_arrow(seen))
+                found.append((rows.append_column("_ordinal", to_arrow(seen + lives.start)), first, last))
+            return found
+
+        looks = []
+        with ThreadPoolExecutor(_THREADS) as pool:
+            line = pool.submit(lambda: self._line)  # it is built while the versions are sorted
+            for lives in self._versions.lives(self._db, own | dict(selected), joined=self._numbering.joined):
+                looks.append(pool.submit(look, lives))
+                if len(looks) > _BATCHES_AHEAD:
+                    looks[-1 - _BATCHES_AHEAD].result()
+        found, size = [each.result() for each in looks], len(self._times)
         return [
-            _Seen(pa.Table.from_batches(batches), Ranges(np.concatenate(firsts), np.concatenate(lasts), size))
-            for batches, firsts, lasts in (zip(*each, strict=True) for each in found.values())
+            _Seen(pa.Table.from_batches(rows), Ranges(np.concatenate(firsts), np.concatenate(lasts), size))
+            for rows, firsts, lasts in (zip(*each, strict=True) for each in zip(*found, strict=True))
         ]
+
+    @cached_property
+    def _line(self) -> Line:
+        return Line(self._entities, self._times, self._numbering.count)
 
     def _order(self, rows: pa.Table, columns: list[str], direction: str = "ASC") -> Array:
         numbered = rows.select(columns).append_column("_index", to_arrow(np.arange(len(rows), dtype=np.int32)))
@@ -168,8 +174,9 @@ class Join:
 
     def _values(self, locators: pa.Table, winners: Array, columns: Sequence[str]) -> list[pa.ChunkedArray]:
         """Only the winners' columns are read in full, so the ranking above carries none of them."""
-        won = np.flatnonzero(np.bincount(winners[winners >= 0]))
-        wanted = locators.take(to_arrow(won)).append_column("_winner", to_arrow(won))
+        won = np.zeros(len(locators) + 1, dtype=bool)
+        won[winners] = True
+        wanted = where(locators, won[:-1]).append_column("_winner", to_arrow(np.flatnonzero(won[:-1])))
         with duck.registered(self._db, {"_wanted": wanted}):
             self._db.execute("CREATE OR REPLACE TEMP TABLE _winners AS FROM _wanted")
         values = self._db.sql(f"""
@@ -177,11 +184,11 @@ class Join:
             FROM (SELECT *, {_PLACE} AS _place FROM ({self._versions.query}))
             JOIN _winners USING ({duck.names(self._locator)})
         """).to_arrow_table()
-        places = np.zeros(len(locators) + 1, dtype=np.int64)
+        places = np.zeros(len(locators) + 1, dtype=np.int32)
         places[to_numpy(values["_winner"])] = np.arange(len(values))
-        indices = to_arrow(places[winners], winners >= 0)
-        with ThreadPoolExecutor(2) as pool:
-            return list(pool.map(lambda column: column.take(indices), values.columns[:-1]))
+        pick = partial(picked, indices=places.take(winners), valid=winners >= 0)
+        with ThreadPoolExecutor(_THREADS) as pool:
+            return list(pool.map(pick, values.columns[:-1]))
 
     def _aggregate(self, aggregate: Aggregate) -> pa.Array | pa.ChunkedArray:
         column = aggregate.column or "_record"
@@ -197,8 +204,8 @@ class Join:
         if aggregate.function == "count":
             return to_arrow(counts)
         if aggregate.function in ("min", "max"):
-            order = self._order(seen.rows, [column], "ASC" if aggregate.function == "max" else "DESC")
-            chosen = self._in_order(np.append(order, 0)[seen.ranges.take(order).highest()], 0)
+            ranked = self._order(seen.rows, [column], "ASC" if aggregate.function == "max" else "DESC")
+            chosen = self._in_order(seen.ranges.highest(ranked), 0)
             return seen.rows[0].take(to_arrow(chosen, counts > 0))
         kind = self._versions.columns[column]
         places = to_arrow(self._in_order(np.arange(len(self._rows)), 0), counts > 0)

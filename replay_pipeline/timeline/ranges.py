@@ -4,6 +4,7 @@ Each question is then a few passes over arrays, and its cost does not depend on 
 entity with a fifth of all rows costs a logarithm more, not a square.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,20 +17,22 @@ _ALL, _ALL_BUT_ONE = ~np.uint64(0), ~np.uint64(1)
 
 
 class Line:
-    """Decisions sorted by entity, numbered from 0 without holes, and then by time.
+    """Decisions sorted by entity, numbered from 0, and then by time.
 
     Searching the line is slow, since it does not fit the processor's cache. So each entity has a word whose bits say
     which of 64 eras hold one of its decisions, which rules out most short spans. For the rest, a grid divides each
     entity's share of the line evenly by time, so that a search starts next to its answer.
     """
 
-    def __init__(self, entities: Array, times: Array) -> None:
+    def __init__(self, entities: Array, times: Array, numbers: int) -> None:
+        """No entity, here or in a later question, has a number as high as `numbers`."""
         self.times = times
         self._earliest, self._latest = (int(times.min()), int(times.max())) if len(times) else (0, 0)
-        self._bounds = np.concatenate([[0], np.bincount(entities).cumsum()]).astype(np.int32)
+        self._bounds = np.concatenate([[0], np.bincount(entities, minlength=numbers).cumsum()]).astype(np.int32)
         self._era_bits = ((self._latest - self._earliest) >> 6).bit_length()
         self._eras = np.zeros(len(self._bounds), dtype=np.uint64)  # the last is that of entity -1
-        self._eras[:-1] = np.bitwise_or.reduceat(np.uint64(1) << self._era(times), self._bounds[:-1])
+        present = np.flatnonzero(np.diff(self._bounds))
+        self._eras[present] = np.bitwise_or.reduceat(np.uint64(1) << self._era(times), self._bounds[present])
         filled = np.bincount(self._cell(*self._share(entities), times), minlength=len(times) * _CELLS_PER_PLACE)
         self._grid = np.zeros(len(filled) + 1, dtype=np.int32)
         np.cumsum(filled, out=self._grid[1:])
@@ -85,23 +88,29 @@ class Ranges:
     last: Array
     size: int
 
-    def take(self, chosen: Array) -> "Ranges":
-        return Ranges(self.first.take(chosen), self.last.take(chosen), self.size)
+    @classmethod
+    def joined(cls, parts: Sequence["Ranges"]) -> "Ranges":
+        if len(parts) == 1:
+            return parts[0]
+        firsts, lasts = zip(*((part.first, part.last) for part in parts), strict=True)
+        return cls(np.concatenate(firsts), np.concatenate(lasts), parts[0].size)
 
-    def highest(self) -> Array:
-        """For each place, the index of the last range that covers it, or -1.
+    def highest(self, ranked: Array) -> Array:
+        """For each place, the index of the range that comes last in `ranked` of those that cover it, or -1.
 
         A range is two blocks of a power of two, which may overlap. Blocks hand down to their halves, largest first.
         """
-        levels = (np.frexp(self.last - self.first)[1] - 1).astype(np.int8)
+        first, last = self.first.take(ranked), self.last.take(ranked)
+        lengths = last - first
         best = np.full(self.size, -1, dtype=np.int32)
-        for level in range(levels.max(initial=-1), -1, -1):
+        for level in reversed(range(int(lengths.max(initial=0)).bit_length())):
             width = 1 << level
             best[width:] = np.maximum(best[width:], best[:-width])
-            own = np.flatnonzero(levels == level).astype(np.int32)
-            np.maximum.at(best, self.first[own], own)
-            np.maximum.at(best, self.last[own] - width, own)
-        return best
+            own = np.flatnonzero((lengths >= width) & (lengths < 2 * width))
+            ranks = own.astype(np.int32)
+            np.maximum.at(best, first.take(own), ranks)
+            np.maximum.at(best, last.take(own) - width, ranks)
+        return np.where(best < 0, best, ranked.take(best)) if len(ranked) else best
 
     def total(self, values: Array | None = None) -> Array:
         """For each place, the sum over the ranges that cover it of integers of up to 32 bits, or else their count."""

@@ -64,15 +64,17 @@ class Versions:
             ORDER BY {duck.names(self.identity)}, {self.ranking("DESC")}
         """).to_arrow_reader(BATCH_ROWS)
         groups, outranked, replaced = Groups(self.identity), RunningMinimum(FOREVER), RunningMinimum(FOREVER)
+        start = 0
         for rows in at_least_one(reader):
             depths, known_from = groups.depths(rows), to_numpy(rows["_known_from"])
             known_to = outranked.before(known_from, depths)
             if self.can_retract:
                 retracted = to_numpy(rows["_retracted"].cast(pa.int8())).view(bool)
                 replaced_at = replaced.before(np.where(retracted, FOREVER, known_from), depths)
-                yield Lives(rows, known_from, known_to, replaced_at, retracted)
+                yield Lives(rows, start, known_from, known_to, replaced_at, retracted)
             else:
-                yield Lives(rows, known_from, known_to, known_to, np.zeros(len(rows), dtype=bool))
+                yield Lives(rows, start, known_from, known_to, known_to, np.zeros(len(rows), dtype=bool))
+            start += len(rows)
 
     def write_intervals(
         self,
@@ -147,9 +149,11 @@ class Lives:
     """Versions with their intervals, in microseconds. `known_to` is exclusive, and an interval may be empty.
 
     `replaced_at` is when a version other than a retraction outranks one. From `known_to` to then, it is retracted.
+    `start` counts the versions of earlier batches.
     """
 
     rows: pa.RecordBatch
+    start: int
     known_from: Array
     known_to: Array
     replaced_at: Array

@@ -48,10 +48,8 @@ def versions(blobs: Blobs, history: History, columns: Mapping[str, str]) -> str:
     """
     meaning = history.meaning
     wanted = stored_columns(meaning, columns)
-    files: Iterable[Stored] = [(delivery, delivery.versions) for delivery in history.live]
-    if meaning and meaning.kind == "dump":
-        files = {each.time: (commit, each.file) for commit in history.changes for each in commit.changes}.values()
-    live = f"SELECT *, _delivery AS _first_delivery, _record AS _first_record FROM ({_scan(blobs, files, wanted)})"
+    scan = _scan(blobs, history.version_files, wanted)
+    live = f"SELECT *, _delivery AS _first_delivery, _record AS _first_record FROM ({scan})"
     revoked = [delivery for delivery in history.deliveries if delivery.position in history.revoked]
     if meaning is None or not any(delivery.versions for delivery in revoked):
         return live

@@ -3,7 +3,7 @@
 import csv
 import math
 import random
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
 
@@ -14,7 +14,7 @@ import pytest
 from replay_pipeline import Project
 from replay_pipeline.errors import ProjectError, UsageError
 from replay_pipeline.timeline import rule
-from replay_pipeline_tests.support import statuses, tuples
+from replay_pipeline_tests.support import Folder, statuses, tuples
 
 FACTS = """
 [sources.f]
@@ -175,6 +175,44 @@ def test_a_dataframe_keeps_its_columns_and_its_order(folder):
 def test_bad_requests_say_what_to_change(folder, decision, options, words):
     with pytest.raises(UsageError, match=words):
         ask(with_facts(folder), decision, **options)
+
+
+@pytest.mark.parametrize("command", ["join", "leakage"])
+@pytest.mark.parametrize("damage", ["changed", "missing"])
+def test_a_damaged_history_gives_no_answer(folder, command, damage):
+    with_facts(folder, *TWO_CLOCKS).write("d.csv", "who,at\na,2026-01-10")
+    (name,) = [name for name in folder.store.names() if name.endswith(".parquet")]
+    if damage == "missing":
+        folder.store.remove(name)
+    else:
+        folder.store.write(name, folder.store.read(name).replace(b"DuckDB", b"DuckDb"))
+    refused = folder.replay(command, "f", "d.csv", "--on", "who", "--at", "at", "-o", "out.csv", status=1)
+    assert name in refused.stderr
+    assert not (folder.root / "out.csv").exists()
+
+
+def test_every_type_comes_through_and_is_null_where_nothing_was_known(folder):
+    values = {
+        "boolean": True,
+        "integer": 7,
+        "float": 0.5,
+        "decimal(5,2)": Decimal("1.25"),
+        "date": date(2026, 3, 4),
+        "timestamp": datetime(2026, 3, 4, 5, tzinfo=UTC),
+        "text": "x",
+    }
+    names = [f"c{place}" for place in range(len(values))]
+    declared = "".join(f'{name} = "{kind}"\n' for name, kind in zip(names, values, strict=True))
+    rows = [
+        f"x,a,1,2026-01-01,2026-01-03,,{','.join(map(str, values.values()))}",
+        "y,b,1,2026-01-01,2026-01-03,,,,,,,,",
+    ]
+    folder.configure(FACTS + declared)
+    folder.write("data/f.csv", "\n".join([f"id,who,rev,event,avail,v,{','.join(names)}", *rows]))
+    folder.verbs.ingest()
+    known, nothing, columns = tuple(values.values()), (None,) * len(values), [f"f_{name}" for name in names]
+    assert ask(folder, "a,2026-01-02", "a,2026-01-04", columns=columns) == [nothing, known]
+    assert ask(folder, "b,2026-01-04", "a,2026-01-02", "a,2026-01-04", columns=columns) == [nothing, nothing, known]
 
 
 REQUESTS = """
@@ -417,6 +455,35 @@ def test_every_value_status_aggregate_and_leak_agrees_with_brute_force(folder, s
             elif now and (now["t"], now["id"]) not in arrived:
                 reason = "not_yet_arrived"
             assert (leaks[decision["n"]]["reason"], leaks[decision["n"]]["f_v__today"]) == (reason, now and now["v"])
+
+
+@pytest.mark.parametrize("event_time", ['event_time = "event"', ""], ids=["event time", "none"])
+@pytest.mark.parametrize(
+    ("first", "step"), [(0, 1), (-9, 3), (-(2**63), 2), (2**63 - 8, 1), (-(2**63), 2**61)], ids=str
+)
+def test_integer_entities_however_spread_are_answered_like_text(tmp_path, first, step, event_time):
+    """The decisions skip some entities, lower, higher and in between, and ask for one that has no facts."""
+    draw = random.Random(step)
+    numbers = [-(2**63), *(first + step * place for place in range(1, 7)), 2**63 - 1]
+    facts = [
+        row | {"who": row["who"] and draw.choice(numbers[:3] + numbers[4:]), "id": row["id"] * 2 + (row["t"] == "A")}
+        for row in seeded_facts(draw)
+    ]
+    asked = [draw.choice([*numbers[1:4], *numbers[5:7], None]) for _ in range(200)]
+    decisions = pa.table({"who": asked, "at": [hour(draw.randrange(28) / 2) for _ in asked]})
+    found = []
+    for kind in ("integer", "text"):
+        settings = (SEEDED % event_time).replace('tenant = "t"', "").replace('who = "text"', f'who = "{kind}"')
+        folder = Folder(tmp_path / kind).configure(settings)
+        with folder.write("f.csv", "").open("w") as file:
+            writer = csv.DictWriter(file, list(facts[0]))
+            writer.writeheader()
+            writer.writerows(facts)
+        folder.verbs.ingest()
+        joined = folder.verbs.join("f", decisions, on="who", at="at", agg=["sum:v:3h", "max:v:3h"])
+        found.append((joined.to_pylist(), folder.verbs.leakage("f", decisions, on="who", at="at").table.to_pylist()))
+    assert found[0] == found[1]
+    assert {"ok", "unknown"} <= {row["f__status"] for row in found[0][0]}
 
 
 def test_a_tenant_scope_hides_other_tenants_and_stands_in_for_a_missing_column(folder):
