@@ -23,7 +23,7 @@ app = build_app(
 
 def main() -> None:
     # Imports and records make many objects that all stay alive; searching them for cycles so often is time lost.
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="replay")

@@ -19,7 +19,6 @@ from replay_pipeline.timeline.ranges import Line, Ranges
 from replay_pipeline.timeline.rule import FOREVER, Lives, Versions
 
 Spans = Callable[[Lives, Array], Iterator[tuple[Array, Array]]]
-_PLACE = "_delivery * 10_000_000_000 + coalesce(_record, 0)"
 _THREADS, _BATCHES_AHEAD = 2, 4
 STATUSES = ("ok", "stale", "retracted", "unknown")
 _OK, _STALE, _RETRACTED, _UNKNOWN = range(4)
@@ -42,9 +41,10 @@ def output_names(lookup: Lookup, roles: Roles, columns: Sequence[str]) -> dict[s
 
 @dataclass(frozen=True)
 class _Seen:
-    """The versions that some decision sees in one way, with the places of those decisions."""
+    """In order of identity, a version for each of its `spans` of time that holds decisions, with their places."""
 
     rows: pa.Table
+    spans: Array
     ranges: Ranges
 
 
@@ -57,9 +57,6 @@ class Join:
         self._roles = roles
         self._lookup = lookup
         self._entity = entity_columns(lookup.on, roles.tenant)
-        self._locator = {"_place": _PLACE}
-        if versions.meaning and versions.meaning.kind == "dump":  # rows that a late dump restores keep their records
-            self._locator |= {column: duck.name(column) for column in versions.identity}
         named = ", ".join(f"{duck.name(theirs)} AS {duck.name(column)}" for column, theirs in self._entity.items())
         asked = f"(SELECT {named}, _at, _row FROM {decisions})"
         self._numbering = Numbering.of(db, asked, {column: versions.columns[column] for column in self._entity})
@@ -81,7 +78,7 @@ class Join:
     def facts(self, columns: Sequence[str], *, hindsight: bool = False) -> pa.Table:
         """Each decision's fact, and then `_status`. With `hindsight`, as a join on today's data would choose it."""
         versions = self._versions
-        selected = dict(self._locator)
+        selected = dict(versions.locator)
         if self._roles.valid_to:
             selected["_valid_to"] = f"coalesce({self._time(self._roles.valid_to)}, {FOREVER})"
         if hindsight and not self._roles.event_time:
@@ -102,20 +99,18 @@ class Join:
             if versions.can_retract:
                 yield np.maximum(begin, lives.known_to), np.minimum(lives.replaced_at, applies)
 
-        parts = self._seen(spans, selected, ["_event", "_known_from", *self._locator])
-        rows, live = pa.concat_tables(part.rows for part in parts), len(parts[0].rows)
-        ranges = Ranges.joined([part.ranges for part in parts])
-        del parts
-        ranked = self._order(rows, ["_event", "_known_from", "_ordinal"])
-        if self._lookup.on_retraction == "fallback" and live < len(rows):
-            ranked = np.concatenate([ranked[ranked >= live], ranked[ranked < live]])
-        winners = ranges.highest(ranked)
-        status = np.where(winners < 0, _UNKNOWN, np.where(winners < live, _OK, _RETRACTED)).astype(np.int8)
+        seen = self._seen(spans, selected, ["_event", "_known_from", *versions.locator])
+        ranked, retracted = self._order(seen.rows, ["_event", "_known_from"]), seen.spans.view(bool)
+        if self._lookup.on_retraction == "fallback" and retracted.any():
+            ranked = ranked.take(np.argsort(~retracted.take(ranked), kind="stable"))
+        winners, rows = seen.ranges.highest(ranked), seen.rows
+        del seen, ranked
+        status = np.append(np.where(retracted, np.int8(_RETRACTED), np.int8(_OK)), np.int8(_UNKNOWN)).take(winners)
         if self._lookup.max_age is not None and len(rows):
             age = self._times - to_numpy(rows["_event"])[winners]
             status[(status == _OK) & (age > self._lookup.max_age // MICROSECOND)] = _STALE
         winners = self._in_order(np.where(status == _OK, winners, -1), -1)
-        table = self._values(rows.select(list(self._locator)), winners, columns)
+        table = self._values(rows.select(list(versions.locator)), winners, columns)
         labels = self._db.sql(f"SELECT unnest({list(STATUSES)})").to_arrow_table()[0]
         return pa.Table.from_arrays(
             [*table, labels.take(to_arrow(self._in_order(status, _UNKNOWN)))], names=[*columns, "_status"]
@@ -124,24 +119,23 @@ class Join:
     def _time(self, column: str) -> str:
         return instant(column, self._versions.columns.get(column, ""), self._roles.timezone)
 
-    def _seen(self, spans: Spans, selected: Mapping[str, str], kept: list[str], only: str = "true") -> list[_Seen]:
-        """For each of the spans of time, the versions whose span holds a decision of their entity.
-
-        `kept` are among those `selected`, `_event` and `_known_from`. After them, `_ordinal` rises with the identity.
-        """
+    def _seen(self, spans: Spans, selected: Mapping[str, str], kept: list[str], only: str = "true") -> _Seen:
+        """`kept` are among those `selected`, `_event` and `_known_from`. Spans are numbered from 0."""
         event = self._time(self._roles.event_time or "_available_at")
         # A version that no decision can see may still outrank one that some do.
-        counts = f"{event} IS NOT NULL AND NOT _retracted AND {only}"
+        counts = f"{only} AND NOT _retracted" if self._versions.can_retract else only
         entity = f"coalesce(CASE WHEN {counts} THEN {self._numbering.number} END, -1)"
-        own = {"_event": f"coalesce({event}, 0)", "_entity": entity}
+        own = {"_event": f"coalesce({event}, {FOREVER})", "_entity": entity}
 
-        def look(lives: Lives) -> list[tuple[pa.RecordBatch, Array, Array]]:
-            found, entities = [], to_numpy(lives.rows["_entity"])
-            for begin, end in spans(lives, to_numpy(lives.rows["_event"])):
-                seen, first, last = line.result().within(entities, begin, end)
-                rows = lives.rows.select(kept).take(to_arrow(seen))
-                found.append((rows.append_column("_ordinal", to_arrow(seen + lives.start)), first, last))
-            return found
+        def look(lives: Lives) -> tuple[pa.RecordBatch, Array, Array, Array]:
+            entities, events = to_numpy(lives.rows["_entity"]), to_numpy(lives.rows["_event"])
+            found = [line.result().within(entities, begin, end) for begin, end in spans(lives, events)]
+            numbers = np.repeat(np.arange(len(found), dtype=np.int8), [len(each[0]) for each in found])
+            seen, first, last = map(np.concatenate, zip(*found, strict=True))
+            if len(found) > 1:
+                merged = np.argsort(seen, kind="stable")
+                seen, numbers, first, last = (each.take(merged) for each in (seen, numbers, first, last))
+            return lives.rows.select(kept).take(to_arrow(seen)), numbers, first, last
 
         looks = []
         with ThreadPoolExecutor(_THREADS) as pool:
@@ -150,21 +144,20 @@ class Join:
                 looks.append(pool.submit(look, lives))
                 if len(looks) > _BATCHES_AHEAD:
                     looks[-1 - _BATCHES_AHEAD].result()
-        found, size = [each.result() for each in looks], len(self._times)
-        return [
-            _Seen(pa.Table.from_batches(rows), Ranges(np.concatenate(firsts), np.concatenate(lasts), size))
-            for rows, firsts, lasts in (zip(*each, strict=True) for each in zip(*found, strict=True))
-        ]
+        batches, *arrays = zip(*(each.result() for each in looks), strict=True)
+        numbers, first, last = map(np.concatenate, arrays)
+        return _Seen(pa.Table.from_batches(batches), numbers, Ranges(first, last, len(self._times)))
 
     @cached_property
     def _line(self) -> Line:
         return Line(self._entities, self._times, self._numbering.count)
 
     def _order(self, rows: pa.Table, columns: list[str], direction: str = "ASC") -> Array:
+        """The rows' indices, sorted by these columns. Rows that tie stay in their order."""
         numbered = rows.select(columns).append_column("_index", to_arrow(np.arange(len(rows), dtype=np.int32)))
         with duck.registered(self._db, {"_seen": numbered}):
             order = ", ".join(f"{duck.name(column)} {direction}" for column in columns)
-            return to_numpy(self._db.sql(f"SELECT _index FROM _seen ORDER BY {order}").to_arrow_table()[0])
+            return to_numpy(self._db.sql(f"SELECT _index FROM _seen ORDER BY {order}, _index").to_arrow_table()[0])
 
     def _in_order(self, by_place: Array, missing: int) -> Array:
         """From places on the line to the decisions' own order. One with an empty entity or time has no place."""
@@ -174,15 +167,17 @@ class Join:
 
     def _values(self, locators: pa.Table, winners: Array, columns: Sequence[str]) -> list[pa.ChunkedArray]:
         """Only the winners' columns are read in full, so the ranking above carries none of them."""
+        locator = self._versions.locator
+        aliases = [f"_locator{number}" for number in range(len(locator))]
         won = np.zeros(len(locators) + 1, dtype=bool)
         won[winners] = True
         wanted = where(locators, won[:-1]).append_column("_winner", to_arrow(np.flatnonzero(won[:-1])))
         with duck.registered(self._db, {"_wanted": wanted}):
             self._db.execute("CREATE OR REPLACE TEMP TABLE _winners AS FROM _wanted")
+        same = (f"{value} IS NOT DISTINCT FROM {name}" for name, value in zip(aliases, locator.values(), strict=True))
         values = self._db.sql(f"""
-            SELECT {duck.names([*columns, "_winner"])}
-            FROM (SELECT *, {_PLACE} AS _place FROM ({self._versions.query}))
-            JOIN _winners USING ({duck.names(self._locator)})
+            SELECT {duck.names([*columns, "_winner"])} FROM ({self._versions.query})
+            JOIN _winners AS _({", ".join(aliases)}) ON {" AND ".join(same)}
         """).to_arrow_table()
         places = np.zeros(len(locators) + 1, dtype=np.int32)
         places[to_numpy(values["_winner"])] = np.arange(len(values))
@@ -199,7 +194,7 @@ class Join:
                 np.minimum(lives.known_to, event + aggregate.window // MICROSECOND),
             )
 
-        (seen,) = self._seen(spans, {column: duck.name(column)}, [column], f"{duck.name(column)} IS NOT NULL")
+        seen = self._seen(spans, {column: duck.name(column)}, [column], f"{duck.name(column)} IS NOT NULL")
         counts = self._in_order(seen.ranges.total(), 0)
         if aggregate.function == "count":
             return to_arrow(counts)

@@ -4,7 +4,6 @@ Each question is then a few passes over arrays, and its cost does not depend on 
 entity with a fifth of all rows costs a logarithm more, not a square.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -87,13 +86,6 @@ class Ranges:
     first: Array
     last: Array
     size: int
-
-    @classmethod
-    def joined(cls, parts: Sequence["Ranges"]) -> "Ranges":
-        if len(parts) == 1:
-            return parts[0]
-        firsts, lasts = zip(*((part.first, part.last) for part in parts), strict=True)
-        return cls(np.concatenate(firsts), np.concatenate(lasts), parts[0].size)
 
     def highest(self, ranked: Array) -> Array:
         """For each place, the index of the range that comes last in `ranked` of those that cover it, or -1.

@@ -44,6 +44,20 @@ class Versions:
     def identity(self) -> list[str]:
         return self.meaning.identity if self.meaning else ["_record"]
 
+    @property
+    def locator(self) -> dict[str, str]:
+        """Named expressions that tell a version from all others, in few bytes.
+
+        A log's own key and revision are the cheapest where they are small, since the sort of `lives` has them anyway.
+        """
+        meaning, place = self.meaning, {"_place": "_delivery * 10_000_000_000 + coalesce(_record, 0)"}
+        if meaning and meaning.kind == "dump":  # rows that a late dump restores keep their records
+            return place | {column: duck.name(column) for column in self.identity}
+        own = meaning.version if meaning and len(self.identity) == 1 and not self._overlapping else []
+        if not own or "VARCHAR" in map(self.columns.get, own):
+            return place
+        return {column: duck.name(column) for column in own}
+
     def lives(
         self, db: duck.Connection, selected: Mapping[str, str], until: datetime | None = None, joined: str = ""
     ) -> Iterator["Lives"]:
@@ -64,17 +78,15 @@ class Versions:
             ORDER BY {duck.names(self.identity)}, {self.ranking("DESC")}
         """).to_arrow_reader(BATCH_ROWS)
         groups, outranked, replaced = Groups(self.identity), RunningMinimum(FOREVER), RunningMinimum(FOREVER)
-        start = 0
         for rows in at_least_one(reader):
             depths, known_from = groups.depths(rows), to_numpy(rows["_known_from"])
             known_to = outranked.before(known_from, depths)
             if self.can_retract:
                 retracted = to_numpy(rows["_retracted"].cast(pa.int8())).view(bool)
                 replaced_at = replaced.before(np.where(retracted, FOREVER, known_from), depths)
-                yield Lives(rows, start, known_from, known_to, replaced_at, retracted)
+                yield Lives(rows, known_from, known_to, replaced_at, retracted)
             else:
-                yield Lives(rows, start, known_from, known_to, known_to, np.zeros(len(rows), dtype=bool))
-            start += len(rows)
+                yield Lives(rows, known_from, known_to, known_to, np.zeros(len(rows), dtype=bool))
 
     def write_intervals(
         self,
@@ -149,11 +161,9 @@ class Lives:
     """Versions with their intervals, in microseconds. `known_to` is exclusive, and an interval may be empty.
 
     `replaced_at` is when a version other than a retraction outranks one. From `known_to` to then, it is retracted.
-    `start` counts the versions of earlier batches.
     """
 
     rows: pa.RecordBatch
-    start: int
     known_from: Array
     known_to: Array
     replaced_at: Array

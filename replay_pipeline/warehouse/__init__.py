@@ -6,8 +6,6 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from filelock import FileLock
-
 from replay_pipeline import duck
 from replay_pipeline.errors import DamageError, StoreError
 from replay_pipeline.project.loading import Config
@@ -25,6 +23,8 @@ def refresh(config: Config, store: Store, models: Models) -> None:
 
     `models` has the columns of each model, where they are known, for the views that have nothing published yet.
     """
+    from filelock import FileLock
+
     target = config.root / WAREHOUSE
     staged = config.root / f".{WAREHOUSE}.new"
     try:

@@ -191,6 +191,23 @@ def test_a_damaged_history_gives_no_answer(folder, command, damage):
     assert not (folder.root / "out.csv").exists()
 
 
+@pytest.mark.parametrize("revision", ['revision = "rev"', ""], ids=["revisions", "none"])
+@pytest.mark.parametrize(
+    ("kind", "key"),
+    [("integer", "1"), ("float", "NaN"), ("date", "2026-01-01"), ("decimal(30,2)", "1.5"), ("text", "x")],
+)
+def test_each_decision_gets_the_values_of_its_own_version_also_after_one_is_disputed(folder, kind, key, revision):
+    tables = FACTS.replace('id = "text"', f'id = "{kind}"').replace('revision = "rev"', revision)
+    folder.configure(tables.replace('kind = "log"', 'kind = "log"\non_conflict = "last"'))
+    header, days = "id,who,rev,event,avail,v", [f"a,2026-01-0{day}" for day in (2, 4, 6)]
+    folder.write("data/1.csv", f"{header}\n{key},a,1,2026-01-01,2026-01-01,1\n{key},a,2,2026-01-01,2026-01-03,2")
+    folder.verbs.ingest()
+    assert ask(folder, *days, columns=["f_v"]) == [(1,), (2,), (2,)]
+    folder.write("data/2.csv", f"{header}\n{key},a,2,2026-01-01,2026-01-05,3")
+    folder.verbs.ingest()
+    assert ask(folder, *days, columns=["f_v"]) == [(1,), (2,), (3,)]
+
+
 def test_every_type_comes_through_and_is_null_where_nothing_was_known(folder):
     values = {
         "boolean": True,
@@ -398,7 +415,7 @@ def hindsight(facts, today, decision, event):
     return row if row and at - row["avail"] <= timedelta(hours=2) else None
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(24))
 def test_every_value_status_aggregate_and_leak_agrees_with_brute_force(folder, seed, monkeypatch):
     draw = random.Random(seed)
     monkeypatch.setattr(rule, "BATCH_ROWS", 7 if seed % 3 else rule.BATCH_ROWS)
@@ -406,7 +423,11 @@ def test_every_value_status_aggregate_and_leak_agrees_with_brute_force(folder, s
     rank = (lambda row: (row["avail"], row["rev"])) if by_availability else (lambda row: row["rev"])
     facts = list(seeded_facts(draw))
     settings = ['precedence = "availability"'] * by_availability + ['event_time = "event"'] * (event == "event")
-    with folder.configure(SEEDED % "\n".join(settings)).write("f.csv", "").open("w") as file:
+    tables, scope = SEEDED % "\n".join(settings), {"on": "who", "all_tenants": True}
+    if seed >= 16:  # no tenants, and a key of one integer
+        tables, scope = tables.replace('tenant = "t"', ""), {"on": "t,who"}
+        facts = [row | {"id": 2 * row["id"] + (row["t"] == "B")} for row in facts]
+    with folder.configure(tables).write("f.csv", "").open("w") as file:
         writer = csv.DictWriter(file, list(facts[0]))
         writer.writeheader()
         writer.writerows(draw.sample(facts, len(facts)))
@@ -420,7 +441,7 @@ def test_every_value_status_aggregate_and_leak_agrees_with_brute_force(folder, s
         }
         for n in range(300)
     ]
-    options = {"on": "who", "at": "at", "max_age": "2h", "all_tenants": True}
+    options = {"at": "at", "max_age": "2h", **scope}
     table, mode = pa.Table.from_pylist(decisions), "missing" if missing else "fallback"
     joined = folder.verbs.join("f", table, agg=AGGREGATES, on_retraction=mode, **options).to_pylist()
     leaks = {row["n"]: row for row in folder.verbs.leakage("f", table, **options).table.to_pylist()}
