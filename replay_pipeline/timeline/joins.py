@@ -19,7 +19,7 @@ from replay_pipeline.timeline.ranges import Line, Ranges
 from replay_pipeline.timeline.rule import FOREVER, Lives, Versions
 
 Spans = Callable[[Lives, Array], Iterator[tuple[Array, Array]]]
-_THREADS, _BATCHES_AHEAD = 2, 4
+_THREADS, _BATCHES_AHEAD = 2, 3
 STATUSES = ("ok", "stale", "retracted", "unknown")
 _OK, _STALE, _RETRACTED, _UNKNOWN = range(4)
 
@@ -125,7 +125,7 @@ class Join:
         # A version that no decision can see may still outrank one that some do.
         counts = f"{only} AND NOT _retracted" if self._versions.can_retract else only
         entity = f"coalesce(CASE WHEN {counts} THEN {self._numbering.number} END, -1)"
-        own = {"_event": f"coalesce({event}, {FOREVER})", "_entity": entity}
+        own = {"_event": f"coalesce({event}, {FOREVER})", "_entity": entity, **selected}
 
         def look(lives: Lives) -> tuple[pa.RecordBatch, Array, Array, Array]:
             entities, events = to_numpy(lives.rows["_entity"]), to_numpy(lives.rows["_event"])
@@ -140,7 +140,7 @@ class Join:
         looks = []
         with ThreadPoolExecutor(_THREADS) as pool:
             line = pool.submit(lambda: self._line)  # it is built while the versions are sorted
-            for lives in self._versions.lives(self._db, own | dict(selected), joined=self._numbering.joined):
+            for lives in self._versions.lives(self._db, own, joined=self._numbering.joined, narrow=True):
                 looks.append(pool.submit(look, lives))
                 if len(looks) > _BATCHES_AHEAD:
                     looks[-1 - _BATCHES_AHEAD].result()

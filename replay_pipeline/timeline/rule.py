@@ -59,7 +59,13 @@ class Versions:
         return {column: duck.name(column) for column in own}
 
     def lives(
-        self, db: duck.Connection, selected: Mapping[str, str], until: datetime | None = None, joined: str = ""
+        self,
+        db: duck.Connection,
+        selected: Mapping[str, str],
+        until: datetime | None = None,
+        joined: str = "",
+        *,
+        narrow: bool = False,
     ) -> Iterator["Lives"]:
         """Every version with its interval, batch by batch in order of identity. The first batch may be empty.
 
@@ -67,7 +73,7 @@ class Versions:
         with an identity's versions in order of rank, each one's end is the lowest availability before it.
 
         `selected` names expressions over the versions and what is `joined` to them, which must keep each once.
-        With `until`, what becomes available later is left out.
+        With `until`, what becomes available later is left out. `narrow` rows come in longer batches.
         """
         own = {column: duck.name(column) for column in self.identity} | {"_known_from": "epoch_us(_available_at)"}
         own |= {"_retracted": "_retracted"} if self.can_retract else {}
@@ -76,7 +82,7 @@ class Versions:
             SELECT {shown} FROM ({self._settled()}) {joined}
             WHERE {f"_available_at <= {duck.instant(until)}" if until else "true"}
             ORDER BY {duck.names(self.identity)}, {self.ranking("DESC")}
-        """).to_arrow_reader(BATCH_ROWS)
+        """).to_arrow_reader(BATCH_ROWS * (4 if narrow else 1))
         groups, outranked, replaced = Groups(self.identity), RunningMinimum(FOREVER), RunningMinimum(FOREVER)
         for rows in at_least_one(reader):
             depths, known_from = groups.depths(rows), to_numpy(rows["_known_from"])

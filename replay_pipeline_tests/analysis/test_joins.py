@@ -418,7 +418,7 @@ def hindsight(facts, today, decision, event):
 @pytest.mark.parametrize("seed", range(24))
 def test_every_value_status_aggregate_and_leak_agrees_with_brute_force(folder, seed, monkeypatch):
     draw = random.Random(seed)
-    monkeypatch.setattr(rule, "BATCH_ROWS", 7 if seed % 3 else rule.BATCH_ROWS)
+    monkeypatch.setattr(rule, "BATCH_ROWS", 2 if seed % 3 else rule.BATCH_ROWS)
     missing, by_availability, event = seed % 2, seed % 4 > 1, "avail" if seed % 8 == 7 else "event"
     rank = (lambda row: (row["avail"], row["rev"])) if by_availability else (lambda row: row["rev"])
     facts = list(seeded_facts(draw))
