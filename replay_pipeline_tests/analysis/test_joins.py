@@ -374,6 +374,13 @@ def seeded_facts(draw):
             }
 
 
+def write_facts(folder, facts):
+    with folder.write("f.csv", "").open("w") as file:
+        writer = csv.DictWriter(file, list(facts[0]))
+        writer.writeheader()
+        writer.writerows(facts)
+
+
 def known(facts, at, rank):
     """For each identity, its standing version, or else the version that its retraction retracts."""
     found = {}
@@ -427,10 +434,7 @@ def test_every_value_status_aggregate_and_leak_agrees_with_brute_force(folder, s
     if seed >= 16:  # no tenants, and a key of one integer
         tables, scope = tables.replace('tenant = "t"', ""), {"on": "t,who"}
         facts = [row | {"id": 2 * row["id"] + (row["t"] == "B")} for row in facts]
-    with folder.configure(tables).write("f.csv", "").open("w") as file:
-        writer = csv.DictWriter(file, list(facts[0]))
-        writer.writeheader()
-        writer.writerows(draw.sample(facts, len(facts)))
+    write_facts(folder.configure(tables), draw.sample(facts, len(facts)))
     assert [result.status for result in folder.verbs.ingest()] == ["stored"]
     decisions = [
         {
@@ -496,10 +500,7 @@ def test_integer_entities_however_spread_are_answered_like_text(tmp_path, first,
     for kind in ("integer", "text"):
         settings = (SEEDED % event_time).replace('tenant = "t"', "").replace('who = "text"', f'who = "{kind}"')
         folder = Folder(tmp_path / kind).configure(settings)
-        with folder.write("f.csv", "").open("w") as file:
-            writer = csv.DictWriter(file, list(facts[0]))
-            writer.writeheader()
-            writer.writerows(facts)
+        write_facts(folder, facts)
         folder.verbs.ingest()
         joined = folder.verbs.join("f", decisions, on="who", at="at", agg=["sum:v:3h", "max:v:3h"])
         found.append((joined.to_pylist(), folder.verbs.leakage("f", decisions, on="who", at="at").table.to_pylist()))
