@@ -16,33 +16,33 @@ class Groups:
         self._columns = list(columns)
         self._last: pa.RecordBatch | None = None
 
-    def depths(self, rows: pa.RecordBatch) -> Array:
-        """For each row of the next batch, how many of its group come before it. Earlier batches count as one row."""
-        keys, places = rows.select(self._columns), np.arange(len(rows), dtype=np.int32)
+    def following(self, rows: pa.RecordBatch) -> Array:
+        """For each row of the next batch, whether one of its group comes before it."""
         if not len(rows):
-            return places
+            return np.zeros(0, dtype=bool)
+        keys = rows.select(self._columns)
         continues = self._last is not None and _equal(self._last, keys[:1])[0]
-        begins = np.where(np.concatenate([[continues], _equal(keys[:-1], keys[1:])]), -1, places)
         self._last = keys[-1:]
-        depths: Array = places - np.maximum.accumulate(begins)
-        return depths
+        return np.concatenate([[continues], _equal(keys[:-1], keys[1:])])
 
 
 class RunningMinimum:
     def __init__(self, nothing: int) -> None:
         self._nothing = self._carried = nothing
 
-    def before(self, values: Array, depths: Array) -> Array:
+    def before(self, values: Array, following: Array) -> Array:
         """For each row of the next batch, the lowest value before it in its group, or else `nothing`."""
         if not len(values):
             return values
-        lowest = np.where(depths > 0, np.concatenate([[self._carried], values[:-1]]), self._nothing)
-        # Each pass doubles how far back a row has looked.
-        reach, deep = 1, np.flatnonzero(depths > 1)
-        while len(deep):
-            lowest[deep] = np.minimum(lowest.take(deep), lowest.take(deep - reach))
+        lowest = np.concatenate([[self._carried], values[:-1]])
+        lowest[np.flatnonzero(~following)] = self._nothing
+        # Where a group's values never rise, that is all. In the others, each pass doubles how far back a row looks.
+        rising = np.flatnonzero(following[1:] & (lowest[:-1] < lowest[1:]))
+        groups = np.cumsum(~following, dtype=np.int32)
+        reach, rows = 1, np.flatnonzero(np.isin(groups, groups.take(rising), kind="table"))
+        while len(rows := rows[(rows >= reach) & (groups.take(rows - reach) == groups.take(rows))]):
+            lowest[rows] = np.minimum(lowest.take(rows), lowest.take(rows - reach))
             reach *= 2
-            deep = deep[depths.take(deep) > reach]
         self._carried = min(lowest[-1], values[-1])
         return lowest
 

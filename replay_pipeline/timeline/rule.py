@@ -85,11 +85,11 @@ class Versions:
         """).to_arrow_reader(BATCH_ROWS * (4 if narrow else 1))
         groups, outranked, replaced = Groups(self.identity), RunningMinimum(FOREVER), RunningMinimum(FOREVER)
         for rows in at_least_one(reader):
-            depths, known_from = groups.depths(rows), to_numpy(rows["_known_from"])
-            known_to = outranked.before(known_from, depths)
+            following, known_from = groups.following(rows), to_numpy(rows["_known_from"])
+            known_to = outranked.before(known_from, following)
             if self.can_retract:
                 retracted = to_numpy(rows["_retracted"].cast(pa.int8())).view(bool)
-                replaced_at = replaced.before(np.where(retracted, FOREVER, known_from), depths)
+                replaced_at = replaced.before(np.where(retracted, FOREVER, known_from), following)
                 yield Lives(rows, known_from, known_to, replaced_at, retracted)
             else:
                 yield Lives(rows, known_from, known_to, known_to, np.zeros(len(rows), dtype=bool))
