@@ -7,6 +7,7 @@ import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,8 @@ Error = duckdb.Error
 ConversionException = duckdb.ConversionException
 IOException = duckdb.IOException
 
-
 MEMORY_LIMIT = "REPLAY_MEMORY_LIMIT"
+_shared: ContextVar[Connection | None] = ContextVar("shared", default=None)
 
 
 def memory_limit() -> int | None:
@@ -53,23 +54,42 @@ def connect(zone: str = "UTC", share: float = 0.5, **settings: str | int | bool)
             "temp_directory": spill,
             **settings,
         }
-        db = duckdb.connect(config=config)
-        try:
+        with _in_use(duckdb.connect(config=config)) as db:
             db.execute(f"SET GLOBAL TimeZone = {text(zone)}; SET GLOBAL Calendar = 'gregorian'")
-            db.execute("SET enable_progress_bar = false")
             yield db
-        except duckdb.OutOfMemoryException as error:
-            remedy = "Nothing is half stored. Raise --memory-limit, or free some space in the temporary folder."
-            raise StoreError(
-                f"DuckDB ran out of room: {reason(error).partition('Possible solutions')[0]}", remedy
-            ) from None
-        except RuntimeError as error:
-            if str(error) == "Query interrupted":  # how DuckDB reports Ctrl-C during a query
-                db.interrupt()  # its other threads are still at work, and closing would wait for them
-                raise KeyboardInterrupt from None
-            raise
+
+
+@contextmanager
+def shared() -> Iterator[Connection]:
+    """As `connect`, but inside another `shared` it connects to that one's database. So make only temporary tables.
+
+    A second database takes time to start, and has to get again from the system the memory that the first gave back.
+    """
+    outer = _shared.get()
+    with _in_use(outer.cursor()) if outer else connect() as db:
+        token = _shared.set(db)
+        try:
+            yield db
         finally:
-            db.close()
+            _shared.reset(token)
+
+
+@contextmanager
+def _in_use(db: Connection) -> Iterator[Connection]:
+    try:
+        db.execute("SET enable_progress_bar = false")
+        yield db
+    except duckdb.OutOfMemoryException as error:
+        remedy = "Nothing is half stored. Raise --memory-limit, or free some space in the temporary folder."
+        problem = reason(error).partition("Possible solutions")[0]
+        raise StoreError(f"DuckDB ran out of room: {problem}", remedy) from None
+    except RuntimeError as error:
+        if str(error) == "Query interrupted":  # how DuckDB reports Ctrl-C during a query
+            db.interrupt()  # its other threads are still at work, and closing would wait for them
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        db.close()
 
 
 class Stream:

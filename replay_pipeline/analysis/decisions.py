@@ -87,7 +87,7 @@ def prepared(view: Viewpoint, decisions: Decisions, lookup: Lookup) -> Iterator[
     # Where the scope is one tenant, decisions without a tenant column are that tenant's.
     scope = view.tenants or config.settings.project.tenants or ()
     implied = {source.tenant: scope[0]} if source.tenant in entity and len(scope) == 1 else {}
-    with duck.connect() as db, ThreadPoolExecutor(1) as pool:
+    with duck.shared() as db, ThreadPoolExecutor(1) as pool:
         checked = pool.submit(_versions, view, lookup.source)  # the checksums take as long as reading the decisions
         try:
             try:

@@ -24,6 +24,8 @@ app = build_app(
 def main() -> None:
     # Imports and records make many objects that all stay alive; searching them for cycles so often is time lost.
     gc.set_threshold(200_000)
+    # Once NumPy is loaded, its idle threads would spin for a tenth of a second. This makes that 2**20 cycles.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="replay")

@@ -114,7 +114,7 @@ def join(
             version=version,
             of=of,
         )
-    emit(table, style, output)
+        emit(table, style, output)
 
 
 def leakage(

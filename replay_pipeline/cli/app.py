@@ -92,9 +92,10 @@ def project_reading(context: typer.Context, source: str, *, pinned: bool = False
     store = Store.of(config)
     if source in config.sources and not pinned:
         store.check_in_background(source)
+    from replay_pipeline import duck
     from replay_pipeline.api.verbs import Verbs
 
-    with (verbs := Verbs(config)).together(store):
+    with (verbs := Verbs(config)).together(store), duck.shared():
         yield verbs
 
 

@@ -21,7 +21,7 @@ Columns = dict[str, DuckDBPyType]
 
 
 def emit(table: pa.Table, style: Format, file: Path | None = None) -> None:
-    with duck.connect() as db, duck.registered(db, {"_rows": table}):
+    with duck.shared() as db, duck.registered(db, {"_rows": table}):
         relation = db.sql("FROM _rows")
         columns = dict(zip(relation.columns, relation.types, strict=True))
         if file is not None:

@@ -1,0 +1,27 @@
+import pytest
+
+from replay_pipeline import duck
+from replay_pipeline.errors import StoreError
+
+TABLES = "SELECT table_name FROM duckdb_tables()"
+
+
+def test_shared_connections_have_one_database_and_their_own_temporary_tables():
+    with duck.shared() as outer:
+        outer.execute("CREATE TABLE lasting (x INT); CREATE TEMP TABLE outer_only (x INT)")
+        for _ in range(2):
+            with duck.shared() as inner:
+                assert duck.rows(inner, TABLES) == [("lasting",)]
+                assert duck.row(inner, "SELECT current_setting('TimeZone')") == ("UTC",)
+                inner.execute("CREATE TEMP TABLE inner_only (x INT)")
+        with duck.connect() as apart:
+            assert duck.rows(apart, TABLES) == []
+        assert sorted(duck.rows(outer, TABLES)) == [("lasting",), ("outer_only",)]
+    with duck.shared() as later:
+        assert duck.rows(later, TABLES) == []
+
+
+def test_a_shared_connection_keeps_to_the_memory_limit(monkeypatch):
+    monkeypatch.setenv(duck.MEMORY_LIMIT, "20MB")
+    with duck.shared(), pytest.raises(StoreError, match="ran out of room"), duck.shared() as inner:
+        duck.row(inner, "SELECT len(list(range)) FROM range(20_000_000)")
