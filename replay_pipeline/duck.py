@@ -79,17 +79,25 @@ def _in_use(db: Connection) -> Iterator[Connection]:
     try:
         db.execute("SET enable_progress_bar = false")
         yield db
-    except duckdb.OutOfMemoryException as error:
-        remedy = "Nothing is half stored. Raise --memory-limit, or free some space in the temporary folder."
-        problem = reason(error).partition("Possible solutions")[0]
-        raise StoreError(f"DuckDB ran out of room: {problem}", remedy) from None
-    except RuntimeError as error:
-        if str(error) == "Query interrupted":  # how DuckDB reports Ctrl-C during a query
+    except Exception as error:
+        if _interrupted(error):
             db.interrupt()  # its other threads are still at work, and closing would wait for them
             raise KeyboardInterrupt from None
+        through_arrow = isinstance(error, OSError) and str(error).startswith("Out of Memory Error")
+        if through_arrow or isinstance(error, duckdb.OutOfMemoryException):
+            remedy = "Nothing is half stored. Raise --memory-limit, or free some space in the temporary folder."
+            problem = reason(error).partition(" Possible solutions")[0]
+            raise StoreError(f"DuckDB ran out of room: {problem}", remedy) from None
         raise
     finally:
         db.close()
+
+
+def _interrupted(error: BaseException | None) -> bool:
+    """Whether Ctrl-C is behind an error: DuckDB's own for a query, or one from tidying up after a half-read one."""
+    if isinstance(error, KeyboardInterrupt) or (isinstance(error, RuntimeError) and str(error) == "Query interrupted"):
+        return True
+    return error is not None and _interrupted(error.__context__)
 
 
 class Stream:
@@ -172,7 +180,7 @@ def tabulate(records: Iterable[Mapping[str, object]], columns: Mapping[str, str]
         return db.sql(query, params={"document": document}).to_arrow_table()
 
 
-def reason(error: duckdb.Error) -> str:
+def reason(error: Exception) -> str:
     """DuckDB's message without its class prefix and without the excerpt of SQL that it appends."""
     message = re.split(r"\n+LINE \d+:", str(error))[0]
     return " ".join(re.sub(r"^[A-Za-z ]+ Error: ", "", message).split())

@@ -1,3 +1,4 @@
+import pyarrow as pa
 import pytest
 
 from replay_pipeline import duck
@@ -25,3 +26,22 @@ def test_a_shared_connection_keeps_to_the_memory_limit(monkeypatch):
     monkeypatch.setenv(duck.MEMORY_LIMIT, "20MB")
     with duck.shared(), pytest.raises(StoreError, match="ran out of room"), duck.shared() as inner:
         duck.row(inner, "SELECT len(list(range)) FROM range(20_000_000)")
+
+
+def test_memory_that_runs_out_behind_an_arrow_reader_has_the_same_remedy():
+    query = "SELECT list_aggregate(range(if(i = 900_000, 3_000_000, 0)), 'list')[1] FROM range(1_000_000) AS _(i)"
+    with (
+        pytest.raises(StoreError, match="Raise --memory") as raised,
+        duck.connect(threads=1, memory_limit="10MB") as db,
+    ):
+        db.sql(query).to_arrow_reader(1000).read_all()
+    assert isinstance(raised.value.__context__, OSError)
+
+
+def test_an_interrupt_is_not_hidden_by_tidying_up_after_a_half_read_query():
+    def interrupted(db):
+        db.execute("FROM numbers")
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), duck.connect() as db, duck.registered(db, {"numbers": pa.table({"n": [1]})}):
+        interrupted(db)
