@@ -57,6 +57,10 @@ class Join:
         self._roles = roles
         self._lookup = lookup
         self._entity = entity_columns(lookup.on, roles.tenant)
+        for column in (*self._entity, roles.event_time, roles.valid_to, *(each.column for each in lookup.aggregates)):
+            if column and column not in versions.columns:
+                problem = f"{lookup.source} had no column {column} when the partition was published."
+                raise BuildError(problem, "Only today's history has it: leave out --partition.")
         named = ", ".join(f"{duck.name(theirs)} AS {duck.name(column)}" for column, theirs in self._entity.items())
         asked = f"(SELECT {named}, _at, _row FROM {decisions})"
         self._numbering = Numbering.of(db, asked, {column: versions.columns[column] for column in self._entity})
@@ -179,6 +183,7 @@ class Join:
             SELECT {duck.names([*columns, "_winner"])} FROM ({self._versions.query})
             JOIN _winners AS _({", ".join(aliases)}) ON {" AND ".join(same)}
         """).to_arrow_table()
+        assert len(values) == len(wanted), "A locator names exactly one version."
         places = np.zeros(len(locators) + 1, dtype=np.int32)
         places[to_numpy(values["_winner"])] = np.arange(len(values))
         pick = partial(picked, indices=places.take(winners), valid=winners >= 0)

@@ -248,6 +248,21 @@ with = [{ source = "f", on = ["who"], max_age = "30d", agg = ["sum:v:7d"] }]
 """
 
 
+@pytest.mark.parametrize(
+    ("role", "options"),
+    [("", {"on": "who=due"}), ("", {"on": "who", "agg": "max:due:2d"}), ('valid_to = "due"\n', {"on": "who"})],
+)
+def test_a_column_that_is_newer_than_the_partition_is_named(folder, role, options):
+    with_facts(folder, *TWO_CLOCKS, end="2026-01-03").backfill()
+    folder.configure(
+        FACTS.replace('optional = ["', f'{role}optional = ["due", "') + 'due = "timestamp"', end="2026-01-03"
+    )
+    file = folder.write("decisions.csv", "who,at\n2026-01-01,2026-01-03")
+    with pytest.raises(UsageError, match="f had no column due when the partition was published"):
+        folder.verbs.join("f", file, at="at", partition="2026-01-03", **options)
+    assert len(folder.verbs.join("f", file, at="at", **options)) == 1
+
+
 def test_a_join_asset_holds_each_decision_once_answered_as_of_its_own_time(folder):
     facts = ("x,a,1,2026-01-01,2026-01-01T10:00,1,", "x,a,2,2026-01-01,2026-01-02T00:01,2,")
     with_facts(folder, *facts, tables=REQUESTS).write("models/sizes.sql", "SELECT count(*) AS n FROM training")
@@ -288,6 +303,18 @@ def test_a_join_asset_over_two_sources_answers_a_bare_date_as_of_the_end_of_its_
     folder.write("requests.csv", "request,rev,who,at,avail\n1,1,a,2026-01-03,2026-01-01")
     folder.backfill()
     assert tuples(folder.verbs.show("training", "2026-01-03"), "f_v", "g_v") == [(100, 7)]
+
+
+def test_a_join_asset_that_is_edited_to_use_a_new_column_is_explained_and_restated(folder):
+    with_facts(folder, *TWO_CLOCKS, tables=REQUESTS, end="2026-01-03")
+    folder.write("requests.csv", "request,rev,who,at,avail\n1,1,a,2026-01-03,2026-01-01")
+    folder.backfill()
+    wider = FACTS.replace('optional = ["', 'optional = ["w", "') + 'w = "integer"\n'
+    folder.configure(wider + REQUESTS.replace("sum:v:7d", "max:w:2d"), end="2026-01-03")
+    (outcome,) = folder.verbs.verify("2026-01-03", select="training")
+    assert (outcome.status, outcome.causes) == ("mismatch", ["code_changed"])
+    assert statuses(folder.verbs.restate(all=True, reason="a new column"), "training") == ["restated"] * 3
+    assert tuples(folder.verbs.show("training", "2026-01-03"), "f_v", "f_w_max_2d") == [(100, None)]
 
 
 def test_history_that_changes_an_answer_but_no_snapshot_is_found_restated_and_kept(folder):
