@@ -148,14 +148,14 @@ def leakage(
             tenant=tenant,
             all_tenants=all_tenants,
         )
-    if summary or output or style is not o.Format.TABLE:
-        emit(found.summary if summary else found.table, style, output)
-        tell(found.verdict)
-        return
-    print(printable(found.verdict))
-    if len(found.table):
-        print(f"\nThe first {_EXAMPLES} (-o FILE writes them all):" if len(found.table) > _EXAMPLES else "")
-        emit(found.table.slice(0, _EXAMPLES), style)
+        if summary or output or style is not o.Format.TABLE:
+            emit(found.summary if summary else found.table, style, output)
+            tell(found.verdict)
+            return
+        print(printable(found.verdict))
+        if len(found.table):
+            print(f"\nThe first {_EXAMPLES} (-o FILE writes them all):" if len(found.table) > _EXAMPLES else "")
+            emit(found.table.slice(0, _EXAMPLES), style)
 
 
 def _settings(lines: list[str] | None) -> dict[str, object]:

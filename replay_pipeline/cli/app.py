@@ -84,7 +84,7 @@ def project(context: typer.Context) -> Iterator["Verbs"]:
 @contextmanager
 def project_reading(context: typer.Context, source: str, *, pinned: bool = False) -> Iterator["Verbs"]:
     """The verbs, for a question about a source's history. Unless an earlier one is `pinned`, its checksums are made
-    while DuckDB and Arrow load. So import those inside the block."""
+    while DuckDB and Arrow load. So import those inside the block. Print there too, to use the same database."""
     from replay_pipeline.project.loading import load
     from replay_pipeline.store import Store
 
