@@ -21,6 +21,7 @@ Relation = duckdb.DuckDBPyRelation
 Error = duckdb.Error
 ConversionException = duckdb.ConversionException
 IOException = duckdb.IOException
+OutOfMemoryException = duckdb.OutOfMemoryException
 
 MEMORY_LIMIT = "REPLAY_MEMORY_LIMIT"
 _shared: ContextVar[Connection | None] = ContextVar("shared", default=None)
@@ -84,7 +85,7 @@ def _in_use(db: Connection) -> Iterator[Connection]:
             db.interrupt()  # its other threads are still at work, and closing would wait for them
             raise KeyboardInterrupt from None
         through_arrow = isinstance(error, OSError) and str(error).startswith("Out of Memory Error")
-        if through_arrow or isinstance(error, duckdb.OutOfMemoryException):
+        if through_arrow or isinstance(error, OutOfMemoryException):
             remedy = "Nothing is half stored. Raise --memory-limit, or free some space in the temporary folder."
             problem = reason(error).partition(" Possible solutions")[0]
             raise StoreError(f"DuckDB ran out of room: {problem}", remedy) from None

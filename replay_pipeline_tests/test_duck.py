@@ -2,6 +2,8 @@ import pyarrow as pa
 import pytest
 
 from replay_pipeline import duck
+from replay_pipeline.cli.options import Format
+from replay_pipeline.cli.printing import emit
 from replay_pipeline.errors import StoreError
 
 TABLES = "SELECT table_name FROM duckdb_tables()"
@@ -36,6 +38,14 @@ def test_memory_that_runs_out_behind_an_arrow_reader_has_the_same_remedy():
     ):
         db.sql(query).to_arrow_reader(1000).read_all()
     assert isinstance(raised.value.__context__, OSError)
+
+
+@pytest.mark.parametrize("kind", ["csv", "json", "parquet"])
+def test_memory_that_runs_out_while_rows_are_written_has_the_same_remedy(monkeypatch, tmp_path, kind):
+    monkeypatch.setenv(duck.MEMORY_LIMIT, "2MB")
+    with pytest.raises(StoreError, match="Raise --memory"):
+        emit(pa.table({"note": ["x" * 1000] * 20_000}), Format.TABLE, tmp_path / f"rows.{kind}")
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_an_interrupt_is_not_hidden_by_tidying_up_after_a_half_read_query():

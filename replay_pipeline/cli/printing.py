@@ -53,6 +53,8 @@ def _write(db: duck.Connection, columns: Columns, kind: str, folder: Path) -> Pa
         options = "FORMAT csv, HEADER true"
     try:
         db.execute(f"COPY (SELECT {selected} FROM _rows) TO {duck.text(str(file))} ({options})")
+    except duck.OutOfMemoryException:
+        raise  # the connection gives the remedy
     except duck.Error as error:
         raise UsageError(f"The rows cannot be written as {kind}: {duck.reason(error)}") from None
     return file

@@ -51,6 +51,8 @@ def _catalog(store: Store, models: Models) -> bytes:
         for name, versions in published(store, models).items():
             try:
                 db.execute(f"CREATE VIEW {duck.name(name)} AS {view(store, versions, models[name])}")
+            except duck.OutOfMemoryException:
+                raise  # the connection gives the remedy
             except duck.Error as error:
                 problem = f"{WAREHOUSE} is out of date, since the files of {name} cannot be read: {duck.reason(error)}"
                 raise DamageError(problem, "Run `replay fsck`.") from None
