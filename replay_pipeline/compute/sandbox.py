@@ -6,7 +6,7 @@ One thread over inputs in a fixed order is what makes a float sum come out the s
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime
 
 import pyarrow as pa
@@ -24,8 +24,11 @@ Parameters = Mapping[str, datetime | date]
 
 @dataclass(frozen=True)
 class Rows:
+    """`files` are those that a Python model opened to compute them, each with its checksum where it has one."""
+
     table: pa.Table
     columns: dict[str, str]
+    files: Mapping[str, str] = field(default_factory=dict)
 
 
 def parameters(partition: Partition) -> Parameters:

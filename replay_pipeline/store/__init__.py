@@ -20,7 +20,7 @@ from replay_pipeline.project.s3 import is_s3, valid_store
 from replay_pipeline.store.blobs import Blobs
 from replay_pipeline.store.cache import Cache
 from replay_pipeline.store.files import Files, LocalFiles, Overlay
-from replay_pipeline.store.history import Commit, History, commit_adapter
+from replay_pipeline.store.history import History, SourceLog, commit_adapter
 from replay_pipeline.store.ledger import Ledger, ledger_adapter
 from replay_pipeline.store.log import Log
 from replay_pipeline.store.s3 import S3Files
@@ -38,7 +38,7 @@ class Store:
     def __init__(self, files: Files) -> None:
         self.files = files
         self.blobs = Blobs(files)
-        self._sources: dict[str, Log[Commit]] = {}
+        self._sources: dict[str, SourceLog] = {}
         self._histories: dict[str, History] = {}
         self._ledgers: dict[str, Ledger] = {}
         self._created = False
@@ -79,7 +79,7 @@ class Store:
     def terms(self) -> Log[Terms]:
         return self.unread_terms().opened()
 
-    def log(self, source: str) -> Log[Commit]:
+    def log(self, source: str) -> SourceLog:
         if source not in self._sources:
             self._sources[source] = self.unread_log(source).opened()
         return self._sources[source]
@@ -130,8 +130,8 @@ class Store:
     def unread_terms(self) -> Log[Terms]:
         return Log(self.files, "terms", TypeAdapter(Terms))
 
-    def unread_log(self, source: str) -> Log[Commit]:
-        return Log(self.files, f"history/{source}/log", commit_adapter())
+    def unread_log(self, source: str) -> SourceLog:
+        return SourceLog(self.files, f"history/{source}/log", commit_adapter())
 
     def unread_ledger(self, key: str) -> Ledger:
         return Ledger(self.files, f"ledger/{quote(key)}", ledger_adapter())

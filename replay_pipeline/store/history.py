@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
-from replay_pipeline.store.log import Entry, Record
+from replay_pipeline.store.log import Entry, Log, Record
 
 
 class Meaning(Record):
@@ -111,11 +111,15 @@ class Refusal(Entry):
 
 
 class Seal(Entry):
-    """Cutoffs that are about to be published, by partition key. From here on they count as published."""
+    """Cutoffs that are about to be published, by partition key. From here on they count as published.
+
+    `joins` has the stored definition of each join, by name, that is published with them and reads this source.
+    """
 
     kind: Literal["seal"] = "seal"
     cutoffs: dict[str, datetime]
     tenants: list[str] | None = None
+    joins: dict[str, str] = {}
 
 
 Commit = Delivery | Revocation | Refusal | Seal
@@ -131,6 +135,10 @@ def reaches(commit: Commit, cutoff: datetime) -> bool:
 @cache
 def commit_adapter() -> TypeAdapter[Commit]:
     return TypeAdapter(Annotated[Commit, Field(discriminator="kind")])
+
+
+class SourceLog(Log[Commit]):
+    """One source's log."""
 
 
 class History:
