@@ -53,11 +53,17 @@ class ChangeSet(Record):
 
 
 class Change(Entry):
-    """A commit that may alter snapshots: none before `earliest`, and none at all where that is missing."""
+    """A commit that may alter snapshots: none before `earliest`, and none at all where that is missing.
+
+    `backdated` has the published partitions that it changed. Where it changed a join's answers, `backdated_joins` has
+    each join's partitions, and `backdated_snapshots` those whose snapshot changed.
+    """
 
     columns: dict[str, str]
     earliest: datetime | None = None
     backdated: list[str] = []
+    backdated_snapshots: list[str] | None = None
+    backdated_joins: dict[str, list[str]] | None = None
     changes: list[ChangeSet] = []
 
     @property
@@ -101,13 +107,21 @@ class Revocation(Change):
 
 
 class Refusal(Entry):
-    """`earliest` is where its gap begins; without one, every cutoff is in the gap."""
+    """`earliest` is where its gap begins; without one, every cutoff is in the gap.
+
+    With a `problem_file`, `problem` holds no value from a row. `refusals.problem_of` gives the text to show.
+    """
 
     kind: Literal["refusal"] = "refusal"
     origin: Origin
     problem: str
     listed: bool
     earliest: datetime | None = None
+    problem_file: str | None = None
+
+    @property
+    def files(self) -> list[str]:
+        return [self.problem_file] if self.problem_file else []
 
 
 class Seal(Entry):
@@ -204,9 +218,10 @@ class History:
     def meaning(self) -> Meaning | None:
         return self.deliveries[-1].meaning if self.deliveries else None
 
-    def backdating(self, key: str, since: int) -> list[Delivery | Revocation]:
-        """The commits after a pin that changed this published partition's snapshot."""
-        return [commit for commit in self._backdating.get(key, ()) if commit.position > since]
+    def backdating(self, key: str, since: int, join: str | None = None) -> list[Delivery | Revocation]:
+        """The commits after a pin that changed this published partition's snapshot, or the named join's answers."""
+        found = {each.position: each for what in {None, join} for each in self._backdating.get((key, what), ())}
+        return [found[position] for position in sorted(found) if position > since]
 
     def describe(self, commit: Delivery | Revocation) -> str:
         if isinstance(commit, Delivery):
@@ -216,9 +231,12 @@ class History:
         return f"the revocation of {', '.join(sorted(paths))}"
 
     @cached_property
-    def _backdating(self) -> dict[str, list[Delivery | Revocation]]:
-        found: dict[str, list[Delivery | Revocation]] = {}
+    def _backdating(self) -> dict[tuple[str, str | None], list[Delivery | Revocation]]:
+        """By partition and join. No join stands for the snapshot."""
+        found: dict[tuple[str, str | None], list[Delivery | Revocation]] = {}
         for commit in self.changes:
-            for key in commit.backdated:
-                found.setdefault(key, []).append(commit)
+            snapshots = commit.backdated if commit.backdated_snapshots is None else commit.backdated_snapshots
+            for join, keys in [(None, snapshots), *(commit.backdated_joins or {}).items()]:
+                for key in keys:
+                    found.setdefault((key, join), []).append(commit)
         return found

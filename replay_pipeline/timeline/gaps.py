@@ -11,13 +11,16 @@ from replay_pipeline.project.loading import Config
 from replay_pipeline.project.times import MICROSECOND, microseconds, shifted, spell, spell_duration
 from replay_pipeline.store.blobs import Blobs
 from replay_pipeline.store.history import Delivery, History, Refusal
+from replay_pipeline.store.refusals import problem_of
 from replay_pipeline.timeline.versions import availabilities
 
 
-def gaps(config: Config, blobs: Blobs, name: str, history: History, cutoffs: Sequence[datetime]) -> dict[datetime, str]:
-    """Why each cutoff that is in a gap is."""
+def gaps(
+    config: Config, blobs: Blobs, name: str, history: History, cutoffs: Sequence[datetime], quoting: bool = True
+) -> dict[datetime, str]:
+    """Why each cutoff that is in a gap is. Without `quoting` no reason holds a value from a row."""
     found: dict[datetime, str] = {}
-    for cutoff, reason in _gaps(config, blobs, name, history, cutoffs):
+    for cutoff, reason in _gaps(config, blobs, name, history, cutoffs, quoting):
         found.setdefault(cutoff, reason)
     return found
 
@@ -60,19 +63,21 @@ def revoke_command(name: str, history: History, commit: Delivery | Refusal) -> s
 
 
 def _gaps(
-    config: Config, blobs: Blobs, name: str, history: History, cutoffs: Sequence[datetime]
+    config: Config, blobs: Blobs, name: str, history: History, cutoffs: Sequence[datetime], quoting: bool
 ) -> Iterator[tuple[datetime, str]]:
     source = config.sources[name]
     dumps = _dump_times(config, name, history)
     for refusal in open_refusals(config, name, history):
         begin, end = refusal.earliest, _gap_end(refusal, dumps)
+        within = [at for at in cutoffs if (begin is None or at >= begin) and (end is None or at < end)]
+        problem = f" ({problem_of(blobs, refusal).rstrip('.')})" if quoting and within else ""
         commit = refusal.origin.commit
         advice = "Withdraw" if commit else "Mend it and ingest again, or withdraw"
         reason = (
-            f"{refusal.origin.path}{f' at commit {commit[:10]}' if commit else ''} was refused "
-            f"({refusal.problem.rstrip('.')}). {advice} it with {revoke_command(name, history, refusal)}"
+            f"{refusal.origin.path}{f' at commit {commit[:10]}' if commit else ''} was refused{problem}. "
+            f"{advice} it with {revoke_command(name, history, refusal)}"
         )
-        yield from ((at, reason) for at in cutoffs if (begin is None or at >= begin) and (end is None or at < end))
+        yield from ((at, reason) for at in within)
     if not history.live:
         where = f"Check that {source.path} matches its files, and run" if source.path else "Run"
         yield from ((cutoff, f"it has no delivery. {where} `replay ingest`") for cutoff in cutoffs)
