@@ -14,7 +14,7 @@ from typing import Any
 
 import duckdb
 
-from replay_pipeline.errors import StoreError, UsageError
+from replay_pipeline.errors import BuildError, ReplayError, StoreError, UsageError
 
 Connection = duckdb.DuckDBPyConnection
 Relation = duckdb.DuckDBPyRelation
@@ -84,14 +84,44 @@ def _in_use(db: Connection) -> Iterator[Connection]:
         if _interrupted(error):
             db.interrupt()  # its other threads are still at work, and closing would wait for them
             raise KeyboardInterrupt from None
-        through_arrow = isinstance(error, OSError) and str(error).startswith("Out of Memory Error")
-        if through_arrow or isinstance(error, OutOfMemoryException):
+        if out_of_memory(error):
             remedy = "Nothing is half stored. Raise --memory-limit, or free some space in the temporary folder."
             problem = reason(error).partition(" Possible solutions")[0]
             raise StoreError(f"DuckDB ran out of room: {problem}", remedy) from None
         raise
     finally:
         db.close()
+
+
+def usable(db: Connection) -> bool:
+    try:
+        return row(db, "SELECT 1") == (1,)
+    except Error:
+        return False
+
+
+def out_of_memory(error: BaseException) -> bool:
+    through_arrow = isinstance(error, OSError) and str(error).startswith("Out of Memory Error")
+    return through_arrow or isinstance(error, OutOfMemoryException | MemoryError)
+
+
+@contextmanager
+def contained(doing: str = "", remedy: str = "") -> Iterator[None]:
+    """Whatever DuckDB, Arrow or pandas raise over one asset's rows becomes a BuildError, which fails it alone.
+
+    The system's own errors, such as a full disk, are not about the rows. They have a number, and still end the run.
+    """
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, ReplayError) or _interrupted(error) or (isinstance(error, OSError) and error.errno):
+            raise
+        problem = reason(error).partition(" Possible solutions")[0].partition(" Stack Trace:")[0]
+        if out_of_memory(error):
+            remedy = "Raise --memory-limit if it is set, or use a machine with more memory."
+            raise BuildError(f"it ran out of memory: {problem or 'none is left'}", remedy) from None
+        problem = problem if isinstance(error, Error) else f"{type(error).__name__}: {problem}"
+        raise BuildError(f"{doing}: {problem}" if doing else problem, remedy) from None
 
 
 def _interrupted(error: BaseException | None) -> bool:

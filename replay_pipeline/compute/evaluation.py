@@ -15,7 +15,7 @@ from replay_pipeline.compute.recipes import Computed, Earlier, Recipe, Snapshot,
 from replay_pipeline.compute.sandbox import Rows, Sandbox, open_sandbox
 from replay_pipeline.compute.snapshots import Snapshots
 from replay_pipeline.digest import Digest
-from replay_pipeline.errors import BuildError
+from replay_pipeline.errors import BuildError, DamageError
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.store import Store, outputs
 from replay_pipeline.timeline.arrays import first_rows, repeated, to_arrow
@@ -65,7 +65,7 @@ class Evaluation:
         self.shuffle = shuffle
         self._held = held
         self._series: dict[Snapshot, Series] = {}
-        self._rows: dict[Recipe, Rows | BuildError] = {}
+        self._rows: dict[Recipe, Rows | BuildError | DamageError] = {}
         self._digests: dict[Recipe, Digest] = {}
 
     def afresh(self) -> "Evaluation":
@@ -95,27 +95,39 @@ class Evaluation:
         return first_rows(self.table(recipe), limit)
 
     def rows(self, recipe: Recipe) -> Rows:
-        if recipe not in self._rows:
-            try:
-                self._rows[recipe] = self._compute(recipe)
-            except BuildError as error:
-                error.asset = error.asset or recipe.asset
-                self._rows[recipe] = error
-        if isinstance(found := self._rows[recipe], BuildError):
-            raise found
-        return found
+        """Inputs first, by a stack of its own: a chain of models may be longer than Python's."""
+        stack = [(recipe, _models_read(recipe))]
+        while recipe not in self._rows:
+            current, inputs = stack[-1]
+            while inputs and isinstance(self._rows.get(inputs[-1]), Rows):
+                inputs.pop()
+            if inputs and inputs[-1] not in self._rows:
+                stack.append((inputs[-1], _models_read(inputs[-1])))
+            else:
+                self._rows[current] = self._rows[inputs[-1]] if inputs else self._attempt(current)
+                stack.pop()
+        if isinstance(found := self._rows[recipe], Rows):
+            return found
+        raise found.with_traceback(None)
 
     def series(self, recipe: Snapshot) -> Series:
         if recipe not in self._series:
             self._series[recipe] = self._held.enter_context(self.evaluator.snapshots.series(recipe))
         return self._series[recipe]
 
+    def _attempt(self, recipe: Recipe) -> Rows | BuildError | DamageError:
+        try:
+            with self.sandbox.contained():
+                return self._compute(recipe)
+        except BuildError as error:
+            error.asset = error.asset or recipe.asset
+            return error
+        except DamageError as error:
+            return error
+
     def _compute(self, recipe: Recipe) -> Rows:
         match recipe:
             case Computed():
-                for _, each in recipe.inputs:
-                    if not isinstance(each, Snapshot):
-                        self.rows(each)
                 return recipe.model.run(_Inputs(self, dict(recipe.inputs), self.partition, self.sandbox))
             case Stored():
                 content = self.evaluator.store.blobs.read_cached(recipe.file)
@@ -142,6 +154,12 @@ class Evaluation:
                 f"the earlier partitions of {recipe.asset} were published with other types: {error}.",
                 "Restate them with today's definition.",
             ) from None
+
+
+def _models_read(recipe: Recipe) -> list[Recipe]:
+    """The last comes first. Snapshots are left to the model, which may want only some of their columns."""
+    inputs = recipe.inputs if isinstance(recipe, Computed) else ()
+    return [each for _, each in reversed(inputs) if not isinstance(each, Snapshot)]
 
 
 def _plain(field: pa.Field, template: pa.Schema) -> pa.Field:

@@ -4,8 +4,8 @@ One thread over inputs in a fixed order is what makes a float sum come out the s
 """
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import date, datetime
 
@@ -17,6 +17,7 @@ from replay_pipeline.compute.types import output_columns, refuse_twins
 from replay_pipeline.digest import Digest, Digester
 from replay_pipeline.errors import BuildError
 from replay_pipeline.project.calendar import Partition
+from replay_pipeline.store.outputs import PLAINER
 from replay_pipeline.timeline.versions import empty
 
 Parameters = Mapping[str, datetime | date]
@@ -43,17 +44,39 @@ def parameters(partition: Partition) -> Parameters:
 @contextmanager
 def open_sandbox(zone: str, share: float = 1) -> Iterator["Sandbox"]:
     """`share` is this sandbox's part of the memory limit."""
-    with duck.connect(zone, share, threads=1) as db:
-        for schema in EARLIER:
-            db.execute(f"CREATE SCHEMA {schema}")
-        sandbox = Sandbox(db)
-        db.execute("SET enable_external_access = false; SET lock_configuration = true")
-        with closing(sandbox):
+    with ExitStack() as connections:
+
+        def connect() -> duck.Connection:
+            db = connections.enter_context(duck.connect(zone, share, threads=1))
+            for schema in EARLIER:
+                db.execute(f"CREATE SCHEMA {schema}")
+            db.execute("SET enable_external_access = false; SET lock_configuration = true")
+            return db
+
+        with closing(Sandbox(connect(), connect)) as sandbox:
             yield sandbox
 
 
 class Sandbox:
-    def __init__(self, db: duck.Connection) -> None:
+    """`reconnect` gives a new database, for when an internal error has made DuckDB give this one up."""
+
+    def __init__(self, db: duck.Connection, reconnect: Callable[[], duck.Connection] | None = None) -> None:
+        self._reconnect = reconnect
+        self._use(db)
+
+    @contextmanager
+    def contained(self, doing: str = "", remedy: str = "") -> Iterator[None]:
+        """As `duck.contained`, and the sandbox can still be used afterwards."""
+        try:
+            with duck.contained(doing, remedy):
+                yield
+        except BuildError:
+            if self._reconnect and not duck.usable(self.db):
+                self.close()
+                self._use(self._reconnect())
+            raise
+
+    def _use(self, db: duck.Connection) -> None:
         self.db = db
         self._plans: dict[object, tuple[dict[str, str], list[str]]] = {}
         # A relation is only a bound query, and runs afresh each time that its rows are asked for.
@@ -107,20 +130,19 @@ class Sandbox:
 
     def digest(self, rows: Rows) -> Digest:
         """Planning a digest costs more than computing a small one, so each shape's is planned once, unoptimized."""
-        if (shape := (rows.table.schema, *rows.columns.items())) not in self._digests:
-            name, stream = f"_digest_{len(self._digests)}", duck.Stream(rows.table)
-            self._plain.register(name, stream)
-            digester = Digester(self._plain, f"FROM {name}")
-            self._plain.execute(f"PREPARE {name} AS {digester.sums(name)}")
-            self._digests[shape] = name, stream, digester
-        name, stream, digester = self._digests[shape]
-        stream.table = rows.table
-        try:
-            return digester.from_sums(*duck.row(self._plain, f"EXECUTE {name}"))
-        except duck.Error as error:
-            raise BuildError(duck.reason(error)) from None
-        finally:
-            stream.clear()
+        with self.contained("its rows cannot be digested", PLAINER):
+            if (shape := (rows.table.schema, *rows.columns.items())) not in self._digests:
+                name, stream = f"_digest_{len(self._digests)}", duck.Stream(rows.table)
+                self._plain.register(name, stream)
+                digester = Digester(self._plain, f"FROM {name}")
+                self._plain.execute(f"PREPARE {name} AS {digester.sums(name)}")
+                self._digests[shape] = name, stream, digester
+            name, stream, digester = self._digests[shape]
+            stream.table = rows.table
+            try:
+                return digester.from_sums(*duck.row(self._plain, f"EXECUTE {name}"))
+            finally:
+                stream.clear()
 
     def close(self) -> None:
         self._plain.close()
@@ -135,13 +157,12 @@ class Sandbox:
     def _holding(self, tables: Mapping[str, pa.Table]) -> Iterator[None]:
         """Registering costs as much as a small query, so a name stays registered, and is emptied between uses."""
         try:
-            for name, table in tables.items():
-                if name not in self._streams or self._streams[name].table.schema != table.schema:
-                    self._register(name, table)
-                self._streams[name].table = table
-            yield
-        except duck.Error as error:
-            raise BuildError(duck.reason(error)) from None
+            with self.contained():
+                for name, table in tables.items():
+                    if name not in self._streams or self._streams[name].table.schema != table.schema:
+                        self._register(name, table)
+                    self._streams[name].table = table
+                yield
         finally:
             for stream in filter(None, map(self._streams.get, tables)):
                 stream.clear()

@@ -6,6 +6,8 @@ import pyarrow as pa
 
 from replay_pipeline import duck
 
+PLAINER = "Cast its columns to plainer types, such as text."
+
 
 def encode(db: duck.Connection, rows: pa.Table, columns: Mapping[str, str]) -> bytes:
     import pyarrow.parquet as pq  # it loads every cloud's file system, which most commands need not wait for
@@ -15,15 +17,17 @@ def encode(db: duck.Connection, rows: pa.Table, columns: Mapping[str, str]) -> b
         "microseconds: (hour(@) * 60 + minute(@)) * 60000000 + microsecond(@)} END"
     )
     sink = pa.BufferOutputStream()
-    pq.write_table(_converted(db, rows, columns, _select_list(columns, parts)), sink, store_schema=False)
+    with duck.contained("its rows cannot be stored", PLAINER):
+        pq.write_table(_converted(db, rows, columns, _select_list(columns, parts)), sink, store_schema=False)
     return bytes(sink.getvalue())
 
 
 def decode(db: duck.Connection, content: bytes, columns: Mapping[str, str]) -> pa.Table:
     import pyarrow.parquet as pq
 
-    rows = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
-    return _converted(db, rows, columns, decoding(columns)).combine_chunks()
+    with duck.contained("its rows cannot be read back from Parquet", PLAINER):
+        rows = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+        return _converted(db, rows, columns, decoding(columns)).combine_chunks()
 
 
 def decoding(columns: Mapping[str, str]) -> str:
