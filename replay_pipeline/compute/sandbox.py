@@ -50,7 +50,6 @@ def open_sandbox(zone: str, share: float = 1) -> Iterator["Sandbox"]:
             db = connections.enter_context(duck.connect(zone, share, threads=1))
             for schema in EARLIER:
                 db.execute(f"CREATE SCHEMA {schema}")
-            db.execute("SET enable_external_access = false; SET lock_configuration = true")
             return db
 
         with closing(Sandbox(connect(), connect)) as sandbox:
@@ -58,7 +57,7 @@ def open_sandbox(zone: str, share: float = 1) -> Iterator["Sandbox"]:
 
 
 class Sandbox:
-    """`reconnect` gives a new database, for when an internal error has made DuckDB give this one up."""
+    """With `reconnect`, the database is the sandbox's own: it is locked, and replaced if DuckDB gives it up."""
 
     def __init__(self, db: duck.Connection, reconnect: Callable[[], duck.Connection] | None = None) -> None:
         self._reconnect = reconnect
@@ -85,6 +84,8 @@ class Sandbox:
         self._digests: dict[object, tuple[str, duck.Stream, Digester]] = {}
         self._plain = db.cursor()
         self._plain.execute("PRAGMA disable_optimizer")
+        if self._reconnect:
+            db.execute("SET enable_external_access = false; SET lock_configuration = true")
 
     def run(
         self,
