@@ -6,7 +6,8 @@ An example is a `##` section that has the comment `<!-- example -->`, or a whole
 - One with a title (```toml title="replay.toml") is written to that file.
 - In a ```console block, each `$ ` line is run by bash, and must exit with 0 or as a trailing `# exits N` says. A
   backslash continues it, and `cd` and `export` carry over. The other lines must appear in the block's output, in
-  order; runs of white space count as one space, and `...` stands for anything.
+  order, as whole values: `50` is not found in `150`, `-50` or `50.5`. Runs of white space count as one space, and
+  `...` stands for anything, also for the rest of a value that it touches.
 - A ```python run block is executed.
 """
 
@@ -21,6 +22,8 @@ from pathlib import Path
 MARK = re.compile(r"^<!-- example -->", re.MULTILINE)
 BLOCK = re.compile(r"^( *)(`{3,})([^\n]*)\n(.*?)^\1\2 *$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)", re.MULTILINE)
+VALUE_START = r"(?<!\S)"
+VALUE_END = r"(?=[.,:;]?(?!\S))"
 
 
 def examples(page):
@@ -74,9 +77,12 @@ class Shell:
 
 
 def expect(lines, output):
-    rest = " ".join(output.split())
+    text, position = " ".join(output.split()), 0
     for line in lines.splitlines():
-        for part in line.split("..."):
-            wanted = " ".join(part.split())
-            assert wanted in rest, f"{line!r} is missing, or out of order, in:\n{output}"
-            rest = rest[rest.index(wanted) + len(wanted) :]
+        parts = f" {line} ".split("...")
+        for part in filter(str.strip, parts):
+            start = VALUE_START if part[0].isspace() else ""
+            end = VALUE_END if part[-1].isspace() else ""
+            found = re.compile(start + re.escape(" ".join(part.split())) + end).search(text, position)
+            assert found, f"{line!r} is missing, or out of order, in:\n{output}"
+            position = found.end()

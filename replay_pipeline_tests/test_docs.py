@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from replay_pipeline_tests.examples import Shell, examples
+from replay_pipeline_tests.examples import Shell, examples, expect
 from replay_pipeline_tests.support import REPOSITORY
 
 
@@ -28,12 +28,21 @@ def test_example(example, tmp_path):
         "console\n$ true  # exits 1",
         "console\n$ echo a b\nb\na",
         "console\n$ echo a b\na ... c",
+        "console\n$ echo 150\n50",
         "python run\nassert False",
     ],
 )
 def test_a_wrong_example_fails(block, tmp_path):
     with pytest.raises(AssertionError):
         Shell(tmp_path).follow(f"```{block}\n```\n")
+
+
+@pytest.mark.parametrize("output", ["150", "500", "-50", "50.5", "0.50", "1,50", "50,000", "50%", "10:50", "50e3"])
+@pytest.mark.parametrize("expected", ["50", "... 50", "50 ...", "total ... 50 ... rows"])
+def test_a_part_of_a_value_does_not_pass_for_the_value(expected, output):
+    expect(expected, "total is 50, in rows")
+    with pytest.raises(AssertionError):
+        expect(expected, f"total is {output} in rows")
 
 
 def test_a_right_example_passes(tmp_path):
