@@ -7,7 +7,6 @@ which reads it is not mistaken for one that reads chance.
 import os
 import pickle
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +22,7 @@ from replay_pipeline import clock, duck
 from replay_pipeline.analysis import clocks, probe_worker
 from replay_pipeline.analysis.probe_worker import Job, Results
 from replay_pipeline.compute.checks import SAMPLE_ROWS
+from replay_pipeline.compute.fresh_process import python_command
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.compute.sandbox import Rows
 from replay_pipeline.errors import BuildError, ReplayError, UsageError
@@ -149,7 +149,7 @@ def probe(
 def _run(job: Job, variation: _Variation) -> tuple[Results, bool]:
     job.folder.mkdir()
     (job.folder / "job").write_bytes(pickle.dumps(job))
-    command = [sys.executable, "-P", "-m", probe_worker.__name__, str(job.folder)]
+    command = [*python_command(probe_worker.__name__), str(job.folder)]
     command, environment = clocks.under(job.now, command) if clocks.has_faketime() else (command, dict(os.environ))
     environment |= {"TZ": variation.zone, "PYTHONHASHSEED": str(variation.seed)}
     done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=False)

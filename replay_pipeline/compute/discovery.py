@@ -1,14 +1,17 @@
 """Find the models in `models/` and what the Python ones read, from their text alone: importing them costs seconds."""
 
 import ast
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 from replay_pipeline.compute.guard import EARLIER
 from replay_pipeline.errors import ProjectError
 
 MODELS = "models"
+SITE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,37 @@ class ModelFile:
     path: Path
     shown: str
     text: str
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    """A model's file and the modules of the project that it imports, read once, both to record and to run."""
+
+    root: Path
+    file: ModelFile
+    helpers: tuple[ModelFile, ...]
+
+    @classmethod
+    def of(cls, root: Path, file: ModelFile) -> "ModelSource":
+        return cls(root, file, tuple(_helpers(root, file)))
+
+    @property
+    def files(self) -> tuple[ModelFile, ...]:
+        return self.file, *self.helpers
+
+    @property
+    def folders(self) -> list[Path]:
+        return _folders(self.root, self.file)
+
+    @property
+    def text(self) -> str:
+        """The definition: an edit to any of the files is an edit to it."""
+        return self.file.text + "".join(f"\n# ---- {each.shown}\n{each.text}" for each in self.helpers)
+
+    @property
+    def packages(self) -> set[str]:
+        """The top-level names that any of the files imports."""
+        return {module.partition(".")[0] for file in self.files for level, module in _imports(file) if not level}
 
 
 def model_files(root: Path, suffix: str) -> list[ModelFile]:
@@ -61,9 +95,28 @@ def functions(file: ModelFile) -> list[Function]:
     return found
 
 
-def with_helpers(root: Path, file: ModelFile) -> str:
-    """A file's text, then that of each module of the project that it imports: an edit to any is an edit to it."""
-    return file.text + "".join(f"\n# ---- {each.shown}\n{each.text}" for each in _helpers(root, file))
+def is_installed(name: str) -> bool:
+    """Whether a top-level name is a standard or an installed module's. That one is imported, and not the project's."""
+    if name in sys.stdlib_module_names or name in ("__main__", "replay_pipeline"):
+        return True
+    found = PathFinder.find_spec(name, [each for each in sys.path if Path(each).name in SITE_FOLDERS])
+    return bool(found and found.origin)
+
+
+def refuse_shadowed(source: ModelSource) -> None:
+    """Refuse an import that gets an installed module, and uses a name that the project's module of that name has."""
+    for file in source.files:
+        for module, used in _used_names(file).items():
+            paths = (folder / form for folder in source.folders for form in (f"{module}.py", f"{module}/__init__.py"))
+            path = next((each for each in paths if each.is_file()), None)
+            if path in (None, file.path) or module == "replay_pipeline" or not is_installed(module):
+                continue
+            assert path
+            if used & _defined_names(helper := read(source.root, path)):
+                raise ProjectError(
+                    f"{file.shown} imports {module}, which is Python's or a library's module, and not {helper.shown}.",
+                    f"Rename {helper.shown}, and import it by its new name.",
+                )
 
 
 def code_files(root: Path) -> list[Path]:
@@ -72,19 +125,46 @@ def code_files(root: Path) -> list[Path]:
     return sorted(inside | {each.path for file in model_files(root, ".py") for each in _helpers(root, file)})
 
 
+def _folders(root: Path, file: ModelFile) -> list[Path]:
+    """Where a model's imports are looked for, in order."""
+    return list(dict.fromkeys([file.path.parent, root / MODELS, root]))
+
+
 def _helpers(root: Path, file: ModelFile) -> list[ModelFile]:
     found, waiting = {file.shown: file}, [file]
     while waiting:
         current = waiting.pop()
-        for path in _imported(current, [file.path.parent, root / MODELS, root]):
+        paths = list(_imported(current, _folders(root, file)))
+        if current is file and any(level for level, _ in _imports(file)):
+            paths += [folder / "__init__.py" for folder in file.path.parents if root in folder.parents]
+        for path in paths:
             if path.is_file() and path.is_relative_to(root) and (helper := read(root, path)).shown not in found:
                 found[helper.shown] = helper
                 waiting.append(helper)
     return [found[shown] for shown in sorted(found) if shown != file.shown]
 
 
-def imported_packages(file: ModelFile) -> set[str]:
-    return {module.partition(".")[0] for level, module in _imports(file) if not level}
+def _used_names(file: ModelFile) -> dict[str, set[str]]:
+    """For each top-level module that a file imports, the names that it takes from it."""
+    nodes, used = list(ast.walk(_parsed(file))), dict[str, set[str]]()
+    modules = {each.asname or each.name: each.name for n in nodes if isinstance(n, ast.Import) for each in n.names}
+    for node in nodes:
+        match node:
+            case ast.ImportFrom(str(module), names, 0):
+                used.setdefault(module, set()).update(each.name for each in names)
+            case ast.Attribute(ast.Name(name), attribute) if name in modules:
+                used.setdefault(modules[name], set()).add(attribute)
+    return {module: names for module, names in used.items() if "." not in module}
+
+
+def _defined_names(file: ModelFile) -> set[str]:
+    """What a module defines at its top level, other than models."""
+    body = _parsed(file).body
+    names = {node.name for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    assigned = (each for node in body if isinstance(node, ast.Assign | ast.AnnAssign) for each in ast.walk(node))
+    names |= {each.id for each in assigned if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
+    names -= {function.name for function in functions(file)}
+    return names and names | {"*"}
 
 
 def _parsed(file: ModelFile) -> ast.Module:
@@ -148,6 +228,8 @@ def _imports(file: ModelFile) -> Iterator[tuple[int, str]]:
 def _imported(file: ModelFile, folders: list[Path]) -> Iterator[Path]:
     for level, module in _imports(file):
         parts = module.split(".")
-        for folder in [file.path.parents[level - 1]] if level else folders:
+        if not level and is_installed(parts[0]):
+            continue
+        for folder in file.path.parents[level - 1 : level] if level else folders:
             for stem in (folder.joinpath(*parts[:count]) for count in range(1, len(parts) + 1)):
                 yield from (stem.with_name(f"{stem.name}.py"), stem / "__init__.py")

@@ -1,16 +1,17 @@
 """The Python kind of model: DataFrames in, a DataFrame out."""
 
 import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pyarrow as pa
 
-from replay_pipeline.compute.discovery import Function, ModelFile, imported_packages, with_helpers
-from replay_pipeline.compute.importing import Code
+from replay_pipeline.compute.discovery import Function, ModelFile, ModelSource
+from replay_pipeline.compute.importing import ONE_AT_A_TIME, Code, ImportedModel
 from replay_pipeline.compute.models import Inputs, Model, asset_of
 from replay_pipeline.compute.sandbox import Rows, Sandbox
 from replay_pipeline.errors import BuildError, ProjectError, suggest
@@ -18,6 +19,8 @@ from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.marker import Run
 
 _RUN = "run"
+# A model that reads another file for each partition is imported anew after this many, or each record would list all.
+_MOST_FILES_KEPT = 20
 _distributions = cache(packages_distributions)
 
 
@@ -26,10 +29,10 @@ class PythonModel(Model):
     kind = "python"
     suffix = ".py"
 
-    source: ModelFile = field(kw_only=True)
-    code: Code = field(kw_only=True)
+    source: ModelSource = field(kw_only=True)
     takes_run: bool = field(kw_only=True)
     zone: str = field(kw_only=True)
+    _imported: ImportedModel | None = field(default=None, init=False, repr=False)
 
     @classmethod
     def of(
@@ -50,61 +53,81 @@ class PythonModel(Model):
             if (asset := asset_of(read)) not in assets:
                 problem = f"{file.shown}, line {line}: there is no source or model {asset!r}."
                 raise ProjectError(problem, suggest(asset, [*assets, _RUN]))
+        source = code.source(file)
         return cls(
             function.name,
             file.shown,
-            with_helpers(root, file),
+            source.text,
             [*reads, *function.earlier],
             dict(declared),
-            source=file,
-            code=code,
+            source=source,
             takes_run=_RUN in function.parameters,
             zone=zone,
         )
 
     @cached_property
     def libraries(self) -> list[str]:
-        imported = {name for package in imported_packages(self.source) for name in _distributions().get(package, ())}
+        imported = {name for package in self.source.packages for name in _distributions().get(package, ())}
         return sorted({"python", "pandas", "numpy", *imported})
 
     def prepare(self) -> None:
-        self.code.function(self.source, self.name)
+        self._import()
 
     def run(self, inputs: Inputs) -> Rows:
+        return self.compute(inputs.table, inputs.partition, inputs.sandbox)
+
+    def compute(self, table_of: Callable[[str], pa.Table], partition: Partition, sandbox: Sandbox) -> Rows:
+        """`table_of` gives the rows for each name in `reads`."""
         import pandas as pd
 
         from replay_pipeline.compute.frames import from_frame, to_frame
 
-        function, partition = self.code.function(self.source, self.name), inputs.partition
-        schemas: list[pa.Schema] = []
+        tables, schemas = {name: table_of(name) for name in self.inputs}, list[pa.Schema]()
 
         def read(name: str) -> pd.DataFrame:
             if name not in self.reads:
                 kind, _, asset = name.partition(".")
-                remedy = f'Name it in the mark: @replay_pipeline.model({kind}=["{asset}"]).'
+                remedy = f'List it in the decorator: @replay_pipeline.model({kind}=["{asset}"]).'
                 raise BuildError(f"{name} is not among what {self.name} is known to read.", remedy)
-            table = inputs.table(name)
+            with imported.files.paused():
+                table = tables[name] if name in tables else table_of(name)
             schemas.append(table.schema)
             return to_frame(table, self.zone)
 
-        arguments: dict[str, object] = {name: read(name) for name in self.inputs}
-        if self.takes_run:
-            times = (
-                pd.Timestamp(at).tz_convert(self.zone) for at in (partition.cutoff, partition.start, partition.end)
-            )
-            as_of, start, end = times
-            seed = int.from_bytes(hashlib.sha256(partition.key.encode()).digest()[:4]) >> 1
-            arguments[_RUN] = Run(partition.key, as_of, start, end, partition.date, seed, read)
-        with self.code.running(self.source):
-            result = function(**arguments)
-        try:
-            if not isinstance(result, pd.DataFrame):
-                raise BuildError(f"it returned {type(result).__name__}.", "Return a pandas DataFrame.")
-            return inputs.sandbox.normalize(from_frame(result, schemas), self.declared)
-        except BuildError as error:
-            raise BuildError(f"{self.file}: {self.name}: {error.problem}", error.remedy) from None
+        # The frames are made in turn too, or they would be made under the pandas options of another model.
+        with ONE_AT_A_TIME:
+            imported = self._import()
+            arguments: dict[str, object] = {name: read(name) for name in self.inputs}
+            if self.takes_run:
+                times = (partition.cutoff, partition.start, partition.end)
+                as_of, start, end = (pd.Timestamp(at).tz_convert(self.zone) for at in times)
+                seed = int.from_bytes(hashlib.sha256(partition.key.encode()).digest()[:4]) >> 1
+                arguments[_RUN] = Run(partition.key, as_of, start, end, partition.date, seed, read)
+            with imported.running():
+                result = imported.function(**arguments)
+            files = imported.files.checksums()
+            if imported.files.added_since_first_run() > _MOST_FILES_KEPT:
+                self._imported = None
+            with self._named_in_errors():
+                if not isinstance(result, pd.DataFrame):
+                    raise BuildError(f"it returned {type(result).__name__}.", "Return a pandas DataFrame.")
+                table = from_frame(result, schemas)
+        with self._named_in_errors():
+            return replace(sandbox.normalize(table, self.declared), files=files)
 
     def columns(
         self, sandbox: Sandbox, inputs: Mapping[str, Mapping[str, str]], partition: Partition
     ) -> dict[str, str] | None:
         return self.declared or None
+
+    def _import(self) -> ImportedModel:
+        with ONE_AT_A_TIME:
+            self._imported = self._imported or ImportedModel(self.source, self.name)
+            return self._imported
+
+    @contextmanager
+    def _named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except BuildError as error:
+            raise BuildError(f"{self.file}: {self.name}: {error.problem}", error.remedy) from None

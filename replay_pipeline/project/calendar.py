@@ -76,6 +76,8 @@ class Calendar:
         """Those of the keys that are partitions from `first` to `last`, in order."""
         begin = self.first_from(first).start if first else self.first.start
         until = self._bounds(None, last)[1]
+        if until and until < begin:
+            raise self._no_partition(first, last)
         found = (next((each for each in self._starting_in(key, key) if each.key == key), None) for key in keys)
         chosen = (each for each in found if each and begin <= each.start <= (until or each.start))
         return sorted(chosen, key=lambda partition: partition.start)
@@ -92,7 +94,7 @@ class Calendar:
                 "Set end under [project], or narrow the range with --from and --to where the command has them.",
             )
         if not partitions and last:
-            raise UsageError(f"No partition begins from {first or 'the start'} to {last}.", self._extent())
+            raise self._no_partition(first, last)
         if first:
             self.first_from(first)
         return partitions
@@ -109,6 +111,9 @@ class Calendar:
 
     def is_closed(self, partition: Partition, now: datetime) -> bool:
         return now >= self.closes_at(partition)
+
+    def _no_partition(self, first: str | None, last: str | None) -> UsageError:
+        return UsageError(f"No partition begins from {first or 'the start'} to {last}.", self._extent())
 
     def _extent(self) -> str:
         return f"The first partition is {self.first.key}" + (f" and the last {self.last.key}." if self.last else ".")

@@ -132,6 +132,8 @@ def test_a_partition_waits_for_settle_and_its_cutoff_does_not_move(folder):
 def test_a_range_that_holds_no_partition_is_refused(folder, first, last, message):
     with pytest.raises(UsageError, match=message):
         folder.with_events().verbs.backfill(first, last)
+    with pytest.raises(UsageError, match=message):
+        folder.verbs.verify(first, last)
 
 
 def test_a_key_inside_a_window_points_to_that_partition(folder):
