@@ -1,7 +1,7 @@
 """The warehouse, for users' own downstream assets."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import dagster as dg
@@ -11,13 +11,12 @@ from replay_pipeline import duck, warehouse
 from replay_pipeline.api.verbs import Verbs
 from replay_pipeline.errors import ReplayError
 from replay_pipeline.project.loading import Config
-from replay_pipeline.project.s3 import is_s3
 
 
 class Warehouse(DuckDBResource):
     """A read-only connection to the views over a project's published partitions, in the project's time zone.
 
-    With `rebuild`, each connection first builds the file from the store: another machine may have published.
+    With `rebuild`, each connection shows what the store holds then, whichever folder or machine published it.
     """
 
     timezone: str = "UTC"
@@ -29,29 +28,34 @@ class Warehouse(DuckDBResource):
             database=str(config.root / warehouse.WAREHOUSE),
             connection_config={"access_mode": "READ_ONLY"},
             timezone=config.calendar.zone.key,
-            rebuild=is_s3(config.settings.project.store),
+            rebuild=True,
         )
 
     @contextmanager
     def get_connection(self) -> Iterator[duck.Connection]:
-        if self.rebuild:
-            self._rebuild()
-        if not Path(self.database).exists():
-            raise dg.Failure(f"There is no {self.database} yet.\nMaterialize the project's models first.")
-        # dagster-duckdb leaves it open when the body raises, and the process would go on seeing the old file.
-        with super().get_connection() as connection, closing(connection):
+        with ExitStack() as stack:
+            connection = self._current(stack) if self.rebuild else self._as_it_is(stack)
             connection.execute(f"SET TimeZone = {duck.text(self.timezone)}")
             yield connection
 
-    def _rebuild(self) -> None:
+    def _current(self, stack: ExitStack) -> duck.Connection:
         try:
             verbs = Verbs.load(Path(self.database).parent)
             graph, store = verbs.graph(), verbs.store()
-            if not store.partitions():
+            if not store.partitions() and not (store.id and Path(self.database).exists()):
                 raise dg.Failure(
                     f"Nothing is published in {store.files.location}.\n"
                     "Materialize the project's models first, or correct store under [project]."
                 )
-            warehouse.refresh(verbs.config, store, {name: graph.columns.get(name) for name in graph.models})
+            models = {name: graph.columns.get(name) for name in graph.models}
+            settings = {"custom_user_agent": "dagster", **self.connection_config}
+            return stack.enter_context(warehouse.connect(verbs.config, store, models, settings))
         except ReplayError as error:
             raise dg.Failure(str(error)) from None
+
+    def _as_it_is(self, stack: ExitStack) -> duck.Connection:
+        if not Path(self.database).exists():
+            raise dg.Failure(f"There is no {self.database} yet.\nMaterialize the project's models first.")
+        # dagster-duckdb leaves it open when the body raises, and the process would go on seeing the old file.
+        connection: duck.Connection = stack.enter_context(super().get_connection())
+        return stack.enter_context(closing(connection))

@@ -1,0 +1,123 @@
+"""The query that shows a model's published partitions."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from replay_pipeline import duck
+from replay_pipeline.errors import DamageError
+from replay_pipeline.store import Store, outputs
+from replay_pipeline.store.blobs import checksum
+from replay_pipeline.store.ledger import Version
+from replay_pipeline.timeline.versions import empty
+
+Models = Mapping[str, Mapping[str, str] | None]
+Published = dict[str, dict[str, Version]]
+_LABELS = {"_partition": "VARCHAR", "_version": "BIGINT"}
+
+
+@dataclass(frozen=True)
+class View:
+    """With `damage`, the query fails with that message: DuckDB's readers check no checksum themselves."""
+
+    name: str
+    query: str
+    damage: DamageError | None = None
+
+    @property
+    def fingerprint(self) -> str:
+        """The query names every partition, version and file, so equal fingerprints mean equal rows."""
+        return f"replay {checksum(self.query.encode())}"
+
+
+def views(store: Store, models: Models) -> list[View]:
+    """`models` has the columns of each model, where they are known, for the views that have nothing published yet."""
+    found = []
+    for name, versions in published(store, models).items():
+        try:
+            store.blobs.paths(version.file or "" for version in versions.values())
+        except DamageError as error:
+            damage = DamageError(
+                f"The warehouse cannot show {name}. {error.problem}",
+                "Restore it from a backup, and run `replay backfill`. `replay fsck` lists what the damage touches.",
+            )
+            found.append(View(name, _failing(versions, str(damage)), damage))
+        else:
+            found.append(View(name, view(store, versions, models[name])))
+    return found
+
+
+def _failing(versions: Mapping[str, Version], message: str) -> str:
+    """No column is a constant, or a condition on it could empty the query before the error is reached."""
+    columns = {name.lower(): (name, kind) for each in versions.values() for name, kind in each.columns.items()}
+    failure = f"error({duck.text(message)})::VARCHAR"
+    selected = (f"{failure}::{kind} AS {duck.name(name)}" for name, kind in [*columns.values(), *_LABELS.items()])
+    return f"SELECT {', '.join(selected)} WHERE {failure} = ''"
+
+
+def published(store: Store, models: Iterable[str]) -> Published:
+    """Each model's newest version, by partition. A partition whose ledger is damaged stops everything."""
+    found: Published = {name: {} for name in models}
+    keys = store.partitions()
+    store.files.each(lambda key: store.ledger(key).refresh(), keys)
+    for key in keys:
+        for name, version in store.ledger(key).latest().items():
+            if name in found and version.file:
+                found[name][key] = version
+    return found
+
+
+def view(store: Store, versions: Mapping[str, Version], columns: Mapping[str, str] | None) -> str:
+    """A model's published partitions as one query. Those with other columns are lined up by name."""
+    newest_first = list(versions.items())[::-1]
+    # An empty partition adds no rows, and an empty frame's types are whatever pandas made up.
+    groups: dict[tuple[tuple[str, str], ...], dict[str, Version]] = {}
+    for key, version in [each for each in newest_first if each[1].rows] or newest_first[:1]:
+        groups.setdefault(tuple(version.columns.items()), {})[key] = version
+    if not groups:
+        return empty({**(columns or {}), **_LABELS})
+    names: dict[str, str] = {}
+    kinds: dict[str, set[str]] = {}
+    for name, kind in (column for shape in groups for column in shape):
+        names.setdefault(name.lower(), name)
+        kinds.setdefault(name.lower(), set()).add(kind)
+    union = " UNION ALL BY NAME ".join(_select(store, dict(shape), group, kinds) for shape, group in groups.items())
+    listed = ", ".join(f"{duck.name(name)} AS {duck.name(name)}" for name in names.values())
+    return f"SELECT {listed}, _partition, _version FROM ({union})"
+
+
+def _lined_up(column: str, own: str, kinds: set[str]) -> str:
+    """A column's value, ready to stand beside those of partitions in which it has other types."""
+    value = duck.name(column)
+    if len({_family(kind) for kind in kinds if '"NULL"' not in kind}) > 1:
+        return f"{value}::VARCHAR"
+    if len(kinds) == 1 or not kinds & {"FLOAT", "DOUBLE"} or _family(own) != "number":
+        return value
+    problem = f"{column} is a float in other partitions. Declare its type and restate, since a float cannot hold "
+    rounds = f"{value}::DOUBLE::HUGEINT <> {value}" if "INT" in own else "false"
+    return f"CASE WHEN {rounds} THEN error({duck.text(problem)} || {value}) ELSE {value}::DOUBLE END"
+
+
+def _family(kind: str) -> str:
+    """Types of one family have a common type. A column that went from one family to another is shown as text."""
+    if re.fullmatch(r"U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\([\d, ]+\)", kind):
+        return "number"
+    return "time" if re.fullmatch(r"DATE|TIMESTAMP(TZ| WITH TIME ZONE)?", kind) else kind
+
+
+def _select(store: Store, columns: dict[str, str], versions: dict[str, Version], kinds: dict[str, set[str]]) -> str:
+    """Partitions with equal rows share one file, so the files are joined to the partitions and not read for each.
+
+    The join's own columns borrow the two names that no model may use.
+    """
+    found = store.blobs.paths(version.file or "" for version in versions.values())
+    paths = dict(zip(versions, found, strict=True))
+    labels = ";".join(f"{paths[key].stem},{key},{version.version}" for key, version in versions.items())
+    scan = duck.parquet(dict.fromkeys(paths.values()), "filename = '_partition'")
+    shown = (f"{_lined_up(name, own, kinds[name.lower()])} AS {duck.name(name)}" for name, own in columns.items())
+    return f"""
+        SELECT {", ".join(shown)}, label._version[2] AS _partition, label._version[3]::BIGINT AS _version
+        FROM (SELECT {outputs.decoding(columns)}, _partition FROM {scan}) AS stored
+        JOIN (SELECT string_split(unnest(string_split({duck.text(labels)}, ';')), ',') AS _version) AS label
+            ON label._version[1] = parse_filename(stored._partition, true)
+    """
