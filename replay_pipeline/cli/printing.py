@@ -4,7 +4,6 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import cast
 
@@ -12,11 +11,14 @@ import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
 from replay_pipeline import duck
+from replay_pipeline.cli.app import tell
 from replay_pipeline.cli.options import Format
 from replay_pipeline.errors import UsageError
 
 _FORMULA = r"^\s*[=+\-@\t\r]"
 _NUMBER = r"[+\-]?\d+([.,]\d+)?"
+# Every row is padded to its column's widest cell. The last column is not, and holds the tool's own messages.
+_WIDEST, _WIDEST_LAST = 200, 1000
 Columns = dict[str, DuckDBPyType]
 
 
@@ -28,7 +30,7 @@ def emit(table: pa.Table, style: Format, file: Path | None = None) -> None:
             with tempfile.TemporaryDirectory(prefix=".replay-", dir=file.parent) as scratch:
                 os.replace(_write(db, columns, file.suffix.lower()[1:], Path(scratch)), file)
         elif style is Format.TABLE:
-            sys.stdout.writelines(_aligned(db, columns))
+            _print_table(db, columns)
         else:
             with tempfile.TemporaryDirectory(prefix="replay-") as scratch:
                 sys.stdout.flush()
@@ -66,25 +68,39 @@ def _defused(text: str) -> str:
     return f"CASE WHEN {risky} THEN '''' || {text} ELSE {text} END"
 
 
-def _aligned(db: duck.Connection, columns: Columns) -> Iterator[str]:
+def _print_table(db: duck.Connection, columns: Columns) -> None:
     def printable(text: str) -> str:
         return rf"regexp_replace(replace({text}, chr(10), '\n'), '[\x00-\x1f\x7f-\x9f]', '?', 'g')"
 
     cells = [printable(f"coalesce({_text(duck.name(name), kind, brief=True)}, '')") for name, kind in columns.items()]
     heads = [printable(duck.text(name)) for name in columns]
     lengths = (f"greatest(length({head}), max(length({cell})))" for head, cell in zip(heads, cells, strict=True))
-    widths = duck.row(db, f"SELECT {', '.join(lengths)} FROM _rows")
+    longest = duck.row(db, f"SELECT {', '.join(lengths)} FROM _rows")
+    widths = [*(min(length, _WIDEST) for length in longest[:-1]), min(longest[-1], _WIDEST_LAST)]
     numeric = ("int", "float", "double", "decimal")
     pads = ["lpad" if kind.id.endswith(numeric) or "integer" in kind.id else "rpad" for kind in columns.values()]
 
     def line(texts: list[str]) -> str:
-        padded = (f"{pad}({text}, {width}, ' ')" for pad, text, width in zip(pads, texts, widths, strict=True))
+        fitted = (
+            text if length == width else _cut(text, width)
+            for text, length, width in zip(texts, longest, widths, strict=True)
+        )
+        padded = (f"{pad}({text}, {width}, ' ')" for pad, text, width in zip(pads, fitted, widths, strict=True))
         return f"rtrim(concat_ws('  ', {', '.join(padded)})) || chr(10)"
 
-    yield duck.row(db, f"SELECT {line(heads)}")[0]
-    yield "  ".join("-" * width for width in widths) + "\n"
+    sys.stdout.write(duck.row(db, f"SELECT {line(heads)}")[0])
+    sys.stdout.write("  ".join("-" * width for width in widths) + "\n")
     for batch in db.sql(f"SELECT {line(cells)} FROM _rows").to_arrow_reader(10_000):
-        yield "".join(batch.column(0).to_pylist())
+        sys.stdout.write("".join(batch.column(0).to_pylist()))
+    if widths != list(longest):
+        sys.stdout.flush()
+        tell("Long cells are cut. --format csv or --format json has them whole.")
+
+
+def _cut(text: str, width: int) -> str:
+    """Text of at most this width. What had to be cut ends by saying how long it is."""
+    mark = f"format('... ({{:,}} characters)', length({text}))"
+    return f"CASE WHEN length({text}) > {width} THEN left({text}, {width} - length({mark})) || {mark} ELSE {text} END"
 
 
 def _text(value: str, kind: DuckDBPyType, brief: bool = False) -> str:
