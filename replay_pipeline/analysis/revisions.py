@@ -101,11 +101,13 @@ def revisions(view: Viewpoint, name: str) -> Revisions:
         return study(db, view, name)
 
 
-def study(db: duck.Connection, view: Viewpoint, name: str) -> Revisions:
+def study(db: duck.Connection, view: Viewpoint, name: str, *, pauses: bool = True) -> Revisions:
     """The figures. It leaves two tables in `db`, with times in microseconds:
 
     `_steps` has each version that was ever the known one, with `_revised` and, per column, `_change:COLUMN`.
     `_rows` has each identity, with its `_lag` and `_settling` where these count.
+
+    `pauses` adds a note on the times of the source's dumps, which hold every tenant's rows.
     """
     source, (history, versions) = view.config.source(name), view.source(name)
     dated = source.event_time not in (None, RECEIVED_AT)
@@ -128,7 +130,7 @@ def study(db: duck.Connection, view: Viewpoint, name: str) -> Revisions:
         FROM _rows
         """,
     )
-    notes = [*_notes(source, dated, backlog, undated, outside), *_pause(sorted(history.dumps))]
+    notes = [*_notes(source, dated, backlog, undated, outside), *_pause(sorted(history.dumps) if pauses else [])]
     if not rows:
         notes = [
             "No row has arrived in this scope, so there is nothing to measure. `replay ingest` takes in new files."

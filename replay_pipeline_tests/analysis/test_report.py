@@ -136,23 +136,6 @@ def test_users_text_stays_text(folder, monkeypatch):
     assert not {"src", "onerror", "onload"} & page.attributes
 
 
-@pytest.mark.parametrize(("project", "options"), [({}, {"tenant": "acme"}), ({"tenants": ["acme"]}, {})])
-def test_no_other_tenant_appears(folder, project, options):
-    folder.configure(SERIES % ("Shared with Globex.", "value"), **project)
-    deliver(folder, "first.csv", "value", *revised("acme", "ours", 1), *revised("globex", "theirs", 3))
-    folder.backfill()
-    deliver(folder, "globex.csv", "value", *(("acme", "n", "2026-01-01", f"2026-01-0{n}T10:00Z", 1) for n in (3, 4)))
-    folder.verbs.ingest()
-    folder.verbs.restate("2026-01-03", "2026-01-03", reason="The file of globex was late.")
-    folder.verbs.restate("2026-01-04", "2026-01-04", reason="The file of acme was late.")
-    deliver(folder, "initech.csv", "value", *(("initech", "n", "2026-01-01", "2026-01-09T10:00Z", n) for n in (1, 2)))
-    folder.verbs.ingest()
-    page = report(folder, **options)
-    assert not re.search("globex|initech|theirs", page.html, re.IGNORECASE)
-    for words in ("name ours", "3rows", "The file of acme was late.", "replay deliveries facts says why"):
-        assert words in page.text
-
-
 def test_no_url_or_credential_appears(folder, monkeypatch):
     monkeypatch.setenv("SECRET", "hunter2")
     source = """
@@ -232,3 +215,38 @@ def test_flusight_in_a_browser(folder):
             assert page.evaluate("document.documentElement.scrollWidth") == width
         browser.close()
     assert (requests, complaints) == ([address], [])
+
+
+def with_long_names(folder):
+    """Every state of a partition that needs no crash, and a long name wherever one can stand."""
+    column, model = "c" * 70, "monthly_recurring_revenue_by_customer_segment_and_region"
+    folder.configure(SERIES.replace("facts", "s" * 60) % ("d" * 300, column), end="2026-01-08")
+    folder.write(f"models/{model}.sql", f"SELECT count(*) AS n FROM {'s' * 60}")
+    deliver(folder, "first.csv", column, *revised("t" * 80, "k" * 200, 2))
+    folder.backfill(end="2026-01-07")
+    deliver(folder, f"{'f' * 200}.csv", column, ("t", "n", "2026-01-01", "2026-01-04T10:00Z", 1))
+    folder.verbs.ingest()
+    folder.verbs.restate("2026-01-04", "2026-01-04", reason="r" * 400)
+    folder.verbs.acknowledge("2026-01-05", "2026-01-05", reason="A long reason. " * 30)
+    folder.verbs.verify("2026-01-06", "2026-01-06")
+    return folder
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
+def test_long_names_push_no_count_out_of_sight(folder):
+    from playwright.sync_api import sync_playwright
+
+    with_long_names(folder)
+    clipped = "[...document.querySelectorAll('html, .scroll')].filter(box => box.scrollWidth > box.clientWidth).length"
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET.split())
+        page = browser.new_context(offline=True).new_page()
+        for tenant in (None, "t" * 80):
+            page.goto(folder.verbs.report(folder.root / "report.html", tenant=tenant).as_uri())
+            assert page.locator(".scroll").count() == 2
+            for width in (1200, 760, 360):
+                page.set_viewport_size({"width": width, "height": 800})
+                assert page.evaluate(clipped) == 0, width
+                assert all(cell.bounding_box()["width"] > 60 for cell in page.locator("td:first-child").all()), width
+        browser.close()

@@ -1,4 +1,8 @@
-"""One HTML page on a whole project. It holds no script, and asks no host for anything."""
+"""One HTML page on a whole project. It holds no script, and asks no host for anything.
+
+A tenant's page is built from the project's names and rules, the partitions' states and the tenant's own rows. The
+template is given nothing else, so there is nothing for it to withhold.
+"""
 
 import os
 import tempfile
@@ -8,13 +12,17 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from replay_pipeline import clock, wording
-from replay_pipeline.analysis.report import charts, records, sources, states
-from replay_pipeline.analysis.report.audience import Audience, cleaned
+from replay_pipeline.analysis.report import charts, sources, states
+from replay_pipeline.analysis.report.records import Records
+from replay_pipeline.analysis.report.tenants import tenants_of
+from replay_pipeline.analysis.report.text import cleaned
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.errors import UsageError
 from replay_pipeline.project.times import spell_duration
 from replay_pipeline.store import Store
 from replay_pipeline.wording import count, listing
+
+_PROJECT_FIELDS = ("name", "start", "cadence", "timezone", "cutoff_offset")
 
 
 def write(graph: Graph, store: Store, tenants: Sequence[str], file: Path) -> None:
@@ -41,9 +49,9 @@ def _worded(seconds: float) -> str:
     return f"{number} {unit}{'' if number == '1' else 's'}"
 
 
-def _render(graph: Graph, store: Store, tenants: Sequence[str]) -> str:
+def _render(graph: Graph, store: Store, named: Sequence[str]) -> str:
     config, now = graph.config, clock.now()
-    audience = Audience.of(config, store, tenants)
+    tenants = tenants_of(config, store, named)
     partitions = config.calendar.between(None, None, now)
     environment = Environment(
         loader=PackageLoader(__name__, "."),
@@ -62,16 +70,14 @@ def _render(graph: Graph, store: Store, tenants: Sequence[str]) -> str:
         number="{:,}".format,
         local=lambda moment: f"{moment.astimezone(config.calendar.zone):%Y-%m-%d %H:%M}",
         cleaned=cleaned,
-        screened=audience.screened,
     )
     return environment.get_template("page.html").render(
-        project=config.settings.project,
+        project={name: getattr(config.settings.project, name) for name in _PROJECT_FIELDS},
         now=now,
-        tenants=audience.tenants,
+        tenants=tenants,
         states=states.STATES,
         charts=charts,
         standing=states.standing(graph, store, partitions),
-        amendments=records.amendments(config, store),
-        incidents=records.incidents(config, store, audience),
-        sources=[sources.profile(config, store, name, audience) for name in config.sources],
+        records=Records() if tenants else Records.read(config, store),
+        sources=[sources.profile(config, store, name, tenants) for name in config.sources],
     )

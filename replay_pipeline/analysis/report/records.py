@@ -1,14 +1,17 @@
-"""What people did to published partitions, and the deliveries that did not simply go in. Newest first."""
+"""What people wrote and did, and the deliveries that did not simply go in.
+
+None of it is known to be one tenant's, so a tenant's report never reads it.
+"""
 
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import PurePosixPath
 
-from replay_pipeline.analysis.report.audience import Audience
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.s3 import is_s3
 from replay_pipeline.store import Store
 from replay_pipeline.store.history import Commit, Delivery, History, Refusal, Revocation
+from replay_pipeline.store.refusals import problem_of
 from replay_pipeline.timeline.gaps import open_refusals
 
 
@@ -36,7 +39,21 @@ class Incident:
     touched: list[str]
 
 
-def amendments(config: Config, store: Store) -> list[Amendment]:
+@dataclass(frozen=True)
+class Records:
+    """The lists have the newest first. `descriptions` are those of the sources."""
+
+    amendments: list[Amendment] = field(default_factory=list)
+    incidents: list[Incident] = field(default_factory=list)
+    descriptions: dict[str, str | None] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, config: Config, store: Store) -> "Records":
+        descriptions = {name: source.description for name, source in config.sources.items()}
+        return cls(_amendments(config, store), _incidents(config, store), descriptions)
+
+
+def _amendments(config: Config, store: Store) -> list[Amendment]:
     found: dict[tuple[object, ...], Amendment] = {}
     store.read_ahead()
     for key in store.partitions():
@@ -54,31 +71,31 @@ def amendments(config: Config, store: Store) -> list[Amendment]:
     return sorted(found.values(), key=lambda each: each.at, reverse=True)
 
 
-def incidents(config: Config, store: Store, audience: Audience) -> list[Incident]:
+def _incidents(config: Config, store: Store) -> list[Incident]:
     """Refusals that still leave a gap come before the rest, so that no limit on the list hides them."""
     found = []
     for name, source in config.sources.items():
-        history, visible = store.history(name), audience.sees_files_of(source)
+        history = store.history(name)
         unmended = {refusal.position for refusal in open_refusals(config, name, history)}
         for commit in history.commits:
             if isinstance(commit, Refusal):
                 kind = "refused" if commit.position in unmended else "refused, now settled"
                 # A driver's message may name the host or the user.
-                explanation, touched = commit.problem if visible and not source.url else None, []
+                explanation, touched = None if source.url else problem_of(store.blobs, commit), []
             elif isinstance(commit, Revocation):
                 kind, explanation, touched = "revoked", commit.reason, commit.backdated
             elif isinstance(commit, Delivery) and (commit.backdated or commit.deferred):
                 kind, explanation, touched = "deferred" if commit.deferred else "backdated", None, commit.backdated
             else:
                 continue
-            found.append(Incident(kind, name, _files(history, commit, visible), commit.at, explanation, touched))
+            found.append(Incident(kind, name, _files(history, commit), commit.at, explanation, touched))
     return sorted(found, key=lambda each: (each.kind == "refused", each.at), reverse=True)
 
 
-def _files(history: History, commit: Commit, visible: bool) -> str:
+def _files(history: History, commit: Commit) -> str:
     if isinstance(commit, Revocation):
-        return ", ".join(dict.fromkeys(_files(history, history.commits[at - 1], visible) for at in commit.revokes))
-    if not visible or not isinstance(commit, Delivery | Refusal):
+        return ", ".join(dict.fromkeys(_files(history, history.commits[at - 1]) for at in commit.revokes))
+    if not isinstance(commit, Delivery | Refusal):
         return f"delivery {commit.position}"
     path = PurePosixPath(commit.origin.path)
     # A folder outside the project is the machine's business, and may have come from the environment.

@@ -1,10 +1,10 @@
 """What the page says of one source. Only counts and one example leave DuckDB, so the page does not grow with it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 from replay_pipeline import duck
-from replay_pipeline.analysis.report.audience import Audience
 from replay_pipeline.analysis.report.example import Example, example
 from replay_pipeline.analysis.report.rules import rules
 from replay_pipeline.analysis.revisions import Revisions, study
@@ -27,7 +27,6 @@ class Profile:
     """`lags` and `settling` count the rows in each band of time."""
 
     name: str
-    description: str | None
     rules: list[tuple[str, str]]
     figures: Revisions
     lags: dict[str, int]
@@ -35,19 +34,19 @@ class Profile:
     example: Example | None
 
 
-def profile(config: Config, store: Store, name: str, audience: Audience) -> Profile:
+def profile(config: Config, store: Store, name: str, tenants: Sequence[str]) -> Profile:
+    """With `tenants`, only their rows count. A source that all share then has no example, as a key may name anyone."""
     source = config.sources[name]
-    tenants = audience.tenants if source.tenant else ()
+    own = tenants if source.tenant else ()
     with duck.connect() as db:
-        figures = study(db, Viewpoint(config, store, tenants=tenants, all_tenants=not tenants), name)
+        figures = study(db, Viewpoint(config, store, tenants=own, all_tenants=not own), name, pauses=not tenants)
         return Profile(
             name,
-            source.description,
             list(rules(source, config.settings.zone_of(source).key)),
             figures,
             _histogram(db, "_lag"),
             _histogram(db, "_settling"),
-            example(db, source, figures, config.calendar.zone),
+            example(db, source, figures, config.calendar.zone) if own or not tenants else None,
         )
 
 
