@@ -59,6 +59,11 @@ def revoke(
     with project(context) as verbs:
         revoked = verbs.revoke(source, file, reason=reason, delivery=delivery)
     tell(f"Delivery {revoked.delivery} of {source}, {revoked.file}, is revoked.")
+    if revoked.retry:
+        tell(
+            "It was received later than this machine's clock says it is now, so the next `replay ingest` takes the "
+            f"file again.\nIf you know when it really came: `replay ingest {source} FILE --available-at TIME`."
+        )
     if revoked.backdated:
         tell(
             f"That changes what was known for the published partitions {listing(revoked.backdated, most=40)}.\n"

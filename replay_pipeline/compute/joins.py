@@ -1,10 +1,8 @@
 """The join kind of model: each partition holds the decisions that fell due in it, each answered as of its own time."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -16,10 +14,9 @@ from replay_pipeline.compute.types import refuse_twins
 from replay_pipeline.errors import BuildError, ProjectError
 from replay_pipeline.project.calendar import Calendar, Partition
 from replay_pipeline.project.loading import PROJECT_FILE, Config
-from replay_pipeline.project.settings import JoinTable, Roles
 from replay_pipeline.project.times import microseconds
 from replay_pipeline.timeline.arrays import to_arrow, to_numpy
-from replay_pipeline.timeline.joins import Join, instant
+from replay_pipeline.timeline.declared import SUFFIX, DeclaredJoin, definition_of
 from replay_pipeline.timeline.rule import Versions
 from replay_pipeline.timeline.versions import empty, stored_columns
 
@@ -29,33 +26,18 @@ class JoinModel(Model):
     """Its text holds all that the result depends on: the join's settings, and its sources' time columns."""
 
     kind = "join"
-    suffix = ".json"
+    suffix = SUFFIX
 
-    table: JoinTable = field(kw_only=True)
-    roles: dict[str, Roles] = field(kw_only=True)
-    start: str = field(kw_only=True)
-    calendar: Calendar = field(kw_only=True)
+    join: DeclaredJoin = field(kw_only=True)
 
     @classmethod
     def of(cls, config: Config, name: str) -> "JoinModel":
-        table = config.settings.joins[name]
-        sources = [table.decisions, *(lookup.source for lookup in table.lookups)]
-        definition = {
-            "join": table.model_dump(mode="json", by_alias=True, exclude_defaults=True),
-            "sources": {each: config.settings.roles(each).model_dump(exclude_none=True) for each in sources},
-            "start": config.calendar.first.key,
-        }
-        return cls.parse(name, json.dumps(definition, indent=1) + "\n", config.calendar)
+        return cls.parse(name, definition_of(config, name), config.calendar)
 
     @classmethod
     def parse(cls, name: str, text: str, calendar: Calendar) -> "JoinModel":
-        definition = json.loads(text)
-        roles = {source: Roles(**each) for source, each in definition["sources"].items()}
-        table = JoinTable(**definition["join"])
-        place = f"{PROJECT_FILE}: joins.{name}"
-        return cls(
-            name, place, text, list(roles), table=table, roles=roles, start=definition["start"], calendar=calendar
-        )
+        join = DeclaredJoin.parse(text, calendar)
+        return cls(name, f"{PROJECT_FILE}: joins.{name}", text, join.sources, join=join)
 
     def run(self, inputs: Inputs) -> Rows:
         answered = inputs.for_all_cutoffs(self._answer)
@@ -74,30 +56,7 @@ class JoinModel(Model):
             raise ProjectError(f"{self.file}: {error.problem}", error.remedy) from None
 
     def _answer(self, db: duck.Connection, sources: Mapping[str, Versions], cutoffs: Sequence[datetime]) -> pa.Table:
-        """All the decisions of these cutoffs at once, in order of cutoff. No answer depends on another decision."""
-        decisions, last = sources[self.table.decisions], max(cutoffs)
-        first = self.calendar.first_from(self.start)
-        calendar = takewhile(lambda each: each.cutoff <= last, self.calendar.following(first))
-        every = [microseconds(each.cutoff) for each in calendar]
-        zone = self.roles[self.table.decisions].timezone
-        at = instant(self.table.at, decisions.columns[self.table.at], zone, end_of_day=True)
-        decisions.write_intervals(
-            db, "_due", [*decisions.columns, *decisions.identity], [min(first.cutoff, last), last]
-        )
-        db.execute(f"""
-            CREATE OR REPLACE TEMP TABLE _decisions AS
-            SELECT *, row_number() OVER (ORDER BY _cutoff) - 1 AS _row FROM (
-                SELECT {duck.names(decisions.columns)}, _at, _cutoff
-                FROM (SELECT *, {at} AS _at FROM _due)
-                ASOF JOIN unnest({every}::BIGINT[]) AS _calendar(_cutoff) ON greatest(_known_from, _at) <= _cutoff
-                QUALIFY _cutoff < _known_to AND _cutoff = min(_cutoff) FILTER (_cutoff < _known_to) OVER (
-                    PARTITION BY {duck.names(decisions.identity)}))
-            SEMI JOIN unnest({list(map(microseconds, cutoffs))}) AS _wanted(_cutoff) USING (_cutoff)
-        """)
-        parts = [db.sql("SELECT * EXCLUDE (_at, _row) FROM _decisions ORDER BY _row").to_arrow_table()]
-        for lookup in self.table.lookups:
-            parts.append(Join(db, "_decisions", sources[lookup.source], self.roles[lookup.source], lookup).answers())
-        return side_by_side(parts).combine_chunks()
+        return side_by_side(self.join.answers(db, sources, cutoffs)).combine_chunks()
 
 
 def side_by_side(tables: Sequence[pa.Table]) -> pa.Table:

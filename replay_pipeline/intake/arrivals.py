@@ -11,17 +11,19 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-from replay_pipeline import duck
+from replay_pipeline import clock, duck
 from replay_pipeline.errors import InputError, UsageError
 from replay_pipeline.intake.dating import dater
 from replay_pipeline.intake.objects import download, listed_objects, named_object
 from replay_pipeline.intake.reading import Reading, read_file
-from replay_pipeline.project.listing import is_listed, listed_files, spelled
+from replay_pipeline.project.listing import is_listed, list_source, listed_files, spelled
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.s3 import is_s3
-from replay_pipeline.store.blobs import checksum
+from replay_pipeline.store.blobs import Blobs, checksum
 from replay_pipeline.store.bucket import Listed
-from replay_pipeline.store.history import Delivery, History, Origin, Refusal
+from replay_pipeline.store.history import Delivery, History, Origin, Refusal, is_ahead
+from replay_pipeline.store.refusals import problem_of
+from replay_pipeline.timeline.gaps import is_mended
 
 Standing = Literal["new", "unchanged", "revoked"]
 
@@ -52,17 +54,22 @@ class Arrival(ABC):
         kept = [commit for commit in seen if commit.position not in history.revoked]
         if kept and isinstance(kept[-1], Delivery) and self._is(kept[-1].origin):
             return "unchanged"
-        if any(commit.position in history.revoked and self._is(commit.origin) for commit in seen):
+        if any(commit.position in history.barred and self._is(commit.origin) for commit in seen):
             return "revoked"
         return "new"
 
-    def was_refused(self, history: History, earliest: datetime | None) -> bool:
-        """Whether this refusal is on record already."""
+    def was_refused(self, blobs: Blobs, history: History, earliest: datetime | None, problem: str) -> bool:
+        """Whether this refusal is on record already, and still leaves its gap."""
         seen = history.by_path.get(self.origin.path, [])
         last = next((commit for commit in reversed(seen) if commit.origin.commit == self.origin.commit), None)
         if not isinstance(last, Refusal) or last.position in history.revoked or not self._is(last.origin):
             return False
-        return last.earliest == earliest or self.config.sources[self.name].available.rule == "receipt"
+        if is_mended(self.config, self.name, history, last):
+            return False
+        if self.config.sources[self.name].available.rule == "receipt":
+            return not is_ahead(last, clock.now()) or bool(history.ahead(clock.now()))
+        # What could not be read at all may fail in other words each time.
+        return last.earliest == earliest and (not self.origin.sha256 or problem_of(blobs, last) == problem)
 
     def _is(self, other: Origin) -> bool:
         mine = self.origin
@@ -163,6 +170,28 @@ class ObjectArrival(FileArrival):
         self.copy = None
 
 
+@dataclass
+class FolderArrival(Arrival):
+    """A folder whose files cannot be listed. It is always refused, since nobody knows what it holds."""
+
+    fault: InputError = field(kw_only=True)
+
+    @property
+    def shown(self) -> str:
+        return self.fault.file
+
+    def read(self, db: duck.Connection) -> AbstractContextManager[Reading]:
+        raise self.fault
+
+    def standing(self, history: History) -> Standing:
+        """A revocation holds until a file has come from the folder again."""
+        seen, inside = history.by_path.get(self.origin.path), f"{self.origin.path}/".removeprefix("./")
+        if not seen or seen[-1].position not in history.barred:
+            return "new"
+        since = (each for each in history.deliveries if each.position > seen[-1].position)
+        return "new" if any(each.origin.path.startswith(inside) for each in since) else "revoked"
+
+
 def listed_paths(config: Config, name: str) -> list[str]:
     return list(listed_objects(config, name)) if is_s3(config.sources[name].path) else listed_files(config, name)
 
@@ -173,17 +202,19 @@ def file_arrivals(
     """The given files, or else all that the source lists: dumps by their time, and otherwise by path."""
     paths = {spelled(config, file, name): file for file in files}
     for path, file in paths.items():
-        if not is_s3(path) and not file.is_file():
+        if not is_s3(path) and not _may_be_file(file):
             raise UsageError(f"There is no file {file}.", "Give its path from the working folder.")
     time_of = dater(config, name)
+    offered, unreadable = _offered(config, name, sorted(paths))
     arrivals: list[Arrival] = []
-    for path, found in _offered(config, name, sorted(paths)).items():
+    for path, found in offered.items():
         arrival = _undated(config, name, path) if found is None else _undated_object(config, name, path, found)
         arrival.listed = not files or is_listed(config, name, path)
         # Without file names, --available-at is meant for what is new, not for all that was delivered before.
         given = available_at if available_at and (files or arrival.standing(history) == "new") else None
         last = history.by_path.get(path, [None])[-1]
-        if given is None and isinstance(last, Refusal) and last.origin.time_given:
+        retried = isinstance(last, Refusal) or (last is not None and history.is_retried(last))
+        if given is None and last and retried and last.origin.time_given:
             given = last.origin.time
         try:
             dated = {"time": given or time_of(arrival.origin.path), "time_given": given is not None}
@@ -193,16 +224,31 @@ def file_arrivals(
         arrivals.append(arrival)
     if config.sources[name].kind == "dump":
         arrivals.sort(key=lambda arrival: (arrival.origin.time is None, arrival.origin.time or 0))
-    return arrivals
+    return [*(_unreadable(config, name, folder, reason) for folder, reason in unreadable.items()), *arrivals]
 
 
-def _offered(config: Config, name: str, paths: list[str]) -> Mapping[str, Listed | None]:
-    """Each path, with what S3 says of it where it is an object's."""
+def _may_be_file(file: Path) -> bool:
+    try:
+        return file.is_file()
+    except OSError:  # reading it says why
+        return True
+
+
+def _unreadable(config: Config, name: str, folder: str, reason: str) -> FolderArrival:
+    shown = _printable(folder)
+    remedy = f'Make it readable and ingest again, or add "{shown}/*" to exclude under [sources.{name}].'
+    fault = InputError(shown, "", f"this folder cannot be read: {reason}.", remedy)
+    return FolderArrival(config, name, Origin(path=shown, sha256="", size=0), fault=fault)
+
+
+def _offered(config: Config, name: str, paths: list[str]) -> tuple[Mapping[str, Listed | None], dict[str, str]]:
+    """Each path, with what S3 says of it where it is an object's; and each folder that cannot be read, with why."""
     if paths:
-        return {path: named_object(path) if is_s3(path) else None for path in paths}
+        return {path: named_object(path) if is_s3(path) else None for path in paths}, {}
     if is_s3(config.sources[name].path):
-        return listed_objects(config, name)
-    return dict.fromkeys(listed_files(config, name))
+        return listed_objects(config, name), {}
+    found = list_source(config, name)
+    return dict.fromkeys(found.files), found.unreadable
 
 
 def _undated_object(config: Config, name: str, url: str, found: Listed) -> FileArrival:
@@ -211,7 +257,7 @@ def _undated_object(config: Config, name: str, url: str, found: Listed) -> FileA
 
 def _undated(config: Config, name: str, path: str) -> FileArrival:
     file = Path(os.path.normpath(os.path.join(config.root, path)))
-    shown = os.fsencode(path).decode(errors="backslashreplace")
+    shown = _printable(path)
     arrival = FileArrival(config, name, Origin(path=shown, sha256="", size=0), file=file)
     if shown != path:
         arrival.fault = InputError(shown, "", "its name is not valid UTF-8.", "Rename it.")
@@ -221,6 +267,10 @@ def _undated(config: Config, name: str, path: str) -> FileArrival:
     except OSError as error:
         arrival.fault = InputError(shown, "", f"it cannot be read: {error.strerror}.", "Check its permissions.")
     return arrival
+
+
+def _printable(path: str) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def _changed(shown: str) -> InputError:

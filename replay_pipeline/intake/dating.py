@@ -1,5 +1,6 @@
 """The time of a whole delivery, from its file's name or from a manifest."""
 
+import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator
@@ -114,7 +115,7 @@ def _on_disk(config: Config, manifest: str) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="replay-") as folder:
             download(manifest, Path(folder, "manifest"))
             yield Path(folder, "manifest")
-    elif (config.root / manifest).is_file():
+    elif os.path.isfile(config.root / manifest):
         yield config.root / manifest
     else:
         raise InputError(manifest, "", "there is no such file.", "Correct its path under available.")

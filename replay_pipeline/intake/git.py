@@ -1,10 +1,11 @@
 """A file's git history as dumps: one for each first-parent commit that changes it, at its committer time."""
 
 import glob
+import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -14,7 +15,7 @@ from typing import IO
 
 from replay_pipeline import duck
 from replay_pipeline.errors import InputError
-from replay_pipeline.intake.arrivals import Arrival, Standing
+from replay_pipeline.intake.arrivals import Arrival, FolderArrival, Standing
 from replay_pipeline.intake.reading import Reading
 from replay_pipeline.project.listing import is_listed, spelled
 from replay_pipeline.project.loading import Config
@@ -33,6 +34,7 @@ _LOG = (
 class GitArrival(Arrival):
     folder: Path = field(default_factory=Path)
     blob: str | None = None
+    order: Mapping[str | None, int] = field(default_factory=dict)
 
     @property
     def shown(self) -> str:
@@ -40,12 +42,17 @@ class GitArrival(Arrival):
 
     def standing(self, history: History) -> Standing:
         seen = [each for each in history.by_path.get(self.origin.path, []) if each.origin.commit == self.origin.commit]
-        if any(commit.position in history.revoked for commit in seen):
+        if any(commit.position in history.barred for commit in seen):
             return "revoked"
+        seen = [commit for commit in seen if commit.position not in history.revoked]
         # A refused commit is not tried again once a later one of the same second stands: it would overrule that.
         rival = history.dumps.get(self.origin.time) if seen and self.origin.time else None
-        superseded = rival is not None and rival.position > seen[0].position
+        superseded = rival is not None and self._is_overruled_by(rival, seen[0].position)
         return "unchanged" if superseded or any(isinstance(commit, Delivery) for commit in seen) else "new"
+
+    def _is_overruled_by(self, rival: Delivery, refused_at: int) -> bool:
+        mine = self.order[self.origin.commit]
+        return rival.position > refused_at and self.order.get(rival.origin.commit, mine) >= mine
 
     @contextmanager
     def read(self, db: duck.Connection) -> Iterator[Reading]:
@@ -64,24 +71,37 @@ class GitArrival(Arrival):
 
 
 def git_arrivals(config: Config, name: str) -> list[Arrival]:
+    """A history that cannot be read is refused like a folder, since it may hold dumps that the store lacks."""
     pattern = config.root / Path(config.sources[name].path or "").expanduser()
     inside = len(config.root.parts) if pattern.is_relative_to(config.root) else 0
     fixed = [*pattern.parts[:inside], *takewhile(lambda part: not glob.has_magic(part), pattern.parts[inside:-1])]
     folder, shown = Path(*fixed), spelled(config, pattern, name)
-    folder = next(each for each in (folder, *folder.parents) if each.is_dir())  # the newest commit may have removed it
+    origin = Origin(path=spelled(config, folder, name), sha256="", size=0)
+    # The newest commit may have removed the folder.
+    folder = next(each for each in (folder, *folder.parents) if os.path.isdir(each))
+    try:
+        return _commits(config, name, folder, pattern, shown)
+    except InputError as error:
+        return [FolderArrival(config, name, origin, fault=error)]
+
+
+def _commits(config: Config, name: str, folder: Path, pattern: Path, shown: str) -> list[Arrival]:
     if _git(shown, folder, "rev-parse", "--is-shallow-repository").strip() == "true":
         raise InputError(shown, "", "its repository is a shallow clone.", "Run `git fetch --unshallow` there.")
     arrivals: list[Arrival] = []
+    order: dict[str | None, int] = {}
     log = _git(shown, folder, *_LOG, "--", f":(glob){pattern.relative_to(folder).as_posix()}")
     for entry in log.split("\x01")[1:]:
         commit, seconds = entry.partition("\0")[0].split()
+        order[commit] = len(order)
         changed = re.findall(r":\d+ \d+ \w+ (\w+) (\w)\0([^\0]*)", entry)
         # A deletion beside another matching file is a rename.
         for blob, status, file in [change for change in changed if change[1] != "D"] or changed:
             path = spelled(config, folder / file, name)
             origin = Origin(path=path, sha256="", size=0, time=datetime.fromtimestamp(int(seconds), UTC), commit=commit)
             if is_listed(config, name, path):
-                arrivals.append(GitArrival(config, name, origin, folder=folder, blob=None if status == "D" else blob))
+                content = None if status == "D" else blob
+                arrivals.append(GitArrival(config, name, origin, folder=folder, blob=content, order=order))
     return arrivals
 
 

@@ -54,8 +54,8 @@ class LogDelivery:
                 "overlaps": bool(overlaps),
             }
 
-        after = " UNION ALL ".join(f"SELECT {duck.names(work.columns)} FROM ({each})" for each in (before, fresh))
-        return Plan(before, after, work.earliest(fresh), added, write)
+        untouched = f"FROM ({stored}) ANTI JOIN arrived USING ({duck.names(work.meaning.identity)})"
+        return Plan(before, work.union(before, fresh), work.earliest(fresh), added, write, untouched)
 
     def _judge(self, pairing: str) -> None:
         """Make `judged`: the arrived rows, where a repeat has the place of the row that it repeats.

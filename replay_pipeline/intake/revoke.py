@@ -3,28 +3,30 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from replay_pipeline import duck
+from replay_pipeline import clock, duck
 from replay_pipeline.errors import UsageError, suggest
+from replay_pipeline.intake.backdating import backdating
 from replay_pipeline.intake.dumps import Dumps
-from replay_pipeline.intake.plan import Plan, backdated
+from replay_pipeline.intake.plan import Plan
 from replay_pipeline.intake.workspace import Workspace
 from replay_pipeline.project.listing import spelled
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.s3 import is_s3
 from replay_pipeline.store import Store, author
-from replay_pipeline.store.history import Delivery, History, Refusal, Revocation
+from replay_pipeline.store.history import Delivery, History, Refusal, Revocation, is_ahead
 from replay_pipeline.timeline.gaps import open_refusals
 from replay_pipeline.timeline.versions import availabilities, versions
 
 
 @dataclass(frozen=True)
 class Revoked:
-    """`backdated` holds the published partitions whose snapshot the revocation changed."""
+    """`backdated` holds the published partitions that it changed. With `retry`, the file will be ingested again."""
 
     source: str
     file: str
     delivery: int
     backdated: list[str]
+    retry: bool = False
 
 
 def revoke(config: Config, store: Store, name: str, file: Path, reason: str, delivery: str | None = None) -> Revoked:
@@ -46,13 +48,14 @@ def revoke(config: Config, store: Store, name: str, file: Path, reason: str, del
                 revokes=revokes or [target.position],
                 reason=reason,
                 author=author(),
+                retry=(isinstance(target, Delivery) and is_ahead(target, clock.now())) or None,
             )
             if isinstance(target, Delivery):
                 plan = _plan(work, history, target, revocation)
-                effects = {"earliest": plan.earliest, "backdated": backdated(work, history, plan), **plan.write()}
+                effects = {"earliest": plan.earliest, **backdating(work, history, plan).fields, **plan.write()}
                 revocation = revocation.model_copy(update=effects)
             if log.append(revocation):
-                return Revoked(name, path, target.position, revocation.backdated)
+                return Revoked(name, path, target.position, revocation.backdated, bool(revocation.retry))
     return Revoked(name, path, target.position, [])
 
 

@@ -13,6 +13,7 @@ from replay_pipeline.project.times import from_microseconds
 from replay_pipeline.store import Store
 from replay_pipeline.store.blobs import name_for
 from replay_pipeline.store.history import Delivery, History
+from replay_pipeline.timeline.declared import DeclaredJoin
 from replay_pipeline.timeline.rule import Versions
 from replay_pipeline.timeline.versions import stored_columns, versions
 
@@ -32,6 +33,7 @@ class Workspace:
         self.values = self.meaning.values(list(self.source.columns))
         self._loaded: History | None = None
         self._asked = False
+        self._joins: dict[str, DeclaredJoin] = {}
 
     def stored(self, history: History) -> str:
         """The versions that count, as a query.
@@ -52,6 +54,15 @@ class Workspace:
 
     def ranked(self, query: str) -> Versions:
         return Versions(query, self.meaning, self.source.snapshot_columns)
+
+    def union(self, *queries: str) -> str:
+        return " UNION ALL ".join(f"SELECT {duck.names(self.columns)} FROM ({query})" for query in queries)
+
+    def declared_join(self, definition: str) -> DeclaredJoin:
+        if definition not in self._joins:
+            text = self.store.blobs.read_cached(definition).decode()
+            self._joins[definition] = DeclaredJoin.parse(text, self.config.calendar)
+        return self._joins[definition]
 
     def table(self, name: str, query: str) -> int:
         """Create or replace a table, and count its rows."""

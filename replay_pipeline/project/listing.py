@@ -1,6 +1,5 @@
 """Which files belong to a source. A path is spelled with `/`, and as a rule relative to the project, or a URL."""
 
-import glob
 import os
 from collections.abc import Collection
 from dataclasses import replace
@@ -12,6 +11,7 @@ from replay_pipeline.errors import UsageError
 from replay_pipeline.project import s3
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.settings import Source
+from replay_pipeline.project.walking import Listing, walk
 
 
 def spelled(config: Config, file: Path, name: str | None = None) -> str:
@@ -69,13 +69,34 @@ def globbed(config: Config, name: str, urls: Collection[str]) -> list[str]:
 
 
 def listed_files(config: Config, name: str) -> list[str]:
+    return list_source(config, name).files
+
+
+def list_source(config: Config, name: str) -> Listing:
     pattern = os.path.expanduser(config.sources[name].path or "")
-    found = [pattern] if (config.root / pattern).is_file() else glob.glob(pattern, root_dir=config.root, recursive=True)
+    found = Listing([pattern]) if os.path.isfile(config.root / pattern) else walk(config.root, pattern)
     # Spelling a path is slow beside listing it, so each folder is spelled once.
     folder_of = cache(lambda folder: spelled(config, config.root / folder / "_", name).removesuffix("_"))
-    files = (os.path.split(each) for each in found if not os.path.isdir(os.path.join(config.root, each)))
-    paths = {folder_of(folder) + file for folder, file in files}
-    return sorted(path for path in paths if not _is_excluded(config, name, path))
+    paths = {folder_of(folder) + file for folder, file in map(os.path.split, found.files)}
+    folders = {spelled(config, Path(folder), name): reason for folder, reason in sorted(found.unreadable.items())}
+    return Listing(
+        sorted(path for path in paths if not _is_excluded(config, name, path)),
+        {path: reason for path, reason in folders.items() if path not in paths and may_hold_files(config, name, path)},
+    )
+
+
+def may_hold_files(config: Config, name: str, folder: str) -> bool:
+    """Whether the source's settings take in some path below this folder."""
+    pattern = config.sources[name].path
+    if pattern is None or s3.is_s3(pattern):
+        return False
+    patterns = spelled_setting(config, os.path.expanduser(pattern), name).split("/")
+    parts = [] if folder == "." else folder.rstrip("/").split("/")
+    depths = range(len(patterns) + (patterns[-1] == "**"))
+    on_the_way = any(_matches([*parts, ""], [*patterns[:depth], "*"]) for depth in depths)
+    # No name holds a NUL, so a pattern that excludes this one excludes every file in the folder.
+    any_file = "/".join([*parts, patterns[-1].replace("*", "\0" * 256)])
+    return on_the_way and not _is_excluded(config, name, any_file)
 
 
 def is_listed(config: Config, name: str, path: str) -> bool:

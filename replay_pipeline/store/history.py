@@ -1,13 +1,18 @@
 """A source's commit log: what was delivered, refused, revoked and sealed, and which files hold the versions."""
 
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cache, cached_property
 from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
+from replay_pipeline import clock
+from replay_pipeline.project.times import MICROSECOND
 from replay_pipeline.store.log import Entry, Log, Record
+
+# Machines whose clocks are further apart than this do not just drift: one of them is wrong.
+CLOCK_SKEW = timedelta(minutes=15)
 
 
 class Meaning(Record):
@@ -100,16 +105,20 @@ class Delivery(Change):
 
 
 class Revocation(Change):
+    """With `retry` the fault was not in the delivery, so `ingest` takes the same bytes or folder again."""
+
     kind: Literal["revocation"] = "revocation"
     revokes: list[int]
     reason: str
     author: str
+    retry: bool | None = None
 
 
 class Refusal(Entry):
     """`earliest` is where its gap begins; without one, every cutoff is in the gap.
 
     With a `problem_file`, `problem` holds no value from a row. `refusals.problem_of` gives the text to show.
+    With `folder`, the origin is a folder whose files could not be listed.
     """
 
     kind: Literal["refusal"] = "refusal"
@@ -118,6 +127,7 @@ class Refusal(Entry):
     listed: bool
     earliest: datetime | None = None
     problem_file: str | None = None
+    folder: bool | None = None
 
     @property
     def files(self) -> list[str]:
@@ -140,10 +150,20 @@ Commit = Delivery | Revocation | Refusal | Seal
 
 
 def reaches(commit: Commit, cutoff: datetime) -> bool:
-    """Whether a commit may bear on what a partition with this cutoff publishes."""
+    """Whether a commit may bear on a partition with this cutoff. `History.backdating` says whether it changed one."""
     if isinstance(commit, Seal):
         return False
-    return isinstance(commit, Refusal) if commit.earliest is None else commit.earliest <= cutoff
+    return isinstance(commit, Refusal) if commit.earliest is None else in_reach(commit.earliest, cutoff)
+
+
+def in_reach(earliest: datetime | None, cutoff: datetime) -> bool:
+    """Whether a change to the versions that are available from `earliest` on may alter what a cutoff sees."""
+    return earliest is not None and earliest <= cutoff
+
+
+def is_ahead(entry: Entry, now: datetime) -> bool:
+    """Whether an entry comes from the future: either its writer's clock was wrong, or this machine's is."""
+    return entry.at > now + CLOCK_SKEW
 
 
 @cache
@@ -153,6 +173,14 @@ def commit_adapter() -> TypeAdapter[Commit]:
 
 class SourceLog(Log[Commit]):
     """One source's log."""
+
+    def stamp(self) -> datetime:
+        """Never before a delivery that counts. Any other entry from the future is left behind."""
+        now = clock.now()
+        if not self.entries or not is_ahead(self.entries[-1], now):
+            return super().stamp()
+        binding = [*History(self.entries).live, *(entry for entry in self.entries if not is_ahead(entry, now))]
+        return max([now, *(entry.at + MICROSECOND for entry in binding)])
 
 
 class History:
@@ -184,6 +212,12 @@ class History:
         return {position for commit in self.commits if type(commit) is Revocation for position in commit.revokes}
 
     @cached_property
+    def barred(self) -> set[int]:
+        """What was revoked and is not to be ingested again."""
+        revocations = (commit for commit in self.commits if type(commit) is Revocation and not commit.retry)
+        return {position for commit in revocations for position in commit.revokes}
+
+    @cached_property
     def live(self) -> list[Delivery]:
         return [delivery for delivery in self.deliveries if delivery.position not in self.revoked]
 
@@ -191,6 +225,21 @@ class History:
     def sealed(self) -> dict[str, Seal]:
         """The newest seal of each partition."""
         return {key: commit for commit in self.commits if type(commit) is Seal for key in commit.cutoffs}
+
+    @cached_property
+    def cutoffs(self) -> dict[str, datetime]:
+        """The cutoff with which each partition was sealed."""
+        return {key: seal.cutoffs[key] for key, seal in self.sealed.items()}
+
+    @cached_property
+    def sealed_joins(self) -> dict[str, dict[str, Seal]]:
+        """By partition, the newest seal that names each join."""
+        found: dict[str, dict[str, Seal]] = {}
+        for commit in self.commits:
+            if type(commit) is Seal and commit.joins:
+                for key in commit.cutoffs:
+                    found.setdefault(key, {}).update(dict.fromkeys(commit.joins, commit))
+        return found
 
     @cached_property
     def by_path(self) -> dict[str, list[Delivery | Refusal]]:
@@ -217,6 +266,19 @@ class History:
     @property
     def meaning(self) -> Meaning | None:
         return self.deliveries[-1].meaning if self.deliveries else None
+
+    def is_retried(self, commit: Commit) -> bool:
+        return commit.position in self.revoked and commit.position not in self.barred
+
+    def ahead(self, now: datetime) -> list[Delivery]:
+        """The deliveries that count and come from the future. No entry is stamped before one, so the last tells."""
+        if not self.commits or not is_ahead(self.commits[-1], now):
+            return []
+        return [delivery for delivery in self.live if is_ahead(delivery, now)]
+
+    def received_by(self, moment: datetime) -> int:
+        """The pin at a moment. An entry that a wrong clock stamped was there by the time of the next."""
+        return next((commit.position for commit in reversed(self.commits) if commit.at <= moment), 0)
 
     def backdating(self, key: str, since: int, join: str | None = None) -> list[Delivery | Revocation]:
         """The commits after a pin that changed this published partition's snapshot, or the named join's answers."""

@@ -5,14 +5,17 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from replay_pipeline import duck
-from replay_pipeline.project.listing import is_listed
+from replay_pipeline import clock, duck
+from replay_pipeline.project.listing import is_listed, may_hold_files
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.times import MICROSECOND, microseconds, shifted, spell, spell_duration
 from replay_pipeline.store.blobs import Blobs
-from replay_pipeline.store.history import Delivery, History, Refusal
+from replay_pipeline.store.history import Commit, Delivery, History, Refusal, is_ahead
 from replay_pipeline.store.refusals import problem_of
 from replay_pipeline.timeline.versions import availabilities
+from replay_pipeline.wording import count
+
+_COMMANDS_SHOWN = 5
 
 
 def gaps(
@@ -27,32 +30,42 @@ def gaps(
 
 def open_refusals(config: Config, name: str, history: History) -> list[Refusal]:
     """The refused deliveries that were not mended, excluded or revoked."""
-    dump = config.sources[name].kind == "dump"
 
-    def mends(delivery: Delivery, refusal: Refusal) -> bool:
-        new, old = delivery.origin, refusal.origin
-        if delivery.position < refusal.position or (new.path != old.path and new.sha256 != old.sha256):
-            return False
-        # A dump at a later time is the next dump, not this one put right.
-        return not (dump and new.time and old.time and new.time > old.time)
+    def is_wanted(refusal: Refusal) -> bool:
+        if refusal.folder:
+            return may_hold_files(config, name, refusal.origin.path)
+        return not refusal.listed or is_listed(config, name, refusal.origin.path)
 
-    return [
-        refusal
-        for refusal in history.refusals
-        if (not refusal.listed or is_listed(config, name, refusal.origin.path))
-        and not any(mends(delivery, refusal) for delivery in history.deliveries)
-    ]
+    return [each for each in history.refusals if is_wanted(each) and not is_mended(config, name, history, each)]
+
+
+def is_mended(config: Config, name: str, history: History, refusal: Refusal) -> bool:
+    return any(_replaces(config, name, delivery, refusal) for delivery in history.deliveries)
 
 
 def pressing_refusals(config: Config, name: str, history: History, now: datetime) -> list[Refusal]:
     """The open refusals, without those whose gap a later dump has ended and holds up no partition."""
-    dumps, pressing = _dump_times(config, name, history), []
-    for refusal in open_refusals(config, name, history):
-        begin, end = refusal.earliest, _gap_end(refusal, dumps)
+    pressing = []
+    for refusal, begin, end in _refused_spans(config, name, history, now):
         closed = config.calendar.between(None, None, now) if begin and end else []
         if not (begin and end) or any(begin <= each.cutoff < end and each.key not in history.sealed for each in closed):
             pressing.append(refusal)
     return pressing
+
+
+def clock_jump(name: str, history: History, now: datetime) -> tuple[str, str] | None:
+    """The problem and its remedy, where deliveries that count were received after `now`."""
+    if not (ahead := history.ahead(now)):
+        return None
+    first, others = ahead[0], f", with {count(len(ahead) - 1, 'other')} after it" if ahead[1:] else ""
+    commands = [revoke_command(name, history, each) for each in ahead[:_COMMANDS_SHOWN]]
+    commands += [f"the later ones in `replay deliveries {name}`"] if ahead[_COMMANDS_SHOWN:] else []
+    return (
+        f"the clock has jumped: it says {spell(now.replace(microsecond=0))}, but {first.origin.path} was received at "
+        f"{spell(first.at.replace(microsecond=0))}{others}",
+        "If this machine's clock is wrong, set it. If it is right, withdraw what the wrong clock dated, with "
+        f"{' and '.join(commands)}, and ingest again",
+    )
 
 
 def revoke_command(name: str, history: History, commit: Delivery | Refusal) -> str:
@@ -67,8 +80,12 @@ def _gaps(
 ) -> Iterator[tuple[datetime, str]]:
     source = config.sources[name]
     dumps = _dump_times(config, name, history)
-    for refusal in open_refusals(config, name, history):
-        begin, end = refusal.earliest, _gap_end(refusal, dumps)
+    now = clock.now()
+    misdated = next(filter(_is_dated_by_clock, history.ahead(now)), None)
+    if misdated and (jump := clock_jump(name, history, now)):
+        since = _last_sound_time(history, misdated, now)
+        yield from ((cutoff, ". ".join(jump)) for cutoff in cutoffs if since is None or cutoff >= since)
+    for refusal, begin, end in _refused_spans(config, name, history, now):
         within = [at for at in cutoffs if (begin is None or at >= begin) and (end is None or at < end)]
         problem = f" ({problem_of(blobs, refusal).rstrip('.')})" if quoting and within else ""
         commit = refusal.origin.commit
@@ -100,8 +117,45 @@ def _dump_times(config: Config, name: str, history: History) -> list[datetime]:
     return sorted(shifted(time, source.delay) for time in history.dumps) if source.kind == "dump" else []
 
 
-def _gap_end(refusal: Refusal, dumps: list[datetime]) -> datetime | None:
-    return next((time for time in dumps if refusal.earliest and time > refusal.earliest), None)
+def _replaces(config: Config, name: str, later: Delivery | Refusal, refusal: Refusal) -> bool:
+    """Whether a commit is another attempt at a refused delivery, and not some other delivery."""
+    new, old = later.origin, refusal.origin
+    if later.position <= refusal.position or (new.path != old.path and new.sha256 != old.sha256):
+        return False
+    if old.commit:  # every commit has the same path, and only the last of one second counts
+        return new.time == old.time
+    # A dump at a later time is the next dump, not this one put right.
+    return not (config.sources[name].kind == "dump" and new.time and old.time and new.time > old.time)
+
+
+def _refused_spans(
+    config: Config, name: str, history: History, now: datetime
+) -> Iterator[tuple[Refusal, datetime | None, datetime | None]]:
+    """Each refusal that leaves a gap, with its beginning and its end where it has them."""
+    by_receipt = config.sources[name].available.rule == "receipt"
+    dumps, attempts = _dump_times(config, name, history), dict[tuple[str, str | None], list[Refusal]]()
+    for refusal in (refusals := open_refusals(config, name, history)):
+        attempts.setdefault((refusal.origin.path, refusal.origin.commit), []).append(refusal)
+    for refusal in refusals:
+        begin = refusal.earliest
+        if not by_receipt:
+            # A later attempt knows better what the file holds. By receipt, though, it is missing since the first.
+            again = attempts[refusal.origin.path, refusal.origin.commit]
+            if any(_replaces(config, name, later, refusal) for later in again):
+                continue
+        elif is_ahead(refusal, now) and not refusal.origin.time_given:
+            begin = _last_sound_time(history, refusal, now)
+        # A folder may hold dumps of any time.
+        yield refusal, begin, next((time for time in dumps if begin and time > begin and not refusal.folder), None)
+
+
+def _is_dated_by_clock(delivery: Delivery) -> bool:
+    return delivery.deferred or (delivery.meaning.available["rule"] == "receipt" and not delivery.origin.time_given)
+
+
+def _last_sound_time(history: History, commit: Commit, now: datetime) -> datetime | None:
+    """A commit from the future was really made at some time after this one."""
+    return next((each.at for each in reversed(history.commits[: commit.position]) if not is_ahead(each, now)), None)
 
 
 def _last_availabilities(blobs: Blobs, history: History, cutoffs: Sequence[datetime]) -> list[int]:

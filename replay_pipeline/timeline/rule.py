@@ -1,7 +1,7 @@
 """The as-of rule: which version of an identity is the known one, from when and until when."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 import numpy as np
@@ -21,24 +21,29 @@ BATCH_ROWS = 1 << 16
 
 @dataclass(frozen=True)
 class Versions:
-    """Stored versions, as a query, with what it takes to rank them. Without a `meaning` there are none."""
+    """Stored versions, as a query, with what it takes to rank them. Without a `meaning` there are none.
+
+    `sealed` has the cutoff with which each partition of the source was sealed.
+    """
 
     query: str
     meaning: Meaning | None
     columns: Mapping[str, str]
     may_overlap: bool = True
+    sealed: Mapping[str, datetime] = field(default_factory=dict)
 
     @classmethod
     def of(
         cls, blobs: Blobs, history: History, columns: Mapping[str, str], tenants: Sequence[str] | None
     ) -> "Versions":
-        return cls(versions(blobs, history, columns), history.meaning, columns, may_overlap(history)).within(tenants)
+        query = versions(blobs, history, columns)
+        return cls(query, history.meaning, columns, may_overlap(history), history.cutoffs).within(tenants)
 
     def within(self, tenants: Sequence[str] | None) -> "Versions":
         if tenants is None or not (self.meaning and self.meaning.tenant):
             return self
         query = f"SELECT * FROM ({self.query}) WHERE {in_scope(self.meaning.tenant, tenants)}"
-        return Versions(query, self.meaning, self.columns, self.may_overlap)
+        return replace(self, query=query)
 
     @property
     def identity(self) -> list[str]:

@@ -32,7 +32,7 @@ class DatabaseArrival(Arrival):
         seen = history.by_path.get(LABEL, [])
         # A table may come back to the rows of a revoked read. They are only held back until it has had others.
         last_read = next((commit for commit in reversed(seen) if commit.origin.sha256), None)
-        if last_read and last_read.position in history.revoked and self._is(last_read.origin):
+        if last_read and last_read.position in history.barred and self._is(last_read.origin):
             return "revoked"
         kept = [commit for commit in seen if commit.position not in history.revoked]
         if not kept or not isinstance(last := kept[-1], Delivery):
