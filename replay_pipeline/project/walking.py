@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
 @dataclass
@@ -21,7 +21,7 @@ class Listing:
 def walk(root: Path, pattern: str) -> Listing:
     """As a recursive glob, no wildcard stands for the dot that begins a name. A file may be found twice."""
     found = Listing()
-    if pattern and not pattern.endswith("/"):
+    if pattern and not pattern.endswith("/") and "\0" not in pattern:
         start = "/" if os.path.isabs(pattern) else str(root)
         _search(start, [part for part in pattern.split("/") if part], found)
     return found

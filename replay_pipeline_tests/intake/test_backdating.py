@@ -91,13 +91,13 @@ def test_a_fact_between_two_cutoffs_is_deferred(folder):
 
 def test_what_changes_nothing_published_is_not_backdated(folder):
     a_decision_at_noon(folder, "reject").backfill(select=["facts", "loans"])
-    late(folder, 10)
+    late(folder, 14)
     assert ingested(folder, "facts") == ["unchanged", "stored"]
     folder.backfill()
     late(folder, 13)
     late(folder, 11, "us")
-    assert ingested(folder, "facts") == ["unchanged", "unchanged", "stored", "stored"]
-    assert answer(folder) == [(200,)]
+    assert ingested(folder, "facts") == ["unchanged", "stored", "unchanged", "stored"]
+    assert set(statuses(folder.verbs.verify())) == {"match"}
 
 
 def test_a_join_counts_from_its_seal(folder):
