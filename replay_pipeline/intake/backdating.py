@@ -96,7 +96,7 @@ def _joins_of(work: Workspace, history: History, key: str) -> Iterator[_Publishe
     for name, entry in newest.items():
         version = entry.versions[name]
         if version.definition and version.definition.endswith(SUFFIX) and work.name in version.inputs:
-            scopes = ((source, _scope(read.pin and read.pin.tenants)) for source, read in version.inputs.items())
+            scopes = ((source, _scope(read.pin.tenants)) for source, read in version.inputs.items() if read.pin)
             yield _PublishedJoin(name, version.definition, tuple(sorted(scopes)))
     for name, seal in history.sealed_joins.get(key, {}).items():
         if name not in newest or newest[name].positions.get(work.name, 0) < seal.position:

@@ -1,12 +1,13 @@
 """Parquet files and Arrow tables, whose columns have types of their own."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from replay_pipeline import duck
-from replay_pipeline.intake.reading.cells import Cell, Cells, Scratch
+from replay_pipeline.intake.reading.cells import Cell, Cells, Refusal, Scratch
 from replay_pipeline.intake.reading.headers import check_width
 from replay_pipeline.project.columns import decimal_digits, holds_all, sql_type
 
@@ -21,6 +22,7 @@ INSTANTS = ("TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ_NS")
 def parquet_cells(scratch: Scratch, file: Path, zone: ZoneInfo) -> Cells:
     """The schema's tree tells what a scan hides: it renames twin columns, and reads wide decimals as floats."""
     schema = duck.rows(scratch.db, f"SELECT name, num_children, precision FROM parquet_schema({duck.path(file)})")
+    _check_pages(file)
     headers: list[str] = []
     too_wide, below = [], 0
     for name, children, precision in schema[1:]:
@@ -38,6 +40,24 @@ def arrow_cells(scratch: Scratch, data: "pa.Table | pa.RecordBatchReader", zone:
     scratch.db.register("reading_arrow", table.rename_columns([f"c{index}" for index in range(table.num_columns)]))
     scratch.callback(scratch.db.unregister, "reading_arrow")
     return _cells(scratch, "reading_arrow", table.column_names, zone)
+
+
+def _check_pages(file: Path) -> None:
+    """DuckDB checks no page's checksum, and reads some damaged pages as NULLs."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        parquet = pq.ParquetFile(file, page_checksum_verification=True)
+    except (OSError, pa.ArrowException):
+        return  # a schema that only DuckDB reads
+    try:
+        with parquet, suppress(pa.ArrowNotImplementedError):
+            for _ in parquet.iter_batches():
+                pass
+    except (OSError, pa.ArrowInvalid) as error:
+        said = str(error).partition("\n")[0]
+        raise Refusal("", f"the Parquet file is damaged ({said}).", "Export or copy it again.") from None
 
 
 def _cells(scratch: Scratch, scan: str, headers: Sequence[str], zone: ZoneInfo, too_wide: Sequence[int] = ()) -> Cells:

@@ -16,6 +16,14 @@ def parquet(table):
     return content.getvalue()
 
 
+def test_a_page_that_fails_its_checksum_is_refused(read):
+    options = {"write_page_checksum": True, "compression": "none", "write_statistics": False}
+    pq.write_table(pa.table({"id": [1111, 2222]}), whole := io.BytesIO(), **options)
+    damaged = whole.getvalue().replace((1111).to_bytes(8, "little"), (1112).to_bytes(8, "little"))
+    assert "the Parquet file is damaged" in read.refusal(damaged, {"id": "integer"}, "f.parquet").problem
+    assert read.rows(whole.getvalue(), {"id": "integer"}, "f.parquet") == [("1111",), ("2222",)]
+
+
 @pytest.mark.parametrize(
     ("array", "declared", "meaning"),
     [
