@@ -19,9 +19,10 @@ from replay_pipeline.compute.sandbox import Parameters, Sandbox, parameters
 from replay_pipeline.errors import BuildError, UsageError, suggest
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.loading import Config
-from replay_pipeline.runs.planning import published
+from replay_pipeline.runs.audit import checked
 from replay_pipeline.store import Store
 from replay_pipeline.store.history import Delivery, Refusal
+from replay_pipeline.store.refusals import problem_of
 from replay_pipeline.timeline.gaps import open_refusals
 from replay_pipeline.timeline.scope import tenant_filter
 from replay_pipeline.timeline.versions import INSTANT
@@ -75,7 +76,8 @@ def deliveries(config: Config, store: Store, source: str) -> Iterator[dict[str, 
             own = commit.model_dump(include={"rows", "added", "backdated"})
             own["status"] = "deferred" if commit.deferred else "stored"
         elif isinstance(commit, Refusal):
-            own = {"status": "refused" if commit.position in unmended else "mended", "problem": commit.problem}
+            own = {"status": "refused" if commit.position in unmended else "mended"}
+            own["problem"] = problem_of(store.blobs, commit)
         else:
             continue
         own |= {"status": "revoked"} if commit.position in log.revoked else {}
@@ -104,7 +106,7 @@ def query(view: Viewpoint, sql: str) -> pa.Table:
         tables = {name: evaluation.table(Snapshot.of(name, pin, cutoff), select.wanted) for name, pin in pins.items()}
         for name, version in view.published(reads).items() if models else ():
             if name in models:
-                with duck.registered(db, {"_rows": evaluation.table(published(name, version))}):
+                with duck.registered(db, {"_rows": evaluation.table(checked(evaluation, name, version))}):
                     condition = tenant_filter(config, name, list(version.columns), view.tenants)
                     tables[name] = db.sql(f"FROM _rows WHERE {condition}").to_arrow_table()
         return _run(evaluation.sandbox, select, tables, values)

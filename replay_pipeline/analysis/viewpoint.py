@@ -5,15 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from itertools import starmap
 
+from replay_pipeline.compute.evaluation import open_evaluator
 from replay_pipeline.errors import UsageError
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.times import Moment, parse_moment
-from replay_pipeline.runs.audit import version_of
+from replay_pipeline.runs.audit import checked, version_of
 from replay_pipeline.store import Store
 from replay_pipeline.store.history import History
-from replay_pipeline.store.ledger import Pin, Version
+from replay_pipeline.store.ledger import Build, Pin, Version
 from replay_pipeline.timeline.rule import Versions
 from replay_pipeline.timeline.scope import scope
 
@@ -40,7 +42,7 @@ class Viewpoint:
 
     @cached_property
     def partition(self) -> Partition | None:
-        return None if self.key is None else self.config.calendar.partition(self.key)
+        return None if self.key is None else self.store.as_recorded(self.config.calendar.partition(self.key))
 
     @cached_property
     def cutoff(self) -> datetime | None:
@@ -56,6 +58,11 @@ class Viewpoint:
     def published(self, assets: Sequence[str]) -> dict[str, Version]:
         """The assets' versions as they stood together when the wanted version was committed."""
         assert self.partition is not None
+        found = self._standing(assets)
+        return {asset: found.get(asset) or version_of(self.store, self.partition, asset, 1) for asset in assets}
+
+    def _standing(self, assets: Sequence[str]) -> dict[str, Version]:
+        assert self.partition is not None
         entries = self.store.ledger(self.partition.key).entries
         if self.of is not None or self.version is not None:
             reached = {
@@ -67,16 +74,39 @@ class Viewpoint:
                 (entry.position for entry in entries if any(each in wanted for each in entry.versions.values())), 0
             )
             entries = entries[:last]
-        found = {asset: version for entry in entries for asset, version in entry.versions.items()}
-        return {asset: found.get(asset) or version_of(self.store, self.partition, asset, 1) for asset in assets}
+        return {asset: version for entry in entries for asset, version in entry.versions.items()}
+
+    def _published_pin(self, source: str, assets: Sequence[str]) -> Pin | None:
+        """The pin that `of` read, or else the latest that the partition had read. It gives the published snapshot.
+
+        A join can be restated for history that leaves the snapshot, and so the source's own pin, as it was.
+        """
+        assert self.partition is not None
+        standing, version = self._standing(assets), self.published(assets)[source]
+        if not version.pin:
+            return None
+        ledger = self.store.ledger(self.partition.key)
+        builds = ledger.lineage(self.of, standing[self.of]) if self.of else starmap(Build, standing.items())
+        reads = [read for build in builds if (read := build.version.inputs.get(source))]
+        if self.of and reads:
+            version = ledger.input(source, reads[-1])
+        pins = [read.pin for read in reads if read.pin and read.version == version.version]
+        pin = max(pins, key=lambda each: each.position, default=version.pin)
+        assert pin and version.pin  # noqa: PT018
+        zone = self.config.settings.project.timezone
+        with (
+            open_evaluator(self.store, zone, [version.cutoff]) as evaluator,
+            evaluator.partition(self.partition) as one,
+        ):
+            checked(one, source, version, pin)
+        return pin if self.of else pin.model_copy(update={"columns": version.pin.columns})
 
     def pins(self, sources: Sequence[str], among: Sequence[str] = ()) -> dict[str, Pin]:
-        published = self.published([*sources, *among]) if self.partition else {}
         pins = {}
         for source in sources:
             columns = self.config.source(source).snapshot_columns
             position, recorded = self._position(source), None
-            if source in published and (pin := published[source].pin):
+            if self.partition and (pin := self._published_pin(source, [*sources, *among])):
                 position, columns, recorded = pin.position, pin.columns, pin.tenants
             tenants = scope(
                 self.config, source, self.tenants, self.all_tenants or (bool(recorded) and not self.tenants)

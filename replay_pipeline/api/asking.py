@@ -120,7 +120,12 @@ class Asking(Opened):
     def status(self, start: str | None = None, end: str | None = None, select: Names = None) -> pa.Table:
         """What is published, missing, touched by backdating or last seen to mismatch. Computes nothing."""
         partitions = self.config.calendar.between(start, end, clock.now())
-        rows = status.status(self.store(), partitions, self.graph().select(names_of(select)), list(self.config.sources))
+        graph, store = self.graph(), self._audited(self.store())
+        assets = self._with_removed(graph, store, partitions, select)
+        self._warn_of_unchecked(graph, store, partitions, removed=False)
+        removed = {asset for asset in assets if asset not in graph}
+        rows = status.status(store, partitions, assets, list(self.config.sources), removed)
+        rows = (row for row in rows if select or row["status"] != "retired")
         return duck.tabulate(rows, status.COLUMNS)
 
     def refusals(self) -> list[tuple[str, Refusal]]:
@@ -145,7 +150,7 @@ class Asking(Opened):
 
     def fsck(self) -> Inspection:
         """Check every stored file and record."""
-        return fsck(Store.of(self.config))
+        return fsck(self._audited(Store.of(self.config)))
 
     def probe(
         self, start: str | None = None, end: str | None = None, select: Names = None, *, tenant: Names = None

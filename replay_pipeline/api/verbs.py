@@ -40,6 +40,8 @@ class Verbs(Asking):
             raise UsageError("Files and --available-at are for one source.", "Name the source.")
         results, real = [], self.store()
         with real.scratch() if dry_run else nullcontext(real) as store:
+            if store.id:
+                store.create()
             for name in names:
                 zone = self.config.settings.zone_of(self.config.source(name))
                 time = None if available_at is None else parse_moment(available_at, zone)
@@ -47,12 +49,16 @@ class Verbs(Asking):
                     results += ingest(self.config, store, name, paths, time, self._progress(f"ingest {name}"))
                 except InputError as error:
                     results.append(Ingested(name, error.file, "refused", error=str(error)))
+                store.record_heads()
         return results
 
     def revoke(self, source: str, file: Location, *, reason: str, delivery: str | int | None = None) -> Revoked:
         """Withdraw a path's newest delivery, or the one named. It is not ingested again."""
         named = None if delivery is None else str(delivery)
-        return revoke(self.config, self.store(), source, Path(file), stated(reason), named)
+        store = self.store()
+        revoked = revoke(self.config, store, source, Path(file), stated(reason), named)
+        store.record_heads()
+        return revoked
 
     def sources_for(self, start: str | None, end: str | None, select: Names) -> list[str]:
         """The sources that a backfill should ingest first. A bad range or model is refused before any of that."""
@@ -80,6 +86,7 @@ class Verbs(Asking):
         graph, store = self.graph(), self.store()
         with self._then_refreshing(graph, store) as outcomes:
             outcomes += spread(backfill, graph, store, partitions, graph.select(names_of(select)), options)
+            self._warn_of_unchecked(graph, store, partitions, removed=True)
         return outcomes
 
     def verify(
@@ -89,14 +96,23 @@ class Verbs(Asking):
         select: Names = None,
         *,
         pinned: bool = False,
+        record: bool = True,
         workers: int | None = None,
         scheduler: str | None = None,
         details: bool = False,
     ) -> list[Outcome]:
-        """Rerun what is published, from today's history and code or, with `pinned`, from the recorded pin and SQL."""
-        options = Options(False, workers, details, self._progress("verify"), scheduler)
-        verify = partial(reruns.verify, pinned=pinned)
-        return spread(verify, *self._published(self.store(), start, end, select), options)
+        """Rerun what is published, from today's history and code or, with `pinned`, from the recorded pin and SQL.
+
+        Without `record`, or where the store cannot be written, the verdicts are not added to the ledger.
+        """
+        options = Options(False, workers, details, self._progress("verify"), scheduler, record, record_if_possible=True)
+        graph, store, partitions, assets = self._published(self._audited(self.store()), start, end, select)
+        assets = [asset for asset in assets if pinned or asset in graph]
+        outcomes = spread(partial(reruns.verify, pinned=pinned), graph, store, partitions, assets, options)
+        self._warn_of_unchecked(graph, store, partitions, removed=not pinned)
+        if problem := next((outcome.unrecorded for outcome in outcomes if outcome.unrecorded), None):
+            self.warn(f"{problem} So these verdicts are not recorded, as with --no-record.")
+        return outcomes
 
     def restate(
         self,
@@ -116,7 +132,8 @@ class Verbs(Asking):
         _require_range(start, end, select, all)
         options, real = Options(allow_gaps, workers, details, self._progress("restate")), self.store()
         with real.scratch() if dry_run else nullcontext(real) as store:
-            graph, _, partitions, assets = self._published(store, start, end, select)
+            graph, _, partitions, _ = self._published(store, start, end, select)
+            assets = graph.select(names_of(select))
             with nullcontext(list[Outcome]()) if dry_run else self._then_refreshing(graph, store) as outcomes:
                 outcomes += restate(graph, store, partitions, assets, options, stated(reason), keep_inputs)
         return outcomes
@@ -140,8 +157,8 @@ class Verbs(Asking):
     def _published(
         self, store: Store, start: str | None, end: str | None, select: Names
     ) -> tuple[Graph, Store, list[Partition], list[str]]:
-        graph = self.graph()
-        return graph, store, self.config.calendar.among(store.partitions(), start, end), graph.select(names_of(select))
+        graph, partitions = self.graph(), self.config.calendar.among(store.partitions(), start, end)
+        return graph, store, partitions, self._with_removed(graph, store, partitions, select)
 
     @contextmanager
     def _then_refreshing(self, graph: Graph, store: Store) -> Iterator[list[Outcome]]:

@@ -62,6 +62,7 @@ def project(context: typer.Context) -> Iterator["Verbs"]:
     from replay_pipeline.api.verbs import Verbs
 
     verbs = Verbs.load(context.obj)
+    verbs.warn = tell
     if not sys.stderr.isatty():
         yield verbs
         return

@@ -61,6 +61,7 @@ def verify(
     end: o.End = None,
     select: o.Select = None,
     pinned: Annotated[bool, typer.Option("--pinned", help="Use the recorded pin and SQL, not today's.")] = False,
+    no_record: Annotated[bool, typer.Option("--no-record", help="Write nothing to the store.")] = False,
     workers: o.Workers = None,
     scheduler: o.Scheduler = None,
     memory_limit: o.MemoryLimit = None,
@@ -74,7 +75,9 @@ def verify(
     from replay_pipeline.cli.reports import report_outcomes
 
     with project(context) as verbs:
-        outcomes = verbs.verify(start, end, select, pinned=pinned, workers=workers, scheduler=scheduler)
+        outcomes = verbs.verify(
+            start, end, select, pinned=pinned, record=not no_record, workers=workers, scheduler=scheduler
+        )
     finish(report_outcomes(outcomes, style, output, NOTHING_PUBLISHED))
 
 
@@ -89,15 +92,16 @@ def status(
     """Show what is published, missing, touched by backdating or last seen to mismatch. Computes nothing."""
     from replay_pipeline.cli.printing import emit
     from replay_pipeline.cli.reports import emit_ranges
+    from replay_pipeline.store.refusals import problem_of
 
-    with project(context) as verbs:
-        table, refusals = verbs.status(start, end, select), verbs.refusals()
+    with project(context) as verbs, verbs.together():
+        table, refusals, blobs = verbs.status(start, end, select), verbs.refusals(), verbs.store().blobs
     if output or style is not o.Format.TABLE:
         emit(table, style, output)
     else:
         emit_ranges(table.to_pylist())
     for source, refusal in refusals:
-        tell(f"{source}: {refusal.origin.path} was refused, which leaves a gap: {refusal.problem}")
+        tell(f"{source}: {refusal.origin.path} was refused, which leaves a gap: {problem_of(blobs, refusal)}")
 
 
 def show(

@@ -78,6 +78,9 @@ def print_log(entries: list[dict[str, Any]]) -> None:
     for entry in entries:
         causes = f" ({', '.join(entry['causes'])})" if entry["causes"] else ""
         stamp = f"{spell(entry['at'].replace(microsecond=0))} by {entry['author']}"
+        if entry["status"] == "retired":
+            print(printable(f"  {'retired':<10}  {stamp}: {entry['reason']}"))
+            continue
         if entry["status"] not in ("published", "restated"):
             reason = f": {entry['reason']}" if entry["status"] == "acknowledged" and entry["reason"] else ""
             kind = "pinned rerun" if entry["pin"] else "rerun"

@@ -16,6 +16,7 @@ from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.columns import sql_type
 from replay_pipeline.project.loading import PROJECT_FILE, Config
 from replay_pipeline.project.settings import ModelTable, valid_name
+from replay_pipeline.traversal import inputs_first
 
 KEY_CHECK = "key"
 REPRODUCIBLE = "reproducible"
@@ -35,8 +36,14 @@ class Graph:
         self._applies_from: dict[str, Partition] = {}
         with open_sandbox(config.settings.project.timezone) as sandbox:
             self._load(sandbox, folder or config.root)
+            self._needs = {name: list(model.reads) for name, model in self.models.items()}
+            self._ordered()
+            self._add_checked()
             self.order = self._ordered()
             self._bind(sandbox)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.models or name in self.config.sources
 
     def prepare(self) -> None:
         """Import the Python models, which listing and ordering them does not need. Raises ProjectError."""
@@ -60,20 +67,21 @@ class Graph:
         return list(dict.fromkeys([*self.models[name].reads, *checked]))
 
     def inputs(self, name: str) -> list[str]:
-        return [read for read in self.reads(name) if "." not in read]
+        """The assets of the same partition that must be built before it."""
+        return [read for read in self._needs.get(name, ()) if "." not in read]
 
     def earlier(self, name: str) -> list[str]:
-        return [read for read in self.reads(name) if "." in read]
+        return [read for read in self._needs.get(name, ()) if "." in read]
 
     def check_names(self, name: str) -> list[str]:
         return [*([KEY_CHECK] if self.settings(name).key else []), *self.checks.get(name, ())]
 
-    def select(self, names: Iterable[str] | None) -> list[str]:
-        """The named assets, or else all, in order."""
-        wanted = {name.removeprefix(f"{self.config.name}/") for name in names or ()}
-        for name in wanted - set(self.order):
-            raise UsageError(f"There is no source or model {name!r}.", suggest(name, self.order))
-        return [name for name in self.order if not wanted or name in wanted]
+    def select(self, names: Iterable[str] | None, removed: Iterable[str] = ()) -> list[str]:
+        """The named assets, or else all, in order. Those that were `removed` from the project come last."""
+        wanted, known = {name.removeprefix(f"{self.config.name}/") for name in names or ()}, [*self.order, *removed]
+        for name in wanted - set(known):
+            raise UsageError(f"There is no source or model {name!r}.", suggest(name, known))
+        return [name for name in known if not wanted or name in wanted]
 
     def with_ancestors(self, names: Iterable[str]) -> list[str]:
         found = set(names)
@@ -84,9 +92,12 @@ class Graph:
 
     def sources_of(self, names: Iterable[str]) -> list[str]:
         """The sources that these assets go back to, through earlier partitions too."""
-        found = set(names)
-        while more := {asset_of(read) for name in found for read in self.reads(name)} - found:
-            found |= more
+        found = set[str]()
+        waiting = list(names)
+        while waiting:
+            if (name := waiting.pop()) not in found:
+                found.add(name)
+                waiting += map(asset_of, self.reads(name))
         return [name for name in self.config.sources if name in found]
 
     def with_dependants(self, names: Iterable[str]) -> list[str]:
@@ -153,6 +164,20 @@ class Graph:
                 raise ProjectError(f"{place} and {owners[name.lower()]} are both named {name!r}.", "Rename one.")
             owners[name.lower()] = place
 
+    def _add_checked(self) -> None:
+        """A model also needs what its checks read. Where that is downstream of it, a check computes it from the rows
+        that it judges, so the model needs only the other inputs of that."""
+        for name, checks in self.checks.items():
+            waiting, seen = [read for check in checks.values() for read in check.reads], {name}
+            while waiting:
+                if (read := waiting.pop(0)) in seen or read in self._needs[name]:
+                    continue
+                seen.add(read)
+                if name in inputs_first(read, self.inputs):
+                    waiting += self.models[read].reads
+                else:
+                    self._needs[name].append(read)
+
     def _ordered(self) -> list[str]:
         sorter = TopologicalSorter({name: self.inputs(name) for name in [*self.config.sources, *self.models]})
         try:
@@ -168,13 +193,15 @@ class Graph:
         """Find every model's columns that can be known without data, which also finds mistakes in its SQL."""
         self.columns |= {name: model.declared for name, model in self.models.items() if model.declared}
         waiting = [name for name in self.order if name in self.models]
-        while ready := [name for name in waiting if self._known(self.models[name].reads) is not None]:
-            for name in ready:
-                waiting.remove(name)
-                model = self.models[name]
-                if columns := model.columns(sandbox, self._known(model.reads) or {}, self.config.calendar.first):
+        while any(self._known(self.models[name].reads) is not None for name in waiting):
+            blocked = []
+            for name in waiting:
+                if (inputs := self._known(self.models[name].reads)) is None:
+                    blocked.append(name)
+                elif columns := self.models[name].columns(sandbox, inputs, self.config.calendar.first):
                     self.columns[name] = columns
                     self._check_columns(name, columns)
+            waiting = blocked
         for name, model in self.models.items():
             for query in [model, *self.checks[name].values()]:
                 unknown = [read for read in query.earlier if asset_of(read) not in self.columns]

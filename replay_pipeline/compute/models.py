@@ -10,7 +10,7 @@ from typing import ClassVar, Protocol
 import pyarrow as pa
 
 from replay_pipeline import duck
-from replay_pipeline.compute.guard import Select, parse
+from replay_pipeline.compute.guard import EARLIER, Select, parse
 from replay_pipeline.compute.sandbox import Rows, Sandbox, parameters
 from replay_pipeline.errors import BuildError, ProjectError, suggest
 from replay_pipeline.project.calendar import Partition
@@ -112,13 +112,14 @@ class SqlModel(Model):
 
 def resolve(select: Select, assets: list[str]) -> list[str]:
     """The tables that a query reads, under the project's own spelling of each name."""
-    spellings = [*assets, *(f"{schema}.{asset}" for schema in ("previous", "past") for asset in assets)]
-    known = {spelling.lower(): spelling for spelling in spellings}
+    known, reads = {asset.lower(): asset for asset in assets}, []
     for table, place in select.reads.items():
-        if table not in known:
-            options = spellings if "." in table else assets
+        schema, dot, asset = table.rpartition(".")
+        if asset not in known or (dot and schema not in EARLIER):
+            options = [*assets, *(f"{each}.{asset}" for each in EARLIER for asset in assets if dot)]
             raise ProjectError(f"{place}: there is no source or model {table!r}.", suggest(table, options))
-    return [known[table] for table in select.reads]
+        reads.append(schema + dot + known[asset])
+    return reads
 
 
 def asset_of(read: str) -> str:

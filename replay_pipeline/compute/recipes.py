@@ -1,7 +1,6 @@
 """A recipe says exactly how to get an asset's rows for one partition. Equal recipes are computed once per partition."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 
 from replay_pipeline.compute.models import Model
@@ -12,21 +11,24 @@ Columns = tuple[tuple[str, str], ...]
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A source's snapshot, from a position in its log."""
+    """A source's snapshot, from the entry of its log that has this position and checksum."""
 
     asset: str
     position: int
+    checksum: str | None
     columns: Columns
     tenants: tuple[str, ...] | None
     cutoff: datetime
 
     @classmethod
     def of(cls, source: str, pin: Pin, cutoff: datetime) -> "Snapshot":
-        return cls(source, pin.position, tuple(pin.columns.items()), tuple(pin.tenants or ()) or None, cutoff)
+        tenants = tuple(pin.tenants or ()) or None
+        return cls(source, pin.position, pin.sha256, tuple(pin.columns.items()), tenants, cutoff)
 
     @property
     def pin(self) -> Pin:
-        return Pin(position=self.position, columns=dict(self.columns), tenants=list(self.tenants or ()) or None)
+        tenants = list(self.tenants or ()) or None
+        return Pin(position=self.position, sha256=self.checksum, columns=dict(self.columns), tenants=tenants)
 
 
 @dataclass(frozen=True)
@@ -40,27 +42,27 @@ class Stored:
 
 @dataclass(frozen=True)
 class Earlier:
-    """Published rows of earlier partitions, by key. `record` is how the ledger names them."""
+    """Published rows of earlier partitions, by key. `restated` has the versions other than 1."""
 
     asset: str
     parts: tuple[tuple[str, Snapshot | Stored], ...]
     columns: Columns
     labelled: bool
-    record: EarlierInput = field(compare=False)
+    restated: tuple[tuple[str, int], ...]
+
+    @property
+    def record(self) -> EarlierInput:
+        """How the ledger names them."""
+        first = self.parts[0][0] if self.parts else None
+        return EarlierInput(first=first, versions=dict(self.restated), columns=dict(self.columns))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Computed:
+    """It is equal only to itself: comparing ancestors would take exponential time. The planner makes each one once."""
+
     model: Model
     inputs: tuple[tuple[str, "Recipe"], ...]
-    # Deep graphs share their ancestors, so hashing must not walk them again and again.
-    _hash: int = field(init=False, compare=False, repr=False)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "_hash", hash((self.model, self.inputs)))
-
-    def __hash__(self) -> int:
-        return self._hash
 
     @property
     def asset(self) -> str:
@@ -70,11 +72,5 @@ class Computed:
 Recipe = Snapshot | Stored | Earlier | Computed
 
 
-def ingredients(recipe: Recipe) -> Iterator[Recipe]:
-    """A recipe and all that it is made from, each once."""
-    seen, stack = {recipe}, [recipe]
-    while stack:
-        yield (current := stack.pop())
-        if isinstance(current, Computed):
-            stack += (fresh := [each for _, each in current.inputs if each not in seen])
-            seen.update(fresh)
+def computed_inputs(recipe: Computed) -> list[Computed]:
+    return [each for _, each in recipe.inputs if isinstance(each, Computed)]

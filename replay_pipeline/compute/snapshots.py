@@ -36,6 +36,9 @@ class Snapshots:
         self._users: Counter[_Key] = Counter()
         self._reach: dict[str, NDArray[np.int64]] = {}
 
+    def interrupt(self) -> None:
+        self._db.interrupt()
+
     def bulk(self, compute: Bulk, recipes: Mapping[str, Snapshot]) -> pa.Table:
         positions = {name: self._equivalent(recipe)[1] for name, recipe in recipes.items()}
         key = (compute, *((name, positions[name], each.columns, each.tenants) for name, each in recipes.items()))
@@ -90,6 +93,7 @@ class Snapshots:
         Partitions published day by day each have their own pin. Commits that cannot reach a cutoff make no
         difference to it, so one pass over the history serves them all.
         """
+        self._store.check_pin(recipe.asset, recipe.position, recipe.checksum)
         commits = self._store.log(recipe.asset).entries
         if recipe.position > len(commits):
             return recipe.position, recipe.position

@@ -6,17 +6,18 @@ from typing import Any
 import pyarrow as pa
 
 from replay_pipeline import duck
-from replay_pipeline.compute.evaluation import open_evaluator
+from replay_pipeline.compute.evaluation import Evaluation, open_evaluator
 from replay_pipeline.compute.graph import Graph
+from replay_pipeline.compute.recipes import Recipe
 from replay_pipeline.compute.sandbox import Rows
-from replay_pipeline.errors import UsageError, suggest
+from replay_pipeline.errors import DamageError, UsageError, suggest
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.loading import Config
 from replay_pipeline.runs.books import Books
 from replay_pipeline.runs.differences import Difference, compare
 from replay_pipeline.runs.planning import Planner, published
 from replay_pipeline.store import Store
-from replay_pipeline.store.ledger import Version
+from replay_pipeline.store.ledger import Pin, Version
 from replay_pipeline.timeline.scope import tenant_filter
 from replay_pipeline.timeline.versions import INSTANT
 
@@ -44,15 +45,31 @@ def version_of(store: Store, partition: Partition, asset: str, number: int | Non
     return versions[-1 if number is None else number - 1]
 
 
+def checked(evaluation: Evaluation, asset: str, version: Version, pin: Pin | None = None) -> Recipe:
+    """A published version, once its rows are seen to have its digest. A source's may be taken from a later `pin`."""
+    if pin and version.pin:
+        later = version.pin.model_copy(update={"position": pin.position, "sha256": pin.sha256})
+        version = version.model_copy(update={"pin": later})
+    recipe = published(asset, version)
+    if evaluation.digest(recipe).value != version.digest:
+        raise DamageError(
+            f"The store no longer gives the rows of {asset} that were published for {evaluation.partition.key} "
+            f"as version {version.version}.",
+            "Run `replay fsck`, and restore the damaged files from a backup. `replay verify --pinned` tells more.",
+        )
+    return recipe
+
+
 def show(
     config: Config, store: Store, partition: Partition, asset: str, number: int | None, tenants: Sequence[str]
 ) -> pa.Table:
-    recipe = published(asset, version_of(store, partition, asset, number))
+    version, partition = version_of(store, partition, asset, number), store.as_recorded(partition)
     with (
         open_evaluator(store, config.settings.project.timezone, [partition.cutoff]) as evaluator,
         evaluator.partition(partition) as evaluation,
     ):
-        return _scoped(config, evaluation.sandbox.db, asset, evaluation.rows(recipe), tenants).table
+        rows = evaluation.rows(checked(evaluation, asset, version))
+        return _scoped(config, evaluation.sandbox.db, asset, rows, tenants).table
 
 
 def diff(
@@ -64,14 +81,15 @@ def diff(
     tenants: Sequence[str],
 ) -> Difference:
     """Between two versions, or else between the newest and a rerun."""
-    config = graph.config
-    old = published(asset, version_of(store, partition, asset, versions[0] if versions else None))
+    config, partition = graph.config, store.as_recorded(partition)
+    first = version_of(store, partition, asset, versions[0] if versions else None)
     with (
         open_evaluator(store, config.settings.project.timezone, [partition.cutoff]) as evaluator,
         evaluator.partition(partition) as evaluation,
     ):
+        old = checked(evaluation, asset, first)
         if versions:
-            new = evaluation.rows(published(asset, version_of(store, partition, asset, versions[1])))
+            new = evaluation.rows(checked(evaluation, asset, version_of(store, partition, asset, versions[1])))
         else:
             books = Books(graph, store, [partition])
             books.catch_up([partition])
@@ -95,6 +113,8 @@ def log(store: Store, partition: Partition, asset: str) -> Iterator[dict[str, An
                 "definition": version.definition and store.blobs.read(version.definition).decode(),
                 "libraries": ", ".join(f"{name} {number}" for name, number in version.libraries.items()),
             }
+        if asset in entry.retired:
+            yield stamp | {"status": "retired"}
         if rerun := entry.reruns.get(asset):
             yield stamp | rerun.model_dump() | {"pin": "as recorded" if rerun.pinned else None}
 

@@ -5,7 +5,6 @@ from datetime import datetime
 
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.compute.models import asset_of
-from replay_pipeline.compute.recipes import Computed, Recipe
 from replay_pipeline.errors import DamageError, NotReady
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.times import spell
@@ -26,34 +25,24 @@ def backfill(
     everything = sorted({*partitions, *needed}, key=lambda partition: partition.start)
 
     def work(drafter: Drafter) -> None:
-        selected = assets if drafter.partition.key in asked else []
+        selected = set(assets) if drafter.partition.key in asked else set()
         missing = _missing(graph, set(drafter.planner.latest), {*selected, *needed.get(drafter.partition, ())})
-        built: dict[str, Recipe] = {}
         for asset in graph.order:
             if asset in missing:
-                _first_build(drafter, asset, built, now)
+                _first_build(drafter, asset, now)
             elif asset in selected:
                 rerun(drafter, asset, checks=True)
 
     return execute(graph, store, everything, assets, work, options)
 
 
-def _first_build(drafter: Drafter, asset: str, built: dict[str, Recipe], now: datetime) -> None:
+def _first_build(drafter: Drafter, asset: str, now: datetime) -> None:
     graph, planner, calendar = drafter.graph, drafter.planner, drafter.graph.config.calendar
-
-    def recipe_for(read: str) -> Recipe:
-        return built.get(read) or planner.as_published(read)
-
     with drafter.attempting(asset) as outcome:
         if not calendar.is_closed(drafter.partition, now):
             raise NotReady(f"the partition is not closed until {spell(calendar.closes_at(drafter.partition))}.")
         drafter.require_built(name for name in graph.inputs(asset) if name not in planner.latest)
-        model = graph.models.get(asset)
-        recipe = (
-            Computed(model, tuple((read, recipe_for(read)) for read in model.reads)) if model else planner.today(asset)
-        )
-        drafter.publish(outcome, recipe, recipe_for)
-        built[asset] = recipe
+        drafter.publish(outcome, planner.first_build(asset), planner.first_build)
         if graph.is_superseded(asset, drafter.partition):
             outcome.explanation = ["It lies before applies_from, but had no recorded SQL, so today's was used."]
 

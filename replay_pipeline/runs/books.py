@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import cache
 from importlib import metadata
 
+from replay_pipeline.compute.fresh_process import FreshProcesses
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.compute.models import Model
 from replay_pipeline.compute.recorded import recorded_model
@@ -16,7 +17,8 @@ from replay_pipeline.store import Store
 from replay_pipeline.store.ledger import Version
 from replay_pipeline.timeline.gaps import gaps
 
-_ENGINE = ("replay-pipeline", "duckdb", "pyarrow")
+PACKAGE = "replay-pipeline"
+_ENGINE = (PACKAGE, "duckdb", "pyarrow", "tzdata")
 
 
 class Books:
@@ -24,10 +26,11 @@ class Books:
         self.config = graph.config
         self.graph = graph
         self.store = store
+        self.processes = FreshProcesses()
         self.pending: dict[str, dict[str, Version]] = {}
         self._cutoffs = [partition.cutoff for partition in partitions]
         self._pins: dict[str, int | DamageError] = {}
-        self._gaps: dict[str, dict[datetime, str]] = {}
+        self._gaps: dict[str, dict[bool, dict[datetime, str]]] = {}
         self._recorded: dict[object, Model] = {}
         self._before: dict[str, Partition | None] = {}
         for source in self.config.sources:
@@ -65,11 +68,13 @@ class Books:
                             self.store.log(source).refresh()
                             self.repin(source)
 
-    def gap(self, source: str, partition: Partition) -> str | None:
-        if source not in self._gaps:
+    def gap(self, source: str, partition: Partition, *, quoting: bool = True) -> str | None:
+        """Why a source has a gap at the cutoff. Without `quoting`, the reason holds no value from a row."""
+        found = self._gaps.setdefault(source, {})
+        if quoting not in found:
             history = self.store.history(source, self.pin(source))
-            self._gaps[source] = gaps(self.config, self.store.blobs, source, history, self._cutoffs)
-        return self._gaps[source].get(partition.cutoff)
+            found[quoting] = gaps(self.config, self.store.blobs, source, history, self._cutoffs, quoting=quoting)
+        return found[quoting].get(partition.cutoff)
 
     def latest(self, key: str) -> dict[str, Version]:
         return self.store.ledger(key).latest() | self.pending.get(key, {})

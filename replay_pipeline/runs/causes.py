@@ -5,25 +5,26 @@ from contextlib import suppress
 from functools import partial
 
 from replay_pipeline.compute.checks import SAMPLE_ROWS
-from replay_pipeline.compute.recipes import Computed, Recipe
+from replay_pipeline.compute.joins import JoinModel
+from replay_pipeline.compute.recipes import Computed, Recipe, Snapshot
 from replay_pipeline.errors import BuildError, DamageError
-from replay_pipeline.runs.changes import Changes
+from replay_pipeline.runs.audit import checked
 from replay_pipeline.runs.differences import difference
 from replay_pipeline.runs.drafts import Drafter
-from replay_pipeline.runs.outcomes import Cause, Outcome
-from replay_pipeline.runs.planning import published
-from replay_pipeline.store.ledger import Version
+from replay_pipeline.runs.outcomes import Cause, Finding, Outcome
+from replay_pipeline.store.ledger import Build, Version
+from replay_pipeline.traversal import inputs_first
 from replay_pipeline.wording import listing
-
-Finding = tuple[Cause, str]
 
 
 def explain(drafter: Drafter, outcome: Outcome, version: Version, recipe: Recipe) -> None:
     """Give a compared outcome its causes. A published file that is damaged makes even equal digests a mismatch."""
-    findings = list(_Experiment(drafter, outcome, version, recipe).findings()) if outcome.status == "mismatch" else []
+    findings = list(_findings(drafter, outcome, version, recipe)) if outcome.status == "mismatch" else []
     try:
         for file in filter(None, (version.file, version.definition)):
             drafter.books.store.blobs.check(file)
+        for source, pin in version.own_pins(outcome.asset).items():
+            drafter.books.store.check_pin(source, pin.position, pin.sha256)
     except DamageError as error:
         outcome.status = "mismatch"
         findings.append(("storage_damaged", error.problem))
@@ -31,10 +32,17 @@ def explain(drafter: Drafter, outcome: Outcome, version: Version, recipe: Recipe
     outcome.explanation = list(dict.fromkeys(text for _, text in findings))
     if drafter.options.details and outcome.digest != version.digest:
         with suppress(DamageError, BuildError):  # the findings have named it
-            key = drafter.graph.key(outcome.asset)
-            found = difference(drafter.evaluation, published(outcome.asset, version), recipe, key, SAMPLE_ROWS)
+            key, old = drafter.graph.key(outcome.asset), checked(drafter.evaluation, outcome.asset, version)
+            found = difference(drafter.evaluation, old, recipe, key, SAMPLE_ROWS)
             outcome.sample = found.table
             outcome.explanation.append(found.summary)
+
+
+def _findings(drafter: Drafter, outcome: Outcome, version: Version, recipe: Recipe) -> Iterator[Finding]:
+    try:
+        yield from _Experiment(drafter, outcome, version, recipe).steps()
+    except DamageError as error:
+        yield "storage_damaged", error.problem
 
 
 class _Experiment:
@@ -44,54 +52,76 @@ class _Experiment:
     def __init__(self, drafter: Drafter, outcome: Outcome, version: Version, recipe: Recipe) -> None:
         self._drafter = drafter
         self._digest = outcome.digest
-        self._version = version
+        self._build = Build(outcome.asset, version)
         self._recipe = recipe
         self._recorded = partial(drafter.planner.recorded, outcome.asset, version)
-        self._changes = Changes(drafter.books, drafter.partition, outcome.asset, version, recipe)
+        self._edited = partial(self._recorded, edited=True)
+        self._changes = drafter.changes.between(self._build, recipe)
 
-    def findings(self) -> Iterator[Finding]:
-        try:
-            yield from self._steps()
-        except DamageError as error:
-            yield "storage_damaged", error.problem
-
-    def _steps(self) -> Iterator[Finding]:
-        changes = self._changes
+    def steps(self) -> Iterator[Finding]:
+        changes, published = self._changes, self._build.version.digest
         if self._is_unstable(self._recipe, self._digest):
             yield "nondeterministic", "Two computations just now, from the same definition and history, differ."
-            yield from _untold([*changes.upgrades(), *changes.edits(), *changes.arrivals()])
+            yield from _untold([*changes.upgrades, *changes.edits, *changes.arrivals])
             return
         original: str | BuildError | None = self._try(self._recorded)
         if isinstance(original, BuildError):
             problem = f"The recorded definition cannot be run on the pinned history: {original}"
-            yield _finding("undetermined", problem, *changes.upgrades(), *changes.edits())
-        elif original != self._version.digest and self._is_unstable(self._recorded(), original):
+            yield _finding("undetermined", problem, *changes.upgrades, *changes.edits)
+        elif original != published and self._is_unstable(self._recorded(), original):
             yield "nondeterministic", "Two computations of the recorded definition on the pinned history differ."
-            yield from _untold([*changes.upgrades(), *changes.edits()])
+            yield from _untold([*changes.upgrades, *changes.edits])
             original = None
-        elif original != self._version.digest:
-            yield self._irreproducible()
+        elif original != published and changes.unrunnable:
+            lost = listing(changes.unrunnable)
+            problem = f"The earlier definition of {lost} cannot be run, so nothing can show that this is why:"
+            yield _finding("undetermined", problem, *changes.upgrades, *changes.edits)
+        elif original != published:
+            yield from self._drafter.reproduction.findings(self._build)
         if isinstance(original, str) and self._recipe == self._recorded():
             return
-        edited = self._try(partial(self._recorded, todays_code=True))
-        if isinstance(original, str) and edited != original:
-            fails = [f"Today's definition fails on the pinned history: {edited}"] * isinstance(edited, BuildError)
-            yield _found("code_changed", changes.edits(), *fails)
+        edited = self._try(self._edited)
+        if isinstance(original, str) and isinstance(edited, BuildError):
+            fails = f"Today's definition fails on the pinned history: {edited}"
+            yield _finding("code_changed" if changes.edits else "undetermined", fails, *changes.edits)
+        elif isinstance(original, str) and edited != original:
+            yield self._found("code_changed", changes.edits, self._recorded(), self._edited())
         if isinstance(edited, BuildError):
-            yield from _untold(changes.arrivals())
+            yield from _untold([*changes.arrivals])
         elif edited != self._digest:
-            yield _found("backdated_input", changes.arrivals())
+            yield self._found("backdated_input", changes.arrivals, self._edited(), self._recipe)
 
-    def _irreproducible(self) -> Finding:
-        """The recorded definition on the pinned history gives the same rows twice, but not the published ones."""
-        changes = self._changes
-        if lost := changes.unrunnable():
-            problem = f"The earlier definition of {listing(lost)} cannot be run, so nothing can show that this is why:"
-            return _finding("undetermined", problem, *changes.upgrades(), *changes.edits())
-        if upgrades := changes.upgrades():
-            problem = "The recorded definition gives other rows on the pinned history."
-            return _finding("engine_changed", problem, *upgrades)
-        return "nondeterministic", "Definition, pin and library versions are the recorded ones, and the rows differ."
+    def _found(self, cause: Cause, changes: tuple[str, ...], before: Recipe, after: Recipe) -> Finding:
+        """A step changed the rows. If it changed nothing else, the model passed for stable by luck."""
+        if changes:
+            return _finding(cause, *changes)
+        if self._are_alike(before, after):
+            return "nondeterministic", "Two computations from the same definition and the same rows differ."
+        return "undetermined", "Its inputs are not the recorded ones, and no edit, delivery or restatement says why."
+
+    def _are_alike(self, before: Recipe, after: Recipe) -> bool:
+        """Whether two recipes run the same models on the same rows."""
+
+        def inputs(pair: tuple[Recipe, Recipe]) -> list[tuple[Recipe, Recipe]]:
+            one, other = pair
+            if isinstance(one, Computed) and isinstance(other, Computed) and one.model is other.model:
+                return [(mine, theirs) for (_, mine), (_, theirs) in zip(one.inputs, other.inputs, strict=True)]
+            return []
+
+        digest = self._drafter.evaluation.digest
+        for one, other in inputs_first((before, after), inputs):
+            if isinstance(one, Snapshot) and isinstance(other, Snapshot):
+                alike = one.columns == other.columns and digest(one) == digest(other)
+            elif isinstance(one, Computed) and isinstance(other, Computed):
+                # A join reads more than the snapshots.
+                alike = one.model is other.model and (
+                    not isinstance(one.model, JoinModel) or digest(one) == digest(other)
+                )
+            else:
+                alike = one == other
+            if not alike:
+                return False
+        return True
 
     def _try(self, recipe: Callable[[], Recipe]) -> str | BuildError:
         try:
@@ -100,21 +130,14 @@ class _Experiment:
             return error
 
     def _is_unstable(self, recipe: Recipe, digest: str | None) -> bool:
-        try:
+        """A second computation that fails, for lack of memory say, is no evidence."""
+        with suppress(BuildError):
             return isinstance(recipe, Computed) and self._drafter.second_evaluation.digest(recipe).value != digest
-        except BuildError:
-            return True
+        return False
 
 
 def _finding(cause: Cause, *lines: str) -> Finding:
     return cause, "\n".join(lines)
-
-
-def _found(cause: Cause, changes: list[str], *remarks: str) -> Finding:
-    """A step changed the rows. If it changed nothing else, a model that passed for stable by luck has shown itself."""
-    if not changes:
-        return "nondeterministic", "Two computations from the same definition and the same rows differ."
-    return _finding(cause, *remarks, *changes)
 
 
 def _untold(changes: list[str]) -> Iterator[Finding]:

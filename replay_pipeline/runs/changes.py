@@ -1,54 +1,106 @@
 """What has changed since a version was published, from the records. Whether it matters, only an experiment shows."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, fields
 
-from replay_pipeline.compute.recipes import Computed, Earlier, Recipe, Snapshot, ingredients
+from replay_pipeline.compute.joins import JoinModel
+from replay_pipeline.compute.recipes import Computed, Earlier, Recipe, Snapshot
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.times import spell
 from replay_pipeline.runs.books import Books, installed
 from replay_pipeline.store.history import reaches
-from replay_pipeline.store.ledger import Version
+from replay_pipeline.store.ledger import Build, Pin, Version
+from replay_pipeline.traversal import inputs_first
 from replay_pipeline.wording import listing
 
 _DIFF_LINES = 40
+_Pair = tuple[Recipe, Build | None]
 
 
+@dataclass(frozen=True)
 class Changes:
-    """Between a published version and the recipe of its rerun. Each list is empty where nothing changed."""
+    """Between a published version and the recipe of its rerun, with their ancestors.
 
-    def __init__(self, books: Books, partition: Partition, asset: str, version: Version, recipe: Recipe) -> None:
-        ledger = books.store.ledger(partition.key)
-        self._books = books
-        self._partition = partition
-        self._lineage = list(ledger.lineage(asset, version))
-        # An edit may read a source that the version did not. Its pin is then the source's own.
-        self._pins = {name: each.pin for name, each in ledger.latest().items()} | ledger.pins(asset, version)
-        self._today = list(ingredients(recipe))
-        models = {each.asset: each for each in self._today if isinstance(each, Computed)}
-        self._models = [(then, models[name]) for name, then in self._lineage if name in models and then.definition]
+    `arrivals` are the commits since the pins that bear on the cutoff, and changes to earlier partitions. `unrunnable`
+    are the models whose recorded definition cannot be run any more.
+    """
 
+    edits: tuple[str, ...] = ()
+    arrivals: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()
+    unrunnable: tuple[str, ...] = ()
+
+    @classmethod
+    def union(cls, parts: list["Changes"]) -> "Changes":
+        names = (each.name for each in fields(cls))
+        return cls(*(tuple(dict.fromkeys(text for part in parts for text in getattr(part, name))) for name in names))
+
+    @property
     def upgrades(self) -> list[str]:
-        moved = {
-            f"{library} {then} -> {installed(library)}"
-            for _, version in self._lineage
-            for library, then in version.libraries.items()
-            if installed(library) != then
-        }
-        return [f"The libraries moved: {', '.join(sorted(moved))}."] if moved else []
+        return upgrades(self.libraries)
 
-    def edits(self) -> list[str]:
-        return list(dict.fromkeys(edit for then, now in self._models for edit in self._edits(then, now)))
 
-    def arrivals(self) -> list[str]:
-        """The earlier partitions that were restated, and the commits since the pins that bear on the cutoff."""
-        found = [each for then, now in self._models for each in _restated(then, now)]
-        found += [each for recipe in self._today if isinstance(recipe, Snapshot) for each in self._commits(recipe)]
-        return list(dict.fromkeys(found))
+def moved_libraries(version: Version) -> dict[str, str]:
+    """Each recorded library that has another version now, with the move in words."""
+    then = version.libraries.items()
+    return {name: f"{name} {number} -> {installed(name)}" for name, number in then if installed(name) != number}
 
-    def unrunnable(self) -> list[str]:
-        """The models, by name, whose recorded definition cannot be run any more."""
-        return [name for name, then in self._lineage if then.definition and not self._books.recorded_model(name, then)]
+
+def upgrades(moves: Iterable[str]) -> list[str]:
+    return [f"The libraries moved: {listed}."] if (listed := ", ".join(sorted(moves))) else []
+
+
+class ChangeFinder:
+    """For one partition. What it finds for a model serves all the models that read it."""
+
+    def __init__(self, books: Books, partition: Partition) -> None:
+        self._books = books
+        self._key = partition.key
+        self._ledger = books.store.ledger(partition.key)
+        self._latest = self._ledger.latest()
+        self._in_project: dict[_Pair, Changes] = {}
+        self._in_engine: dict[Build, Changes] = {}
+
+    def between(self, build: Build, recipe: Recipe) -> Changes:
+        for pair in inputs_first((recipe, build), self._inputs, self._in_project):
+            self._in_project[pair] = Changes.union(
+                [self._own(*pair), *map(self._in_project.__getitem__, self._inputs(pair))]
+            )
+        for each in inputs_first(build, self._ledger.built_from, self._in_engine):
+            lost = each.version.definition and not self._books.recorded_model(each.asset, each.version)
+            own = Changes(libraries=(*moved_libraries(each.version).values(),), unrunnable=(each.asset,) * bool(lost))
+            self._in_engine[each] = Changes.union(
+                [own, *map(self._in_engine.__getitem__, self._ledger.built_from(each))]
+            )
+        return Changes.union([self._in_project[recipe, build], self._in_engine[build]])
+
+    def _inputs(self, pair: _Pair) -> list[_Pair]:
+        """Each model that today's recipe reads, with the record of what was read then, or else its newest version."""
+        recipe, build = pair
+        found: list[_Pair] = []
+        for name, each in recipe.inputs if isinstance(recipe, Computed) else ():
+            if isinstance(each, Computed):
+                read = build.version.inputs.get(name) if build else None
+                then = self._ledger.input(name, read) if read else self._latest.get(name)
+                found.append((each, then and Build(name, then)))
+        return found
+
+    def _own(self, recipe: Recipe, build: Build | None) -> Changes:
+        then = build and build.version
+        if isinstance(recipe, Snapshot):
+            return Changes(arrivals=(*self._commits(recipe, then and then.pin, None),))
+        if not isinstance(recipe, Computed):
+            return Changes()
+        join, arrivals = recipe.asset if isinstance(recipe.model, JoinModel) else None, list[str]()
+        for name, each in recipe.inputs:
+            if isinstance(each, Snapshot):
+                # An edit may read a source that the version did not. Its pin is then the source's own.
+                read = (then and then.inputs.get(name)) or self._latest.get(name)
+                arrivals += self._commits(each, read.pin if read else None, join)
+            elif isinstance(each, Earlier) and then:
+                arrivals += _earlier_partitions(recipe.asset, name, then, each)
+        return Changes(edits=(*self._edits(then, recipe),) if then else (), arrivals=(*arrivals,))
 
     def _edits(self, then: Version, now: Computed) -> Iterator[str]:
         model = now.model
@@ -60,24 +112,35 @@ class Changes:
             yield f"The declared columns of {model.name} were edited."
         for read, recipe in now.inputs:
             before = then.columns_read(read)
-            if before and not isinstance(recipe, Computed) and (moved := set(recipe.columns) ^ set(before.items())):
-                yield f"The columns of {read} were edited: {listing(sorted({name for name, _ in moved}))}."
+            if before and not isinstance(recipe, Computed):
+                if moved := set(recipe.columns) ^ set(before.items()):
+                    yield f"The columns of {read} were edited: {listing(sorted({name for name, _ in moved}))}."
+                elif recipe.columns != tuple(before.items()):
+                    yield f"The columns of {read} were put in another order."
 
-    def _commits(self, snapshot: Snapshot) -> Iterator[str]:
-        """A join reads more of the history than the snapshot, so a commit that left that alone may matter too."""
-        if (pin := self._pins.get(snapshot.asset)) is None:
+    def _commits(self, snapshot: Snapshot, pin: Pin | None, join: str | None) -> Iterator[str]:
+        if pin is None:
             return
         history = self._books.store.history(snapshot.asset, snapshot.position)
-        backdated = history.backdating(self._partition.key, pin.position)
-        since = (each for each in history.changes if each.position > pin.position and reaches(each, snapshot.cutoff))
-        effect = "changed what was known at the cutoff" if backdated else "changed the history before the cutoff"
-        for commit in backdated or since:
-            yield f"{snapshot.asset}: {history.describe(commit)}, received {spell(commit.at)}, {effect}."
+        commits = history.backdating(self._key, pin.position, join)
+        own = history.backdating(self._key, pin.position)
+        if join and not commits:  # format 1 did not record which commits changed a join's answers
+            commits = [
+                each for each in history.changes if each.position > pin.position and reaches(each, snapshot.cutoff)
+            ]
+        for commit in commits:
+            effect = "what was known at the cutoff" if commit in own else "the history before the cutoff"
+            yield f"{snapshot.asset}: {history.describe(commit)}, received {spell(commit.at)}, changed {effect}."
 
 
-def _restated(then: Version, now: Computed) -> Iterator[str]:
-    for read, recipe in now.inputs:
-        if isinstance(recipe, Earlier) and (before := then.earlier.get(read)):
-            moved = recipe.record.versions.items() - before.versions.items()
-            if keys := sorted(key for key, _ in moved):
-                yield f"{now.asset} reads {read}, which was restated for {listing(keys)}."
+def _earlier_partitions(asset: str, read: str, then: Version, now: Earlier) -> Iterator[str]:
+    if not (before := then.earlier.get(read)):
+        return
+    if keys := sorted(key for key, _ in set(now.restated) - before.versions.items()):
+        yield f"{asset} reads {read}, which was restated for {listing(keys)}."
+    keys = [key for key, _ in now.parts]
+    if now.record.first != before.first and (before.first is None or before.first in keys):
+        new = keys[: keys.index(before.first)] if before.first else keys
+        yield f"{asset} reads {read}, which has a new earlier partition, since start was moved: {listing(new)}."
+    elif now.record.first != before.first:
+        yield f"{asset} reads {read}, which no longer has {before.first}, since start was moved."

@@ -10,23 +10,27 @@ from typing import Literal
 from replay_pipeline import clock
 from replay_pipeline.compute.checks import SAMPLE_ROWS, CheckResult, run_checks
 from replay_pipeline.compute.evaluation import Evaluation
-from replay_pipeline.compute.recipes import Computed, Earlier, Recipe, Snapshot
+from replay_pipeline.compute.recipes import Computed, Recipe, Snapshot
 from replay_pipeline.compute.sandbox import Rows, Sandbox
 from replay_pipeline.errors import BuildError, DamageError, NotReady
 from replay_pipeline.project.calendar import Partition
-from replay_pipeline.runs.books import Books, libraries
+from replay_pipeline.runs.books import Books
+from replay_pipeline.runs.changes import ChangeFinder
+from replay_pipeline.runs.lineage import Lineage
 from replay_pipeline.runs.outcomes import Outcome, Status
 from replay_pipeline.runs.planning import Planner
+from replay_pipeline.runs.reproduction import Reproduction
 from replay_pipeline.store import author, outputs
 from replay_pipeline.store.blobs import name_for
-from replay_pipeline.store.ledger import Input, Rerun, Version
+from replay_pipeline.store.ledger import Rerun, Version
 
 
 @dataclass(frozen=True)
 class Options:
     """`details` adds previews and sample rows to the outcomes. `progress` gets partitions done and their total.
 
-    `now` says which partitions are closed. It and `author` are those of the machine that starts the run.
+    `now` says which partitions are closed. It and `author` are those of the machine that starts the run. Without
+    `record`, nothing is written; with `record_if_possible`, nothing more once a write has failed.
     """
 
     allow_gaps: bool = False
@@ -34,6 +38,8 @@ class Options:
     details: bool = False
     progress: Callable[[int, int], None] | None = None
     scheduler: str | None = None
+    record: bool = True
+    record_if_possible: bool = False
     now: datetime = field(default_factory=lambda: clock.now())
     author: str = field(default_factory=author)
 
@@ -45,7 +51,9 @@ class Draft:
     reason: str | None = None
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     versions: dict[str, Version] = field(default_factory=dict)
+    rebuilds: dict[str, Version] = field(default_factory=dict)
     reruns: dict[str, Rerun] = field(default_factory=dict)
+    retired: list[str] = field(default_factory=list)
     positions: dict[str, int] = field(default_factory=dict)
 
     def report(self, asset: str, status: Status, error: str | None = None) -> Outcome:
@@ -63,7 +71,16 @@ class Drafter:
         self.options = options
         self.partition = evaluation.partition
         self.planner = Planner(books, self.partition)
-        self.draft = Draft(self.partition)
+        self._lineage = Lineage(books.store, evaluation, self.planner.latest)
+        self.draft = Draft(self.partition, versions=self._lineage.versions, rebuilds=self._lineage.rebuilds)
+
+    @cached_property
+    def changes(self) -> ChangeFinder:
+        return ChangeFinder(self.books, self.partition)
+
+    @cached_property
+    def reproduction(self) -> Reproduction:
+        return Reproduction(self.books, self.planner, self.evaluation)
 
     @cached_property
     def second_evaluation(self) -> Evaluation:
@@ -106,27 +123,14 @@ class Drafter:
 
     def publish(self, outcome: Outcome, recipe: Recipe, recipe_for: Callable[[str], Recipe]) -> None:
         """Draft an asset's next version. Its inputs' newest versions must hold the rows that the recipe reads."""
-        asset, latest = outcome.asset, self.planner.latest | self.draft.versions
-        gaps = self._allowed_gap(asset) if isinstance(recipe, Snapshot) else []
+        gaps = self._allowed_gap(outcome.asset) if isinstance(recipe, Snapshot) else []
         self.measure(outcome, recipe)
         outcome.checks = self.check(recipe, recipe_for)
         if problems := [check.problem for check in outcome.checks if check.problem]:
             raise BuildError(f"{'; '.join(problems)}.", "Nothing was published. Mend the model or its input.")
-        assert outcome.digest is not None and outcome.rows is not None  # noqa: PT018
-        version = Version(
-            version=latest[asset].version + 1 if asset in latest else 1,
-            digest=outcome.digest,
-            rows=outcome.rows,
-            cutoff=self.partition.cutoff,
-            columns=outcome.columns,
-            libraries=libraries(recipe.model.libraries if isinstance(recipe, Computed) else ()),
-            pin=recipe.pin if isinstance(recipe, Snapshot) else None,
-            allowed_gaps=gaps,
-        )
-        if isinstance(recipe, Computed):
-            version = self._with_output(version, recipe, latest)
-        self.draft.versions[asset] = version
-        outcome.status = "restated" if asset in latest else "published"
+        file = self._stored(recipe) if isinstance(recipe, Computed) else None
+        version = self._lineage.add(recipe, file=file, allowed_gaps=gaps)
+        outcome.status = "published" if version.version == 1 else "restated"
         outcome.version, outcome.published_digest = version.version, version.digest
 
     def require_built(self, assets: Iterable[str]) -> None:
@@ -140,34 +144,15 @@ class Drafter:
         before = self.planner.latest.get(source)
         if reason and not (self.options.allow_gaps or (before and before.allowed_gaps)):
             raise NotReady(f"{source} has a gap here: {reason}.", "To publish without that input, add --allow-gaps.")
-        return [f"{source}: {reason}"] if reason else []
+        return [f"{source}: {self.books.gap(source, self.partition, quoting=False)}"] if reason else []
 
-    def _with_output(self, version: Version, recipe: Computed, latest: dict[str, Version]) -> Version:
-        rows, model = self.evaluation.rows(recipe), recipe.model
-        content = output_content(self.evaluation.sandbox, rows, version.digest)
+    def _stored(self, recipe: Computed) -> str:
+        evaluation = self.evaluation
+        content = output_content(evaluation.sandbox, evaluation.rows(recipe), evaluation.digest(recipe).value)
         file = name_for("outputs", content, ".parquet")
-        self.books.store.create()
+        self.books.store.ensure()
         self.books.store.blobs.put(file, content)
-        self.books.store.blobs.put(model.definition, model.text.encode())
-        inputs = {
-            name: Input(
-                version=latest[name].version,
-                digest=latest[name].digest,
-                pin=each.pin if isinstance(each, Snapshot) else None,
-            )
-            for name, each in recipe.inputs
-            if not isinstance(each, Earlier)
-        }
-        return version.model_copy(
-            update={
-                "file": file,
-                "definition": model.definition,
-                "declared": model.declared,
-                "inputs": inputs,
-                "earlier": {name: each.record for name, each in recipe.inputs if isinstance(each, Earlier)},
-                "allowed_gaps": sorted({gap for name in inputs for gap in latest[name].allowed_gaps}),
-            }
-        )
+        return file
 
 
 def output_content(sandbox: Sandbox, rows: Rows, digest: str) -> bytes:

@@ -2,17 +2,19 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from replay_pipeline import duck
 from replay_pipeline.compute.evaluation import Evaluator, open_evaluator
 from replay_pipeline.compute.graph import Graph
+from replay_pipeline.compute.joins import JoinModel
 from replay_pipeline.errors import DamageError, StoreError
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.runs.books import Books
 from replay_pipeline.runs.drafts import Draft, Drafter, Options
 from replay_pipeline.runs.outcomes import Outcome
+from replay_pipeline.runs.pool import DaemonPool
 from replay_pipeline.store import Store
 from replay_pipeline.store.history import Seal, reaches
 from replay_pipeline.store.ledger import LedgerEntry
@@ -20,6 +22,7 @@ from replay_pipeline.store.terms import fix_terms
 
 _BATCH = 64
 _ATTEMPTS = 100
+_GRACE_SECONDS = 3
 Work = Callable[[Drafter], None]
 
 
@@ -31,12 +34,14 @@ def execute(
     Nothing is computed on the calling thread. Ctrl-C lands there, and inside DuckDB it would pass for a model's error.
     """
     graph.prepare()
+    store.read_ahead(partition.key for partition in partitions)
+    partitions = [store.as_recorded(partition) for partition in partitions]
     # One more than there are cores, since a worker also waits for the disk.
     workers = 1 if builds_in_order(graph) else options.workers or min((os.cpu_count() or 1) + 1, 8)
     zone, cutoffs = graph.config.settings.project.timezone, [partition.cutoff for partition in partitions]
-    with open_evaluator(store, zone, cutoffs, workers) as evaluator:
-        pool = ThreadPoolExecutor(workers, thread_name_prefix="replay")
-        run = _Run(Books(graph, store, partitions), evaluator, pool, assets, work, options)
+    books = Books(graph, store, partitions)
+    with open_evaluator(store, zone, cutoffs, workers) as evaluator, books.processes:
+        run = _Run(books, evaluator, DaemonPool(workers), assets, work, options)
         try:
             return run.over(partitions)
         finally:
@@ -48,12 +53,30 @@ def builds_in_order(graph: Graph) -> bool:
     return any(map(graph.earlier, graph.models))
 
 
+class _SealKey(NamedTuple):
+    source: str
+    tenants: tuple[str, ...]
+    joins: tuple[tuple[str, str], ...]
+
+
+def _seal_keys(draft: Draft) -> Iterator[_SealKey]:
+    """For each source whose snapshot is about to be published, or that a join is about to be published from."""
+    found: dict[tuple[str, tuple[str, ...]], dict[str, str]] = {}
+    for asset, version in draft.versions.items():
+        join = (
+            {asset: version.definition} if version.definition and version.definition.endswith(JoinModel.suffix) else {}
+        )
+        for source, pin in version.own_pins(asset).items() if version.pin or join else ():
+            found.setdefault((source, tuple(pin.tenants or ())), {}).update(join)
+    return (_SealKey(source, tenants, tuple(joins.items())) for (source, tenants), joins in found.items())
+
+
 class _Run:
     def __init__(
         self,
         books: Books,
         evaluator: Evaluator,
-        pool: ThreadPoolExecutor,
+        pool: DaemonPool,
         assets: list[str],
         work: Work,
         options: Options,
@@ -67,15 +90,21 @@ class _Run:
         self._options = options
         self._in_order = builds_in_order(books.graph)
         self._busy: dict[str, duck.Connection] = {}
+        self._unwritable: str | None = None
 
     def stop(self) -> None:
-        """After Ctrl-C or an error, drafts that nobody will commit must not hold the command up."""
-        self._pool.shutdown(wait=False, cancel_futures=True)
-        while busy := list(self._busy.values()):
-            for db in busy:
-                db.interrupt()
-            time.sleep(0.01)
+        """After Ctrl-C or an error, drafts that nobody will commit must not hold the command up.
+
+        SQL is interrupted. Python cannot be, and is left behind if it does not end soon.
+        """
         self._pool.shutdown()
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while self._pool.busy and time.monotonic() < deadline:
+            for db in list(self._busy.values()):
+                db.interrupt()
+            if self._busy:
+                self._evaluator.snapshots.interrupt()
+            time.sleep(0.002)
 
     def over(self, partitions: Sequence[Partition]) -> list[Outcome]:
         done: dict[str, Draft] = {}
@@ -89,7 +118,7 @@ class _Run:
                     if self._options.progress:
                         self._options.progress(len(done) + len(drafts), len(partitions))
                 self._books.pending.clear()
-                committed = self._commit_all(drafts) if self._seal(drafts) else []
+                committed = self._record(drafts)
                 done |= {draft.partition.key: draft for draft in committed}
                 batch = [partition for partition in batch if partition.key not in done]
                 attempts = 0 if committed else attempts + 1
@@ -102,7 +131,9 @@ class _Run:
         return [
             outcome
             for partition in partitions
-            for outcome in sorted(done[partition.key].outcomes.values(), key=lambda each: order[each.asset])
+            for outcome in sorted(
+                done[partition.key].outcomes.values(), key=lambda each: order.get(each.asset, len(order))
+            )
         ]
 
     def _draft(self, partition: Partition) -> Draft:
@@ -123,24 +154,40 @@ class _Run:
             self._books.pending[partition.key] = drafter.draft.versions
         return drafter.draft
 
+    def _record(self, drafts: list[Draft]) -> list[Draft]:
+        """The drafts that are done. Where they are only reruns, their verdicts stand without a record."""
+        if not self._options.record:
+            return drafts
+        try:
+            if not self._unwritable:
+                committed = self._commit_all(drafts) if self._seal(drafts) else []
+                self._store.record_heads()
+                return committed
+        except StoreError as error:
+            if not self._options.record_if_possible:
+                raise
+            self._unwritable = error.problem
+        for outcome in (each for draft in drafts for each in draft.outcomes.values()):
+            outcome.unrecorded = self._unwritable
+        return drafts
+
     def _seal(self, drafts: list[Draft]) -> bool:
         """Close the cutoffs about to be published. False if a commit since the pin reaches them: compute again."""
-        seals: dict[tuple[str, tuple[str, ...]], list[Partition]] = {}
+        seals: dict[_SealKey, list[Partition]] = {}
         for draft in drafts:
-            for source, version in draft.versions.items():
-                if version.pin:
-                    seals.setdefault((source, tuple(version.pin.tenants or ())), []).append(draft.partition)
-        for source, _ in seals:
+            for key in _seal_keys(draft):
+                seals.setdefault(key, []).append(draft.partition)
+        for source in {key.source for key in seals}:
             self._store.log(source).refresh()
-        if [source for (source, _), sealed in seals.items() if not self._is_current(source, sealed)]:
+        if [key for key, sealed in seals.items() if not self._is_current(key.source, sealed)]:
             return False
         if any(draft.versions for draft in drafts):
             self._store.create()
             fix_terms(self._store.terms, self._books.config)
-        for (source, tenants), sealed in seals.items():
+        for (source, tenants, joins), sealed in seals.items():
             log, cutoffs = self._store.log(source), {partition.key: partition.cutoff for partition in sealed}
             while self._is_current(source, sealed):
-                if log.append(Seal(at=log.stamp(), cutoffs=cutoffs, tenants=list(tenants) or None)):
+                if log.append(Seal(at=log.stamp(), cutoffs=cutoffs, tenants=list(tenants) or None, joins=dict(joins))):
                     break
             else:
                 return False
@@ -169,7 +216,7 @@ class _Run:
 
     def _commit(self, draft: Draft) -> bool:
         """False if another writer published or acknowledged something first: the partition is then drafted again."""
-        if not draft.versions and not draft.reruns:
+        if not (draft.versions or draft.reruns or draft.retired):
             return True
         ledger = self._store.ledger(draft.partition.key)
         while True:
@@ -182,6 +229,9 @@ class _Run:
                 versions=draft.versions,
                 reruns=draft.reruns,
                 positions=draft.positions,
+                rebuilds=draft.rebuilds,
+                retired=draft.retired,
+                window=(draft.partition.start, draft.partition.end) if draft.versions else None,
             )
             if ledger.append(entry):
                 self._read_back(draft, seen + 1)

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
+from graphlib import TopologicalSorter
 
 from replay_pipeline.compute.models import asset_of
 from replay_pipeline.errors import DamageError
 from replay_pipeline.store import Store
-from replay_pipeline.store.history import Change
-from replay_pipeline.store.ledger import LedgerEntry, Version
+from replay_pipeline.store.history import Change, Refusal, Seal
+from replay_pipeline.store.ledger import LedgerEntry, Pin, Version
 from replay_pipeline.store.originals import Originals, unread_originals
 
 _BATCH = 64
@@ -42,18 +43,22 @@ class _Inspector:
         self._records = 0
         self._files: set[str] = set()
         self._damage: dict[str, Damage] = {}
-        self._lengths: dict[str, int] = {}
+        self._checksums: dict[str, list[str]] = {}
+        self._sealed: dict[str, dict[str, int]] = {}
         self._published: set[tuple[str, str, int]] = set()
         # A history's damaged files and records, each with the test of whether it bears on a cutoff.
         self._in_history: dict[str, list[tuple[str, Callable[[datetime], bool]]]] = {}
 
     def inspect(self) -> Inspection:
-        # The ledgers are listed first: whatever they rest on was written before them, also by a run that is going on.
+        # Heads first, then ledgers: whatever each rests on was written before it, also by a run that is going on.
+        for name, _, entry in self._store.inspect_heads():
+            self._count(name, entry)
+        before = self._records
         keys, each = self._store.partitions(), self._store.files.each
         ledgers = each(self._store.unread_ledger, keys)
-        for name, _, entry in self._store.unread_terms().inspect():
-            self._count(name, entry)
-        has_terms = self._records > 0
+        for name, _, terms in self._store.unread_terms().inspect():
+            self._count(name, terms)
+        has_terms = self._records > before
         for source in self._store.sources():
             self._history(source)
         for start in range(0, len(keys), _BATCH):
@@ -70,14 +75,20 @@ class _Inspector:
 
     def _history(self, source: str) -> None:
         found = self._in_history[source] = []
-        records = list(self._store.unread_log(source).inspect())
-        self._store.blobs.check_ahead(file for _, _, each in records if isinstance(each, Change) for file in each.files)
+        log, sealed = self._store.unread_log(source), self._sealed.setdefault(source, {})
+        records, self._checksums[source] = list(log.inspect()), log.checksums
+        named = (each for _, _, each in records if isinstance(each, Change | Refusal))
+        self._store.blobs.check_ahead(file for each in named for file in each.files)
         for name, position, commit in records:
-            self._lengths[source] = position
             if self._count(name, commit):
                 found.append((name, lambda _: True))
             elif isinstance(commit, Change):
                 found += [(file, partial(_bears_on, commit)) for file in commit.files if self._is_damaged(file)]
+            elif isinstance(commit, Refusal):
+                for file in commit.files:
+                    self._is_damaged(file)
+            elif isinstance(commit, Seal):
+                sealed |= dict.fromkeys(commit.cutoffs, position)
 
     def _ledger(self, key: str, records: list[tuple[str, int, LedgerEntry | DamageError]]) -> None:
         resting: dict[tuple[str, int], set[str]] = {}
@@ -86,13 +97,15 @@ class _Inspector:
             if isinstance(entry, DamageError):
                 self._damage[name].partitions.append(key)
                 continue
-            for asset, version in entry.versions.items():
-                self._published.add((key, asset, version.version))
-                inherited = (resting.get((each, read.version), set()) for each, read in version.inputs.items())
-                files = resting[asset, version.version] = set(self._under(asset, version)).union(*inherited)
-                for damage in (self._damage[file] for file in files):
-                    damage.partitions += [key] if key not in damage.partitions[-1:] else []
-                    damage.assets += [asset] if asset not in damage.assets else []
+            self._published.update((key, asset, version.version) for asset, version in entry.versions.items())
+            builds = entry.versions | entry.rebuilds
+            for asset in TopologicalSorter({name: each.inputs for name, each in builds.items()}).static_order():
+                if version := builds.get(asset):
+                    inherited = (resting.get((each, read.version), set()) for each, read in version.inputs.items())
+                    files = resting[asset, version.version] = set(self._under(key, asset, version)).union(*inherited)
+                    for damage in (self._damage[file] for file in files if asset in entry.versions):
+                        damage.partitions += [key] if key not in damage.partitions[-1:] else []
+                        damage.assets += [asset] if asset not in damage.assets else []
 
     def _originals(self, log: Originals) -> None:
         damaged, owner = [], None
@@ -108,19 +121,32 @@ class _Inspector:
             damage.partitions += [key] if key not in damage.partitions else []
             damage.assets += [asset] if asset not in damage.assets else []
 
-    def _under(self, asset: str, version: Version) -> Iterator[str]:
-        """The damaged files that a version names, or reads through its pin."""
+    def _under(self, partition: str, asset: str, version: Version) -> Iterator[str]:
+        """The damaged files that a version names, or reads through its pins."""
         yield from (file for file in (version.file, version.definition) if file and self._is_damaged(file))
         if version.pin:
             yield from (file for file, bears_on in self._in_history.get(asset, ()) if bears_on(version.cutoff))
-            if version.pin.position > (length := self._lengths.get(asset, 0)):
-                problem = f"The log of {asset} ends at commit {length}, before a published pin."
-                yield self._report(f"history/{asset}/log", problem)
+        for source, pin in version.own_pins(asset).items():
+            if fault := self._pin_fault(source, pin, partition if version.pin else None):
+                yield self._report(f"history/{source}/log", f"The log of {source} {fault}.")
         for read, earlier in version.earlier.items():
             for key, number in ({earlier.first: 1} if earlier.first else {}).items() | earlier.versions.items():
                 if not self._exists(key, asset_of(read), number):
                     problem = f"The ledger of {key} lacks version {number} of {asset_of(read)}, which was built on."
                     yield self._report(f"ledger/{key}", problem)
+
+    def _pin_fault(self, source: str, pin: Pin, sealed: str | None) -> str | None:
+        """A snapshot's pin is followed by the seal of its partition, which is all that vouches for one of format 1."""
+        checksums = self._checksums.get(source, [])
+        if "" in checksums:  # a damaged entry is reported by itself
+            return None
+        if pin.position > len(checksums):
+            return f"ends at commit {len(checksums)}, before a published pin"
+        if pin.sha256 and pin.sha256 != checksums[pin.position - 1]:
+            return f"has another commit {pin.position} than the one that a partition was published from"
+        if sealed and self._sealed.get(source, {}).get(sealed, 0) <= pin.position:
+            return "has lost the commit that sealed a published partition"
+        return None
 
     def _exists(self, key: str, asset: str, number: int) -> bool:
         """A version that was not met yet may have been committed since its ledger was listed."""

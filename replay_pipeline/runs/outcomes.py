@@ -14,13 +14,15 @@ Status = Literal["published", "match", "acknowledged", "mismatch", "restated", "
 Cause = Literal[
     "backdated_input", "code_changed", "engine_changed", "nondeterministic", "storage_damaged", "undetermined"
 ]
+Finding = tuple[Cause, str]
 
 
 @dataclass
 class Outcome:
     """`digest`, `rows`, `columns` and `preview` are of the rows just computed; `version` and `published_digest` of
     what stands published. `explanation` has a paragraph for each cause, and `sample` the first rows that differ.
-    `preview` and `sample` are filled only where a run is asked for details."""
+    `preview` and `sample` are filled only where a run is asked for details. `unrecorded` says why a rerun could
+    not be written to the ledger."""
 
     asset: str
     partition: str
@@ -37,6 +39,7 @@ class Outcome:
     checks: "list[CheckResult]" = field(default_factory=list)
     preview: "pa.Table | None" = None
     sample: "pa.Table | None" = None
+    unrecorded: str | None = None
 
     @property
     def built(self) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from replay_pipeline.compute.graph import Graph
+from replay_pipeline.compute.recipes import Stored
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.runs.causes import explain
 from replay_pipeline.runs.drafts import Drafter, Options
@@ -15,6 +16,8 @@ from replay_pipeline.store.ledger import Rerun
 def verify(
     graph: Graph, store: Store, partitions: Sequence[Partition], assets: list[str], options: Options, pinned: bool
 ) -> list[Outcome]:
+    """Assets that are no longer in the project can be rerun only `pinned`."""
+
     def work(drafter: Drafter) -> None:
         for asset in assets:
             if asset in drafter.planner.latest:
@@ -26,12 +29,17 @@ def verify(
 def acknowledge(
     graph: Graph, store: Store, partitions: Sequence[Partition], assets: list[str], options: Options, reason: str
 ) -> list[Outcome]:
-    """Accept the digests that reruns give now. Damage is not a digest, and stays a mismatch."""
+    """Accept the digests that reruns give now. Damage is not a digest, and stays a mismatch.
+
+    An asset that is no longer in the project is retired.
+    """
 
     def work(drafter: Drafter) -> None:
         draft, accepted = drafter.draft, {}
         for asset in assets:
-            if asset in drafter.planner.latest:
+            if asset in drafter.planner.latest and asset not in graph:
+                _retire(drafter, asset)
+            elif asset in drafter.planner.latest:
                 outcome = rerun(drafter, asset)
                 if outcome.status == "mismatch" and "storage_damaged" not in outcome.causes:
                     outcome.status = "acknowledged"
@@ -39,6 +47,13 @@ def acknowledge(
         draft.kind, draft.reason, draft.reruns = "acknowledge", reason, accepted
 
     return execute(graph, store, partitions, assets, work, options)
+
+
+def _retire(drafter: Drafter, asset: str) -> None:
+    with drafter.attempting(asset) as outcome:
+        outcome.status, outcome.explanation = "acknowledged", ["It is no longer in the project, and is now retired."]
+        if asset not in drafter.books.store.ledger(drafter.partition.key).retired():
+            drafter.draft.retired.append(asset)
 
 
 def rerun(drafter: Drafter, asset: str, *, pinned: bool = False, checks: bool = False) -> Outcome:
@@ -54,6 +69,10 @@ def rerun(drafter: Drafter, asset: str, *, pinned: bool = False, checks: bool = 
         else:
             outcome.status = "acknowledged" if outcome.digest == accepted else "mismatch"
         explain(drafter, outcome, version, recipe)
+        if isinstance(recipe, Stored):
+            outcome.explanation.append(
+                "It is no longer in the project, and cannot be run. Only its stored rows were checked."
+            )
     drafter.draft.reruns[asset] = Rerun(
         version=version.version, status=outcome.status, digest=outcome.digest, causes=[*outcome.causes], pinned=pinned
     )

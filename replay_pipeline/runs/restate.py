@@ -47,8 +47,8 @@ def _outdated(drafter: Drafter, keys: set[str]) -> set[str]:
     for asset, version in drafter.planner.latest.items():
         for read, then in version.earlier.items() if asset in drafter.graph.models else ():
             with suppress(BuildError):
-                newest = drafter.planner.earlier(read).record.versions
-                if any(key in keys and then.versions.get(key) != number for key, number in newest.items()):
+                newest = drafter.planner.earlier(read).restated
+                if any(key in keys and then.versions.get(key) != number for key, number in newest):
                     found.add(asset)
     return found
 
@@ -119,4 +119,4 @@ class _Restatement:
             outcome.status = "skipped"
             outcome.error = f"{broken} could not be built, and a partition is restated whole or not at all."
             outcome.version, outcome.published_digest = (version.version, version.digest) if version else (None, None)
-        draft.versions = {}
+        draft.versions, draft.rebuilds = {}, {}

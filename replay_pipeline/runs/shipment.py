@@ -45,9 +45,8 @@ class Shipment:
             portable(graph.config),
             {file.relative_to(root).as_posix(): file.read_bytes() for file in files},
             store.files.location,
-            store.create(),
-            # The zones' rules decide cutoffs and local times, although no record names their version.
-            libraries(["tzdata", *(name for model in graph.models.values() for name in model.libraries)]),
+            store.id or store.ensure(),
+            libraries([name for model in graph.models.values() for name in model.libraries]),
             assets,
             replace(options, workers=options.workers or 1, progress=None),
         )

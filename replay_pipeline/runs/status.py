@@ -1,12 +1,15 @@
 """Where each asset and partition stands, from the records alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+from replay_pipeline.compute.joins import JoinModel
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.times import spell
 from replay_pipeline.store import Store
-from replay_pipeline.store.ledger import Ledger, Version
+from replay_pipeline.store.history import Delivery, Revocation
+from replay_pipeline.store.ledger import Build, Version
+from replay_pipeline.traversal import inputs_first
 from replay_pipeline.wording import listing
 
 COLUMNS = {
@@ -16,38 +19,78 @@ COLUMNS = {
     "rows": "BIGINT",
     "note": "VARCHAR",
 }
+_Commits = dict[tuple[str, int], Delivery | Revocation]
 
 
 def status(
-    store: Store, partitions: Sequence[Partition], assets: list[str], sources: Sequence[str]
+    store: Store,
+    partitions: Sequence[Partition],
+    assets: list[str],
+    sources: Sequence[str],
+    removed: Collection[str] = (),
 ) -> Iterator[dict[str, Any]]:
+    """`removed` are those of the assets that are no longer in the project."""
     store.read_ahead(partition.key for partition in partitions)
     for partition in partitions:
-        ledger = store.ledger(partition.key)
-        latest = ledger.latest()
+        standing = _Standing(store, partition.key)
         for asset in assets:
             row: dict[str, Any] = {"asset": asset, "partition": partition.key, "status": "missing"}
-            if version := latest.get(asset):
+            if version := standing.latest.get(asset):
                 row |= {"version": version.version, "digest": version.digest, "rows": version.rows}
-                row["status"], row["note"] = _standing(store, ledger, partition.key, asset, version)
+                row["status"], row["note"] = (
+                    standing.of_removed(asset) if asset in removed else standing.of(asset, version)
+                )
+            elif asset in removed:
+                continue
             elif asset in sources and partition.key in store.history(asset).sealed:
                 row |= {"status": "sealed", "note": "a run sealed it and has not published it; backfill finishes that"}
             yield row
 
 
-def _standing(store: Store, ledger: Ledger, key: str, asset: str, version: Version) -> tuple[str, str | None]:
-    compared = ledger.comparisons(asset)
-    entry, last = compared[-1] if compared else (None, None)
-    if last and last.status == "mismatch":
-        return "mismatch", ", ".join(last.causes)
-    seen = entry.positions if entry else {}
-    touches = [
-        f"{store.history(source).describe(commit)} ({spell(commit.at.replace(microsecond=0))})"
-        for source, pin in ledger.pins(asset, version).items()
-        for commit in store.history(source).backdating(key, max(pin.position, seen.get(source, 0)))
-    ]
-    if touches:
-        return "backdated", listing(touches)
-    if last and last.status == "acknowledged":
-        return "acknowledged", next(each.reason for each, _ in reversed(compared) if each.kind == "acknowledge")
-    return "published", "with --allow-gaps" if version.allowed_gaps else None
+class _Standing:
+    def __init__(self, store: Store, key: str) -> None:
+        self._store = store
+        self._key = key
+        self._ledger = store.ledger(key)
+        self.latest = self._ledger.latest()
+        self._unseen: dict[Build, _Commits] = {}
+
+    def of(self, asset: str, version: Version) -> tuple[str, str | None]:
+        compared = self._ledger.comparisons(asset)
+        entry, last = compared[-1] if compared else (None, None)
+        if last and last.status == "mismatch":
+            return "mismatch", ", ".join(last.causes)
+        seen = entry.positions if entry else {}
+        touches = [
+            f"{self._store.history(source).describe(commit)} ({spell(commit.at.replace(microsecond=0))})"
+            for (source, position), commit in sorted(self._backdating(Build(asset, version)).items())
+            if position > seen.get(source, 0)
+        ]
+        if touches:
+            return "backdated", listing(touches)
+        if last and last.status == "acknowledged":
+            return "acknowledged", next(each.reason for each, _ in reversed(compared) if each.kind == "acknowledge")
+        return "published", "with --allow-gaps" if version.allowed_gaps else None
+
+    def of_removed(self, asset: str) -> tuple[str, str | None]:
+        if asset in self._ledger.retired():
+            return "retired", next(each.reason for each in reversed(self._ledger.entries) if asset in each.retired)
+        return "removed", "no longer in the project"
+
+    def _backdating(self, build: Build) -> _Commits:
+        """The backdated commits below a version, without those through which it, or an input, was seen to match."""
+        for each in inputs_first(build, self._ledger.built_from, self._unseen):
+            join = each.asset if (each.version.definition or "").endswith(JoinModel.suffix) else None
+            commits = {
+                (source, commit.position): commit
+                for source, pin in each.version.own_pins(each.asset).items()
+                for commit in self._store.history(source).backdating(self._key, pin.position, join)
+            }
+            for read in self._ledger.built_from(each):
+                commits |= self._unseen[read]
+            newest = commits and each.version.version == self.latest[each.asset].version
+            for entry, rerun in self._ledger.comparisons(each.asset) if newest else ():
+                if rerun.status == "match":
+                    commits = {at: one for at, one in commits.items() if at[1] > entry.positions.get(at[0], 0)}
+            self._unseen[each] = commits
+        return self._unseen[build]

@@ -1,33 +1,34 @@
 """Immutable files, the history's commit log and the ledger. docs/store.md specifies the format."""
 
 import getpass
-import json
 import os
 import re
 import tempfile
-import uuid
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, unquote
 
 from pydantic import TypeAdapter
 
-from replay_pipeline.errors import DamageError, ProjectError, StoreError, UsageError
+from replay_pipeline.errors import DamageError, ProjectError, UsageError
+from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.s3 import is_s3, valid_store
 from replay_pipeline.store.blobs import Blobs
 from replay_pipeline.store.cache import Cache
 from replay_pipeline.store.files import Files, LocalFiles, Overlay
+from replay_pipeline.store.format import FORMAT, MARKER, Marker
+from replay_pipeline.store.heads import Heads, HeadsEntry
 from replay_pipeline.store.history import History, SourceLog, commit_adapter
-from replay_pipeline.store.ledger import Ledger, ledger_adapter
-from replay_pipeline.store.log import Log
+from replay_pipeline.store.ledger import Ledger, Pin, ledger_adapter
+from replay_pipeline.store.log import Head, Log
 from replay_pipeline.store.s3 import S3Files
 from replay_pipeline.store.terms import Terms
 
-FORMAT = 1
-_MARKER = "store.json"
 _SOURCE = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 _KEY = re.compile(r"\d{4}-\d\d-\d\d(-\d\d:\d\d([+-]\d{4})?)?")
 
@@ -41,8 +42,14 @@ class Store:
         self._sources: dict[str, SourceLog] = {}
         self._histories: dict[str, History] = {}
         self._ledgers: dict[str, Ledger] = {}
-        self._created = False
-        self.id = self._read_id()
+        self._marker = Marker.read(files)
+        self._confirmed = self._upgraded = False
+        self._creating = threading.RLock()
+
+    @property
+    def id(self) -> str | None:
+        """None where there is no store yet."""
+        return self._marker.id if self._marker else None
 
     @classmethod
     def of(cls, config: Config) -> "Store":
@@ -65,15 +72,51 @@ class Store:
         with tempfile.TemporaryDirectory(prefix="replay-") as folder:
             yield Store(Overlay(self.files, Path(folder)))
 
-    def create(self) -> str:
-        """Make the store unless it exists, and return its id. Every writer calls this first."""
-        if self.id is None or not self._created:
-            marker = json.dumps({"format": FORMAT, "id": str(uuid.uuid4())}).encode() + b"\n"
-            if self.id or not self.files.create(_MARKER, marker):
-                self.files.confirm(_MARKER)
-            self.id, self._created = self._read_id(), True
-        assert self.id is not None
-        return self.id
+    def ensure(self) -> str:
+        """Make the store unless it exists, and return its id. Its format stays as it is."""
+        with self._creating:
+            if not self._confirmed:
+                if self._marker or not self.files.create(MARKER, Marker.new().content):
+                    self.files.confirm(MARKER)
+                self._marker, self._confirmed = Marker.read(self.files), True
+        assert self._marker is not None
+        return self._marker.id
+
+    def create(self) -> None:
+        """Make the store, or upgrade its format. Whatever ingests or publishes calls this first.
+
+        The upgrade is the replacing of `store.json`. The heads that are recorded before it mean nothing to format 1.
+        """
+        with self._creating:
+            self.ensure()
+            assert self._marker is not None
+            if not self._upgraded and (self._marker.format < FORMAT or not self.heads.entries):
+                self.heads.record(self._all_heads())
+            if self._marker.format < FORMAT:
+                upgraded = self._marker.model_copy(update={"format": FORMAT})
+                self.files.repair(MARKER, upgraded.content)
+                self._marker = upgraded
+            self._upgraded = True
+
+    def record_heads(self) -> None:
+        """Put on record how far the open logs have reached, so that losing any of that is damage from now on."""
+        if self._marker and self._marker.format >= FORMAT:
+            self.heads.record(self._lasting_heads())
+
+    @cached_property
+    def heads(self) -> Heads:
+        return Heads(self.files).opened()
+
+    def inspect_heads(self) -> list[tuple[str, int, HeadsEntry | DamageError]]:
+        """Open the heads in spite of any damage to them, for a check of the whole store."""
+        self.heads = Heads(self.files)
+        return list(self.heads.inspect())
+
+    def as_recorded(self, partition: Partition) -> Partition:
+        try:
+            return self.ledger(partition.key).as_recorded(partition)
+        except DamageError:  # it is raised again for whatever needs this ledger
+            return partition
 
     @cached_property
     def terms(self) -> Log[Terms]:
@@ -99,13 +142,28 @@ class Store:
             known = self._histories[source] = History(commits[:pin])
         return known
 
+    def pin(self, source: str, position: int, columns: dict[str, str], tenants: list[str] | None) -> Pin:
+        self.history(source, position)
+        checksum = self.log(source).checksums[position - 1] if position else None
+        return Pin(position=position, sha256=checksum, columns=columns, tenants=tenants)
+
+    def check_pin(self, source: str, position: int, checksum: str | None) -> None:
+        """Raises DamageError unless the log still has the entry that was pinned. Format 1 recorded no checksum."""
+        if checksum and position > len(self.log(source).entries):
+            self.history(source, position)
+        if checksum and self.log(source).checksums[position - 1] != checksum:
+            raise DamageError(
+                f"Commit {position} in the log of {source} is not the one that a partition was published from.",
+                f"Restore history/{source} from a backup.",
+            )
+
     def check_in_background(self, source: str) -> None:
         """Begin the checksums of a source's present history, which is about to be read."""
         with suppress(DamageError):  # it is raised again for whatever needs this source
             self.blobs.check_in_background([file for _, file in self.history(source).version_files])
 
     def sources(self) -> list[str]:
-        return sorted(filter(_SOURCE.fullmatch, self.files.list("history")))
+        return sorted(filter(_SOURCE.fullmatch, self._folders_in("history")))
 
     def ledger(self, key: str) -> Ledger:
         if key not in self._ledgers:
@@ -125,34 +183,55 @@ class Store:
 
     def partitions(self) -> list[str]:
         """The keys that may have a ledger."""
-        return sorted(filter(_KEY.fullmatch, map(unquote, self.files.list("ledger"))))
+        return sorted(filter(_KEY.fullmatch, map(unquote, self._folders_in("ledger"))))
 
     def unread_terms(self) -> Log[Terms]:
-        return Log(self.files, "terms", TypeAdapter(Terms))
+        return Log(self.files, "terms", TypeAdapter(Terms), self.heads.by_folder.get("terms"))
 
     def unread_log(self, source: str) -> SourceLog:
-        return SourceLog(self.files, f"history/{source}/log", commit_adapter())
+        folder = _log_folder(source)
+        return SourceLog(self.files, folder, commit_adapter(), self.heads.by_folder.get(folder))
 
     def unread_ledger(self, key: str) -> Ledger:
-        return Ledger(self.files, f"ledger/{quote(key)}", ledger_adapter())
+        folder = f"ledger/{quote(key)}"
+        return Ledger(self.files, folder, ledger_adapter(), self.heads.by_folder.get(folder))
 
-    def _read_id(self) -> str | None:
-        used = {"history", "ledger"} & set(self.files.list(""))
-        content = self.files.read(_MARKER)
-        if content is None and not used:
-            return None
-        try:
-            marker = json.loads(content or b"")
-            if marker["format"] <= FORMAT:
-                return str(marker["id"])
-        except (ValueError, KeyError, TypeError):
-            raise StoreError(
-                f"The store at {self.files.location} has no readable {_MARKER}.", "Restore that file from a backup."
-            ) from None
-        raise StoreError(
-            f"The store at {self.files.location} has format {marker['format']}; this release reads up to {FORMAT}.",
-            "Upgrade replay-pipeline.",
-        )
+    def _folders_in(self, parent: str) -> set[str]:
+        """Those that are there, and those that should be."""
+        recorded = (folder.split("/") for folder in list(self.heads.by_folder))
+        return {*(parts[1] for parts in recorded if parts[0] == parent), *self.files.list(parent)}
+
+    def _lasting_heads(self) -> dict[str, Head]:
+        opened: list[Log[Any]] = [self.terms, *self._sources.values(), *self._ledgers.values()]
+        known = self.heads.by_folder
+        ahead = [log for log in opened if len(log.entries) > (known[log.folder].position if log.folder in known else 0)]
+        heads = {log.folder: log.head for log in ahead}
+        for log in ahead:
+            log.confirm()
+        return heads
+
+    def _all_heads(self) -> dict[str, Head]:
+        """Of every log that is whole. Where a ledger has seen more of a source's log than is left, that counts."""
+        seen: dict[str, int] = {}
+        self.read_ahead()
+        for key in self.partitions():
+            with suppress(DamageError):  # it is raised again for whatever needs this ledger
+                for source, position in (
+                    each for entry in self.ledger(key).entries for each in entry.positions.items()
+                ):
+                    seen[source] = max(position, seen.get(source, 0))
+        lost = {}
+        for source in {*self.sources(), *seen}:
+            with suppress(DamageError):
+                self.log(source).refresh()
+                if len(self.log(source).entries) < seen.get(source, 0):
+                    lost[_log_folder(source)] = Head(position=seen[source])
+                    del self._sources[source]
+        return self._lasting_heads() | lost
+
+
+def _log_folder(source: str) -> str:
+    return f"history/{source}/log"
 
 
 def author() -> str:

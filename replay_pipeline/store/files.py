@@ -48,7 +48,7 @@ class Files(ABC):
 
     @abstractmethod
     def repair(self, name: str, content: bytes | Path) -> None:
-        """Put back the bytes that a damaged file's name promises."""
+        """Replace a file in one step: a damaged one by the bytes that its name promises, or `store.json`."""
 
     @abstractmethod
     def confirm(self, name: str) -> None:

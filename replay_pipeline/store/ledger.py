@@ -1,29 +1,37 @@
 """What was published. One log per partition covers all its assets, so that a restatement is one commit."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache
 from typing import Literal
 
 from pydantic import TypeAdapter
 
+from replay_pipeline.project.calendar import Partition
 from replay_pipeline.store.log import Entry, Log, Record
+from replay_pipeline.traversal import inputs_first
 
 
 class Pin(Record):
-    """Exactly which history a snapshot was taken from: a position in the source's log, columns, and a scope."""
+    """Exactly which history a snapshot was taken from: an entry of the source's log, columns, and a scope."""
 
     position: int
+    sha256: str | None = None
     columns: dict[str, str]
     tenants: list[str] | None = None
 
 
 class Input(Record):
-    """An asset of the same partition that a model read. `pin` is set for a source."""
+    """An asset of the same partition that a model read. `pin` is set for a source.
+
+    With `rebuild`, the rows of that version came from the asset's nth rebuild in this ledger.
+    """
 
     version: int
     digest: str
     pin: Pin | None = None
+    rebuild: int | None = None
 
 
 class EarlierInput(Record):
@@ -35,7 +43,10 @@ class EarlierInput(Record):
 
 
 class Version(Record):
-    """A source's version has a `pin`. A model's has a `file`, a `definition` and its inputs."""
+    """A source's version has a `pin`. A model's has a `file`, a `definition` and its inputs.
+
+    `opened` has the data files that a Python model opened, each with its checksum or else "".
+    """
 
     version: int
     digest: str
@@ -50,6 +61,11 @@ class Version(Record):
     inputs: dict[str, Input] = {}
     earlier: dict[str, EarlierInput] = {}
     allowed_gaps: list[str] = []
+    opened: dict[str, str] | None = None
+
+    def own_pins(self, asset: str) -> dict[str, Pin]:
+        """By source: a source's own pin, or those of the sources that a model read itself."""
+        return {asset: self.pin} if self.pin else {name: read.pin for name, read in self.inputs.items() if read.pin}
 
     def columns_read(self, read: str) -> dict[str, str] | None:
         """The columns that a model saw of a source, or of `previous.NAME` or `past.NAME`."""
@@ -57,6 +73,20 @@ class Version(Record):
             return self.earlier[read].columns
         pin = self.inputs[read].pin if read in self.inputs else None
         return pin.columns if pin else None
+
+
+@dataclass(frozen=True, eq=False)
+class Build:
+    """A version or a rebuild in an open ledger, as a node of its lineage."""
+
+    asset: str
+    version: Version
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Build) and self.version is other.version
+
+    def __hash__(self) -> int:
+        return id(self.version)
 
 
 class Rerun(Record):
@@ -70,7 +100,11 @@ class Rerun(Record):
 
 
 class LedgerEntry(Entry):
-    """`positions` is how much of each source's log the run had read, and so what its reruns can speak for."""
+    """`positions` is how much of each source's log the run had read, and so what its reruns can speak for.
+
+    `rebuilds` are the models that were computed for this entry's versions from other definitions or pins than their
+    own, and came out the same. `retired` are the removed models that need no more attention.
+    """
 
     kind: Literal["build", "restate", "acknowledge"]
     author: str
@@ -78,6 +112,9 @@ class LedgerEntry(Entry):
     versions: dict[str, Version] = {}
     reruns: dict[str, Rerun] = {}
     positions: dict[str, int] = {}
+    rebuilds: dict[str, Version] = {}
+    retired: list[str] = []
+    window: tuple[datetime, datetime] | None = None
 
 
 @cache
@@ -94,23 +131,45 @@ class Ledger(Log[LedgerEntry]):
     def latest(self) -> dict[str, Version]:
         return {asset: version for entry in self.entries for asset, version in entry.versions.items()}
 
-    def lineage(self, asset: str, version: Version) -> Iterator[tuple[str, Version]]:
-        """A version, and those of the models that it was built from, each once."""
-        seen, stack = set(), [(asset, version)]
-        while stack:
-            asset, version = stack.pop()
-            if (asset, version.version) not in seen:
-                seen.add((asset, version.version))
-                yield asset, version
-                models = ((name, read) for name, read in version.inputs.items() if not read.pin)
-                stack += [(name, self.versions(name)[read.version - 1]) for name, read in models]
+    def rebuilds(self, asset: str) -> list[Version]:
+        return [entry.rebuilds[asset] for entry in self.entries if asset in entry.rebuilds]
+
+    def input(self, name: str, read: Input) -> Version:
+        """The record of how an input's rows were made."""
+        return self.rebuilds(name)[read.rebuild - 1] if read.rebuild else self.versions(name)[read.version - 1]
+
+    def built_from(self, build: Build) -> list[Build]:
+        """The models that it read."""
+        return [Build(name, self.input(name, read)) for name, read in build.version.inputs.items() if not read.pin]
+
+    def lineage(self, asset: str, version: Version) -> Iterator[Build]:
+        """The models that a version was built from, each once, and then the version itself."""
+        return inputs_first(Build(asset, version), self.built_from)
+
+    def time_of(self, build: Build) -> datetime:
+        asset, version = build.asset, build.version
+        return next(each.at for each in self.entries if version in (each.versions.get(asset), each.rebuilds.get(asset)))
+
+    def as_recorded(self, partition: Partition) -> Partition:
+        """A partition with the times that it was published with. The rules of its zone may have changed since."""
+        for entry in self.entries:
+            for version in entry.versions.values():
+                start, end = entry.window or (partition.start, partition.end)
+                return replace(partition, start=start, end=end, cutoff=version.cutoff)
+        return partition
+
+    def retired(self) -> set[str]:
+        """The removed assets that were acknowledged, and have not been built since."""
+        found: set[str] = set()
+        for entry in self.entries:
+            found -= {*entry.versions, *(asset for asset, rerun in entry.reruns.items() if not rerun.pinned)}
+            found.update(entry.retired)
+        return found
 
     def pins(self, asset: str, version: Version) -> dict[str, Pin]:
         """The history that a version goes back to. Of two pins on one source, the earlier."""
-        found = [(asset, version.pin)]
-        found += [(name, read.pin) for _, each in self.lineage(asset, version) for name, read in each.inputs.items()]
-        pins = sorted(((name, pin) for name, pin in found if pin), key=lambda each: -each[1].position)
-        return dict(pins)
+        found = (pin for build in self.lineage(asset, version) for pin in build.version.own_pins(build.asset).items())
+        return dict(sorted(found, key=lambda each: -each[1].position))
 
     def reruns(self, asset: str) -> list[tuple[LedgerEntry, Rerun]]:
         """The reruns of an asset's newest version, oldest first."""

@@ -36,22 +36,40 @@ class Entry(Record):
     previous: str | None = None
 
 
+class Head(Record):
+    """An entry that a log is known to have had. The records of format 1 tell only its position."""
+
+    position: int
+    sha256: str | None = None
+
+
 E = TypeVar("E", bound=Entry)
 
 
 class Log(Generic[E]):
-    """The entries read so far. Position n is `entries[n - 1]`, and position 0 is the empty log."""
+    """The entries read so far. Position n is `entries[n - 1]`, and position 0 is the empty log.
 
-    def __init__(self, files: Files, folder: str, adapter: TypeAdapter[E]) -> None:
+    `reached` is what other records say of its end. A log that falls short of that, or differs there, is damaged.
+    """
+
+    remedy = "Restore it from a backup."
+
+    def __init__(self, files: Files, folder: str, adapter: TypeAdapter[E], reached: Head | None = None) -> None:
         self._files = files
-        self._folder = folder
+        self.folder = folder
         self._adapter = adapter
-        self._head = folder
+        self._reached = reached or Head(position=0)
+        self._durable = 0
         self._reading = threading.Lock()
         self.entries: list[E] = []
+        self.checksums: list[str] = []
         # The listing is no source of entries. It only exposes a hole, which would otherwise pass for the log's end.
         listed = [int(name[:-5]) for name in files.list(folder) if _NAME.fullmatch(name)]
-        self._listed = max(listed, default=0)
+        self._listed = max([self._reached.position, *listed])
+
+    @property
+    def head(self) -> Head:
+        return Head(position=len(self.checksums), sha256=self.checksums[-1] if self.checksums else None)
 
     def opened(self) -> Self:
         if self._listed:
@@ -65,18 +83,20 @@ class Log(Generic[E]):
 
     def inspect(self) -> Iterator[tuple[str, int, E | DamageError]]:
         """Each entry's name and position, with the entry or with what is wrong with it. It goes on past damage."""
-        head: str | None = self._folder
+        head: str | None = self.folder
         for position, content in enumerate(self._listed_contents(), 1):
             try:
                 if content is None:
                     raise self._damaged(position, "is missing")
                 entry = self._parse(position, content)
-                self._check_link(entry, position, head or entry.previous)
+                self._check_place(entry, content, position, head or entry.previous)
             except DamageError as error:
                 head = None
+                self.checksums.append("")
                 yield self._name(position), position, error
             else:
                 head = content[_CHECKSUM].decode()
+                self.checksums.append(head)
                 yield self._name(position), position, entry
 
     def refresh(self) -> None:
@@ -86,8 +106,9 @@ class Log(Generic[E]):
 
     def confirm(self) -> None:
         """Before building on these entries elsewhere: their writer may have died before it made the last one last."""
-        if self.entries:
-            self._files.confirm(self._name(len(self.entries)))
+        if (length := len(self.entries)) > self._durable:
+            self._files.confirm(self._name(length))
+            self._durable = length
 
     def stamp(self) -> datetime:
         """The time for the next entry. It never runs backwards, whatever this machine's clock says."""
@@ -97,7 +118,7 @@ class Log(Generic[E]):
     def append(self, entry: E) -> bool:
         """Commit after the entries read so far. False means that another writer got there first; they are now read."""
         name = self._name(len(self.entries) + 1)
-        chained = entry.model_copy(update={"position": len(self.entries) + 1, "previous": self._head})
+        chained = entry.model_copy(update={"position": len(self.entries) + 1, "previous": self._previous})
         body = chained.model_dump_json(exclude_none=True).encode()
         content = _ENVELOPE % (checksum(body).encode(), body)
         try:
@@ -114,6 +135,7 @@ class Log(Generic[E]):
                 self.refresh()
                 return False
         self._take(content)
+        self._durable = chained.position
         return True
 
     def read_back(self, position: int) -> E:
@@ -125,17 +147,23 @@ class Log(Generic[E]):
             positions = range(first, min(first + _AHEAD, self._listed + 1))
             yield from self._files.each(self._files.read, map(self._name, positions))
 
+    @property
+    def _previous(self) -> str:
+        return self.checksums[-1] if self.checksums else self.folder
+
     def _take(self, content: bytes) -> None:
         position = len(self.entries) + 1
         entry = self._parse(position, content)
-        self._check_link(entry, position, self._head)
-        self._head = content[_CHECKSUM].decode()
+        self._check_place(entry, content, position, self._previous)
+        self.checksums.append(content[_CHECKSUM].decode())
         self.entries.append(entry)
 
-    def _check_link(self, entry: E, position: int, head: str | None) -> None:
-        if (entry.position, entry.previous) != (position, head):
+    def _check_place(self, entry: E, content: bytes, position: int, previous: str | None) -> None:
+        if (entry.position, entry.previous) != (position, previous):
             fault = "does not follow the entry before it" if position > 1 else "is not the first entry of this log"
             raise self._damaged(position, fault)
+        if position == self._reached.position and self._reached.sha256 not in (None, content[_CHECKSUM].decode()):
+            raise self._damaged(position, "is not the entry that was first written there")
 
     def _parse(self, position: int, content: bytes) -> E:
         body = content[_BODY]
@@ -147,7 +175,7 @@ class Log(Generic[E]):
             raise self._damaged(position, "is not an entry of this log") from None
 
     def _name(self, position: int) -> str:
-        return f"{self._folder}/{position:010d}.json"
+        return f"{self.folder}/{position:010d}.json"
 
     def _damaged(self, position: int, fault: str) -> DamageError:
-        return DamageError(f"The stored record {self._name(position)} {fault}.", "Restore it from a backup.")
+        return DamageError(f"The stored record {self._name(position)} {fault}.", self.remedy)

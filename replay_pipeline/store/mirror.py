@@ -5,8 +5,8 @@ from pathlib import Path
 
 from replay_pipeline.store.s3 import S3Files
 
-_RECORD = re.compile(r"store\.json|(terms|ledger/[\w%-]+|history/\w+/log)/\d{10}\.json")
-_DATA = re.compile(r"(outputs|definitions|history/\w+/data)/[0-9a-f]{64}\.\w+")
+_RECORD = re.compile(r"store\.json|features/\w+|(terms|heads|ledger/[\w%-]+|history/\w+/log)/\d{10}\.json")
+_DATA = re.compile(r"(outputs|definitions|history/\w+/(data|refusals))/[0-9a-f]{64}\.\w+")
 
 
 def mirror(files: S3Files, folder: Path) -> None:
@@ -22,6 +22,6 @@ def mirror(files: S3Files, folder: Path) -> None:
                 target.write_bytes(content)
 
     # Each is listed before what it rests on, so that a run which is going on leaves no hole.
-    names = [*filter(_RECORD.fullmatch, files.walk("ledger"))]
-    names += [name for name in files.walk("") if _RECORD.fullmatch(name) and not name.startswith("ledger/")]
+    names = [name for folder in ("heads", "ledger") for name in files.walk(folder) if _RECORD.fullmatch(name)]
+    names += [name for name in files.walk("") if _RECORD.fullmatch(name) and not name.startswith(("heads/", "ledger/"))]
     files.each(bring, [*names, *filter(_DATA.fullmatch, files.walk(""))])

@@ -115,7 +115,7 @@ class History:
         self.noisy = True
 
     def drift(self, verbs):
-        """As a model that reads today's date: the same twice in a row, and not what it was."""
+        """A library that is patched in place: the same twice in a row, and nothing on record says why."""
         self.now = replace(self.now, drift=5)
 
     def damage(self, verbs):
@@ -138,9 +138,7 @@ class History:
             return {"nondeterministic", "undetermined"} if second else {"nondeterministic"}
         steps = [then, replace(now, rows=then.rows, cap=then.cap), replace(now, rows=then.rows), now]
         results = [world.result(day) for world in steps]
-        first = (
-            "undetermined" if "edit_python" in done else "engine_changed" if "upgrade" in done else "nondeterministic"
-        )
+        first = "engine_changed" if "upgrade" in done and "edit_python" not in done else "undetermined"
         named = zip((first, "code_changed", "backdated_input"), results, results[1:], strict=False)
         return {cause for cause, before, after in named if before != after and results[0] != results[-1]}
 

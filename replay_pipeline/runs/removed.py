@@ -1,0 +1,43 @@
+"""What is published and no longer in the project. It stays in the audit until someone acknowledges that."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from replay_pipeline.compute.graph import Graph
+from replay_pipeline.errors import DamageError
+from replay_pipeline.project.calendar import Partition
+from replay_pipeline.store import Store
+from replay_pipeline.wording import listing
+
+
+def removed_assets(
+    graph: Graph, store: Store, partitions: Sequence[Partition], *, retired: bool = False
+) -> dict[str, list[str]]:
+    """Each with the keys that it is published for. With `retired`, also where it was acknowledged."""
+    found: dict[str, list[str]] = {}
+    store.read_ahead(partition.key for partition in partitions)
+    for partition in partitions:
+        with suppress(DamageError):  # it is raised again for whatever needs this ledger
+            ledger = store.ledger(partition.key)
+            for asset in ledger.latest():
+                if asset not in graph and (retired or asset not in ledger.retired()):
+                    found.setdefault(asset, []).append(partition.key)
+    return found
+
+
+def notes(removed: dict[str, list[str]]) -> Iterator[str]:
+    for asset, keys in removed.items():
+        yield (
+            f"{asset} is published for {listing(keys)}, but is no longer in the project. `replay verify --pinned` "
+            f"still checks it. If it is meant to go, retire it: `replay acknowledge --select {asset} --reason ...`"
+        )
+
+
+def outside_calendar(graph: Graph, store: Store) -> Iterator[str]:
+    keys, calendar = store.partitions(), graph.config.calendar
+    inside = {partition.key for partition in calendar.among(keys, None, None)}
+    if outside := [key for key in keys if key not in inside]:
+        yield (
+            f"Published partitions lie outside the project's start and end, and are not checked: {listing(outside)}. "
+            "To check them, move start or end back."
+        )

@@ -1,0 +1,146 @@
+"""A record names what ran, and graphs of any depth are planned, explained and recorded."""
+
+import signal
+import subprocess
+import time
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from replay_pipeline.compute.models import SqlModel
+from replay_pipeline.errors import ProjectError
+from replay_pipeline.project.calendar import Calendar
+from replay_pipeline_tests.runs.helpers import DAILY, DAYS, causes, edit, newest, shown
+from replay_pipeline_tests.support import REPLAY, statuses, tuples
+
+FLOATS = ["a,1,2026-01-01T10:00,3", "b,1,2026-01-01T10:00,1", "c,1,2026-01-01T10:00,2"]
+# In the order of the ids the 1 is lost to rounding, and in that of the amounts it is not.
+SPREAD = "CASE amount WHEN 3 THEN 1 WHEN 1 THEN 1e17 ELSE -1e17 END::DOUBLE"
+
+
+def test_a_restated_sum_over_reordered_columns_can_be_reproduced(folder):
+    folder.with_events(*FLOATS, end=DAYS[0]).write("models/stg.sql", "SELECT id, amount FROM events")
+    folder.write("models/mid.sql", "FROM stg")
+    folder.write("models/summed.sql", f"SELECT sum({SPREAD}) AS total FROM mid")
+    folder.backfill()
+    for columns in ("amount, id", "id, amount", "amount, id"):
+        folder.write("models/stg.sql", f"SELECT {columns} FROM events")
+        outcomes = folder.verbs.restate(all=True, reason="tidied")
+        assert {each.asset: each.causes for each in outcomes if each.status == "restated"} == {
+            "summed": ["code_changed"]
+        }
+        assert set(statuses(folder.verbs.verify(pinned=True))) == {"match"}
+    assert [shown(folder, "summed", "total", DAYS[:1], version=number) for number in (1, 2, 3, 4)] == [
+        [0],
+        [1],
+        [0],
+        [1],
+    ]
+    ledger = folder.verbs.store().ledger(DAYS[0])
+    (stg,) = (
+        each.version for each in ledger.lineage("summed", newest(folder, "summed", DAYS[0])) if each.asset == "stg"
+    )
+    assert folder.store.read(stg.definition) == b"SELECT amount, id FROM events"
+    assert folder.verbs.fsck().damage == []
+
+
+def test_a_rerun_uses_the_recorded_cutoff_and_window(folder, monkeypatch):
+    folder.with_events(*DAILY, "edge,1,2026-01-02T00:30,64", end=DAYS[1])
+    folder.write("models/times.sql", "SELECT $as_of AS a, $window_start AS b, $window_end AS c")
+    folder.backfill()
+    laid_out, hour = Calendar._partition, timedelta(hours=1)
+
+    def under_other_rules(calendar, start, end):
+        partition = laid_out(calendar, start, end)
+        return replace(partition, end=partition.end + hour, cutoff=partition.cutoff + hour)
+
+    monkeypatch.setattr(Calendar, "_partition", under_other_rules)
+    folder.write("models/added.sql", "SELECT count(*) AS n, $as_of AS cutoff FROM events")
+    assert {(each.asset == "added", each.status) for each in folder.backfill()} == {
+        (False, "match"),
+        (True, "published"),
+    }
+    assert shown(folder, "added", "cutoff", DAYS[:1]) == shown(folder, "times", "a", DAYS[:1])
+    assert len(folder.verbs.asof("events", partition=DAYS[0])) == 1
+    assert not folder.verbs.diff("totals", DAYS[0])
+
+
+def with_check_downstream(folder, limit):
+    check = f'[models.stg]\nchecks = {{ modest = "FROM revenue WHERE total > {limit}" }}'
+    folder.with_events(*DAILY, tables=check, end=DAYS[2]).write("models/stg.sql", "SELECT id, amount FROM events")
+    folder.write("models/rate.sql", "SELECT 2 AS rate")
+    folder.write("models/revenue.sql", "SELECT sum(amount * rate) AS total FROM stg, rate")
+
+
+def test_a_check_may_read_a_model_downstream(folder):
+    with_check_downstream(folder, 10)
+    assert statuses(folder.backfill(select="stg"), "stg") == ["published", "published", "failed"]
+    assert statuses(folder.backfill(), "revenue") == ["published", "published", "skipped"]
+    with_check_downstream(folder, 100)
+    folder.backfill()
+    folder.deliver("late.csv", "late,1,2026-01-03T09:00,100")
+    folder.verbs.ingest()
+    assert statuses(folder.verbs.restate(all=True, reason="late"), "stg") == ["match", "match", "failed"]
+    assert shown(folder, "revenue", "total", DAYS[:3]) == [2, 6, 14]
+
+
+def test_two_models_may_check_each_other_but_not_read_each_other(folder):
+    checks = (
+        '[models.a]\nchecks = { same = "FROM a EXCEPT FROM b" }\n[models.b]\nchecks = { same = "FROM b EXCEPT FROM a" }'
+    )
+    folder.with_events(*DAILY, tables=checks, end=DAYS[0]).write("models/a.sql", "FROM totals")
+    folder.write("models/b.sql", "FROM totals")
+    assert statuses(folder.backfill()) == ["published"] * 4
+    folder.write("models/totals.sql", "FROM a")
+    with pytest.raises(ProjectError, match="in a circle"):
+        folder.verbs.check()
+
+
+@pytest.mark.parametrize(("length", "reach"), [(40, 2), pytest.param(500, 1, marks=pytest.mark.slow)])
+def test_each_model_of_a_deep_graph_is_computed_a_fixed_number_of_times(folder, monkeypatch, length, reach):
+    folder.with_events(*DAILY, end=DAYS[0])
+    names = ["totals", *(f"m{number}" for number in range(length))]
+    for place, name in enumerate(names[1:], 1):
+        union = " UNION ALL ".join(f"SELECT total FROM {each}" for each in names[max(0, place - reach) : place])
+        folder.write(f"models/{name}.sql", f"SELECT max(total) AS total FROM ({union})")
+    verbs = folder.verbs
+    verbs.ingest()
+    verbs.backfill()
+    folder.deliver("late.csv", "late,1,2026-01-01T09:00,100")
+    verbs.ingest()
+    runs, run = [], SqlModel.run
+    monkeypatch.setattr(SqlModel, "run", lambda model, inputs: runs.append(model.name) or run(model, inputs))
+    assert causes(verbs.restate(all=True, reason="late"), names[-1]) == [["backdated_input"]]
+    assert len(runs) == 3 * len(names)
+    assert set(statuses(verbs.verify(pinned=True))) == {"match"}
+    assert {status for (status,) in tuples(verbs.status(), "status")} == {"published"}
+    assert shown(folder, names[-1], "total", DAYS[:1]) == [101]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", [["--direct"], []])
+def test_one_sigterm_ends_a_python_model_that_hangs(folder, way):
+    folder.with_events(*DAILY).write(
+        "models/stuck.py",
+        f"""
+        import pathlib, time
+        import replay_pipeline
+
+        @replay_pipeline.model
+        def stuck(totals):
+            pathlib.Path({str(folder.root / "began")!r}).touch()
+            time.sleep(3600)
+        """,
+    )
+    with subprocess.Popen([REPLAY, "backfill", *way], cwd=folder.root, stderr=subprocess.PIPE, text=True) as process:
+        while not (folder.root / "began").exists() and process.poll() is None:
+            time.sleep(0.05)
+        process.send_signal(signal.SIGTERM)
+        try:
+            assert "Traceback" not in process.communicate(timeout=120)[1]
+        finally:
+            process.kill()
+    assert process.returncode == 130
+    edit(folder, "models/stuck.py", "time.sleep(3600)", "return totals")
+    assert statuses(folder.backfill(), "stuck") == ["published"] * 5

@@ -1,0 +1,110 @@
+"""A log that lost its end, or all of it, is damaged. It does not pass for a shorter one."""
+
+import shutil
+
+import pytest
+
+from replay_pipeline.errors import DamageError
+from replay_pipeline_tests.runs.helpers import DAILY, DAYS, LATE, shown, spoil, standing, stored
+from replay_pipeline_tests.support import statuses
+
+
+@pytest.fixture
+def shop(folder):
+    folder.with_events(*DAILY[:2], end=DAYS[2]).verbs.ingest()
+    folder.deliver("second.csv", DAILY[2])
+    folder.backfill()
+    return folder
+
+
+def lose(folder, prefix, keep=0):
+    """Returns what a backup would hold."""
+    lost = {name: content for name, content in sorted(stored(folder).items()) if name.startswith(prefix)}
+    for name in list(lost)[keep:]:
+        folder.store.remove(name)
+    return lost
+
+
+def restore(folder, files):
+    for name, content in files.items():
+        folder.store.write(name, content)
+
+
+def test_a_lost_ledger_is_damage_until_it_is_restored(shop):
+    backup = lose(shop, f"ledger/{DAYS[1]}")
+    (shop.root / ".replay/ledger" / DAYS[1]).rmdir()
+    assert [each.partitions for each in shop.verbs.fsck().damage] == [[DAYS[1]]]
+    for outcomes in (shop.verbs.verify(), shop.backfill()):
+        assert [(each.status, *each.causes) for each in outcomes if each.asset == "totals"] == [
+            ("match",),
+            ("failed", "storage_damaged"),
+            ("match",),
+        ]
+    assert not lose(shop, f"ledger/{DAYS[1]}")
+    assert f"ledger/{DAYS[1]}/0000000001.json is missing" in shop.replay("status", status=1).stderr
+    restore(shop, backup)
+    assert (shop.verbs.fsck().damage, shown(shop, "totals", "total", DAYS[:3])) == ([], [1, 3, 7])
+
+
+@pytest.mark.parametrize("verb", ["verify", "acknowledge", "restate"])
+def test_a_lost_last_word_is_damage(shop, verb):
+    shop.deliver("late.csv", LATE)
+    shop.verbs.ingest()
+    getattr(shop.verbs, verb)(**({} if verb == "verify" else {"all": True, "reason": "late"}))
+    lose(shop, f"ledger/{DAYS[2]}", keep=1)
+    assert [each.partitions for each in shop.verbs.fsck().damage] == [[DAYS[2]]]
+    with pytest.raises(DamageError, match="is missing"):
+        shop.verbs.show("totals", DAYS[2])
+
+
+def test_a_history_that_lost_its_end_takes_no_more_deliveries(shop):
+    backup = lose(shop, "history/events/log", keep=1)
+    (shop.root / "data/second.csv").unlink()
+    shop.deliver("other.csv", "other,1,2026-01-04T08:00,64")
+    for command in (["ingest"], ["show", "events", DAYS[2]], ["fsck"]):
+        done = shop.replay(*command, status=1)
+        assert "history/events/log/0000000002.json is missing" in done.stdout + done.stderr
+    restore(shop, backup)
+    assert statuses(shop.backfill()) == ["match"] * 6
+
+
+def test_a_delivery_that_nothing_was_published_from_is_missed_too(folder):
+    folder.with_events(*DAILY).verbs.ingest()
+    shutil.rmtree(folder.root / ".replay/history")
+    assert [each.file for each in folder.verbs.fsck().damage] == ["history/events/log/0000000001.json"]
+
+
+def test_a_pin_knows_its_entry_even_when_the_heads_are_lost_too(shop):
+    lose(shop, "history/events/log", keep=1)
+    lose(shop, "heads")
+    with pytest.raises(DamageError, match="is missing"):
+        shop.verbs.ingest()
+    lose(shop, "heads")
+    ledgers = lose(shop, "ledger")
+    shop.deliver("second.csv", "other,1,2026-01-03T08:00,64")
+    shop.deliver("third.csv", "more,1,2026-01-03T08:00,128")
+    shop.verbs.ingest()
+    restore(shop, ledgers)
+    assert "has another commit 2" in shop.verbs.fsck().damage[0].problem
+    for ask in (
+        lambda verbs: verbs.show("events", DAYS[2]),
+        lambda verbs: verbs.asof("events", partition=DAYS[2]),
+        lambda verbs: verbs.query("FROM events", partition=DAYS[2]),
+        lambda verbs: verbs.history("events", partition=DAYS[2]),
+        lambda verbs: verbs.diff("events", DAYS[2]),
+    ):
+        with pytest.raises(DamageError, match="not the one that a partition was published from"):
+            ask(shop.verbs)
+    assert {(each.status, *each.causes) for each in shop.verbs.verify()} == {("mismatch", "storage_damaged")}
+
+
+def test_damaged_heads_are_written_anew_once_they_are_deleted(shop):
+    spoil(shop, "heads/0000000001.json")
+    assert [each.file for each in shop.verbs.fsck().damage] == ["heads/0000000001.json"]
+    with pytest.raises(DamageError, match="delete the folder heads; the next ingest writes it anew"):
+        shop.verbs.verify()
+    shutil.rmtree(shop.root / ".replay/heads")
+    shop.verbs.ingest()
+    assert standing(shop, "totals") == ["published"] * 3
+    lose(shop, f"ledger/{DAYS[0]}")
+    assert [each.partitions for each in shop.verbs.fsck().damage] == [[DAYS[0]]]
