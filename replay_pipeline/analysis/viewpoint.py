@@ -1,6 +1,5 @@
 """From where a question looks at the history: at which cutoff, holding which commits, for which tenants."""
 
-from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -129,9 +128,7 @@ class Viewpoint:
         return history, Versions.of(self.store.blobs, history, pin.columns, pin.tenants)
 
     def _position(self, source: str) -> int:
-        commits = self.store.log(source).entries
+        history = self.store.history(source)
         if self.received_by is None:
-            return len(commits)
-        return bisect_right(
-            commits, parse_moment(self.received_by, self.config.calendar.zone), key=lambda each: each.at
-        )
+            return history.pin
+        return history.received_by(parse_moment(self.received_by, self.config.calendar.zone))

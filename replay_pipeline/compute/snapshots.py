@@ -4,6 +4,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import datetime
 
 import numpy as np
@@ -79,7 +80,9 @@ class Snapshots:
 
     def _versions(self, recipe: Snapshot, position: int) -> Versions:
         history = self._store.history(recipe.asset, position)
-        return Versions.of(self._store.blobs, history, dict(recipe.columns), recipe.tenants)
+        versions = Versions.of(self._store.blobs, history, dict(recipe.columns), recipe.tenants)
+        # A pin lies before its own partition's seal, so the sealed cutoffs are those of the whole log.
+        return replace(versions, sealed=self._store.history(recipe.asset).cutoffs)
 
     def _make_room(self, source: str) -> None:
         own = [key for key in self._open if key[0] == source]

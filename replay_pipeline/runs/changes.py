@@ -83,13 +83,13 @@ class ChangeFinder:
             if isinstance(each, Computed):
                 read = build.version.inputs.get(name) if build else None
                 then = self._ledger.input(name, read) if read else self._latest.get(name)
-                found.append((each, then and Build(name, then)))
+                found.append((each, Build(name, then) if then else None))
         return found
 
     def _own(self, recipe: Recipe, build: Build | None) -> Changes:
-        then = build and build.version
+        then = build.version if build else None
         if isinstance(recipe, Snapshot):
-            return Changes(arrivals=(*self._commits(recipe, then and then.pin, None),))
+            return Changes(arrivals=(*self._commits(recipe, then.pin if then else None, None),))
         if not isinstance(recipe, Computed):
             return Changes()
         join, arrivals = recipe.asset if isinstance(recipe.model, JoinModel) else None, list[str]()

@@ -10,10 +10,9 @@ from replay_pipeline.compute.sandbox import Rows, Sandbox
 from replay_pipeline.compute.values import rows_of, without
 from replay_pipeline.errors import BuildError, DamageError, suggest
 from replay_pipeline.runs.books import libraries
-from replay_pipeline.runs.causes import Finding
 from replay_pipeline.runs.differences import compare
 from replay_pipeline.runs.drafts import output_content
-from replay_pipeline.runs.outcomes import Cause, Status
+from replay_pipeline.runs.outcomes import Cause, Finding, Status
 from replay_pipeline.store import Store, author, outputs
 from replay_pipeline.store.blobs import name_for
 from replay_pipeline.store.originals import Originals, Sighting, originals

@@ -118,7 +118,10 @@ class Planner:
         version = self.latest.get(asset)
         kept = version if version and self._keeps_definition(asset) else None
         model = self._recorded_model(asset, kept) if kept else self._graph.models[asset]
-        inputs = {read: self._todays_input(read, keep_inputs, kept and kept.columns_read(read)) for read in model.reads}
+        inputs = {
+            read: self._todays_input(read, keep_inputs, kept.columns_read(read) if kept else None)
+            for read in model.reads
+        }
         # A join can be restated for history that leaves the snapshot, and so the source's own pin, as it was.
         for read, then in version.inputs.items() if version and keep_inputs else ():
             if then.pin and isinstance(each := inputs.get(read), Snapshot) and then.pin.position > each.position:
