@@ -112,6 +112,24 @@ def test_the_page_follows_a_project_through_its_life(folder):
     assert "still to be mended" not in page.text
 
 
+def test_a_removed_model_is_shown_until_it_is_retired(folder):
+    folder.configure(SERIES % ("", "value"))
+    model = folder.write("models/bygone.sql", "SELECT count(*) AS n FROM facts")
+    deliver(folder, "first.csv", "value", *revised("acme", "ours", 0))
+    folder.backfill(end="2026-01-03")
+    model.unlink()
+    with pytest.warns(UserWarning, match="no longer in the project"):
+        folder.backfill()
+    page = report(folder)
+    assert "Published, but no longer in the project: bygone." in page.text
+    assert "<td>bygone</td><td>0</td><td>3</td>" in page.html
+    assert "bygone" not in report(folder, tenant="acme").html
+    folder.verbs.acknowledge(select="bygone", reason="Nobody reads it.")
+    page = report(folder)
+    assert "no longer in the project" not in page.text
+    assert "Nobody reads it. 3 partitions, 2026-01-01 to 2026-01-03 · bygone" in page.text
+
+
 def test_a_project_that_has_not_begun_says_so(folder):
     assert report(folder.with_events(start="2999-01-01", end=None)).headline == "No partition has closed yet"
 

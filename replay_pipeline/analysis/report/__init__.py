@@ -19,6 +19,7 @@ from replay_pipeline.analysis.report.text import cleaned
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.errors import UsageError
 from replay_pipeline.project.times import spell_duration
+from replay_pipeline.runs.removed import removed_assets
 from replay_pipeline.store import Store
 from replay_pipeline.wording import count, listing
 
@@ -53,6 +54,7 @@ def _render(graph: Graph, store: Store, named: Sequence[str]) -> str:
     config, now = graph.config, clock.now()
     tenants = tenants_of(config, store, named)
     partitions = config.calendar.between(None, None, now)
+    removed = [] if named else sorted(removed_assets(graph, store, partitions))
     environment = Environment(
         loader=PackageLoader(__name__, "."),
         autoescape=True,
@@ -77,7 +79,8 @@ def _render(graph: Graph, store: Store, named: Sequence[str]) -> str:
         tenants=tenants,
         states=states.STATES,
         charts=charts,
-        standing=states.standing(graph, store, partitions),
+        standing=states.standing(graph, store, partitions, removed),
+        removed=removed,
         records=Records() if tenants else Records.read(config, store),
         sources=[sources.profile(config, store, name, tenants) for name in config.sources],
     )

@@ -61,7 +61,8 @@ def _amendments(config: Config, store: Store) -> list[Amendment]:
             if entry.kind == "build":
                 continue
             restated = entry.kind == "restate"
-            assets = entry.versions or [name for name, each in entry.reruns.items() if each.status == "acknowledged"]
+            accepted = [name for name, each in entry.reruns.items() if each.status == "acknowledged"]
+            assets = entry.versions or [*accepted, *entry.retired]
             if assets:
                 what = ("restated" if restated else "acknowledged", entry.author, entry.reason or "")
                 day = entry.at.astimezone(config.calendar.zone).date()

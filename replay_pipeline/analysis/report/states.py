@@ -1,7 +1,7 @@
 """Where the partitions stand, and their places in a calendar that stays small however many they are."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import groupby
@@ -22,7 +22,7 @@ class State(NamedTuple):
     meaning: str
 
 
-# The most pressing comes first.
+# The most pressing comes first. A removed asset comes last, so that it does not colour every partition.
 STATES = {
     "mismatch": State("#a8340c", "#ffffff", "\N{MULTIPLICATION SIGN}", "the last rerun differed"),
     "backdated": State("#f5b83d", "#1c2530", "!", "its past has changed since it was last run"),
@@ -31,6 +31,7 @@ STATES = {
     "acknowledged": State("#c9a8dd", "#1c2530", "~", "it differs, and that was accepted"),
     "restated": State("#24598f", "#ffffff", "+", "published again, with a reason"),
     "published": State("#a6cbe8", "#1c2530", "", "no mismatch is known"),
+    "removed": State("#5b4636", "#ffffff", "\N{MINUS SIGN}", "published, and no longer in the project"),
 }
 _RANK = {state: rank for rank, state in enumerate(STATES)}
 
@@ -113,10 +114,12 @@ class Standing:
     cells: list[Cell]
 
 
-def standing(graph: Graph, store: Store, partitions: Sequence[Partition]) -> Standing:
-    assets = {asset: Counter[str]() for asset in graph.order}
+def standing(graph: Graph, store: Store, partitions: Sequence[Partition], removed: Collection[str] = ()) -> Standing:
+    assets = {asset: Counter[str]() for asset in [*graph.order, *removed]}
     states: dict[str, str] = {}
-    for row in status(store, partitions, graph.order, list(graph.config.sources)):
+    for row in status(store, partitions, list(assets), list(graph.config.sources), removed):
+        if row["status"] == "retired":
+            continue
         state = "restated" if row["status"] == "published" and row["version"] > 1 else row["status"]
         assets[row["asset"]][state] += 1
         states[row["partition"]] = _pressing(state, states.get(row["partition"], state))
