@@ -6,6 +6,8 @@ Names are imported when first used: Dagster and pandas each take about a second,
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from replay_pipeline.project.zones import use_packaged_rules
+
 if TYPE_CHECKING:
     from replay_pipeline.api.project import Project
     from replay_pipeline.errors import ReplayError
@@ -24,6 +26,8 @@ _HOMES = {
     "model": "project.marker",
     "rerun_checks": "orchestration.existing",
 }
+
+use_packaged_rules()
 
 
 def _imported(name: str) -> object:

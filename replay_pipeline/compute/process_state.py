@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from replay_pipeline.compute.arrow_zones import local_times_checked
+
 _Values = Mapping[str, Any]
 
 
@@ -28,7 +30,7 @@ class ProcessState:
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        with ExitStack() as stack:
+        with local_times_checked(), ExitStack() as stack:
             for read, write in _PARTS:
                 stack.enter_context(self._swapped(read, write))
             yield

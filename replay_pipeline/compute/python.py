@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from importlib.metadata import packages_distributions
+from importlib.metadata import packages_distributions, version
 from pathlib import Path
 
 import pyarrow as pa
@@ -68,6 +68,8 @@ class PythonModel(Model):
     @cached_property
     def libraries(self) -> list[str]:
         imported = {name for package in self.source.packages for name in _distributions().get(package, ())}
+        if version("pandas").startswith("2."):  # it takes its zone rules from pytz
+            imported.add("pytz")
         return sorted({"python", "pandas", "numpy", *imported})
 
     def prepare(self) -> None:

@@ -9,6 +9,7 @@ import dagster as dg
 
 from replay_pipeline.orchestration.internals import ASSET_PARTITION_RANGE_END_TAG, ASSET_PARTITION_RANGE_START_TAG
 from replay_pipeline.project.calendar import Calendar, Partition
+from replay_pipeline.project.dagster_cadence import dagster_cron, require_dagster_keys, time_windows
 from replay_pipeline.project.times import MICROSECOND
 
 PER_RUN = 500
@@ -16,21 +17,15 @@ _SAMPLE = 800  # over two years of days, so that every kind of clock change is i
 
 
 def partitions_definition(calendar: Calendar) -> dg.TimeWindowPartitionsDefinition:
-    last = calendar.last
-    return dg.TimeWindowPartitionsDefinition(
-        start=calendar.first.start.astimezone(calendar.zone),
-        end=last.end.astimezone(calendar.zone) if last else None,
-        cron_schedule=calendar.cron,
-        fmt=calendar.key_format,
-        timezone=calendar.zone.key,
-        end_offset=_closed_early(calendar),
-    )
+    """Raises ProjectError where Dagster would not have the calendar's keys."""
+    require_dagster_keys(calendar)
+    return time_windows(calendar, calendar.first, calendar.last, _closed_early(calendar))
 
 
 def closing_cron(calendar: Calendar) -> str:
     """A schedule that ticks in the first minute in which a partition is closed, and perhaps at other times too."""
     if not calendar.offset and not calendar.settle:
-        return calendar.cron
+        return dagster_cron(calendar.cron)
     round_up = timedelta(minutes=1) - MICROSECOND
     closings = [(calendar.closes_at(each) + round_up).astimezone(calendar.zone) for each in _sample(calendar)]
     minutes = ",".join(map(str, sorted({closing.minute for closing in closings})))

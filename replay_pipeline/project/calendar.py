@@ -106,6 +106,10 @@ class Calendar:
     def before(self, partition: Partition) -> Partition | None:
         return None if partition.start <= self.first.start else self._at_or_before(partition.start - _SECOND)
 
+    def containing(self, moment: datetime) -> Partition:
+        """The partition whose window holds an instant, or else the nearest."""
+        return self.first if moment <= self.first.start else self._at_or_before(min(moment, self._last_start))
+
     def closes_at(self, partition: Partition) -> datetime:
         return partition.cutoff + MICROSECOND + self.settle
 

@@ -14,6 +14,7 @@ from pydantic_core import ErrorDetails
 from replay_pipeline.errors import ProjectError, UsageError, suggest
 from replay_pipeline.project.calendar import Calendar
 from replay_pipeline.project.settings import JoinTable, Lookup, ModelTable, ProjectTable, Settings, Source, Table
+from replay_pipeline.project.sql_zones import require_same_rules
 
 PROJECT_FILE = "replay.toml"
 _WRONG_KIND = {
@@ -79,9 +80,11 @@ def load(path: str | os.PathLike[str]) -> Config:
         except ValueError as error:
             raise ProjectError(_located(("joins", name), str(error), text)) from None
     try:
-        return Config(root, settings, Calendar(settings.project))
+        calendar = Calendar(settings.project)
     except ValueError as error:
         raise ProjectError(_located(("project",), str(error), text)) from None
+    require_same_rules(settings, calendar)
+    return Config(root, settings, calendar)
 
 
 def expand(value: str, setting: str) -> str:

@@ -1,0 +1,54 @@
+"""DuckDB carries zone rules of its own. Where they are not the calendar's, a cutoff would be another time in SQL."""
+
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from replay_pipeline import clock, duck
+from replay_pipeline.errors import ProjectError
+from replay_pipeline.project.calendar import Calendar
+from replay_pipeline.project.settings import Settings
+from replay_pipeline.project.times import EPOCH, spell
+from replay_pipeline.project.zones import clock_changes, offset_at
+
+_DAY = 86400
+
+
+def require_same_rules(settings: Settings, calendar: Calendar) -> None:
+    """For the project's and the sources' zones, from a year before the first partition to today's or the last."""
+    keys = {settings.project.timezone, *(source.timezone or "UTC" for source in settings.sources.values())} - {"UTC"}
+    if not keys:
+        return
+    since = max(calendar.first.start - timedelta(days=366), EPOCH)
+    until = max(clock.now(), calendar.first.end)
+    if last := calendar.last:
+        until = min(until, max(last.end, last.cutoff))
+    with duck.connect() as db:
+        for key in sorted(keys):
+            if problem := _disagreement(db, ZoneInfo(key), since, until + timedelta(days=1)):
+                from importlib.metadata import version
+
+                raise ProjectError(
+                    f"duckdb {version('duckdb')} and tzdata {version('tzdata')} have different rules for {key}: "
+                    f"{problem}. SQL and the calendar would disagree on local times.",
+                    "Upgrade both packages. If they still differ, install the tzdata of DuckDB's release date.",
+                )
+
+
+def _disagreement(db: duck.Connection, zone: ZoneInfo, since: datetime, until: datetime) -> str | None:
+    """Each day is compared, and the seconds on both sides of each clock change."""
+    edges = [int(change.timestamp()) - back for change in clock_changes(zone, since, until) for back in (0, 1)]
+    days = f"range({int(since.timestamp())}, {int(until.timestamp())}, {_DAY})"
+    query = f"""
+        SELECT second, epoch(timezone({duck.text(zone.key)}, to_timestamp(second))) - second
+        FROM (SELECT unnest({days} || {edges}::BIGINT[]) AS second) ORDER BY second
+    """
+    try:
+        offsets = duck.rows(db, query)
+    except duck.Error:
+        return "DuckDB does not know this zone"
+    for second, offset in offsets:
+        moment = datetime.fromtimestamp(second, UTC)
+        if offset != offset_at(moment, zone).total_seconds():
+            theirs, ours = moment + timedelta(seconds=offset), moment.astimezone(zone)
+            return f"{spell(moment)} is {theirs:%H:%M} there by DuckDB, and {ours:%H:%M} by tzdata"
+    return None
