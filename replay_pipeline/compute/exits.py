@@ -25,7 +25,7 @@ class ExitRefused(BaseException):
 def exits_refused() -> Iterator[None]:
     """Turn `os._exit` into ExitRefused. A child that the code forks ends here, and does not go on with the run."""
     process, refused = os.getpid(), list[ExitRefused]()
-    os._exit = partial(_guarded_exit, process, refused)  # type: ignore[assignment]
+    os._exit = partial(_guarded_exit, process, refused)
     status = 0
     try:
         yield
@@ -37,7 +37,7 @@ def exits_refused() -> Iterator[None]:
         if os.getpid() != process:
             _exit(status)
         # The model may have left a thread or an atexit function behind.
-        os._exit = partial(_guarded_exit, process, None)  # type: ignore[assignment]
+        os._exit = partial(_guarded_exit, process, None)
         attempts, refused[:] = list(refused), []
     if attempts:  # it was caught, or raised in another thread
         raise attempts[0]

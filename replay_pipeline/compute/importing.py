@@ -151,7 +151,7 @@ class ImportedModel:
         """Whether a file is in the project's folder, or in one that the model has put on `sys.path`."""
         if not file or is_library_file(path := Path(os.path.abspath(file))):
             return False
-        return any(path.is_relative_to(os.path.abspath(folder)) for folder in (self._source.root, *self._added()))
+        return any(path.is_relative_to(os.path.abspath(folder)) for folder in (str(self._source.root), *self._added()))
 
 
 class _TextLoader(SourceFileLoader):

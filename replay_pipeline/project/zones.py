@@ -8,12 +8,15 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
+import tzdata  # type: ignore[import-untyped]
+
 _DAY, _SECOND = timedelta(days=1), timedelta(seconds=1)
 
 
 def use_packaged_rules() -> None:
     """For this whole process and its children, since pandas and Dagster look zones up by themselves."""
-    os.environ["PYTHONTZPATH"] = ""
+    # By its path, since a child may be another Python, which lacks the package.
+    os.environ["PYTHONTZPATH"] = os.path.join(os.path.dirname(tzdata.__file__), "zoneinfo")
     if zoneinfo.TZPATH:
         zoneinfo.reset_tzpath([])
         ZoneInfo.clear_cache()
