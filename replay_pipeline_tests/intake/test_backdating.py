@@ -78,6 +78,11 @@ def test_a_fact_between_two_cutoffs_is_rejected_until_it_is_accepted_and_restate
     assert (stored.backdated, stored.note) == ([DAY], f"It changes the answers of training for {DAY}.")
     history = folder.verbs.store().history("facts")
     assert [len(history.backdating(DAY, 0, join)) for join in (None, "training", "other")] == [0, 1, 0]
+    assert tuples(folder.verbs.status(DAY, DAY), "asset", "status") == [
+        ("facts", "published"),
+        ("loans", "published"),
+        ("training", "backdated"),
+    ]
     folder.verbs.restate(all=True, reason="late")
     assert answer(folder) == [(200,)]
 
@@ -98,6 +103,13 @@ def test_what_changes_nothing_published_is_not_backdated(folder):
     late(folder, 11, "us")
     assert ingested(folder, "facts") == ["unchanged", "stored", "unchanged", "stored"]
     assert set(statuses(folder.verbs.verify())) == {"match"}
+
+
+def test_a_join_that_is_published_after_its_sources_has_the_facts_that_came_between(folder):
+    a_decision_at_noon(folder, "reject").backfill(select=["facts", "loans"])
+    late(folder)
+    folder.backfill()
+    assert answer(folder) == [(200,)]
 
 
 def test_a_join_counts_from_its_seal(folder):
