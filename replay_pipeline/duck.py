@@ -19,12 +19,17 @@ from replay_pipeline.errors import BuildError, ReplayError, StoreError, UsageErr
 Connection = duckdb.DuckDBPyConnection
 Relation = duckdb.DuckDBPyRelation
 Error = duckdb.Error
+CatalogException = duckdb.CatalogException
 ConversionException = duckdb.ConversionException
 IOException = duckdb.IOException
 OutOfMemoryException = duckdb.OutOfMemoryException
 
 MEMORY_LIMIT = "REPLAY_MEMORY_LIMIT"
 _shared: ContextVar[Connection | None] = ContextVar("shared", default=None)
+
+
+class OutOfMemory(BuildError):
+    """One asset needs more memory than there is."""
 
 
 def memory_limit() -> int | None:
@@ -40,12 +45,12 @@ def memory_limit() -> int | None:
 
 
 @contextmanager
-def connect(zone: str = "UTC", share: float = 0.5, **settings: str | int | bool) -> Iterator[Connection]:
+def connect(zone: str = "UTC", share: float | None = 0.5, **settings: str | int | bool) -> Iterator[Connection]:
     """A connection that downloads nothing, ignores the host's zone and locale, and spills to a private folder.
 
-    `share` is its part of the memory limit, where one is set.
+    `share` is its part of the memory limit, where one is set. With None it may use what the machine has.
     """
-    if limit := memory_limit():
+    if share and (limit := memory_limit()):
         settings.setdefault("memory_limit", f"{int(limit * share)}B")
     with tempfile.TemporaryDirectory(prefix="replay-") as spill:
         config: dict[str, Any] = {
@@ -117,9 +122,10 @@ def contained(doing: str = "", remedy: str = "") -> Iterator[None]:
         if isinstance(error, ReplayError) or _interrupted(error) or (isinstance(error, OSError) and error.errno):
             raise
         problem = reason(error).partition(" Possible solutions")[0].partition(" Stack Trace:")[0]
+        problem = problem.partition(" Database is launched in in-memory mode")[0]
         if out_of_memory(error):
             remedy = "Raise --memory-limit if it is set, or use a machine with more memory."
-            raise BuildError(f"it ran out of memory: {problem or 'none is left'}", remedy) from None
+            raise OutOfMemory(f"it ran out of memory: {problem or 'none is left'}", remedy) from None
         problem = problem if isinstance(error, Error) else f"{type(error).__name__}: {problem}"
         raise BuildError(f"{doing}: {problem}" if doing else problem, remedy) from None
 

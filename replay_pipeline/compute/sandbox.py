@@ -1,13 +1,18 @@
 """A locked, single-thread connection that holds a query's named inputs and nothing else.
 
-One thread over inputs in a fixed order is what makes a float sum come out the same every time.
+One thread over inputs in a fixed order is what makes a float sum come out the same every time. So a model's
+query never spills: DuckDB would split its hash tables by the memory at hand, and add in another order. Without a
+temporary folder it computes one way under any limit, or else runs out of memory.
 """
 
 import re
+import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime
+from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
@@ -21,6 +26,7 @@ from replay_pipeline.store.outputs import PLAINER
 from replay_pipeline.timeline.versions import empty
 
 Parameters = Mapping[str, datetime | date]
+_OVER_THE_LIMIT = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -44,16 +50,22 @@ def parameters(partition: Partition) -> Parameters:
 @contextmanager
 def open_sandbox(zone: str, share: float = 1) -> Iterator["Sandbox"]:
     """`share` is this sandbox's part of the memory limit."""
-    with ExitStack() as connections:
+    with ExitStack() as held:
+        yield (
+            held.enter_context(closing(_Limited(held, zone, share))) if duck.memory_limit() else _in_memory(held, zone)
+        )
 
-        def connect() -> duck.Connection:
-            db = connections.enter_context(duck.connect(zone, share, threads=1))
-            for schema in EARLIER:
-                db.execute(f"CREATE SCHEMA {schema}")
-            return db
 
-        with closing(Sandbox(connect(), connect)) as sandbox:
-            yield sandbox
+def _in_memory(held: ExitStack, zone: str, share: float | None = None) -> "Sandbox":
+    connect = partial(_connect, held, zone, share, temp_directory="")
+    return held.enter_context(closing(Sandbox(connect(), connect)))
+
+
+def _connect(held: ExitStack, zone: str, share: float | None, **settings: str) -> duck.Connection:
+    db = held.enter_context(duck.connect(zone, share, threads=1, **settings))
+    for schema in EARLIER:
+        db.execute(f"CREATE SCHEMA {schema}")
+    return db
 
 
 class Sandbox:
@@ -145,6 +157,11 @@ class Sandbox:
             finally:
                 stream.clear()
 
+    def interrupt(self) -> None:
+        """Stop the query that another thread is running here."""
+        with suppress(duck.Error):  # it may have been closed since
+            self.db.interrupt()
+
     def close(self) -> None:
         self._plain.close()
 
@@ -176,3 +193,30 @@ class Sandbox:
             schema, _, asset = name.partition(".")
             self.db.execute(f"CREATE OR REPLACE VIEW {schema}.{duck.name(asset)} AS FROM temp.{duck.name(view)}")
         self._streams[name] = stream
+
+
+class _Limited(Sandbox):
+    """Under a memory limit. Its own database may spill, and serves what no order of rows can change, such as a diff.
+
+    A model's query that does not fit into its share takes what it needs, and only one at a time does that.
+    """
+
+    def __init__(self, held: ExitStack, zone: str, share: float) -> None:
+        connect = partial(_connect, held, zone, share)
+        super().__init__(connect(), connect)
+        self._zone = zone
+        self._within = self._running = _in_memory(held, zone, share)
+
+    def run(self, *query: Any, **options: Any) -> Rows:
+        with suppress(duck.OutOfMemory):
+            return self._within.run(*query, **options)
+        with _OVER_THE_LIMIT, ExitStack() as held:
+            self._running = _in_memory(held, self._zone)
+            try:
+                return self._running.run(*query, **options)
+            finally:
+                self._running = self._within
+
+    def interrupt(self) -> None:
+        super().interrupt()
+        self._running.interrupt()
