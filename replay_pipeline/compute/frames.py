@@ -1,7 +1,8 @@
 """Arrow to pandas and back, with no value changed on the way."""
 
-from collections.abc import Iterable
-from datetime import datetime
+from collections.abc import Callable, Iterable
+from datetime import date, datetime, time, timedelta
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -76,16 +77,23 @@ def _as_durations(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
     valid = array.is_valid().to_numpy(zero_copy_only=False)
     if parts["months"][valid].any():
         return column
+    if (np.abs(parts["days"] * 86_400.0 + parts["nanoseconds"] / 1e9)[valid] >= 2**63 // 10**6).any():
+        raise BuildError("an interval of over 292,000 years has no value in pandas.", "Cast it to text or a number.")
     microseconds = parts["days"].astype(np.int64) * 86_400_000_000 + parts["nanoseconds"] // 1000
     return to_arrow(microseconds, valid).cast(pa.duration("us"))
 
 
 def _array(name: str, series: "pd.Series[Any]", known: pa.DataType | None) -> pa.Array:
     try:
+        series = _plain(series)
         array = pa.array(series, from_pandas=not isinstance(series.dtype, pd.ArrowDtype))
         if pa.types.is_dictionary(array.type):
             array = array.cast(array.type.value_type)
-        _refuse_lossy(series, array.type)
+        if getattr(array.type, "extension_name", "").startswith("pandas."):  # Arrow keeps only a Period's ordinal
+            raise TypeError(f"it is a {series.dtype}")
+        if series.dtype == object or isinstance(series.dtype, pd.CategoricalDtype):
+            _refuse_lossy(series, array.type)
+        array = without_empty_structs(array)
         # pandas makes a column of floats from an empty list.
         if pa.types.is_null(array.type) or (not len(array) and pa.types.is_float64(array.type)):
             return pa.nulls(len(array), pa.string() if known and pa.types.is_dictionary(known) else known or pa.null())
@@ -104,18 +112,76 @@ def _array(name: str, series: "pd.Series[Any]", known: pa.DataType | None) -> pa
     return array
 
 
-def _refuse_lossy(series: "pd.Series[Any]", kind: pa.DataType) -> None:
-    """Arrow would keep only a Period's ordinal, and takes the type of a column of objects from its first."""
-    if getattr(kind, "extension_name", "").startswith("pandas."):
-        raise TypeError(f"it is a {series.dtype}")
-    if series.dtype == object and pa.types.is_temporal(kind):
-        forms = {(isinstance(each, datetime), getattr(each, "tzinfo", None) is None) for each in series.dropna()}
-        if len(forms) > 1:
-            raise TypeError("it mixes dates, times with a zone and times without one")
-        if any(each.as_unit("us") != each for each in series if isinstance(each, pd.Timestamp | pd.Timedelta)):
-            raise TypeError("it has nanoseconds")
-    if series.dtype == object and pa.types.is_binary(kind) and any(isinstance(each, str) for each in series):
+def _plain(series: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Sparse values become dense, and ranges, such as the bins of `pd.cut`, become their labels."""
+    if isinstance(series.dtype, pd.SparseDtype):
+        return pd.Series(np.asarray(series))
+    return as_text(series) if holds(series, "interval") else series
+
+
+def holds(series: "pd.Series[Any]", kind: str) -> bool:
+    """Whether the values, or a categorical's categories, are of this kind as pandas infers it."""
+    values = series.cat.categories if isinstance(series.dtype, pd.CategoricalDtype) else series
+    return pd.api.types.infer_dtype(values.dropna() if values.dtype == object else values) == kind
+
+
+def as_text(series: "pd.Series[Any]") -> "pd.Series[Any]":
+    labels = [None if pd.isna(each) else str(each) for each in series]
+    return pd.Series(labels, dtype=pd.ArrowDtype(pa.string()))
+
+
+def without_empty_structs(array: Any) -> Any:
+    """Arrow takes dicts that are all empty for a struct without fields, which Parquet lacks. They become maps."""
+
+    def storable(kind: pa.DataType) -> pa.DataType:
+        if pa.types.is_struct(kind) and not kind.num_fields:
+            return pa.map_(pa.string(), pa.string())
+        return with_children(kind, storable)
+
+    kind = storable(array.type)
+    return array if kind == array.type else pa.array(array.to_pylist(), kind)
+
+
+def with_children(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
+    """A nested type with each of its children changed."""
+    fields = [kind.field(place) for place in range(kind.num_fields)]
+    changed = [field.with_type(change(field.type)) for field in fields]
+    if changed == fields:
+        return kind
+    if pa.types.is_map(kind):
+        return pa.map_(*changed[0].type)
+    return pa.struct(changed) if pa.types.is_struct(kind) else pa.large_list(changed[0])
+
+
+def _refuse_lossy(values: Iterable[Any], kind: pa.DataType) -> None:
+    """Arrow takes the type of Python objects from the first, at any depth, and forces the others into it."""
+    if pa.types.is_list(kind):
+        lists = (each for each in values if pd.api.types.is_list_like(each))
+        _refuse_lossy(chain.from_iterable(lists), kind.value_type)
+    elif pa.types.is_struct(kind):
+        records = [each for each in values if isinstance(each, dict)]
+        for field in kind:
+            _refuse_lossy((each.get(field.name) for each in records), field.type)
+    elif pa.types.is_temporal(kind):
+        if len({_form(each) for each in values if not pd.isna(each)}) > 1:
+            raise TypeError("it mixes dates, times with a zone and times without one, or these and numbers")
+    elif pa.types.is_binary(kind) and any(isinstance(each, str) for each in values):
         raise TypeError("it mixes text and bytes")
+
+
+def _form(value: Any) -> object:
+    """What kind of time a value is. Raises TypeError for one that Arrow would change."""
+    if isinstance(value, pd.Timestamp | pd.Timedelta) and value.unit == "ns" and value.as_unit("us") != value:
+        raise TypeError("it has nanoseconds")
+    if isinstance(value, time) and value.tzinfo:
+        raise TypeError("it has a time of day with a zone")
+    if isinstance(value, pd.DateOffset):
+        if value != pd.DateOffset(**value.kwds) or not all(unit.endswith("s") for unit in value.kwds):
+            raise TypeError(f"{value} is not a plain length of time")
+        if value.kwds.get("nanoseconds", 0) % 1000:
+            raise TypeError("it has nanoseconds")
+    kinds = (datetime | np.datetime64, date, time, timedelta | np.timedelta64, pd.DateOffset, object)
+    return next(kind for kind in kinds if isinstance(value, kind)), getattr(value, "tzinfo", None) is None
 
 
 def _is_decimal_within(found: pa.DataType, known: pa.DataType) -> bool:

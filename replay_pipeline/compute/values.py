@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from replay_pipeline.compute.frames import from_frame, with_labels
+from replay_pipeline.compute.frames import as_text, from_frame, holds, with_children, with_labels, without_empty_structs
 from replay_pipeline.compute.sandbox import Rows, Sandbox
 from replay_pipeline.errors import BuildError
 
@@ -21,6 +21,9 @@ def rows_of(sandbox: Sandbox, value: object, ignore: Collection[str]) -> tuple[R
         frame = with_labels(pd.DataFrame(value)).reset_index(drop=True)
         names = [str(name) for name in frame.columns]
         frame = frame.set_axis(names, axis=1).iloc[:, _kept(names, ignore, len(frame))]
+        for place in range(len(frame.columns)):
+            if holds(frame.iloc[:, place], "period"):
+                frame.isetitem(place, as_text(frame.iloc[:, place]).array)
         exact = pa.schema((str(name), _NANOSECONDS) for name, kind in frame.dtypes.items() if kind == "datetime64[ns]")
         table = from_frame(frame, [exact]) if names else None
     else:
@@ -29,8 +32,8 @@ def rows_of(sandbox: Sandbox, value: object, ignore: Collection[str]) -> tuple[R
         table = table.select(_kept(names, ignore, len(table)))
     if table is None or not names:
         return Rows(_BLANK.empty_table(), {}), []
-    columns = [_in_microseconds(*each) for each in zip(table.column_names, table.columns, strict=True)]
-    return sandbox.normalize(pa.Table.from_arrays(columns, names=table.column_names), {}), names
+    columns = map(without_empty_structs, map(_in_microseconds, table.column_names, table.columns))
+    return sandbox.normalize(pa.Table.from_arrays([*columns], names=table.column_names), {}), names
 
 
 def without(rows: Rows, ignore: Collection[str]) -> Rows:
@@ -84,10 +87,4 @@ def _coarse(kind: pa.DataType) -> pa.DataType:
         if pa.types.is_timestamp(kind):
             return pa.timestamp("us", kind.tz)
         return pa.duration("us") if pa.types.is_duration(kind) else pa.time64("us")
-    fields = [kind.field(place) for place in range(kind.num_fields)]
-    coarse = [field.with_type(_coarse(field.type)) for field in fields]
-    if coarse == fields:
-        return kind
-    if pa.types.is_map(kind):
-        return pa.map_(*coarse[0].type)
-    return pa.struct(coarse) if pa.types.is_struct(kind) else pa.large_list(coarse[0])
+    return with_children(kind, _coarse)
