@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from replay_pipeline.errors import UsageError
 from replay_pipeline.store import Store, author, stated
 from replay_pipeline.store.originals import Originals, Sighting, originals, unread_originals
-from replay_pipeline.wording import short
+from replay_pipeline.wording import listing, short
 
 
 def accept(
@@ -25,6 +25,13 @@ def accept(
     if not logs:
         problem = f"No partition of {name} mismatches." if known else f"The store has no original of {name}."
         raise UsageError(problem, "Take the asset's key from the failed check's next_step.")
+    if None in logs and not logs[None].entries:
+        known = [log.opened() for log in unread_originals(store.files, asset)]
+        if keys := sorted(log.entries[-1].partition or "" for log in known if log.mismatch()):
+            remedy = f'Add "partitions" with their keys, or "all": true. These mismatch: {listing(keys)}.'
+            raise UsageError(f"{name} has partitions, and the config names none.", remedy)
+        if known:
+            raise UsageError(f"{name} has partitions, and the config names none.", "None of them mismatches.")
     labels = {partition: name if partition is None else f"{name}, partition {partition}" for partition in logs}
     pending = {partition: _pending(store, log, labels[partition], digest) for partition, log in logs.items()}
     for partition, log in logs.items():

@@ -63,7 +63,8 @@ class Comparison:
 
 def check(store: Store, sandbox: Sandbox, subject: Subject, seen: Seen) -> Comparison:
     """Raises BuildError where the value cannot be compared."""
-    rows, names = rows_of(sandbox, seen.value, subject.ignore)
+    with sandbox.contained():
+        rows, names = rows_of(sandbox, seen.value, subject.ignore)
     notes = list(_unused(subject, names))
     try:
         comparison = _Check(store, sandbox, subject, seen, rows).commit([n for n in names if n in subject.ignore])
@@ -93,7 +94,7 @@ class _Check:
 
     def commit(self, ignored: list[str]) -> Comparison:
         """The loser of a race compares again, with what the winner recorded."""
-        self._store.create()
+        self._store.ensure()
         log = originals(self._store.files, self._subject.asset, self._seen.partition)
         while True:
             comparison = self._compared(log)
@@ -148,12 +149,13 @@ class _Check:
             if original.digest != self._digest and not left_out:
                 findings += self._causes(original, log)
         else:
-            if original.digest != self._digest:
+            if original.digest != self._digest and not self._both_empty(original):
                 stored = Rows(outputs.decode(self._sandbox.db, content, original.columns), original.columns)
                 old = without(stored, left_out)
                 if not left_out or self._sandbox.digest(old).value != self._digest:
                     findings += self._causes(original, log)
-                    found = compare(self._sandbox.db, old, self._rows, self._subject.key, SAMPLE_ROWS)
+                    with self._sandbox.contained():
+                        found = compare(self._sandbox.db, old, self._rows, self._subject.key, SAMPLE_ROWS)
                     comparison.sample, comparison.explanation = found.table, [found.summary]
         if left_out:
             comparison.explanation.append(f"The original is compared without {listing(left_out)}, now in `ignore`.")
@@ -161,6 +163,10 @@ class _Check:
             comparison.status, comparison.causes = "mismatch", sorted({cause for cause, _ in findings})
             comparison.explanation[:0] = [text for _, text in findings]
         return comparison
+
+    def _both_empty(self, original: Sighting) -> bool:
+        """An empty partition has no columns until another has made its table, and then it has that table's."""
+        return not (original.rows or len(self._rows.table) or (original.columns and self._rows.columns))
 
     def _causes(self, original: Sighting, log: Originals) -> Iterator[Finding]:
         """The asset cannot be run again here, so its code_version is the only evidence."""

@@ -9,8 +9,8 @@ from pydantic import Field
 from replay_pipeline.compute.graph import REPRODUCIBLE
 from replay_pipeline.errors import UsageError
 from replay_pipeline.orchestration.events import Event, last_evaluation
-from replay_pipeline.orchestration.existing.evaluations import JOB, evaluation
-from replay_pipeline.orchestration.existing.place import Place
+from replay_pipeline.orchestration.existing.evaluations import evaluation
+from replay_pipeline.orchestration.existing.place import ACCEPT_JOB, Place
 from replay_pipeline.orchestration.jobs import REASON, single_step_job
 from replay_pipeline.runs.accepting import accept
 from replay_pipeline.runs.originals import Comparison
@@ -27,9 +27,10 @@ class Accept(dg.Config):
     author: str | None = Field(default=None, description="Left out, it is REPLAY_AUTHOR or the worker's user.")
 
 
-def accept_job(store: str | os.PathLike[str], name: str = JOB) -> dg.JobDefinition:
+def accept_job(store: str | os.PathLike[str], name: str = ACCEPT_JOB) -> dg.JobDefinition:
     """The job that accepts new originals for the `rerun_checks` that use this store."""
     place = Place(os.fspath(store))
+    place.name_accept_job(name)
 
     def work(context: dg.OpExecutionContext, config: Accept) -> Iterator[Event]:
         check = dg.AssetCheckKey(dg.AssetKey.from_escaped_user_string(config.asset), REPRODUCIBLE)
@@ -45,6 +46,6 @@ def accept_job(store: str | os.PathLike[str], name: str = JOB) -> dg.JobDefiniti
                 last = event.asset_check_evaluation if event else None
                 if last and last.metadata.get("rerun_digest") == dg.MetadataValue.text(new.digest):
                     comparison = Comparison("restated", new.version, new.digest, new.digest, explanation=[told])
-                    yield evaluation(check, new.partition, last.target_materialization_data, opened, comparison)
+                    yield evaluation(check, new.partition, last.target_materialization_data, opened, comparison, name)
 
     return single_step_job(name, f"{name}__step", work, Accept)

@@ -61,18 +61,18 @@ def _definition(
     def reproducible(context: dg.AssetCheckExecutionContext) -> Iterator[Any]:
         with place.opened(context.instance, spec.key) as store, open_sandbox("UTC") as sandbox:
             partitions = _partitions(context, spec)
-            store.create()
+            store.ensure()
             for partition in partitions:
                 built = _materialization(context.instance, key, partition)
                 version = _version(context.instance, spec.key, partition, store)
                 try:
-                    value = value_of(context, spec, partition, read, kind)
+                    value = value_of(context, spec, partition, read, kind, built)
                     seen = Seen(partition, value, _code_version(built), version, built=bool(built) or not own)
                     comparison = check(store, sandbox, subject, seen)
                 except BuildError as error:
                     comparison = Comparison("failed", error=f"{key.to_user_string()}: {error}")
                 comparison.version = comparison.version or version or None
-                yield evaluation(spec.key, partition, target(built), store, comparison)
+                yield evaluation(spec.key, partition, target(built), store, comparison, place.accept_job)
         yield dg.Output(None, spec.get_python_identifier())
 
     return dg.multi_asset_check(

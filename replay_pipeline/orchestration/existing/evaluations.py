@@ -5,6 +5,7 @@ import json
 import dagster as dg
 
 from replay_pipeline.orchestration import display
+from replay_pipeline.orchestration.existing.place import ACCEPT_JOB
 from replay_pipeline.orchestration.internals import AssetCheckEvaluation, AssetCheckEvaluationTargetMaterializationData
 from replay_pipeline.orchestration.metadata import present
 from replay_pipeline.orchestration.store_id import STORE_ID
@@ -12,7 +13,6 @@ from replay_pipeline.runs.originals import Comparison
 from replay_pipeline.store import Store
 from replay_pipeline.wording import short
 
-JOB = "accept_original"
 _VERDICTS = {
     "published": "These rows are now the original.",
     "restated": "These rows were accepted as the new original. Earlier versions are kept.",
@@ -28,6 +28,7 @@ def evaluation(
     target: AssetCheckEvaluationTargetMaterializationData | None,
     store: Store,
     comparison: Comparison,
+    job: str,
 ) -> AssetCheckEvaluation:
     causes = ", ".join(comparison.causes)
     verdict = "The original is damaged." if causes == "storage_damaged" else _VERDICTS[comparison.status]
@@ -37,7 +38,7 @@ def evaluation(
         "causes": causes or None,
         "explanation": "\n".join(comparison.explanation) or None,
         "differing_rows": display.sample(comparison.sample) if comparison.sample else None,
-        "next_step": _next_step(check, partition, store, comparison),
+        "next_step": _next_step(check, partition, store, comparison, job),
         "version": comparison.version,
         "published_digest": comparison.published_digest,
         "rerun_digest": comparison.digest if comparison.status in ("match", "mismatch") else None,
@@ -56,7 +57,9 @@ def evaluation(
     )
 
 
-def _next_step(check: dg.AssetCheckKey, partition: str | None, store: Store, comparison: Comparison) -> str | None:
+def _next_step(
+    check: dg.AssetCheckKey, partition: str | None, store: Store, comparison: Comparison, job: str
+) -> str | None:
     if comparison.status != "mismatch":
         return None
     restore = f"Restore the store at {store.files.location} from a backup, and run the check again."
@@ -68,9 +71,10 @@ def _next_step(check: dg.AssetCheckKey, partition: str | None, store: Store, com
         "digest": short(comparison.digest),
         "reason": "...",
     }
+    named = "" if job == ACCEPT_JOB else f", name={job!r}"
     mend = "The original is unchanged. If the new rows are wrong, mend the asset and materialize it again."
     return (
         f"{restore if 'storage_damaged' in comparison.causes else mend} To make the new rows the original, "
-        f"launch the job {JOB} with the config {json.dumps(options, ensure_ascii=False)}. If there is no such job, "
-        f"add replay_pipeline.accept_job(store={store.files.location!r}) to the jobs of your Definitions."
+        f"launch the job {job} with the config {json.dumps(options, ensure_ascii=False)}. If there is no such job, "
+        f"add replay_pipeline.accept_job(store={store.files.location!r}{named}) to the jobs of your Definitions."
     )

@@ -13,6 +13,10 @@ from replay_pipeline.orchestration.steps import as_failure
 from replay_pipeline.orchestration.store_id import STORE_ID
 from replay_pipeline.store import Store
 
+ACCEPT_JOB = "accept_original"
+# Every process that runs a check has loaded the definitions, and with them the job.
+_accept_jobs: dict[str, str] = {}
+
 
 @dataclass(frozen=True)
 class Place:
@@ -21,6 +25,18 @@ class Place:
     location: str
     replaces: str | None = None
     root: Path = field(default_factory=Path.cwd)
+
+    @property
+    def accept_job(self) -> str:
+        """The name of the job that accepts new originals into this store."""
+        return _accept_jobs.get(self._address, ACCEPT_JOB)
+
+    def name_accept_job(self, name: str) -> None:
+        _accept_jobs[self._address] = name
+
+    @property
+    def _address(self) -> str:
+        return self.location.rstrip("/") if "://" in self.location else str((self.root / self.location).resolve())
 
     @contextmanager
     def opened(self, instance: dg.DagsterInstance, check: dg.AssetCheckKey) -> Iterator[Store]:

@@ -1,15 +1,19 @@
 """One partition's value, also in a run over a range: so a range and single runs read the same thing."""
 
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any
 
 import dagster as dg
+import pyarrow as pa
 
+from replay_pipeline import duck
 from replay_pipeline.errors import BuildError
 from replay_pipeline.orchestration.internals import build_resources_for_manager
 
 Read = Callable[..., object]
+_ROW_COUNTS = ("dagster/partition_row_count", "dagster/row_count", "row_count")
 _USE_READ = "Give rerun_checks a `read` that returns the partition's rows, or leave this asset out."
 
 
@@ -67,8 +71,9 @@ def value_of(
     partition: str | None,
     read: Read | None,
     kind: dg.DagsterType,
+    built: dg.EventLogRecord | None,
 ) -> object:
-    """`kind` is the type of the asset's output. Raises BuildError."""
+    """`kind` is the type of the asset's output, and `built` its materialization. Raises BuildError."""
     try:
         if not read:
             return _loaded(context, spec, partition, kind)
@@ -77,9 +82,19 @@ def value_of(
     except BuildError:
         raise
     except Exception as error:
+        if not read and _never_written(error, built):
+            return pa.table({})
         context.log.exception(f"{spec.asset_key.to_user_string()} could not be read.")
         problem = f"{'`read`' if read else 'its IO manager'} raised {type(error).__name__}: {error}"
         raise BuildError(problem, "The run's log has the traceback." if read else _USE_READ) from error
+
+
+def _never_written(error: Exception, built: dg.EventLogRecord | None) -> bool:
+    """dagster-duckdb's handlers make no table for an empty frame. One that counted rows has lost its table instead."""
+    if not (isinstance(error, duck.CatalogException) and re.search("Table with name .* does not exist", str(error))):
+        return False
+    told = built.asset_materialization.metadata if built and built.asset_materialization else {}
+    return not any(told[name].value for name in _ROW_COUNTS if name in told)
 
 
 def _loaded(
