@@ -49,7 +49,11 @@ def build_definitions(
         each for assets in given.values() for each in assets if isinstance(each, dg.AssetsDefinition | dg.AssetSpec)
     ]
     _require_alike(theirs, partitions_definition(config.calendar))
-    steps = Steps(config, partial(Verbs.load, config.root), scheduler=scheduler)
+    exports = {
+        source: [key for each in assets if _may_be_partitioned(each) for key in _keys(each)]
+        for source, assets in given.items()
+    }
+    steps = Steps(config, partial(Verbs.load, config.root), scheduler=scheduler, exports=exports)
     with disable_dagster_warnings():  # checks per partition are a preview feature
         assets = project_assets(verbs, steps, keys)
         selection = [key for each in assets for key in each.keys] + [key for each in keys.values() for key in each]
@@ -96,6 +100,13 @@ def _require_alike(
                 f"fmt={own.fmt!r} and end_offset={own.end_offset}.",
                 "Give it a TimeWindowPartitionsDefinition with these, or no partitions.",
             )
+
+
+def _may_be_partitioned(asset: Upstream) -> bool:
+    """A key does not say. A spec stands for files that something other than Dagster writes."""
+    if isinstance(asset, dg.AssetsDefinition):
+        return asset.is_executable and asset.partitions_def is not None
+    return not isinstance(asset, dg.AssetSpec)
 
 
 def _listed(assets: Upstream | Iterable[Upstream]) -> list[Upstream]:

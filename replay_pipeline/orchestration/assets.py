@@ -4,6 +4,7 @@ With a step per asset, one failed partition would either show as materialized or
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 import dagster as dg
@@ -12,21 +13,28 @@ from pydantic import Field
 from replay_pipeline import clock
 from replay_pipeline.api.verbs import Verbs
 from replay_pipeline.compute.graph import Graph
-from replay_pipeline.errors import UsageError
+from replay_pipeline.errors import DamageError, UsageError
 from replay_pipeline.orchestration import names, specs
 from replay_pipeline.orchestration.events import Event, Reporter, by_asset
+from replay_pipeline.orchestration.exports import await_exports
+from replay_pipeline.orchestration.history import history_news
+from replay_pipeline.orchestration.internals import AssetCheckEvaluation
 from replay_pipeline.orchestration.partitions import PER_RUN, partitions_definition
+from replay_pipeline.orchestration.standing import may_be_published
 from replay_pipeline.orchestration.steps import Steps, require_built
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.runs.drafts import Options
 from replay_pipeline.runs.outcomes import Outcome
+from replay_pipeline.wording import listing
 
 OP = "partitions"
 SCHEDULER = "Compute on this Dask cluster: tcp://HOST:PORT."
+_ALL_BUILT = "all_partitions_built"
 Result = Event | dg.MaterializeResult  # type: ignore[type-arg]
 
 
 class BuildConfig(dg.Config):
+    ingest: bool = Field(default=True, description="Ingest first, where the run has not materialized the history.")
     allow_gaps: bool = Field(default=False, description="Publish where a source has a gap. This is recorded.")
     workers: int | None = Field(default=None, gt=0, description="How many partitions to compute side by side.")
     scheduler: str | None = Field(default=None, description=SCHEDULER)
@@ -38,18 +46,39 @@ def partitioned_assets(graph: Graph, steps: Steps) -> dg.AssetsDefinition:
     @dg.multi_asset(
         name=names.op_name(graph.config, OP),
         description="Publishes the partitions that are missing, and reruns those that are there.",
-        specs=[specs.asset_spec(graph, name, parents, partitions) for name, parents in lineage.items()],
+        specs=[
+            specs.asset_spec(graph, name, parents, partitions, steps.exports.get(name, ()))
+            for name, parents in lineage.items()
+        ],
         check_specs=[spec for name in lineage for spec in specs.check_specs(graph, name, partitions)],
         can_subset=True,
         backfill_policy=dg.BackfillPolicy.multi_run(PER_RUN),
     )
     def build(context: dg.AssetExecutionContext, config: BuildConfig) -> Iterator[Result]:
         with steps.working(context) as verbs:
-            asked = _asked(context, verbs)
-            outcomes = _outcomes(context, verbs, asked, config, steps.cluster(config.scheduler))
+            asked, today = _asked(context, verbs), verbs.graph()
+            selected = sorted(key.path[-1] for key in context.selected_asset_keys)
+            sources = today.sources_of(selected)
+            held = await_exports(context, verbs, {name: steps.exports.get(name, ()) for name in sources}, asked)
+            if held and config.allow_gaps:
+                context.log.warning(f"Publishing {listing(list(held))} although exports are missing.")
+                held = {}
+            if config.ingest:
+                yield from _ingest(context, steps, verbs, today, sources)
+            ready = [partition for partition in asked if partition.key not in held]
+            outcomes = _outcomes(context, verbs, ready, config, steps.cluster(config.scheduler))
+            outcomes += [
+                Outcome(asset, each.key, each.cutoff, "skipped", error=held[each.key])
+                for each in asked
+                for asset in (selected if each.key in held else ())
+            ]
             steps.on_built(outcomes)
-            yield from _report(context, verbs, asked, outcomes, list(lineage))
-        require_built(outcomes)
+            found = by_asset(today, outcomes)
+            yield from _report(
+                context, verbs, Reporter(context.instance, today, verbs.store()), asked, found, list(lineage)
+            )
+            yield from _incomplete(context, verbs, found)
+        require_built([outcome for outcome in outcomes if outcome.asset in found])
 
     return build
 
@@ -63,26 +92,47 @@ def _asked(context: dg.AssetExecutionContext, verbs: Verbs) -> list[Partition]:
     return verbs.config.calendar.between(None, None, clock.now())
 
 
+def _ingest(
+    context: dg.AssetExecutionContext, steps: Steps, verbs: Verbs, graph: Graph, sources: list[str]
+) -> Iterator[Event]:
+    """Without this, a backfill of a model alone would be green while a file waits.
+
+    Another run may have exported since this run's own ingest, so a source with exports is always looked at again.
+    """
+    events = context.instance.all_logs(context.run.run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION)
+    done = {event.get_dagster_event().asset_key for event in events}
+    for source in sources:
+        if steps.exports.get(source) or names.history_key(verbs.config, source) not in done:
+            results = []
+            with suppress(DamageError):  # it fails what reads this source, and the history's checks show it
+                results = verbs.ingest(source)
+            yield from history_news(context.instance, graph, verbs.store(), source, results)
+
+
 def _outcomes(
     context: dg.AssetExecutionContext, verbs: Verbs, asked: list[Partition], config: BuildConfig, scheduler: str | None
 ) -> list[Outcome]:
     tell = verbs.progress
     options = Options(config.allow_gaps, config.workers, True, tell and partial(tell, "backfill"), scheduler)
     selected = {key.path[-1] for key in context.selected_asset_keys}
-    outcomes = verbs.build(asked, sorted(selected), options) if selected else []
+    outcomes = verbs.build(asked, sorted(selected), options) if selected and asked else []
     # A check that is selected without its asset must publish nothing.
     for asset in sorted({key.asset_key.path[-1] for key in context.selected_asset_check_keys} - selected):
         store = verbs.store()
-        published = [partition for partition in asked if asset in store.ledger(partition.key).latest()]
+        published = [partition for partition in asked if may_be_published(store, partition.key, asset)]
         outcomes = [outcome for outcome in outcomes if outcome.asset != asset or not outcome.built]
         outcomes += verbs.build(published, asset, options)
     return outcomes
 
 
 def _report(
-    context: dg.AssetExecutionContext, verbs: Verbs, asked: list[Partition], outcomes: list[Outcome], order: list[str]
+    context: dg.AssetExecutionContext,
+    verbs: Verbs,
+    reporter: Reporter,
+    asked: list[Partition],
+    found: dict[str, list[Outcome]],
+    order: list[str],
 ) -> Iterator[Result]:
-    reporter, found = Reporter(context.instance, verbs.config, verbs.store().id), by_asset(outcomes)
     keys, reported = {partition.key for partition in asked}, 0
     for asset in dict.fromkeys([*(name for name in order if name in found), *found]):
         key, own = names.asset_key(verbs.config, asset), found[asset]
@@ -101,4 +151,15 @@ def _report(
             yield from reporter.checks(asset, own)
         reported += len(own)
         if verbs.progress:
-            verbs.progress("report to Dagster", reported, len(outcomes))
+            verbs.progress("report to Dagster", reported, sum(map(len, found.values())))
+
+
+def _incomplete(context: dg.AssetExecutionContext, verbs: Verbs, found: dict[str, list[Outcome]]) -> Iterator[Event]:
+    """For "Re-execute > From asset failure", which takes an asset for done if any one partition was materialized.
+
+    It makes an exception of an asset with a failed blocking check. This one is in the run's log alone.
+    """
+    for asset, own in found.items():
+        key, missing = names.asset_key(verbs.config, asset), [each.partition for each in own if not each.built]
+        if key in context.selected_asset_keys and 0 < len(missing) < len(own):
+            yield AssetCheckEvaluation(key, _ALL_BUILT, False, {"not_built": listing(missing)}, blocking=True)

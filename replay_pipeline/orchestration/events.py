@@ -5,84 +5,131 @@ each event must be stored before the next is asked for, as Dagster does with wha
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 
 import dagster as dg
 
-from replay_pipeline.compute.graph import REPRODUCIBLE
-from replay_pipeline.orchestration import metadata, names
+from replay_pipeline.compute.graph import REPRODUCIBLE, Graph
+from replay_pipeline.orchestration import leftovers, metadata, names, standing
 from replay_pipeline.orchestration.internals import (
     AssetCheckEvaluation,
     AssetCheckEvaluationTargetMaterializationData,
     AssetCheckExecutionRecordStatus,
     PartitionKeyFilter,
 )
-from replay_pipeline.project.loading import Config
+from replay_pipeline.orchestration.metadata import Metadata
 from replay_pipeline.runs.outcomes import Outcome
+from replay_pipeline.store import Store
 
-Event = dg.AssetMaterialization | AssetCheckEvaluation
+Event = dg.AssetMaterialization | dg.AssetObservation | AssetCheckEvaluation
 _PAGE = 500
 _EVALUATED = {AssetCheckExecutionRecordStatus.SUCCEEDED, AssetCheckExecutionRecordStatus.FAILED}
 
 
 class Reporter:
-    def __init__(self, instance: dg.DagsterInstance, config: Config, store_id: str | None) -> None:
-        self._instance = instance
-        self._config = config
-        self._store_id = store_id
+    """`store` must have been opened after the work that is reported."""
 
-    def metadata(self, outcome: Outcome) -> metadata.Metadata:
-        return metadata.of_materialization(outcome, self._store_id)
+    def __init__(self, instance: dg.DagsterInstance, graph: Graph, store: Store) -> None:
+        self._instance = instance
+        self._graph = graph
+        self._config = graph.config
+        self._store = store
+        self._differing = cache(partial(standing.differing, graph, store))
+
+    def metadata(self, outcome: Outcome) -> Metadata:
+        return metadata.of_materialization(outcome, self._store.id, standing.decision(self._store, outcome))
 
     def materializations(self, outcomes: Iterable[Outcome]) -> Iterator[dg.AssetMaterialization]:
         for outcome in outcomes:
-            if outcome.built:
+            if outcome.built and outcome.version:
                 key = names.asset_key(self._config, outcome.asset)
                 yield dg.AssetMaterialization(key, partition=outcome.partition, metadata=self.metadata(outcome))
 
     def checks(self, asset: str, outcomes: Sequence[Outcome]) -> Iterator[AssetCheckEvaluation]:
-        """`reproducible` for what was built, and the model's own checks wherever they ran."""
-        newest = self._newest(asset, outcomes)
+        """`reproducible` for what was built, and the model's own checks wherever they ran.
+
+        Where one did not run and Dagster has lost sight of its result, that result is shown again.
+        """
+        key, newest = names.asset_key(self._config, asset), self._newest(asset, outcomes)
+        own = [dg.AssetCheckKey(key, name) for name in self._graph.check_names(asset)]
+        lost = {check: leftovers.without_result(self._instance, check) for check in own}
         for outcome in outcomes:
             evaluation = partial(
                 AssetCheckEvaluation,
-                names.asset_key(self._config, asset),
+                key,
                 partition=outcome.partition,
                 target_materialization_data=target(newest.get(outcome.partition)),
                 blocking=False,
             )
             for check in outcome.checks:
                 yield evaluation(check.name, not check.problem, metadata.of_check(check))
-            if outcome.built:
-                details = metadata.of_comparison(self._config, outcome)
-                yield evaluation(REPRODUCIBLE, outcome.passed, details, description=metadata.verdict(outcome))
+            if not outcome.built:
+                continue
+            for each in () if outcome.checks else own:
+                if outcome.partition in lost[each] and (last := self._last_result(each, outcome)):
+                    yield evaluation(each.name, last.passed, last.metadata)
+            yield evaluation(
+                REPRODUCIBLE, outcome.passed, self._compared(outcome), description=metadata.verdict(outcome)
+            )
 
     def news(self, outcomes: Sequence[Outcome]) -> Iterator[Event]:
-        """For work that Dagster did not plan: a materialization where it lacks the version, then the checks."""
-        for asset, found in by_asset(outcomes).items():
+        """For work that Dagster did not plan: a materialization where it lacks the version, then the checks.
+
+        It lacks the version too where a failed run has left a published partition marked as failed.
+        """
+        for asset, found in by_asset(self._graph, outcomes).items():
             told = {key: _version(record) for key, record in self._newest(asset, found).items()}
-            yield from self.materializations(each for each in found if told.get(each.partition) != each.version)
+            failed = leftovers.failed(self._instance, self._config, asset, [each.partition for each in found])
+            yield from self.materializations(
+                each for each in found if told.get(each.partition) != each.version or each.partition in failed
+            )
+            yield from self._acknowledgements(asset, found)
             yield from self.checks(asset, found)
+
+    def _compared(self, outcome: Outcome) -> Metadata:
+        differing = () if outcome.passed else self._differing(outcome.partition)
+        select = standing.connected(self._graph, [outcome.asset], differing)
+        return metadata.of_comparison(self._config, outcome, standing.decision(self._store, outcome), select)
+
+    def _acknowledgements(self, asset: str, outcomes: Sequence[Outcome]) -> Iterator[dg.AssetObservation]:
+        """Each once. It publishes nothing, so it is no materialization."""
+        key = names.asset_key(self._config, asset)
+        for outcome in outcomes:
+            if outcome.status == "acknowledged":
+                details = metadata.of_decision(standing.decision(self._store, outcome))
+                observed = dg.AssetRecordsFilter(key, asset_partitions=[outcome.partition])
+                last = [each.asset_observation for each in self._instance.fetch_observations(observed, 1).records]
+                if not any(each and details.items() <= each.metadata.items() for each in last):
+                    details = {"status": outcome.status, "version": outcome.version, **details}
+                    yield dg.AssetObservation(key, metadata.verdict(outcome), details, outcome.partition)
+
+    def _last_result(self, check: dg.AssetCheckKey, outcome: Outcome) -> AssetCheckEvaluation | None:
+        """A check's last result, if it was of this version."""
+        event = last_evaluation(self._instance, check, outcome.partition)
+        last = event.asset_check_evaluation if event else None
+        if not last or not last.target_materialization_data:
+            return None
+        judged = self._records(check.asset_key, [last.target_materialization_data.storage_id])
+        return last if [_version(record) for record in judged] == [outcome.version] else None
 
     def _newest(self, asset: str, outcomes: Sequence[Outcome]) -> dict[str | None, dg.EventLogRecord]:
         key = names.asset_key(self._config, asset)
         positions = self._instance.get_latest_storage_id_by_partition(key, dg.DagsterEventType.ASSET_MATERIALIZATION)
         wanted = [positions[outcome.partition] for outcome in outcomes if outcome.partition in positions]
-        pages = (wanted[start : start + _PAGE] for start in range(0, len(wanted), _PAGE))
-        return {
-            record.partition_key: record
-            for page in pages
-            for record in self._instance.fetch_materializations(
-                dg.AssetRecordsFilter(key, storage_ids=page), _PAGE
-            ).records
-        }
+        return {record.partition_key: record for record in self._records(key, wanted)}
+
+    def _records(self, key: dg.AssetKey, ids: list[int]) -> Iterator[dg.EventLogRecord]:
+        for start in range(0, len(ids), _PAGE):
+            page = dg.AssetRecordsFilter(key, storage_ids=ids[start : start + _PAGE])
+            yield from self._instance.fetch_materializations(page, _PAGE).records
 
 
-def by_asset(outcomes: Iterable[Outcome]) -> dict[str, list[Outcome]]:
+def by_asset(graph: Graph, outcomes: Iterable[Outcome]) -> dict[str, list[Outcome]]:
+    """Without the models that were removed from the project: the ledger keeps them, but they are no assets."""
     found: dict[str, list[Outcome]] = {}
     for outcome in outcomes:
         found.setdefault(outcome.asset, []).append(outcome)
-    return found
+    return {asset: own for asset, own in found.items() if asset in graph}
 
 
 def last_evaluation(

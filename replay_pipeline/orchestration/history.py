@@ -7,26 +7,33 @@ from functools import partial
 import dagster as dg
 
 from replay_pipeline import clock
-from replay_pipeline.api.verbs import Verbs
+from replay_pipeline.compute.graph import Graph
 from replay_pipeline.errors import DamageError
 from replay_pipeline.intake.ingest import Ingested
-from replay_pipeline.orchestration import display, names
-from replay_pipeline.orchestration.events import target
-from replay_pipeline.orchestration.internals import AssetCheckEvaluation
+from replay_pipeline.orchestration import display, leftovers, metadata, names, standing
+from replay_pipeline.orchestration.events import Event, newest_evaluation, target
+from replay_pipeline.orchestration.internals import (
+    DATA_VERSION_IS_USER_PROVIDED_TAG,
+    DATA_VERSION_TAG,
+    AssetCheckEvaluation,
+)
 from replay_pipeline.orchestration.metadata import Metadata
 from replay_pipeline.orchestration.steps import Steps
 from replay_pipeline.orchestration.store_id import STORE_ID
-from replay_pipeline.runs.status import status
+from replay_pipeline.project.loading import Config
 from replay_pipeline.store import Store
+from replay_pipeline.store.history import Commit, Delivery, History, Revocation, Seal
+from replay_pipeline.store.refusals import problem_of
 from replay_pipeline.timeline.gaps import pressing_refusals
 from replay_pipeline.wording import listing
 
 NO_BACKDATING = "no_backdating"
 NO_REFUSED_FILES = "no_refused_files"
 _CHECKS = {
-    NO_BACKDATING: "No published snapshot was changed by a later delivery, unless it was restated or acknowledged.",
+    NO_BACKDATING: "No published snapshot or join was changed by a later delivery, unless restated or acknowledged.",
     NO_REFUSED_FILES: "Every delivery that was refused has been mended, excluded or revoked.",
 }
+_DAMAGE = "damage"
 _FILES_SHOWN = 20
 
 
@@ -55,68 +62,146 @@ def history_asset(steps: Steps, source: str, upstream: Sequence[dg.AssetKey]) ->
             if key in context.selected_asset_keys:
                 results = verbs.ingest(source)
                 steps.on_ingested(results)
-                yield _materialization(verbs.store(), key, source, results)
-            yield from history_checks(context.instance, verbs, source, results)
+            store = verbs.store()
+            if key in context.selected_asset_keys:
+                details = _details(context.instance, store, key, source, results)
+                version = dg.DataVersion(_data_version(store.history(source)))
+                yield dg.MaterializeResult(asset_key=key, metadata=details, data_version=version)
+            yield from _checks(context.instance, verbs.graph(), store, source, results)
 
     return ingest
 
 
-def history_checks(
-    instance: dg.DagsterInstance, verbs: Verbs, source: str, results: Sequence[Ingested] = ()
+def history_news(
+    instance: dg.DagsterInstance, graph: Graph, store: Store, source: str, results: Sequence[Ingested] = ()
+) -> Iterator[Event]:
+    """For a run that did not plan the history: a materialization if Dagster lacks a commit, then the checks."""
+    key = names.history_key(graph.config, source)
+    with suppress(DamageError):  # the checks show it
+        if _untold(instance, key, store.history(source)):
+            tags = {DATA_VERSION_TAG: _data_version(store.history(source)), DATA_VERSION_IS_USER_PROVIDED_TAG: "true"}
+            yield dg.AssetMaterialization(key, metadata=_details(instance, store, key, source, results), tags=tags)
+    yield from _checks(instance, graph, store, source, results)
+
+
+def is_unreported(instance: dg.DagsterInstance, graph: Graph, store: Store, source: str) -> bool:
+    """Whether `history_news` would change what Dagster shows, other than through a change of the ledger."""
+    key = names.history_key(graph.config, source)
+    checks = [dg.AssetCheckKey(key, name) for name in _CHECKS]
+    last = newest_evaluation(instance, checks[0])
+    shown_damaged = bool(last and _DAMAGE in last.metadata)
+    try:
+        history = store.history(source)
+    except DamageError:
+        return not shown_damaged
+    return (
+        shown_damaged
+        or bool(_untold(instance, key, history))
+        or any(leftovers.was_skipped(instance, each) for each in checks)
+    )
+
+
+def _checks(
+    instance: dg.DagsterInstance, graph: Graph, store: Store, source: str, results: Sequence[Ingested]
 ) -> Iterator[AssetCheckEvaluation]:
     """They judge the store and not one ingest, so a finding stays until it is dealt with, whoever ingested it."""
-    key, store = names.history_key(verbs.config, source), verbs.store()
+    key = names.history_key(graph.config, source)
     newest = next(iter(instance.fetch_materializations(key, limit=1).records), None)
     evaluation = partial(AssetCheckEvaluation, key, target_materialization_data=target(newest), blocking=False)
-    backdating, refusals = _backdating(verbs, store, source), _refusals(verbs, store, source, results)
+    try:
+        store.history(source)
+    except DamageError as error:
+        yield from (evaluation(name, False, {_DAMAGE: error.problem, "next_step": error.remedy}) for name in _CHECKS)
+        return
+    backdating, refusals = _backdating(graph, store, source), _refusals(graph.config, store, source, results)
     yield evaluation(NO_BACKDATING, not backdating, backdating, severity=dg.AssetCheckSeverity.WARN)
     yield evaluation(NO_REFUSED_FILES, not refusals, refusals)
 
 
-def _materialization(store: Store, key: dg.AssetKey, source: str, results: list[Ingested]) -> dg.MaterializeResult:  # type: ignore[type-arg]
+def _untold(instance: dg.DagsterInstance, key: dg.AssetKey, history: History) -> list[Commit]:
+    """The deliveries, refusals and revocations since the newest materialization."""
+    event = instance.get_latest_materialization_event(key)
+    told = event.asset_materialization.metadata.get("pin") if event and event.asset_materialization else None
+    pin = told.value if told and isinstance(told.value, int) else 0
+    return [commit for commit in history.commits[pin:] if not isinstance(commit, Seal)]
+
+
+def _details(
+    instance: dg.DagsterInstance, store: Store, key: dg.AssetKey, source: str, results: Sequence[Ingested]
+) -> Metadata:
+    """What is new to Dagster, whoever committed it. `results` know more of what this run ingested."""
     history = store.history(source)
-    new = [each for each in results if each.status not in ("unchanged", "revoked")]
-    metadata: Metadata = {
-        "new_deliveries": sum(each.status != "refused" for each in new),
-        "versions_added": sum(each.added for each in new),
+    untold = _untold(instance, key, history)
+    deliveries = [commit for commit in untold if isinstance(commit, Delivery)]
+    details: Metadata = {
+        "new_deliveries": len(deliveries),
+        "versions_added": sum(each.added for each in deliveries),
         "deliveries": len(history.live),
         "pin": history.pin,
     }
     if store.id:
-        metadata[STORE_ID] = store.id
+        details[STORE_ID] = store.id
+    new = [each for each in results if each.status not in ("unchanged", "revoked")] or [
+        Ingested(source, each.origin.path, "deferred" if each.deferred else "stored", each.rows, each.added)
+        for each in deliveries[-_FILES_SHOWN:]
+    ]
     if new:
         columns = ("file", "status", "rows", "added", "note")
-        metadata["files"] = display.table(
-            [{name: vars(each)[name] for name in columns} for each in new[-_FILES_SHOWN:]]
+        details["files"] = display.table([{name: vars(each)[name] for name in columns} for each in new[-_FILES_SHOWN:]])
+    if revocations := [commit for commit in untold if isinstance(commit, Revocation)]:
+        details |= {"revoked": _revoked(history, revocations[-1]), **metadata.of_decision(revocations[-1])}
+    if earlier := revocations[-_FILES_SHOWN:-1]:
+        details["also_revoked"] = display.table(
+            [{"revoked": _revoked(history, each), "reason": each.reason, "author": each.author} for each in earlier]
         )
-    # Dagster calls a partition out of date when this moves, and only backdating can make a published one so.
-    last_backdating = max((change.position for change in history.changes if change.backdated), default=0)
-    return dg.MaterializeResult(asset_key=key, metadata=metadata, data_version=dg.DataVersion(str(last_backdating)))
+    return details
 
 
-def _backdating(verbs: Verbs, store: Store, source: str) -> Metadata:
-    history = store.history(source)
-    touched = verbs.config.calendar.among({key for change in history.changes for key in change.backdated}, None, None)
-    keys = []
-    for partition in touched:
-        with suppress(DamageError):  # that fails the partition, and must not stop the others by failing the ingest
-            (row,) = status(store, [partition], [source], [source])
-            keys += [partition.key] if row["status"] in ("backdated", "mismatch") else []
+def _revoked(history: History, revocation: Revocation) -> str:
+    return history.describe(revocation).removeprefix("the revocation of ")
+
+
+def _data_version(history: History) -> str:
+    """Dagster calls a partition out of date when this moves, and only backdating can make a published one so."""
+    return str(max((change.position for change in history.changes if change.backdated), default=0))
+
+
+def _backdating(graph: Graph, store: Store, source: str) -> Metadata:
+    """A delivery may change a join's answers and leave the source's snapshot as it was."""
+    history, calendar = store.history(source), graph.config.calendar
+    joins = [name for name, model in graph.models.items() if model.kind == "join" and source in model.reads]
+    keys, select = [], set()
+    for partition in calendar.among({key for change in history.changes for key in change.backdated}, None, None):
+        differing = standing.differing(graph, store, partition.key)
+        changed = [
+            asset
+            for asset in (source, *joins)
+            if asset in differing and _is_changed(store, source, partition.key, asset)
+        ]
+        if changed:
+            keys.append(partition.key)
+            select.update(standing.connected(graph, changed, differing))
     if not keys:
         return {}
     files = [history.describe(change) for change in history.changes if set(change.backdated) & set(keys)]
-    restate, acknowledge = (names.prefixed(verbs.config, job) for job in ("restate", "acknowledge"))
+    remedy = metadata.restate_or_acknowledge(graph.config, keys[0], keys[-1], graph.select(select))
     return {
         "partitions": listing(keys, most=40),
         "changed_by": listing(files),
-        "next_step": "What is published is unchanged. Materialize these partitions to see what differs; "
-        f"then launch the job {restate} or {acknowledge}.",
+        "next_step": f"Materialize these partitions to see what differs. {remedy}",
     }
 
 
-def _refusals(verbs: Verbs, store: Store, source: str, results: Sequence[Ingested]) -> Metadata:
-    refusals = pressing_refusals(verbs.config, source, store.history(source), clock.now())
-    problems = {each.origin.path: each.problem for each in refusals}
+def _is_changed(store: Store, source: str, key: str, asset: str) -> bool:
+    """Whether this source has changed the asset since its newest version. It may differ for another reason."""
+    ledger = store.ledger(key)
+    pin = ledger.pins(asset, ledger.latest()[asset]).get(source)
+    return bool(pin and store.history(source).backdating(key, pin.position, None if asset == source else asset))
+
+
+def _refusals(config: Config, store: Store, source: str, results: Sequence[Ingested]) -> Metadata:
+    refusals = pressing_refusals(config, source, store.history(source), clock.now())
+    problems = {each.origin.path: problem_of(store.blobs, each) for each in refusals}
     # This run's messages have the remedy too, and cover what could not even be recorded.
     problems |= {each.file: each.error or "" for each in results if each.status == "refused"}
     if not problems:
@@ -128,5 +213,5 @@ def _refusals(verbs: Verbs, store: Store, source: str, results: Sequence[Ingeste
             for file, problem in list(problems.items())[:_FILES_SHOWN]
         ),
         "next_step": "Mend each file and materialize this asset again, or withdraw it with the job "
-        f"{names.prefixed(verbs.config, 'revoke')}. Until then the partitions that it may bear on are skipped.",
+        f"{names.prefixed(config, 'revoke')}. Until then the partitions that it may bear on are skipped.",
     }

@@ -8,12 +8,13 @@ import dagster as dg
 from pydantic import Field
 
 from replay_pipeline.api.verbs import Verbs
-from replay_pipeline.orchestration import names
+from replay_pipeline.orchestration import leftovers, names
 from replay_pipeline.orchestration.assets import SCHEDULER
-from replay_pipeline.orchestration.events import Event, Reporter
-from replay_pipeline.orchestration.history import history_checks
+from replay_pipeline.orchestration.events import Event, Reporter, by_asset
+from replay_pipeline.orchestration.history import history_news
 from replay_pipeline.orchestration.steps import Steps, require_built
 from replay_pipeline.orchestration.unreported import unreported
+from replay_pipeline.runs.drafts import Options
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.wording import listing
 
@@ -76,7 +77,8 @@ def command_jobs(steps: Steps) -> list[dg.JobDefinition]:
     def verify(context: dg.OpExecutionContext, config: Verify) -> Iterator[Event]:
         with steps.working(context) as verbs:
             options: dict[str, Any] = dict(config) | {"scheduler": steps.cluster(config.scheduler)}
-            yield from _report(context, verbs, verbs.verify(**options, details=True))
+            outcomes = verbs.verify(**options, details=True)
+            yield from _report(context, verbs, _with_skipped_checks(context, verbs, outcomes, config.workers))
 
     def restate(context: dg.OpExecutionContext, config: Restate) -> Iterator[Event]:
         with steps.working(context) as verbs:
@@ -128,6 +130,20 @@ def single_step_job(
     return job
 
 
+def _with_skipped_checks(
+    context: dg.OpExecutionContext, verbs: Verbs, outcomes: list[Outcome], workers: int | None
+) -> list[Outcome]:
+    """A model's own checks are no part of a verification. They run where a run that broke off had planned them."""
+    graph, found = verbs.graph(), {(each.asset, each.partition): each for each in outcomes}
+    for asset, own in by_asset(graph, outcomes).items():
+        checks = [dg.AssetCheckKey(names.asset_key(verbs.config, asset), name) for name in graph.check_names(asset)]
+        skipped = {key for check in checks for key in leftovers.skipped(context.instance, check)}
+        if keys := [each.partition for each in own if each.built and each.version and each.partition in skipped]:
+            rerun = verbs.build(verbs.config.calendar.among(keys, None, None), asset, Options(False, workers, True))
+            found |= {(each.asset, each.partition): each for each in rerun}
+    return list(found.values())
+
+
 def _report(
     context: dg.OpExecutionContext, verbs: Verbs, outcomes: Sequence[Outcome], dry_run: bool = False
 ) -> Iterator[Event]:
@@ -136,8 +152,9 @@ def _report(
         grouped.setdefault(f"{outcome.asset}, {outcome.status}", []).append(outcome.partition)
     for label, keys in grouped.items():
         context.log.info(f"{'Dry run: ' if dry_run else ''}{label}: {listing(keys, most=40)}")
+    graph, store = verbs.graph(), verbs.store()
     if not dry_run:
-        yield from Reporter(context.instance, verbs.config, verbs.store().id).news(outcomes)
         for source in verbs.config.sources:
-            yield from history_checks(context.instance, verbs, source)
-    require_built(outcomes)
+            yield from history_news(context.instance, graph, store, source)
+        yield from Reporter(context.instance, graph, store).news(outcomes)
+    require_built([outcome for outcome in outcomes if outcome.asset in graph])

@@ -46,12 +46,12 @@ def backfill(
     if closed:
         assets = verbs.graph().select([select] if isinstance(select, str) else select)
         selection += [names.asset_key(config, name) for name in assets]
-        options = {"allow_gaps": allow_gaps, "workers": workers or None, "scheduler": scheduler}
+        options = {"ingest": False, "allow_gaps": allow_gaps, "workers": workers or None, "scheduler": scheduler}
         run_config = {"ops": {names.op_name(config, OP): {"config": options}}}
     ingested: list[Ingested] = []
     outcomes: list[Outcome] = []
     if selection:
-        steps = Steps(config, lambda: verbs, ingested.extend, outcomes.extend)
+        steps = Steps(config, lambda: verbs, ingested.extend, outcomes.extend, logs_warnings=False)
         with disable_dagster_warnings():
             definitions = publishing(steps, project_assets(verbs, steps, {}), selection)
             job = definitions.resolve_job_def(names.prefixed(config, "publish"))

@@ -1,6 +1,7 @@
 """What Dagster shows about one outcome."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import dagster as dg
@@ -11,8 +12,11 @@ from replay_pipeline.orchestration.store_id import STORE_ID
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.times import spell
 from replay_pipeline.runs.outcomes import Outcome
+from replay_pipeline.store.history import Revocation
+from replay_pipeline.store.ledger import LedgerEntry
 
 Metadata = dict[str, Any]
+DECIDED_AT = "decided_at"
 _PREVIEW_ROWS = 5
 _VERDICTS = {
     "published": "Published, and read back as it was computed.",
@@ -23,11 +27,12 @@ _VERDICTS = {
 }
 
 
-def of_materialization(outcome: Outcome, store_id: str | None) -> Metadata:
+def of_materialization(outcome: Outcome, store_id: str | None, decision: LedgerEntry | None) -> Metadata:
     """It describes what stands published, so the rows of a rerun that differs are left to the check."""
     metadata: Metadata = {
         "status": outcome.status,
         "version": outcome.version,
+        **of_decision(decision),
         "digest": outcome.published_digest,
         "cutoff": spell(outcome.cutoff),
         STORE_ID: store_id,
@@ -40,19 +45,28 @@ def of_materialization(outcome: Outcome, store_id: str | None) -> Metadata:
     return present(metadata)
 
 
+def of_decision(entry: LedgerEntry | Revocation | None) -> Metadata:
+    """Who restated, acknowledged or revoked, when and why."""
+    return present({"reason": entry.reason, "author": entry.author, DECIDED_AT: spell(entry.at)}) if entry else {}
+
+
 def verdict(outcome: Outcome) -> str:
+    if outcome.version is None:
+        return "The partition's ledger cannot be read."
     causes = f" Causes: {', '.join(outcome.causes)}." if outcome.causes and not outcome.passed else ""
     return _VERDICTS[outcome.status] + causes
 
 
-def of_comparison(config: Config, outcome: Outcome) -> Metadata:
+def of_comparison(config: Config, outcome: Outcome, decision: LedgerEntry | None, select: Sequence[str]) -> Metadata:
+    """`select` is what must be restated or acknowledged together with the outcome's asset."""
     return present(
         {
             "status": outcome.status,
+            **of_decision(decision),
             "causes": ", ".join(outcome.causes) or None,
             "explanation": _explanation(outcome),
             "differing_rows": display.sample(outcome.sample) if outcome.sample else None,
-            "next_step": _next_step(config, outcome),
+            "next_step": _next_step(config, outcome, select),
             "version": outcome.version,
             "published_digest": outcome.published_digest,
             "rerun_digest": None if outcome.status in ("published", "restated") else outcome.digest,
@@ -73,15 +87,21 @@ def _explanation(outcome: Outcome) -> str | dg.TableMetadataValue | None:
     return "\n".join(lines) or None
 
 
-def _next_step(config: Config, outcome: Outcome) -> str | None:
+def _next_step(config: Config, outcome: Outcome, select: Sequence[str]) -> str | None:
     if outcome.passed or {"storage_damaged", "nondeterministic"} & set(outcome.causes):
         return outcome.next_step
-    options = {"from": outcome.partition, "to": outcome.partition, "select": [outcome.asset], "reason": "..."}
+    return (
+        f"{restate_or_acknowledge(config, outcome.partition, outcome.partition, select)} "
+        f"`replay diff {outcome.asset} {outcome.partition}` prints every row that differs."
+    )
+
+
+def restate_or_acknowledge(config: Config, first: str, last: str, select: Sequence[str]) -> str:
+    options = {"from": first, "to": last, "select": [*select], "reason": "..."}
     restate, acknowledge = (names.prefixed(config, job) for job in ("restate", "acknowledge"))
     return (
         f"The published version is unchanged. To publish the new rows, launch the job {restate}; "
-        f"to keep what is published, launch {acknowledge}. Both take {json.dumps(options)}. "
-        f"`replay diff {outcome.asset} {outcome.partition}` prints every row that differs."
+        f"to keep what is published, launch {acknowledge}. Both take {json.dumps(options)}."
     )
 
 

@@ -1,7 +1,7 @@
 """The schedule that publishes, and the one that keeps rerunning the past. Both go by the ledger, and keep no state."""
 
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 from itertools import groupby
 
 import dagster as dg
@@ -13,16 +13,17 @@ from replay_pipeline.orchestration import names
 from replay_pipeline.orchestration.internals import (
     ASSET_PARTITION_RANGE_END_TAG,
     ASSET_PARTITION_RANGE_START_TAG,
+    PARTITION_NAME_TAG,
     CheckError,
 )
+from replay_pipeline.orchestration.liveness import unfinished_runs
 from replay_pipeline.orchestration.partitions import PER_RUN, closing_cron, range_tags
+from replay_pipeline.orchestration.standing import readable_ledgers
 from replay_pipeline.orchestration.steps import Steps
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.loading import Config
 
 SAMPLE = 30
-_PATIENCE = timedelta(hours=1)
-_UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED")]
 
 
 def publishing_schedule(steps: Steps) -> dg.ScheduleDefinition:
@@ -38,8 +39,10 @@ def publishing_schedule(steps: Steps) -> dg.ScheduleDefinition:
     )
     def publish(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
         requested = _requested(context.instance, config) if context.instance_ref else set()
-        ranges = _missing(steps.load(), _time_of(context), requested)
-        requests = [dg.RunRequest(f"{each[0].key}/{each[-1].key}", tags=range_tags(each)) for each in ranges]
+        verbs, now, per_run = steps.load(), _time_of(context), _per_run(context, steps)
+        # Until a reload, Dagster has the partitions of the project file as it was loaded.
+        wanted = set(config.calendar.between(None, None, now)) - requested
+        requests = [_request(each, per_run) for each in _missing(verbs, now, wanted, per_run)]
         return requests or dg.SkipReason("Every closed partition is published, or has a run under way.")
 
     return publish
@@ -62,10 +65,22 @@ def sampling_schedule(steps: Steps) -> dg.ScheduleDefinition:
     return sample
 
 
-def unfinished_runs(instance: dg.DagsterInstance, tags: dict[str, str]) -> list[dg.DagsterRun]:
-    """A run whose process was killed looks unfinished for ever, so only recent ones count."""
-    recent = dg.RunsFilter(statuses=_UNFINISHED, tags=tags, updated_after=clock.now() - _PATIENCE)
-    return list(instance.get_runs(recent))
+def _request(partitions: list[Partition], per_run: int) -> dg.RunRequest:
+    run_key = f"{partitions[0].key}/{partitions[-1].key}"
+    if per_run == 1:
+        return dg.RunRequest(run_key, partition_key=partitions[0].key, tags={PARTITION_NAME_TAG: partitions[0].key})
+    return dg.RunRequest(run_key, tags=range_tags(partitions))
+
+
+def _per_run(context: dg.ScheduleEvaluationContext, steps: Steps) -> int:
+    """What every asset of the job can take. An ordinary partitioned asset takes one partition."""
+    if not any(steps.exports.values()):
+        return PER_RUN
+    try:
+        job = context.repository_def.get_job(names.prefixed(steps.config, "publish"))
+    except dg.DagsterInvariantViolationError:  # evaluated by hand, with no definitions
+        return 1
+    return job.backfill_policy.max_partitions_per_run or PER_RUN
 
 
 def _time_of(context: dg.ScheduleEvaluationContext) -> datetime:
@@ -79,33 +94,39 @@ def _requested(instance: dg.DagsterInstance, config: Config) -> set[Partition]:
     """Without this, a cadence shorter than a run would pile up runs for the same partitions."""
     runs = unfinished_runs(instance, {"dagster/schedule_name": names.prefixed(config, "schedule")})
     ranges = [
-        (run.tags.get(ASSET_PARTITION_RANGE_START_TAG), run.tags.get(ASSET_PARTITION_RANGE_END_TAG)) for run in runs
+        [
+            run.tags.get(tag, run.tags.get(PARTITION_NAME_TAG))
+            for tag in (ASSET_PARTITION_RANGE_START_TAG, ASSET_PARTITION_RANGE_END_TAG)
+        ]
+        for run in runs
     ]
     return {each for first, last in ranges if last for each in config.calendar.between(first, last, clock.now())}
 
 
-def _missing(verbs: Verbs, now: datetime, requested: set[Partition]) -> Iterator[list[Partition]]:
-    """Runs of consecutive closed partitions in which some asset is not published."""
+def _missing(verbs: Verbs, now: datetime, wanted: set[Partition], per_run: int) -> Iterator[list[Partition]]:
+    """Runs of consecutive wanted partitions in which some asset is not published."""
     store, assets = verbs.store(), set(verbs.graph().order)
     store.read_ahead()
 
     def is_missing(partition: Partition) -> bool:
         try:
-            return partition not in requested and bool(assets - set(store.ledger(partition.key).latest()))
+            return partition in wanted and bool(assets - set(store.ledger(partition.key).latest()))
         except DamageError:  # its run will say so, and the other partitions go on
             return True
 
     for missing, group in groupby(verbs.config.calendar.between(None, None, now), is_missing):
         run = list(group) if missing else []
-        yield from (run[start : start + PER_RUN] for start in range(0, len(run), PER_RUN))
+        yield from (run[start : start + per_run] for start in range(0, len(run), per_run))
 
 
 def _longest_waiting(verbs: Verbs) -> list[str]:
-    """Each rerun adds to its partition's ledger, which sends that partition to the back of the queue."""
+    """Each rerun adds to its partition's ledger, which sends that partition to the back of the queue.
+
+    A damaged ledger would stay at the front for ever. The sensor shows those.
+    """
     store, assets = verbs.store(), set(verbs.graph().order)
-    partitions = verbs.config.calendar.among(store.partitions(), None, None)
-    store.read_ahead()
-    keys = [partition.key for partition in partitions if assets & set(store.ledger(partition.key).latest())]
+    ledgers = readable_ledgers(verbs.config, store)
+    keys = [key for key, ledger in ledgers.items() if ledger and assets & set(ledger.latest())]
     if not keys:
         return []
     place = keys.index(min(keys, key=lambda key: store.ledger(key).entries[-1].at))

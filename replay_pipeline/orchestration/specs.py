@@ -1,5 +1,6 @@
 """The partitioned assets and their checks, as Dagster's graph shows them."""
 
+from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 from pathlib import PurePosixPath
 
@@ -29,7 +30,10 @@ def lineage(graph: Graph) -> Lineage:
     return {name: parents[name] for name in _ordered(parents)}
 
 
-def asset_spec(graph: Graph, name: str, parents: list[str], partitions: dg.PartitionsDefinition) -> dg.AssetSpec:
+def asset_spec(
+    graph: Graph, name: str, parents: list[str], partitions: dg.PartitionsDefinition, exports: Sequence[dg.AssetKey]
+) -> dg.AssetSpec:
+    """A source depends on its partitioned `exports` directly, since partitions do not pass through its history."""
     config, model = graph.config, graph.models.get(name)
     preceding = dg.TimeWindowPartitionMapping(start_offset=-1, end_offset=-1)
     deps = [
@@ -45,7 +49,7 @@ def asset_spec(graph: Graph, name: str, parents: list[str], partitions: dg.Parti
         metadata |= {"file": model.file, "reads": ", ".join(graph.reads(name))}
     return dg.AssetSpec(
         names.asset_key(config, name),
-        deps=deps if model else [names.history_key(config, name)],
+        deps=deps if model else [names.history_key(config, name), *exports],
         description=_description(graph, name),
         metadata=metadata,
         group_name=config.name,

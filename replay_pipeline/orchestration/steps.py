@@ -1,8 +1,8 @@
 """What every step does before it touches the store, and how its errors reach Dagster."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import dagster as dg
 
@@ -10,6 +10,7 @@ from replay_pipeline.api.verbs import Verbs
 from replay_pipeline.errors import ReplayError
 from replay_pipeline.intake.ingest import Ingested
 from replay_pipeline.orchestration import names
+from replay_pipeline.orchestration.liveness import process_tags
 from replay_pipeline.orchestration.store_id import require_same_store
 from replay_pipeline.project.loading import Config
 from replay_pipeline.runs.outcomes import Outcome
@@ -26,7 +27,8 @@ class NotBuilt(dg.Failure):
 class Steps:
     """`load` gives the project as it is when a step starts. The listeners serve a caller in the same process.
 
-    `scheduler` is the Dask cluster of the runs whose config names none.
+    `scheduler` is the Dask cluster of the runs whose config names none. `exports` has each source's upstream assets
+    that may be partitioned. Without `logs_warnings`, they go where the caller sent them and not to the run's log.
     """
 
     config: Config
@@ -34,6 +36,8 @@ class Steps:
     on_ingested: Callable[[Sequence[Ingested]], None] = lambda results: None
     on_built: Callable[[Sequence[Outcome]], None] = lambda outcomes: None
     scheduler: str | None = None
+    exports: Mapping[str, Sequence[dg.AssetKey]] = field(default_factory=dict)
+    logs_warnings: bool = True
 
     def cluster(self, configured: str | None) -> str | None:
         return self.scheduler if configured is None else configured
@@ -42,8 +46,11 @@ class Steps:
     def working(self, context: dg.OpExecutionContext | dg.AssetExecutionContext) -> Iterator[Verbs]:
         with as_failure():
             verbs = self.load()
+            if self.logs_warnings:
+                verbs.warn = context.log.warning
             require_same_store(context.instance, verbs)
-            context.instance.add_run_tags(context.run.run_id, names.run_tags(self.config))
+            tags = names.run_tags(self.config) | process_tags(context.instance, context.run.run_id)
+            context.instance.add_run_tags(context.run.run_id, tags)
             yield verbs
 
 

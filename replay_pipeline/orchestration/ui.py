@@ -1,5 +1,6 @@
 """`replay ui`: Dagster's webserver and daemon for one project."""
 
+import json
 import os
 import signal
 import socket
@@ -8,35 +9,78 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from replay_pipeline.errors import UsageError
-from replay_pipeline.orchestration.instance import home_of, reference
-from replay_pipeline.orchestration.internals import serialize_value
+from replay_pipeline.orchestration.instance import home_of, open_instance, reference
+from replay_pipeline.orchestration.internals import DagsterGrpcClient, DagsterUserCodeUnreachableError, serialize_value
+from replay_pipeline.orchestration.liveness import PROCESS, Process, end_dead_runs
 from replay_pipeline.orchestration.location import OWN_DEFINITIONS
 from replay_pipeline.project.loading import Config
 
 HOST = "127.0.0.1"
+_PLAIN_DEFINITIONS = "replay_pipeline.definitions"
 _GRACE_SECONDS = 30
 
 
 def serve(config: Config, port: int) -> int:
-    """Run until interrupted. The exit status is 0 then, and 3 if a service stopped by itself."""
+    """Run until interrupted. The exit status is 0 then, and 3 if a service stopped by itself.
+
+    The webserver and the daemon share one code server, so that a reload reaches both.
+    """
     _require_free(port)
-    home, own = home_of(config), config.root / OWN_DEFINITIONS
-    location = ["--python-file", str(own)] if own.is_file() else ["--module-name", "replay_pipeline.definitions"]
-    shared = [*location, "--working-directory", str(config.root), "--instance-ref", serialize_value(reference(home))]
-    shared += ["--code-server-log-level", "error"]
-    commands = [
-        ["dagster_webserver", "--host", HOST, "--port", str(port), "--dagster-log-level", "info"],
-        ["dagster._daemon", "run", "--log-level", "warning"],
-    ]
+    home = home_of(config)
+    with open_instance(home) as instance:
+        end_dead_runs(instance, starting_up=True)
+        startup = str(instance.code_server_process_startup_timeout)
     environment = {**os.environ, "DAGSTER_HOME": str(home), "REPLAY_PROJECT": str(config.root)}
-    with _interruption() as interrupted, ExitStack() as stack:
-        services = [stack.enter_context(_service([*command, *shared], environment)) for command in commands]
-        while not interrupted.wait(0.2):
-            if any(service.poll() is not None for service in services):
-                return 3
-    return 0
+    shared = ["--instance-ref", serialize_value(reference(home))]
+    with _interruption() as interrupted, TemporaryDirectory(prefix="replay-") as folder, ExitStack() as stack:
+        services: list[subprocess.Popen[bytes]] = []
+
+        def start(*command: str) -> None:
+            services.append(stack.enter_context(_service([*command, *shared], environment)))
+
+        def is_running() -> bool:
+            return not interrupted.wait(0.2) and all(service.poll() is None for service in services)
+
+        address, (name, target) = str(Path(folder, "code")), _location(config)
+        start(
+            *("dagster", "code-server", "start", *target, "--working-directory", str(config.root)),
+            *("--socket", address, "--location-name", name, "--startup-timeout", startup, "--log-level", "error"),
+        )
+        while (running := is_running()) and not _answers(address):
+            pass
+        if running:
+            workspace = _workspace(Path(folder), name, address)
+            start("dagster_webserver", "--host", HOST, "--port", str(port), "--dagster-log-level", "info", *workspace)
+            start("dagster._daemon", "run", "--log-level", "warning", *workspace)
+        while is_running():
+            pass
+        return 0 if interrupted.is_set() else 3
+
+
+def _location(config: Config) -> tuple[str, list[str]]:
+    """Its name is the one that Dagster would give it. Schedules and sensors keep their state under that name."""
+    if (own := config.root / OWN_DEFINITIONS).is_file():
+        return OWN_DEFINITIONS, ["--python-file", str(own)]
+    return _PLAIN_DEFINITIONS, ["--module-name", _PLAIN_DEFINITIONS]
+
+
+def _answers(address: str) -> bool:
+    try:
+        return os.path.exists(address) and bool(DagsterGrpcClient(socket=address).ping("ready"))
+    except DagsterUserCodeUnreachableError:
+        return False
+
+
+def _workspace(folder: Path, name: str, address: str) -> list[str]:
+    """Each run keeps the location's metadata, and so says which server it came from."""
+    server = {"location_name": name, "socket": address, "additional_metadata": {PROCESS: str(Process.of(os.getpid()))}}
+    file = folder / "workspace.yaml"
+    file.write_text(json.dumps({"load_from": [{"grpc_server": server}]}))
+    return ["--workspace", str(file)]
 
 
 def _require_free(port: int) -> None:

@@ -7,22 +7,44 @@ from typing import cast
 import dagster as dg
 
 from replay_pipeline.compute.graph import REPRODUCIBLE, Graph
-from replay_pipeline.orchestration import names
+from replay_pipeline.errors import DamageError
+from replay_pipeline.orchestration import leftovers, names
 from replay_pipeline.orchestration.events import last_evaluation
+from replay_pipeline.project.times import spell
 from replay_pipeline.runs.outcomes import Cause, Outcome, Status
 from replay_pipeline.store import Store
 from replay_pipeline.store.ledger import Ledger
 
 
 def unreported(instance: dg.DagsterInstance, graph: Graph, store: Store, keys: Sequence[str]) -> Iterator[Outcome]:
+    """That includes what it was told, and no longer shows because a later run did not finish."""
     for asset in graph.order:
         check = dg.AssetCheckKey(names.asset_key(graph.config, asset), REPRODUCIBLE)
-        materialized = instance.get_materialized_partitions(check.asset_key)
+        shown = instance.get_materialized_partitions(check.asset_key)
+        shown = shown - leftovers.failed(instance, graph.config, asset, keys)
+        lost = leftovers.without_result(instance, check)
         for key in keys:
-            if asset in store.ledger(key).latest():
-                outcome, at = _standing(store.ledger(key), key, asset)
-                if key not in materialized or not _is_known(instance, check, outcome, at):
+            try:
+                ledger = store.ledger(key)
+            except DamageError as error:
+                if key in lost or not _is_known_damaged(instance, check, key):
+                    yield _damaged(graph, key, asset, error)
+                continue
+            if asset in ledger.latest():
+                outcome, at = _standing(ledger, key, asset)
+                if key not in shown or key in lost or not _is_known(instance, check, outcome, at):
                     yield outcome
+
+
+def _damaged(graph: Graph, key: str, asset: str, error: DamageError) -> Outcome:
+    cutoff = graph.config.calendar.partition(key).cutoff
+    return Outcome(asset, key, cutoff, "mismatch", causes=["storage_damaged"], explanation=[str(error)])
+
+
+def _is_known_damaged(instance: dg.DagsterInstance, check: dg.AssetCheckKey, key: str) -> bool:
+    event = last_evaluation(instance, check, key)
+    evaluation = event.asset_check_evaluation if event else None
+    return bool(evaluation and evaluation.metadata.get("causes") == dg.MetadataValue.text("storage_damaged"))
 
 
 def _standing(ledger: Ledger, key: str, asset: str) -> tuple[Outcome, datetime]:
@@ -37,7 +59,9 @@ def _standing(ledger: Ledger, key: str, asset: str) -> tuple[Outcome, datetime]:
     outcome.status, outcome.digest = cast(Status, rerun.status), rerun.digest
     outcome.causes = cast(list[Cause], rerun.causes)
     if not outcome.passed:
-        outcome.explanation = [f"{entry.author} found this outside Dagster. Materialize the partition to see the rows."]
+        outcome.explanation = [
+            f"{entry.author} found this at {spell(entry.at)}. Materialize the partition to see the rows."
+        ]
     return outcome, entry.at
 
 

@@ -1,5 +1,6 @@
 import shutil
 
+import dagster as dg
 import pytest
 
 from replay_pipeline.orchestration.instance import open_instance, prepared
@@ -26,3 +27,20 @@ def red(site):
     site.folder.deliver("late.csv", BACKDATED)
     site.backfill()
     return site
+
+
+@pytest.fixture
+def tick(site):
+    """Evaluates the sensor with the cursor that it left, runs what it requests, and counts those runs."""
+    cursor = None
+
+    def evaluate():
+        nonlocal cursor
+        with dg.build_sensor_context(site.instance, cursor) as context:
+            result = site.definitions.resolve_sensor_def("shop_sensor").evaluate_tick(context)
+        cursor = result.cursor
+        for request in result.run_requests:
+            assert site.run("sync", request.run_config).success
+        return len(result.run_requests)
+
+    return evaluate

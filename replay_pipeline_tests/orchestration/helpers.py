@@ -1,16 +1,35 @@
 """A project with a real Dagster instance beside it, and what that instance would show in the UI."""
 
+import json
+import re
+import time
+
 import dagster as dg
 
 from replay_pipeline.orchestration import build_definitions, launch
 from replay_pipeline.orchestration.events import last_evaluation
 from replay_pipeline.orchestration.internals import ASSET_PARTITION_RANGE_END_TAG, ASSET_PARTITION_RANGE_START_TAG
+from replay_pipeline.orchestration.partitions import partitions_definition
 
 DAYS = [f"2026-01-0{day}" for day in range(1, 6)]
 ROWS = ("a,1,2026-01-01T10:00Z,10", "b,1,2026-01-02T10:00Z,20", "c,1,2026-01-04T10:00Z,40")
 BACKDATED = "z,1,2026-01-04T09:00Z,1000"
 BALANCE = "SELECT total + coalesce((SELECT balance FROM previous.balance), 0) AS balance FROM totals"
 BALANCE_COLUMNS = '[models.balance.columns]\nbalance = "integer"\n'
+PATIENCE_SECONDS = 600
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.5)
+    return found
+
+
+def proposed(check, reason):
+    """The run config in a check's next step, with its reason filled in."""
+    return json.loads(re.search(r"\{.*\}", values(check)["next_step"])[0]) | {"reason": reason}
 
 
 def key(name, project="shop"):
@@ -30,7 +49,8 @@ def records(table):
 
 
 class Site:
-    def __init__(self, folder, instance):
+    def __init__(self, folder, instance, name="shop"):
+        self.name = name
         self.folder = folder
         self.instance = instance
 
@@ -42,23 +62,43 @@ class Site:
         return launch.backfill(self.folder.verbs, *args, **options)[1]
 
     def run(self, job, config=None, *, definitions=None, **options):
-        job = (definitions or self.definitions).resolve_job_def(f"shop_{job}")
+        job = (definitions or self.definitions).resolve_job_def(f"{self.name}_{job}")
         return job.execute_in_process(config, self.instance, raise_on_error=False, **options)
 
     def materialized(self, asset):
-        return sorted(self.instance.get_materialized_partitions(key(asset)))
+        return sorted(self.instance.get_materialized_partitions(key(asset, self.name)))
 
     def materializations(self, asset):
-        found = self.instance.fetch_materializations(key(asset), limit=1000, ascending=True).records
+        found = self.instance.fetch_materializations(key(asset, self.name), limit=1000, ascending=True).records
         return [record.asset_materialization for record in found]
 
+    def observations(self, asset):
+        found = self.instance.fetch_observations(key(asset, self.name), limit=1000, ascending=True).records
+        return [record.asset_observation for record in found]
+
+    def shown(self, asset):
+        """A character for each partition of the asset: + materialized, x failed, . neither."""
+        partitions = partitions_definition(self.folder.verbs.config.calendar)
+        found = self.instance.get_status_by_partition(key(asset, self.name), DAYS, partitions) or {}
+        return "".join(
+            {"MATERIALIZED": "+", "FAILED": "x"}.get(found.get(day) and found[day].value, ".") for day in DAYS
+        )
+
+    def totals(self):
+        """What is published, by partition."""
+        verbs = self.folder.verbs
+        days = [day for day in verbs.store().partitions() if "totals" in verbs.store().ledger(day).latest()]
+        return {day: verbs.show("totals", day)["total"][0].as_py() for day in days}
+
     def check(self, asset, partition=None, name="reproducible"):
-        event = last_evaluation(self.instance, dg.AssetCheckKey(key(asset), name), partition)
+        event = last_evaluation(self.instance, dg.AssetCheckKey(key(asset, self.name), name), partition)
         return event and event.asset_check_evaluation
 
     def colours(self, asset, name="reproducible", partitions=DAYS):
         """A character for each partition, by the rule that colours the UI: + passed, x failed, . neither."""
-        infos = self.instance.event_log_storage.get_asset_check_partition_info([dg.AssetCheckKey(key(asset), name)])
+        infos = self.instance.event_log_storage.get_asset_check_partition_info(
+            [dg.AssetCheckKey(key(asset, self.name), name)]
+        )
         current = {info.partition_key: info.latest_execution_status.value for info in infos if info.is_current}
         return "".join({"SUCCEEDED": "+", "FAILED": "x"}.get(current.get(each), ".") for each in partitions)
 

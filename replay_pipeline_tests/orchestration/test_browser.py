@@ -1,56 +1,25 @@
 """The real UI, served by `replay ui`."""
 
 import json
-import os
 import re
 import shutil
-import signal
-import socket
-import subprocess
-import time
-from contextlib import suppress
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from replay_pipeline_tests.orchestration.helpers import BACKDATED, BALANCE, BALANCE_COLUMNS, DAYS
-from replay_pipeline_tests.support import REPLAY
+from replay_pipeline_tests.orchestration.helpers import BACKDATED, BALANCE, BALANCE_COLUMNS, DAYS, wait_for
+from replay_pipeline_tests.orchestration.server import Server
 
 CHROMIUM = shutil.which("chromium")
 FLAGS = ["background-networking", "component-update", "sync", "quic"]
-PATIENCE_SECONDS = 300
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="chromium is not installed")]
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.5)
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @pytest.fixture
 def address(site):
-    """Started as a shell starts a background job, with SIGINT ignored; that signal must stop it all the same."""
     site.folder.with_events(tables=BALANCE_COLUMNS).write("models/balance.sql", BALANCE)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = ["sh", "-c", 'trap "" INT; exec "$@"', "sh", REPLAY, "ui", "--port", str(port)]
-    server = subprocess.Popen(command, cwd=site.folder.root, start_new_session=True)
-    try:
-        wait_for(lambda: is_listening(port) or server.poll() is not None)
-        yield f"http://127.0.0.1:{port}"
-        server.send_signal(signal.SIGINT)
-        assert server.wait(PATIENCE_SECONDS) == 0
-        assert not is_listening(port)
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(server.pid, signal.SIGKILL)
+    with Server(site.folder.root) as server:
+        yield server.address
 
 
 @pytest.fixture

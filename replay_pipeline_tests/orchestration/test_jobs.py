@@ -1,9 +1,7 @@
-import json
-import re
-
 import pytest
 
-from replay_pipeline_tests.orchestration.helpers import DAYS, failure_of, values
+from replay_pipeline_tests.orchestration.helpers import BACKDATED, DAYS, failure_of, key, proposed, span, values
+from replay_pipeline_tests.support import EVENTS
 
 pytestmark = pytest.mark.slow
 
@@ -13,12 +11,11 @@ def versions(site, day):
 
 
 def test_restate_takes_what_the_red_check_proposes(red):
-    proposed = json.loads(re.search(r"\{.*\}", values(red.check("totals", DAYS[3]))["next_step"])[0])
-    assert "reason is empty" in failure_of(red.run("restate", proposed))
-    proposed["reason"] = "A row was missing."
-    assert red.run("restate", proposed | {"dry_run": True}).success
+    assert "reason is empty" in failure_of(red.run("restate", proposed(red.check("totals", DAYS[3]), "...")))
+    config = proposed(red.check("totals", DAYS[3]), "A row was missing.")
+    assert red.run("restate", config | {"dry_run": True}).success
     assert (red.colours("totals"), versions(red, DAYS[3])) == ("+++xx", [1])
-    assert red.run("restate", proposed).success
+    assert red.run("restate", config).success
     assert (red.colours("events"), red.colours("totals")) == ("++++x", "++++x")
     assert versions(red, DAYS[3]) == [1, 2]
     assert values(red.materializations("totals")[-1])["version"] == 2
@@ -48,3 +45,53 @@ def test_revoking_a_refused_file_clears_its_check(site):
     assert not site.check("history/events", name="no_refused_files").passed
     assert site.run("revoke", {"source": "events", "file": "data/bad.csv", "reason": "Not ours."}).success
     assert site.check("history/events", name="no_refused_files").passed
+
+
+@pytest.mark.parametrize("job", ["sync", "verify", "restate", "acknowledge"])
+def test_a_range_that_runs_backwards_is_refused(site, job):
+    site.folder.backfill()
+    reason = {"reason": "A slip."} if job in ("restate", "acknowledge") else {}
+    assert DAYS[3] in failure_of(site.run(job, {"from": DAYS[3], "to": DAYS[1], **reason}))
+
+
+@pytest.mark.parametrize(
+    ("check", "colours"), [(("events", DAYS[3]), "++++x"), (("history/events", None, "no_backdating"), "+++++")]
+)
+def test_a_next_step_covers_what_the_late_file_changed_and_no_other_mismatch(site, check, colours):
+    site.folder.write("models/apart.sql", "SELECT 1 AS n")
+    site.folder.backfill()
+    site.folder.write("models/apart.sql", "SELECT 2 AS n")
+    site.folder.deliver("late.csv", BACKDATED)
+    site.backfill()
+    assert site.run("acknowledge", proposed(site.check(*check), "Closed.")).success
+    assert [site.colours(asset) for asset in ("events", "totals", "apart")] == [colours, colours, "xxxxx"]
+
+
+def test_an_acknowledgement_is_an_event_once(red):
+    red.folder.verbs.acknowledge(DAYS[3], DAYS[3], reason="Closed.")
+    assert red.run("sync").success
+    assert red.run("verify").success
+    assert [(each.partition, values(each)["reason"]) for each in red.observations("totals")] == [(DAYS[3], "Closed.")]
+
+
+def test_a_delivery_that_changes_only_a_joins_answer_fails_no_backdating(site):
+    requests = (EVENTS % "").replace("sources.events", "sources.requests").replace("data/", "requests/")
+    join = '[joins.training]\ndecisions = "requests"\nat = "available_at"\nwith = [{ source = "events", on = ["id"] }]'
+    site.folder.with_events("a,1,2026-01-01T09:00Z,100", "a,3,2026-01-01T20:00Z,300", tables=requests + join)
+    site.folder.write("requests/first.csv", "id,revision,available_at,amount\na,1,2026-01-01T12:00Z,0\n")
+    site.folder.backfill(None, DAYS[0])
+    site.folder.deliver("late.csv", "a,2,2026-01-01T10:00Z,200")
+    assert site.run("publish", asset_selection=[key("history/events")]).success
+    check = site.check("history/events", name="no_backdating")
+    assert (check.passed, proposed(check, "")["select"]) == (False, ["training"])
+    assert site.run("restate", proposed(check, "A revision was missing.")).success
+    assert site.check("history/events", name="no_backdating").passed
+    assert 200 in site.folder.verbs.show("training", DAYS[0]).to_pylist()[0].values()
+
+
+def test_ingest_can_be_left_out_of_a_models_run(site):
+    site.folder.backfill()
+    site.folder.deliver("late.csv", BACKDATED)
+    config = {"ops": {"shop__partitions": {"config": {"ingest": False}}}}
+    assert site.run("publish", config, asset_selection=[key("totals")], tags=span(DAYS[0], DAYS[-1])).success
+    assert site.colours("totals") == "+++++"

@@ -11,23 +11,6 @@ from replay_pipeline_tests.orchestration.helpers import BACKDATED, DAYS, values
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture
-def tick(site):
-    """Evaluates the sensor with the cursor that it left, runs what it requests, and counts those runs."""
-    cursor = None
-
-    def evaluate():
-        nonlocal cursor
-        with dg.build_sensor_context(site.instance, cursor) as context:
-            result = site.definitions.resolve_sensor_def("shop_sensor").evaluate_tick(context)
-        cursor = result.cursor
-        for request in result.run_requests:
-            assert site.run("sync", request.run_config).success
-        return len(result.run_requests)
-
-    return evaluate
-
-
 def test_it_follows_what_is_done_outside_dagster(site, tick):
     assert tick() == 0
     site.folder.backfill()

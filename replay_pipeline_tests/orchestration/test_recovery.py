@@ -1,0 +1,138 @@
+"""After a run that broke off, and beside damage, Dagster comes back to what the ledger says."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import dagster as dg
+import pytest
+
+from replay_pipeline.orchestration import names
+from replay_pipeline.orchestration.liveness import PROCESS, Process
+from replay_pipeline_tests.orchestration.helpers import BACKDATED, DAYS, key, span, values
+
+pytestmark = pytest.mark.slow
+ALL = span(DAYS[0], DAYS[-1])
+KEYED = '[models.totals]\nkey = ["n"]'
+KILLED_BACKFILL = """
+import os, signal
+from replay_pipeline.api.verbs import Verbs
+from replay_pipeline.orchestration import launch
+verbs = Verbs.load(".")
+verbs.progress = lambda task, done, total: task == "report to Dagster" and os.kill(os.getpid(), signal.SIGKILL)
+launch.backfill(verbs)
+"""
+
+
+def break_off(site, status):
+    job = site.definitions.resolve_job_def("shop_publish")
+    run = site.instance.create_run_for_job(job, tags=ALL, status=dg.DagsterRunStatus.STARTED)
+    getattr(site.instance, f"report_run_{status}")(run)
+
+
+@pytest.mark.parametrize("status", ["failed", "canceled"])
+def test_the_sensor_clears_what_a_rerun_that_broke_off_left(site, tick, status):
+    site.folder.with_events(tables=KEYED)
+    site.backfill(None, DAYS[3])
+    site.folder.deliver("late.csv", BACKDATED)
+    site.backfill(None, DAYS[3])
+    assert tick() == 0
+    break_off(site, status)
+    assert (site.colours("totals"), site.colours("totals", "key")) == (".....", ".....")
+    assert (tick(), tick()) == (1, 0)
+    assert (site.colours("totals"), site.colours("totals", "key")) == ("+++x.", "++++.")
+    assert site.shown("totals") == ("++++x" if status == "failed" else "++++.")
+    warning = dg.AssetCheckKey(key("history/events"), "no_backdating")
+    assert site.instance.get_latest_asset_check_evaluation_record(warning).status.name == "FAILED"
+
+
+def test_verify_clears_a_failed_rerun_and_runs_the_checks_that_it_skipped(site):
+    site.folder.with_events(tables=KEYED).backfill()
+    assert site.run("sync").success
+    break_off(site, "failed")
+    assert site.shown("totals") == "xxxxx"
+    assert site.run("verify", {"to": DAYS[3]}).success
+    assert (site.shown("totals"), site.colours("totals"), site.colours("totals", "key")) == ("++++x", "++++.", "++++.")
+
+
+def test_a_checks_result_is_not_carried_to_another_version(site, tick):
+    site.folder.with_events(tables=KEYED)
+    site.backfill()
+    site.folder.deliver("late.csv", BACKDATED)
+    site.folder.verbs.ingest()
+    site.folder.verbs.restate(all=True, reason="found")
+    tick()
+    assert (site.colours("totals"), site.colours("totals", "key")) == ("+++++", "+++..")
+
+
+def test_the_sensor_ends_a_killed_commands_run_and_reports_what_it_had_published(site, tick):
+    assert subprocess.run([sys.executable, "-c", KILLED_BACKFILL], cwd=site.folder.root).returncode < 0
+    (run,) = site.instance.get_runs()
+    assert (run.status, site.materialized("totals")) == (dg.DagsterRunStatus.STARTED, [])
+    assert tick() == 1
+    assert site.instance.get_run_by_id(run.run_id).is_failure
+    assert (site.shown("totals"), site.colours("totals")) == ("+++++", "+++++")
+
+
+@pytest.mark.parametrize(
+    ("change", "ended"),
+    [({}, False), ({"started": -9}, True), ({"started": -9, "host": "elsewhere"}, False)],
+    ids=["alive", "its id was reused", "on another machine"],
+)
+def test_a_run_is_ended_only_on_evidence(site, tick, change, ended):
+    tags = names.run_tags(site.folder.verbs.config) | {PROCESS: str(Process.of(os.getpid())._replace(**change))}
+    run = site.instance.create_run_for_job(site.definitions.resolve_job_def("shop_verify"), tags=tags)
+    site.instance.report_dagster_event(dg.DagsterEvent("PIPELINE_START", run.job_name, pid=os.getpid()), run.run_id)
+    tick()
+    assert site.instance.get_run_by_id(run.run_id).status.name == ("FAILURE" if ended else "STARTED")
+
+
+def test_the_sensor_shows_an_ingest_and_a_revocation_from_the_command_line(site, tick):
+    site.backfill()
+    site.folder.deliver("late.csv", BACKDATED)
+    site.folder.verbs.ingest()
+    assert (tick(), tick()) == (1, 0)
+    assert not site.check("history/events", name="no_backdating").passed
+    site.folder.verbs.revoke("events", "data/late.csv", reason="Sent by mistake.")
+    assert (tick(), tick()) == (1, 0)
+    assert values(site.materializations("history/events")[-1])["reason"] == "Sent by mistake."
+
+
+def test_a_lost_ledger_is_red_until_it_is_restored_and_the_others_go_on(site, tick, tmp_path):
+    site.backfill(None, DAYS[2])
+    ledger = site.folder.root / ".replay" / "ledger" / DAYS[1]
+    shutil.copytree(ledger, tmp_path / "backup")
+    site.folder.backfill(DAYS[3], DAYS[3])
+    shutil.rmtree(ledger)
+    assert (tick(), tick()) == (1, 0)
+    assert site.colours("totals") == "+x++."
+    assert values(site.check("totals", DAYS[1]))["causes"] == "storage_damaged"
+    with dg.build_schedule_context(site.instance) as context:
+        (request,) = site.definitions.resolve_schedule_def("shop_verify_schedule").evaluate_tick(context).run_requests
+    assert request.run_config == {"from": DAYS[0], "to": DAYS[3]}
+    shutil.copytree(tmp_path / "backup", ledger)
+    tick()
+    assert site.colours("totals") == "++++."
+
+
+def test_a_damaged_history_is_red_until_it_is_restored(site, tick):
+    site.backfill()
+    entry = site.folder.root / ".replay" / "history" / "events" / "log" / "0000000001.json"
+    backup = entry.read_bytes()
+    entry.unlink()
+    assert (tick(), tick()) == (1, 0)
+    assert "damage" in site.check("history/events", name="no_refused_files").metadata
+    entry.write_bytes(backup)
+    assert (tick(), tick()) == (1, 0)
+    assert site.check("history/events", name="no_refused_files").passed
+
+
+def test_a_removed_model_is_not_reported_as_an_asset(site):
+    model = site.folder.write("models/gone.sql", "FROM totals")
+    site.folder.backfill()
+    model.unlink()
+    assert site.run("publish", tags=ALL).success
+    for job, config in {"verify": {}, "sync": {}, "acknowledge": {"all": True, "reason": "Retired."}}.items():
+        assert site.run(job, config).success
+    assert (site.materialized("gone"), site.colours("gone")) == ([], ".....")

@@ -1,0 +1,260 @@
+"""Dagster shows what the ledger says, under a real webserver and daemon. One server has a project for each test."""
+
+import dagster as dg
+import pytest
+
+from replay_pipeline.orchestration.instance import open_instance, prepared
+from replay_pipeline.store import author
+from replay_pipeline_tests.orchestration.helpers import (
+    BACKDATED,
+    DAYS,
+    ROWS,
+    Site,
+    key,
+    proposed,
+    span,
+    values,
+    wait_for,
+)
+from replay_pipeline_tests.orchestration.server import Server
+from replay_pipeline_tests.support import Folder
+
+pytestmark = pytest.mark.slow
+
+DEFINITIONS = """
+import time
+from pathlib import Path
+
+import dagster as dg
+
+import replay_pipeline
+
+ROOT = Path(__file__).parent
+
+
+def export(name, end):
+    @dg.asset(name=f"{name}_export", partitions_def=dg.DailyPartitionsDefinition("2026-01-01", end))
+    def asset(context: dg.AssetExecutionContext):
+        day = context.partition_key
+        while (ROOT / name / f"hold-{day}").exists():
+            (ROOT / name / "export-held").touch()
+            time.sleep(0.2)
+        (ROOT / name / "next").mkdir(exist_ok=True)
+        (ROOT / name / "next" / day).write_text(f"id,revision,available_at,amount\\n{day},1,{day}T10:00Z,10\\n")
+        (ROOT / name / "data").mkdir(exist_ok=True)
+        (ROOT / name / "next" / day).rename(ROOT / name / "data" / f"{day}.csv")
+
+    return asset
+
+
+def project(name, end=None, schedule=False, sensor=False):
+    # A schedule that is wanted ticks each minute, and none ticks by chance.
+    built = replay_pipeline.build_definitions(ROOT / name, end and {"events": export(name, end)})
+    daily = built.schedules[0]
+    often = dg.ScheduleDefinition(
+        name=daily.name,
+        cron_schedule="* * * * *",
+        job_name=daily.job_name,
+        execution_fn=lambda context: (yield from daily.evaluate_tick(context).run_requests),
+        default_status=daily.default_status,
+    )
+    sensors = built.sensors if sensor else []
+    return dg.Definitions(assets=built.assets, jobs=built.jobs, schedules=[often] * schedule, sensors=sensors)
+
+
+defs = dg.Definitions.merge(
+    project("ticked", "2026-01-03", schedule=True),
+    project("chained", "2026-01-06"),
+    project("raced", "2026-01-06"),
+    project("killed", "2026-01-06", sensor=True),
+    *map(project, ["retried", "extended", "mended", "waiting", "cancelled"]),
+    dg.Definitions(executor=dg.in_process_executor),
+)
+"""
+HELD = """
+import os, time
+import replay_pipeline
+
+@replay_pipeline.model
+def held(totals):
+    while os.path.exists({hold!r}):
+        open({hold!r} + "-reached", "w").close()
+        time.sleep(0.2)
+    return totals
+"""
+FAILING = """
+SELECT CASE WHEN day($partition_date) IN (2, 4) THEN error('bad day') ELSE count(*) END AS n, sum(amount) AS total
+FROM events
+"""
+EXPORTED = dict(zip(DAYS, (10, 20, 30), strict=False))
+ALL = span(DAYS[0], DAYS[-1])
+
+
+@pytest.fixture(scope="module")
+def sites(tmp_path_factory):
+    root = Folder(tmp_path_factory.mktemp("served")).with_events()
+    root.write("definitions.py", DEFINITIONS)
+    with open_instance(prepared(root.root / ".dagster")) as instance:
+        found = {"root": root}
+        for name in ("ticked", "chained", "raced", "killed", "retried", "extended", "mended", "waiting", "cancelled"):
+            rows = () if name in ("ticked", "chained", "raced") else ROWS
+            end = {"ticked": DAYS[1], "extended": DAYS[2]}.get(name, DAYS[-1])
+            tables = '[models.totals]\nkey = ["n"]'
+            folder = Folder(root.root / name).with_events(*rows, name=name, end=end, tables=tables)
+            found[name] = Site(folder, instance, name)
+        for name in ("killed", "cancelled"):
+            found[name].folder.write("models/held.py", HELD.format(hold=str(root.root / name / "hold")))
+        yield found
+
+
+@pytest.fixture(scope="module")
+def server(sites):
+    with Server(sites["root"].root) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def chained(server):
+    """A backfill takes a step every 30 seconds, so this one goes on beside other tests."""
+    assets = [key(name, "chained") for name in ("history/events", "events", "totals")]
+    return server.backfill(DAYS[:3], assets=[dg.AssetKey("chained_export"), *assets])
+
+
+@pytest.mark.usefixtures("chained")
+def test_no_day_of_a_jobs_backfill_is_published_before_a_slow_export(server, sites):
+    site = sites["raced"]
+    hold = site.folder.write(f"hold-{DAYS[0]}", "")
+    backfill = server.backfill(DAYS[:3], job="raced_publish")
+
+    def waiting():
+        runs = site.instance.get_runs(dg.RunsFilter(job_name="raced_publish"))
+        logs = [event.user_message for run in runs for event in site.instance.all_logs(run.run_id)]
+        return sum(line.startswith(f"Waiting for raced_export for {DAYS[0]}") for line in logs)
+
+    wait_for(lambda: waiting() == 2 or site.totals())
+    assert site.totals() == {}
+    hold.unlink()
+    wait_for(lambda: len(site.totals()) == 3)
+    assert site.totals() == EXPORTED
+    assert server.backfilled(backfill) == "COMPLETED_SUCCESS"
+    assert site.check("history/events", name="no_backdating").passed
+
+
+def test_reexecuting_from_asset_failure_fills_the_days_that_failed(server, sites):
+    site = sites["retried"]
+    sound = (site.folder.root / "models/totals.sql").read_text()
+    site.folder.write("models/totals.sql", FAILING)
+    run = server.launch("retried_publish", tags=ALL)
+    assert server.finished(run) == "FAILURE"
+    assert server.partitions(key("totals", "retried")) == (3, 2)
+    site.folder.write("models/totals.sql", sound)
+    assert server.finished(server.reexecute(run, "FROM_ASSET_FAILURE")) == "SUCCESS"
+    assert server.partitions(key("totals", "retried")) == (5, 0)
+    assert (site.colours("totals"), list(site.totals().values())) == ("+++++", [10, 30, 30, 70, 70])
+
+
+def test_a_backfill_of_a_model_alone_ingests_the_file_that_waits(server, sites):
+    site = sites["waiting"]
+    site.folder.backfill()
+    site.folder.deliver("late.csv", BACKDATED)
+    assert server.finished(server.launch("__ASSET_JOB", tags=ALL, assets=[key("totals", "waiting")])) == "SUCCESS"
+    assert site.colours("totals") == "+++xx"
+    assert values(site.check("history/events", name="no_backdating"))["changed_by"] == "data/late.csv"
+
+
+def test_the_mending_jobs_take_a_checks_next_step_and_show_who_decided_and_why(server, sites):
+    site = sites["mended"]
+    site.folder.backfill()
+    site.folder.deliver("late.csv", BACKDATED)
+    assert site.run("publish", tags=ALL).success
+
+    def launch(job, config):
+        assert server.finished(server.launch(f"mended_{job}", config)) == "SUCCESS"
+
+    def decided(event):
+        return values(event)["reason"], values(event)["author"]
+
+    launch("acknowledge", proposed(site.check("totals", DAYS[3]), "The books are closed."))
+    assert (site.colours("events"), site.colours("totals")) == ("++++x", "++++x")
+    for event in (site.check("totals", DAYS[3]), *site.observations("totals")):
+        assert decided(event) == ("The books are closed.", author())
+    launch("restate", proposed(site.check("totals", DAYS[4]), "A row was missing."))
+    assert decided(site.materializations("totals")[-1]) == ("A row was missing.", author())
+    assert site.check("history/events", name="no_backdating").passed
+    launch("revoke", {"source": "events", "file": "data/late.csv", "reason": "Sent by mistake."})
+    revoked = site.materializations("history/events")[-1]
+    assert decided(revoked) == ("Sent by mistake.", author())
+    assert values(revoked)["revoked"] == "data/late.csv"
+    assert site.colours("totals") == "++++x"
+
+
+def test_a_range_that_runs_backwards_is_refused(server, sites):
+    run = server.launch("mended_restate", {"from": DAYS[3], "to": DAYS[1], "reason": "A slip."})
+    assert server.finished(run) == "FAILURE"
+    (event,) = sites["mended"].instance.all_logs(run, of_type=dg.DagsterEventType.STEP_FAILURE)
+    assert DAYS[3] in event.dagster_event.step_failure_data.user_failure_data.description
+
+
+def test_verify_clears_what_a_cancelled_rerun_left(server, sites):
+    site = sites["cancelled"]
+    assert site.run("publish", tags=ALL).success
+    hold = site.folder.write("hold", "")
+    run = server.launch("cancelled_publish", tags=ALL)
+    wait_for((site.folder.root / "hold-reached").exists)
+    server.cancel(run)
+    wait_for(lambda: server.run_status(run) != "STARTED")
+    hold.unlink()
+    assert server.finished(run) == "CANCELED"
+    assert site.colours("totals", "key") == "....."
+    assert server.finished(server.launch("cancelled_verify")) == "SUCCESS"
+    assert [site.colours("totals", "key"), site.colours("totals"), site.colours("held")] == ["+++++"] * 3
+    assert server.partitions(key("totals", "cancelled")) == (5, 0)
+
+
+def test_the_schedule_publishes_two_missing_days_of_an_ordinary_daily_upstream(server, sites):
+    site = sites["ticked"]
+    wait_for(lambda: site.colours("totals") == "++..." or any(each.is_failure for each in runs_of(site, "publish")))
+    assert site.totals() == {DAYS[0]: 10, DAYS[1]: 20}
+    assert [server.finished(run.run_id) for run in runs_of(site, "publish")] == ["SUCCESS"] * 2
+
+
+def runs_of(site, job):
+    return site.instance.get_runs(dg.RunsFilter(job_name=f"{site.name}_{job}"))
+
+
+def test_a_backfill_of_a_model_with_all_that_is_upstream_runs_all_of_it(server, sites, chained):
+    assert server.backfilled(chained) == "COMPLETED_SUCCESS"
+    assert sites["chained"].totals() == EXPORTED
+    assert server.partitions(key("totals", "chained")) == (3, 0)
+
+
+def test_a_reload_reaches_the_daemon_that_backfills(server, sites):
+    site = sites["extended"]
+    site.folder.with_events(name="extended", tables='[models.totals]\nkey = ["n"]')
+    server.reload()
+    backfill = server.backfill(DAYS[3:], assets=[key("events", "extended"), key("totals", "extended")])
+    assert server.backfilled(backfill) == "COMPLETED_SUCCESS"
+    assert site.totals() == {DAYS[3]: 70, DAYS[4]: 70}
+
+
+def test_runs_that_died_with_the_server_are_failed_at_start_up_and_the_sensor_goes_on(server, sites):
+    site = sites["killed"]
+    site.folder.backfill()
+    holds = [site.folder.write(name, "") for name in ("hold", f"hold-{DAYS[0]}")]
+    runs = [
+        server.launch("__ASSET_JOB", tags=ALL, assets=[key("held", "killed")]),
+        server.launch("killed_publish", tags={"dagster/partition": DAYS[0]}),
+    ]
+    wait_for(lambda: all((site.folder.root / name).exists() for name in ("hold-reached", "export-held")))
+    server.kill()
+    for hold in holds:
+        hold.unlink()
+    server.start()
+    assert [server.run_status(run) for run in runs] == ["FAILURE"] * 2
+    site.folder.deliver("late.csv", BACKDATED)
+    site.folder.replay("ingest")
+    site.folder.replay("restate", "--all", "--reason", "A row was missing.")
+    wait_for(lambda: [values(each)["version"] for each in site.materializations("held")].count(2) == 2)
+    wait_for(lambda: all(run.is_finished for run in runs_of(site, "sync")))
+    assert [site.colours(asset) for asset in ("events", "totals", "held")] == ["+++++"] * 3
+    assert [server.partitions(key(asset, "killed")) for asset in ("events", "totals", "held")] == [(5, 0)] * 3
