@@ -11,7 +11,7 @@ import pytest
 from replay_pipeline.compute.models import SqlModel
 from replay_pipeline.errors import ProjectError
 from replay_pipeline.project.calendar import Calendar
-from replay_pipeline_tests.runs.helpers import DAILY, DAYS, causes, edit, newest, shown
+from replay_pipeline_tests.runs.helpers import DAILY, DAYS, causes, edit, newest, shown, standing
 from replay_pipeline_tests.support import REPLAY, statuses, tuples
 
 FLOATS = ["a,1,2026-01-01T10:00,3", "b,1,2026-01-01T10:00,1", "c,1,2026-01-01T10:00,2"]
@@ -144,3 +144,34 @@ def test_one_sigterm_ends_a_python_model_that_hangs(folder, way):
     assert process.returncode == 130
     edit(folder, "models/stuck.py", "time.sleep(3600)", "return totals")
     assert statuses(folder.backfill(), "stuck") == ["published"] * 5
+
+
+JOIN = """
+    [sources.decisions]
+    path = "decisions.csv"
+    kind = "log"
+    available = { column = "at" }
+    columns = { id = "text", at = "timestamp" }
+
+    [joins.training]
+    decisions = "decisions"
+    at = "at"
+    with = [{ source = "events", on = "id" }]
+"""
+
+
+def test_questions_about_a_restated_join_read_the_pin_that_it_read(folder):
+    folder.with_events("a,1,2026-01-01T09:00,100", "a,3,2026-01-01T20:00,300", tables=JOIN, end=DAYS[0])
+    decisions = folder.write("decisions.csv", "id,at\na,2026-01-01T12:00\n")
+    folder.backfill()
+    folder.deliver("late.csv", "a,2,2026-01-01T10:00,200")
+    folder.verbs.ingest()
+    assert (standing(folder, "events"), standing(folder, "training")) == (["published"], ["backdated"])
+    assert causes(folder.verbs.restate(all=True, reason="late"), "training") == [["backdated_input"]]
+
+    def answer(**version):
+        table = folder.verbs.join("events", decisions, on="id", at="at", partition=DAYS[0], **version)
+        return table["events_amount"][0].as_py()
+
+    assert [answer(of="training", version=1), answer(of="training", version=2), answer()] == [100, 200, 200]
+    assert shown(folder, "training", "events_amount", DAYS[:1]) == [200]

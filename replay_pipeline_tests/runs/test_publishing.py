@@ -252,7 +252,7 @@ def test_a_newer_format_is_refused_by_name(folder):
     before = stored(folder)
     with pytest.raises(StoreError, match="has format 7"):
         folder.verbs.fsck()
-    assert "has format 7; this release reads up to 1" in folder.replay("backfill", "--direct", status=3).stderr
+    assert "has format 7; this release reads up to 2" in folder.replay("backfill", "--direct", status=3).stderr
     assert stored(folder) == before
 
 

@@ -8,73 +8,137 @@ import math
 import os
 import random
 import shutil
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import pytest
 
-from replay_pipeline_tests.runs.helpers import BALANCE, from_warehouse, with_balance
+from replay_pipeline.errors import DamageError
+from replay_pipeline_tests.runs.helpers import BALANCE, from_warehouse
 from replay_pipeline_tests.runs.helpers import DAYS as KEYS
 from replay_pipeline_tests.support import tuples
 
+pytestmark = pytest.mark.filterwarnings("ignore:totals is published for")
 HISTORIES = int(os.environ.get("REPLAY_TEST_HISTORIES", "30"))
 STEPS = 14
 BRANCHES = 1 if HISTORIES < 1000 else 3
-CHANGES = ["deliver", "deliver", "revoke", "edit"]
+CHANGES = ["deliver", "deliver", "revoke", "edit", "reorder", "remove_or_restore"]
 VERBS = ["backfill", "backfill", "restate", "restate", "verify", "acknowledge"]
 DAYS = range(4)
-MODELS = ("totals", "balance")
-ASSETS = ("events", *MODELS)
+# events -> stg -> summed is a chain, `joined` a join, `balance` reads its previous partition, and `totals` may leave.
+ASSETS = ("events", "decisions", "stg", "summed", "joined", "totals", "balance")
+FLOATS = [1.0, 1e17, -1e17]
+TABLES = """
+[sources.decisions]
+path = "decisions.csv"
+kind = "log"
+available = { column = "at" }
+columns = { id = "text", at = "timestamp" }
+
+[joins.joined]
+decisions = "decisions"
+at = "at"
+with = [{ source = "events", on = "id" }]
+
+[models.balance.columns]
+balance = "integer"
+"""
 
 
 @dataclass
 class Version:
     value: object
+    pin: int
     carried_from: int
     acknowledged: object = None
+    retired: bool = False
 
 
 class Books:
-    """A row is (id, revision, day of its availability, amount). Each verb returns {(asset, day): status}."""
+    """A row is (id, revision, (day, hour) of its availability, amount). Each verb returns {(asset, day): status}.
+
+    `history` has all the rows after each commit, so a pin is a place in it.
+    """
 
     def __init__(self):
-        self.files, self.rates = {}, dict.fromkeys(MODELS, 1)
+        self.files, self.history, self.rates = {}, [[]], {"totals": 1, "balance": 1}
+        self.id_first, self.removed = True, set()
         self.versions = {(asset, day): [] for asset in ASSETS for day in DAYS}
 
-    def snapshot(self, day):
-        rows = sorted(row for rows in self.files.values() for row in rows if row[2] <= day)
-        return list({row[0]: row for row in rows}.values())
+    def commit(self):
+        """Returns the days that it backdates."""
+        self.history.append(sorted(row for rows in self.files.values() for row in rows))
+        published = [each for each in self.published(DAYS) if each[0] in ("events", "joined")]
+        return sorted({day for asset, day in published if self.at(asset, day, -2) != self.at(asset, day, -1)})
 
-    def compute(self, asset, day, keep_inputs=False):
-        rows = self.newest("events", day).value if keep_inputs else self.snapshot(day)
-        if asset == "events":
+    def known(self, pin, time):
+        return list({row[0]: row for row in self.history[pin] if row[2] <= time}.values())
+
+    def at(self, asset, day, pin):
+        rows = self.known(pin, (day, 12 if asset == "joined" else 24))
+        if asset in ("events", "joined"):
             return rows
+        if asset in ("decisions", "stg"):
+            return day if asset == "decisions" else [(row[0], row[3]) for row in rows]
+        if asset == "summed":
+            total = 0.0
+            for row in rows if self.id_first else sorted(rows, key=lambda row: row[3]):
+                total += FLOATS[row[3]]
+            return total
         if asset == "totals":
             return self.rates[asset] * sum(row[3] for row in rows)
         carried = self.newest(asset, day - 1).value if day else 0
-        return carried + self.rates[asset] * sum(row[3] for row in rows if row[2] == day)
+        return carried + self.rates[asset] * sum(row[3] for row in rows if row[2][0] == day)
+
+    def pin(self, asset, day, keep_inputs):
+        if not keep_inputs:
+            return len(self.history) - 1
+        pin = self.newest("events", day).pin
+        if asset == "joined" and self.versions[asset, day]:
+            return max(pin, self.newest(asset, day).pin)
+        while (
+            asset == "joined"
+            and pin + 1 < len(self.history)
+            and self.at("events", day, pin) == self.at("events", day, pin + 1)
+        ):
+            pin += 1
+        return pin
+
+    def compute(self, asset, day, keep_inputs=False):
+        return self.at(asset, day, self.pin(asset, day, keep_inputs))
 
     def newest(self, asset, day):
         return self.versions[asset, day][-1]
 
     def publish(self, asset, day, keep_inputs):
-        carried_from = len(self.versions.get(("balance", day - 1), ()))
-        self.versions[asset, day].append(Version(self.compute(asset, day, keep_inputs), carried_from))
+        pin, carried_from = self.pin(asset, day, keep_inputs), len(self.versions.get(("balance", day - 1), ()))
+        self.versions[asset, day].append(Version(self.at(asset, day, pin), pin, carried_from))
 
-    def rerun(self, asset, day):
+    def rerun(self, asset, day, recorded=True):
         value, version = self.compute(asset, day), self.newest(asset, day)
+        version.retired &= not recorded
         return "match" if value == version.value else "acknowledged" if value == version.acknowledged else "mismatch"
 
-    def published(self, days):
-        return [(asset, day) for day in days for asset in ASSETS if self.versions[asset, day]]
+    def published(self, days, removed=False):
+        found = [(asset, day) for day in days for asset in ASSETS if self.versions[asset, day]]
+        return [each for each in found if (each[0] in self.removed) == removed]
+
+    def unretired(self, days):
+        """An asset that is retired for only some of the days is still asked about for all."""
+        found = self.published(days, removed=True)
+        return found if not all(self.newest(*each).retired for each in found) else []
 
     def verify(self, days, pinned):
-        return {each: "match" if pinned else self.rerun(*each) for each in self.published(days)}
+        if pinned:
+            return dict.fromkeys(self.published(days) + self.unretired(days), "match")
+        return {each: self.rerun(*each) for each in self.published(days)}
 
     def backfill(self, days):
         found = {}
         for day in range(days[-1] + 1):
-            for asset in ASSETS if day in days else ("events", "balance"):
+            for asset in (
+                [each for each in ASSETS if each not in self.removed] if day in days else ("events", "balance")
+            ):
                 if not self.versions[asset, day]:
                     self.publish(asset, day, keep_inputs=asset != "events")
                     found[asset, day] = "published"
@@ -83,9 +147,12 @@ class Books:
         return found
 
     def acknowledge(self, days):
-        found = self.verify(days, pinned=False)
+        found = {each: self.rerun(*each, recorded=False) for each in self.published(days)}
         for each in [each for each, status in found.items() if status == "mismatch"]:
             self.newest(*each).acknowledged, found[each] = self.compute(*each), "acknowledged"
+            self.newest(*each).retired = False
+        for each in self.unretired(days):
+            self.newest(*each).retired, found[each] = True, "acknowledged"
         return found
 
     def restate(self, days, keep_inputs):
@@ -101,39 +168,81 @@ class Books:
             for each in differing:
                 self.publish(*each, keep_inputs)
                 found[each] = "restated"
+            if differing and not keep_inputs and (day in days or ("events", day) in differing):
+                for each in present:
+                    self.newest(*each).retired = False
         return found
 
 
 class Machine:
     def __init__(self, folder, seed):
-        self.folder, self.random, self.books = with_balance(folder, end=KEYS[DAYS[-1]]), random.Random(seed), Books()
+        self.folder, self.random, self.books = folder, random.Random(seed), Books()
+        folder.with_events(tables=TABLES, end=KEYS[DAYS[-1]])
+        folder.write(
+            "decisions.csv", "id,at\n" + "".join(f"{name},{KEYS[day]}T12:00\n" for day in DAYS for name in "abc")
+        )
+        folder.write(
+            "models/summed.sql", f"SELECT coalesce(sum(({FLOATS}::DOUBLE[])[amount + 1]), 0) AS summed FROM stg"
+        )
         self.revisions = iter(self.random.sample(range(1000), 1000))
         self.delivered = 0
         self.write_models()
         self.deliver()
 
     def write_models(self):
-        totals, balance = (f"sum(amount * {self.books.rates[name]})" for name in MODELS)
-        self.folder.write("models/totals.sql", f"SELECT coalesce({totals}, 0) AS totals FROM events")
-        self.folder.write("models/balance.sql", BALANCE.replace("sum(amount)", balance))
+        books, write = self.books, self.folder.write
+        totals, balance = (f"sum(amount * {books.rates[name]})" for name in ("totals", "balance"))
+        write("models/balance.sql", BALANCE.replace("sum(amount)", balance))
+        write("models/stg.sql", f"SELECT {'id, amount' if books.id_first else 'amount, id'} FROM events")
+        file = write("models/totals.sql", f"SELECT coalesce({totals}, 0) AS totals FROM events")
+        if books.removed:
+            file.unlink()
 
     def deliver(self):
-        pick, known = self.random, [row for rows in self.books.files.values() for row in rows]
-        rows = [(pick.choice("abc"), next(self.revisions), pick.randrange(5), pick.randrange(3)) for _ in range(2)]
+        pick, known = self.random, self.books.history[-1]
+        times = ((pick.randrange(5), pick.choice([10, 20])) for _ in range(3))
+        rows = [(pick.choice("abc"), next(self.revisions), time, pick.randrange(3)) for time in times]
         rows += pick.sample(known, 1) if known and pick.random() < 0.3 else []
         self.delivered += 1
-        lines = (f"{name},{revision},{KEYS[day]}T10:00,{amount}" for name, revision, day, amount in rows)
+        lines = (f"{name},{revision},{KEYS[day]}T{hour}:00,{amount}" for name, revision, (day, hour), amount in rows)
         self.books.files[self.folder.deliver(f"{self.delivered}.csv", *lines)] = rows
-        self.folder.verbs.ingest()
+        backdated = [key for each in self.folder.verbs.ingest() for key in each.backdated]
+        assert backdated == [KEYS[day] for day in self.books.commit()]
 
     def revoke(self):
         if len(self.books.files) > 1:
             file = self.random.choice(list(self.books.files))
             del self.books.files[file]
-            self.folder.verbs.revoke("events", file, reason="wrong")
+            revoked = self.folder.verbs.revoke("events", file, reason="wrong")
+            assert revoked.backdated == [KEYS[day] for day in self.books.commit()]
+
+    def reorder(self):
+        self.books.id_first = not self.books.id_first
+        self.write_models()
+
+    def remove_or_restore(self):
+        self.books.removed ^= {"totals"}
+        self.write_models()
+
+    def lose_a_file(self):
+        """Whichever it is, that is damage, and nothing is published over it."""
+        store = self.folder.store
+        before = {name for name in store.names() if not name.startswith(("heads/", "store.json"))}
+        lost = self.random.choice(sorted(before))
+        content = store.read(lost)
+        store.remove(lost)
+        assert lost in [each.file for each in self.folder.verbs.fsck().damage]
+        with suppress(DamageError):
+            published = {
+                (each.asset, KEYS.index(each.partition))
+                for each in self.folder.backfill()
+                if each.status == "published"
+            }
+            assert not any(self.books.versions[each] for each in published)
+        assert lost not in store.names() or store.read(lost) == content
 
     def edit(self):
-        self.books.rates[self.random.choice(MODELS)] = self.random.randint(1, 3)
+        self.books.rates[self.random.choice(list(self.books.rates))] = self.random.randint(1, 3)
         self.write_models()
 
     def backfill(self):
@@ -169,7 +278,15 @@ class Machine:
     def inspect(self):
         books = self.books
         assert self.folder.verbs.fsck().damage == []
-        for asset in MODELS:
+        for asset, key, status in tuples(self.folder.verbs.status(), "asset", "partition", "status"):
+            each = asset, KEYS.index(key)
+            assert (
+                status == "removed" if asset in books.removed else (status == "missing") != bool(books.versions[each])
+            )
+            if asset in ("events", "stg", "joined") and status == "published":
+                assert books.compute(*each) == books.newest(*each).value
+        views = {name for (name,) in from_warehouse(self.folder, "SHOW TABLES")}
+        for asset in {"summed", "balance"} | ({"totals"} & views):
             days = [day for day in DAYS if books.versions[asset, day]]
             expected = [(books.newest(asset, day).value, KEYS[day], len(books.versions[asset, day])) for day in days]
             assert from_warehouse(self.folder, f"FROM {asset} ORDER BY _partition") == expected
@@ -177,12 +294,17 @@ class Machine:
     def audit(self):
         verbs, books = self.folder.verbs, self.books
         assert {each.status for each in verbs.verify(pinned=True)} == {"match"}
-        for asset, day in self.random.sample(books.published(DAYS), 3):
+        for asset, day in self.random.sample(books.published(DAYS), 6):
             number, version = self.random.choice(list(enumerate(books.versions[asset, day], 1)))
             table = verbs.show(asset, KEYS[day], version=number)
             if asset == "events":
                 assert tuples(table, "id", "revision") == [row[:2] for row in version.value]
-            else:
+            elif asset == "joined":
+                answers = [each for each in tuples(table, "id", "events_revision") if each[1] is not None]
+                assert sorted(answers) == [row[:2] for row in version.value]
+            elif asset == "stg":
+                assert sorted(tuples(table, "id", "amount")) == version.value
+            elif asset != "decisions":
                 assert tuples(table) == [(version.value,)]
 
 
@@ -197,5 +319,7 @@ def test_the_verbs_keep_the_same_books_as_plain_python(folder, seed):
                 getattr(machine, machine.random.choice(CHANGES))()
                 getattr(machine, verb)()
                 machine.inspect()
+                if machine.random.random() < 0.4:
+                    machine.lose_a_file()
     machine.inspect()
     machine.audit()

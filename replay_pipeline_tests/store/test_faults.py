@@ -17,6 +17,7 @@ from replay_pipeline.store.files import LocalFiles
 from replay_pipeline.store.history import Seal
 from replay_pipeline.store.s3 import S3Files
 from replay_pipeline_tests.runs.helpers import DAILY, DAYS, from_warehouse, stored, with_balance
+from replay_pipeline_tests.store.formats import copy_project, format_of
 from replay_pipeline_tests.support import statuses
 
 VERBS = {
@@ -24,6 +25,7 @@ VERBS = {
     "publish": lambda verbs: verbs.backfill(workers=1),
     "restate": lambda verbs: verbs.restate(DAYS[0], DAYS[0], reason="late", workers=1),
     "revoke": lambda verbs: verbs.revoke("events", verbs.config.root / "data/late.csv", reason="wrong"),
+    "upgrade": lambda verbs: verbs.ingest(),
 }
 
 
@@ -32,8 +34,12 @@ class Trial:
 
     def __init__(self, folder, verb):
         self.folder, self.verb, self._judged = folder, VERBS[verb], set()
-        with_balance(folder, *DAILY[:2], end=DAYS[1])
-        for earlier in list(VERBS)[: list(VERBS).index(verb)]:
+        self.source = "sales" if verb == "upgrade" else "events"
+        if verb == "upgrade":
+            copy_project("format_1", folder)
+        else:
+            with_balance(folder, *DAILY[:2], end=DAYS[1])
+        for earlier in [] if verb == "upgrade" else list(VERBS)[: list(VERBS).index(verb)]:
             VERBS[earlier](folder.verbs)
             if earlier == "publish":
                 folder.deliver("late.csv", f"late,1,{DAYS[0]},100")
@@ -49,10 +55,10 @@ class Trial:
 
     def restore(self, files):
         shutil.rmtree(self.folder.root / ".replay", ignore_errors=True)
-        present = set(self.folder.store.names())  # on S3, where no trial changes a file
+        present = set(self.folder.store.names())  # on S3, where no trial changes any other file than store.json
         for name in present - files.keys():
             self.folder.store.remove(name)
-        for name in files.keys() - present:
+        for name in files.keys() - (present - {"store.json"}):
             self.folder.store.write(name, files[name])
 
     def calls_made(self, owner, methods, chosen, late=False):
@@ -73,14 +79,16 @@ class Trial:
             for day in DAYS
         }
         return state | {
-            "events": [(each.kind, each.earliest, each.backdated) for each in store.history("events").changes]
+            "history": [(each.kind, each.earliest, each.backdated) for each in store.history(self.source).changes],
+            "format": self.source == "sales" and format_of(self.folder),
         }
 
     def judge(self):
         assert self.folder.verbs.fsck().damage == []
         assert all(state in (self.old[log], self.new[log]) for log, state in self.state().items())
         # Files are named by their checksum or their position, but for those of a delivery, which hold its receipt.
-        names = tuple(sorted(name.rpartition("/")[0] for name in stored(self.folder) if not name.endswith(".tmp")))
+        folders = sorted(name.rpartition("/")[0] for name in stored(self.folder) if not name.endswith(".tmp"))
+        names = (*folders, self.state()["format"])
         if names not in self._judged:
             self._judged.add(names)
             self.run()
@@ -121,19 +129,20 @@ def test_the_nth_storage_call_fails_once_from_then_on_or_after_it_took_effect(fo
         # Where no call follows the one that fails, failing from then on is the same trial.
         if len(calls_made(every, nth.__eq__)) > nth + 1:
             calls_made(every, nth.__le__)
-    for nth in range(calm.count("create")):
-        calls_made(["create"], nth.__eq__, late=True)
+    for nth in range(calm.count("create") + calm.count("repair")):
+        calls_made(["create", "repair"], nth.__eq__, late=True)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("verb", ["ingest", "publish"])
+@pytest.mark.parametrize("verb", ["ingest", "publish", "upgrade"])
 def test_the_nth_write_to_s3_fails(folder, s3, verb):
     """By turns before it took effect, and after."""
-    calls_made = partial(Trial(folder.on(s3), verb).calls_made, S3Files, ["create"])
+    calls_made = partial(Trial(folder.on(s3), verb).calls_made, S3Files, ["create", "repair"])
     calm = calls_made(lambda _: False)
     assert calm
     for nth in range(len(calm)):
-        calls_made(nth.__eq__, late=nth % 2 == 1)
+        for late in (False, True) if verb == "upgrade" else (nth % 2 == 1,):
+            calls_made(nth.__eq__, late=late)
 
 
 class Disk:

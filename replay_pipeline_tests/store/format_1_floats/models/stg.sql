@@ -1,0 +1,1 @@
+SELECT id, account, amount FROM payments WHERE amount < 1e9

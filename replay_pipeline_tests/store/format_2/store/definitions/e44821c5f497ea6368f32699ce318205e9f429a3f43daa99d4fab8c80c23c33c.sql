@@ -1,0 +1,1 @@
+SELECT amount, account, id FROM payments WHERE amount < 1e9
