@@ -16,6 +16,7 @@ from replay_pipeline.errors import UsageError
 from replay_pipeline.intake.arrivals import listed_paths
 from replay_pipeline.intake.dating import dater
 from replay_pipeline.intake.ingest import ingest
+from replay_pipeline.project.dagster_cadence import require_dagster_keys
 from replay_pipeline.project.loading import expand
 from replay_pipeline.project.times import Moment
 from replay_pipeline.runs import audit, status
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 class Asking(Opened):
     def check(self) -> pa.Table:
         """Validate the project file and the models, and list the assets. Builds nothing."""
+        require_dagster_keys(self.config.calendar)
         graph, rows = self.graph(), []
         graph.prepare()
         self.store()

@@ -29,9 +29,13 @@ def backfill(
     `replay backfill --from 2026-01-01 --to 2026-01-31 --select daily_totals`
     """
     from replay_pipeline.cli.reports import report_ingested, report_outcomes
+    from replay_pipeline.project.dagster_cadence import dagster_fault
 
     with project(context) as verbs:
         sources = [] if no_ingest else verbs.sources_for(start, end, select)
+        if not direct and (fault := dagster_fault(verbs.config.calendar)):
+            tell(f"{fault[0]} So this is done with no Dagster run.")
+            direct = True
         if direct:
             with verbs.together():
                 ingested = verbs.ingest(sources)

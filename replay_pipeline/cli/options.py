@@ -43,7 +43,11 @@ Output = Annotated[Path | None, Option("-o", "--output", metavar="FILE", callbac
 ShortOutput = Annotated[Path | None, Option("-o", metavar="FILE", callback=_writable, help=_OUTPUT_HELP)]
 MemoryLimit = Annotated[
     str | None,
-    Option(metavar="SIZE", callback=_limit_memory, help="Spill to disk to stay within this, such as 2GB."),
+    Option(
+        metavar="SIZE",
+        callback=_limit_memory,
+        help="Spill to disk to stay within this, such as 2GB. A model that needs more runs alone.",
+    ),
 ]
 
 Start = Annotated[str | None, Option("--from", metavar="KEY", help="The first partition.")]

@@ -8,6 +8,7 @@ from replay_pipeline import duck
 from replay_pipeline.compute.evaluation import Evaluation
 from replay_pipeline.compute.graph import KEY_CHECK, Graph
 from replay_pipeline.compute.recipes import Computed, Recipe
+from replay_pipeline.compute.types import described
 from replay_pipeline.errors import BuildError
 from replay_pipeline.timeline.arrays import first_rows
 from replay_pipeline.wording import count
@@ -28,25 +29,26 @@ class CheckResult:
 def run_checks(graph: Graph, evaluation: Evaluation, name: str, recipes: dict[str, Recipe]) -> list[CheckResult]:
     """`recipes` holds the model itself and all that its checks read."""
     results = []
+    sandbox = evaluation.sandbox
     if key := graph.settings(name).key:
-        db = evaluation.sandbox.db
-        with duck.registered(db, {"_rows": evaluation.table(recipes[name])}):
+        rows = evaluation.table(recipes[name])
+        with sandbox.contained(), duck.registered(sandbox.db, {"_rows": rows}):
             twice = f"FROM _rows QUALIFY count(*) OVER (PARTITION BY {duck.names(key)}) > 1"
-            found = db.sql(f"{twice} ORDER BY {duck.names(key)}, COLUMNS(*)").to_arrow_table()
-        results.append(_result(KEY_CHECK, found, f"the key ({', '.join(key)}) is not unique in"))
+            found = sandbox.db.sql(f"{twice} ORDER BY {duck.names(key)}, COLUMNS(*)").to_arrow_table()
+        results.append(_result(sandbox.db, KEY_CHECK, found, f"the key ({', '.join(key)}) is not unique in"))
     for check, query in graph.checks[name].items():
         try:
             found = evaluation.table(Computed(query, tuple((read, recipes[read]) for read in query.reads)))
         except BuildError as error:
             results.append(CheckResult(check, f"the check {check} could not run: {error}"))
         else:
-            results.append(_result(check, found, f"the check {check} found"))
+            results.append(_result(sandbox.db, check, found, f"the check {check} found"))
     return results
 
 
-def _result(name: str, found: pa.Table, phrase: str) -> CheckResult:
+def _result(db: duck.Connection, name: str, found: pa.Table, phrase: str) -> CheckResult:
     if not len(found):
         return CheckResult(name)
-    example = ", ".join(f"{column} = {value}" for column, value in found.slice(0, 1).to_pylist()[0].items())
+    example = described(db, found)
     problem = f"{phrase} {count(len(found), 'row')}, such as {example[:300]}"
     return CheckResult(name, problem, len(found), first_rows(found, SAMPLE_ROWS))

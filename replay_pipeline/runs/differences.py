@@ -40,7 +40,8 @@ def difference(
         sides = Rows(before.unshared(after, old.cutoff), columns), Rows(after.unshared(before, new.cutoff), columns)
     else:
         sides = evaluation.rows(old), evaluation.rows(new)
-    return compare(evaluation.sandbox.db, *sides, key, limit)
+    with evaluation.sandbox.contained():
+        return compare(evaluation.sandbox.db, *sides, key, limit)
 
 
 def compare(db: duck.Connection, old: Rows, new: Rows, key: Sequence[str], limit: int | None = None) -> Difference:

@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from replay_pipeline import duck
 from replay_pipeline.compute.evaluation import Evaluator, open_evaluator
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.compute.joins import JoinModel
+from replay_pipeline.compute.sandbox import Sandbox
 from replay_pipeline.errors import DamageError, StoreError
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.runs.books import Books
@@ -89,7 +89,7 @@ class _Run:
         self._work = work
         self._options = options
         self._in_order = builds_in_order(books.graph)
-        self._busy: dict[str, duck.Connection] = {}
+        self._busy: dict[str, Sandbox] = {}
         self._unwritable: str | None = None
 
     def stop(self) -> None:
@@ -100,8 +100,8 @@ class _Run:
         self._pool.shutdown()
         deadline = time.monotonic() + _GRACE_SECONDS
         while self._pool.busy and time.monotonic() < deadline:
-            for db in list(self._busy.values()):
-                db.interrupt()
+            for sandbox in list(self._busy.values()):
+                sandbox.interrupt()
             if self._busy:
                 self._evaluator.snapshots.interrupt()
             time.sleep(0.002)
@@ -139,7 +139,7 @@ class _Run:
     def _draft(self, partition: Partition) -> Draft:
         try:
             with self._evaluator.partition(partition) as evaluation:
-                self._busy[partition.key] = evaluation.sandbox.db
+                self._busy[partition.key] = evaluation.sandbox
                 drafter = Drafter(self._books, evaluation, self._options)
                 self._work(drafter)
         except DamageError as error:

@@ -33,7 +33,8 @@ Commands that print rows take `--format table|csv|json`, and `-o FILE` for .csv,
   and floats are exact numbers, and NULL is `null`. NaN and the infinities are the strings `nan`, `inf` and `-inf`.
 - **CSV** is safe to open in a spreadsheet: text that begins with `=`, `+`, `-` or `@`, and is no plain number, gets an
   apostrophe before it. For exact values use JSON or Parquet.
-- **A table** is for reading. For `backfill`, `verify`, `restate`, `acknowledge` and `status` it joins neighbouring
+- **A table** is for reading. It cuts cells at 200 characters, or 1,000 in the last column, and says so. For
+  `backfill`, `verify`, `restate`, `acknowledge` and `status` it joins neighbouring
   partitions into ranges. The other formats have a row for each asset and partition, with `asset`, `partition`,
   `status`, `digest`, `rows` and `version`; all but `status` add `causes`, `error` and `explanation`.
 """
