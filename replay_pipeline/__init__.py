@@ -13,17 +13,17 @@ if TYPE_CHECKING:
     from replay_pipeline.errors import ReplayError
     from replay_pipeline.orchestration import build_definitions
     from replay_pipeline.orchestration.existing import ReadContext, accept_job, rerun_checks
-    from replay_pipeline.project.marker import Run, model
+    from replay_pipeline.project.decorator import Run, model
 
 __all__ = ["Project", "ReadContext", "ReplayError", "Run", "accept_job", "build_definitions", "model", "rerun_checks"]
 _HOMES = {
     "Project": "api.project",
     "ReadContext": "orchestration.existing",
     "ReplayError": "errors",
-    "Run": "project.marker",
+    "Run": "project.decorator",
     "accept_job": "orchestration.existing",
     "build_definitions": "orchestration",
-    "model": "project.marker",
+    "model": "project.decorator",
     "rerun_checks": "orchestration.existing",
 }
 

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from replay_pipeline.api.verbs import Verbs
+from replay_pipeline import Project
+from replay_pipeline.api import commands, queries
+from replay_pipeline.options import RunOptions, Selection
 
 REPOSITORY = Path(__file__).parent.parent
 REPLAY = str(Path(sys.executable).with_name("replay"))
@@ -55,6 +57,31 @@ class Directory:
         (self._root / name).unlink()
 
 
+class Api(Project):
+    """`Project`, returning the library's own objects in place of DataFrames. It also has what its context has."""
+
+    def _frame(self, result, tabulate=None):
+        return result
+
+    def __getattr__(self, name):
+        return getattr(self.context, name)
+
+    def backfill(self, start=None, end=None, select=None, **options):
+        """From the history as it stands."""
+        selection = Selection(start, end, select)
+        return commands.backfill(self.context, selection, RunOptions(**options), with_ingest=False).outcomes
+
+    def launch(self, start=None, end=None, select=None, *, ingest=True, **options):
+        """A backfill as a Dagster run in this process. Returns what was ingested, and the outcomes."""
+        from replay_pipeline.orchestration import launch
+
+        result = launch.backfill(self.context, Selection(start, end, select), RunOptions(**options), with_ingest=ingest)
+        return result.ingested, result.outcomes
+
+    def refusals(self):
+        return queries.refusals(self.context)
+
+
 class Folder:
     """A project on disk."""
 
@@ -93,14 +120,14 @@ class Folder:
         return self.write(f"data/{name}", "\n".join(["id,revision,available_at,amount", *rows, ""]))
 
     @property
-    def verbs(self):
+    def api(self):
         """Loaded afresh, as by a new command."""
-        return Verbs.load(self.root)
+        return Api.load(self.root)
 
     def backfill(self, *args, **kwargs):
-        verbs = self.verbs
-        verbs.ingest()
-        return verbs.backfill(*args, **kwargs)
+        api = self.api
+        api.ingest()
+        return api.backfill(*args, **kwargs)
 
     def replay(self, *arguments, status=0, env=None, prefix=()):
         """Run the real command in the project's folder, and demand an exit status and no traceback."""

@@ -13,7 +13,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from replay_pipeline.errors import ProjectError, StoreError, missing_extra
-from replay_pipeline.orchestration import launch, ui
+from replay_pipeline.orchestration import ui
 from replay_pipeline_tests.support import REPOSITORY, Folder
 
 PROJECT = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
@@ -109,11 +109,11 @@ def test_a_home_on_postgresql_names_the_extra_that_it_lacks(folder, tmp_path, de
     Folder(tmp_path / "home").write("dagster.yaml", settings % dead_endpoint.replace("http", "postgresql"))
     monkeypatch.setenv("DAGSTER_HOME", str(tmp_path / "home"))
     monkeypatch.setitem(sys.modules, "dagster_postgres", None)
-    verbs = folder.with_events().verbs
+    api = folder.with_events().api
     with pytest.raises(ProjectError, match="dagster-postgres"):
-        launch.backfill(verbs)
+        api.launch()
     with pytest.raises(ProjectError, match="dagster-postgres"):
-        ui.serve(verbs.config, 0)
+        ui.serve(api.config, 0)
 
 
 def test_with_the_extra_a_home_on_postgresql_gets_as_far_as_the_server(folder, tmp_path, dead_endpoint, monkeypatch):
@@ -122,5 +122,5 @@ def test_with_the_extra_a_home_on_postgresql_gets_as_far_as_the_server(folder, t
     monkeypatch.setenv("DAGSTER_HOME", str(tmp_path / "home"))
     monkeypatch.setattr("dagster_postgres.utils.calculate_delay", lambda **_: 0)
     with pytest.raises(StoreError, match="Connection refused") as caught:
-        launch.backfill(folder.with_events().verbs)
+        folder.with_events().api.launch()
     assert "secret" not in str(caught.value)

@@ -12,7 +12,7 @@ import pyarrow as pa
 from pydantic import ValidationError
 
 from replay_pipeline import duck
-from replay_pipeline.analysis.viewpoint import Viewpoint
+from replay_pipeline.analysis.read_scope import ReadScope
 from replay_pipeline.compute.joins import side_by_side
 from replay_pipeline.errors import BuildError, InputError, UsageError
 from replay_pipeline.intake.reading import Reading, read_arrow, read_file
@@ -21,8 +21,8 @@ from replay_pipeline.project.columns import header_key, sql_type
 from replay_pipeline.project.joins import entity_columns
 from replay_pipeline.project.loading import Config, first_fault
 from replay_pipeline.project.settings import Lookup, Shape
+from replay_pipeline.timeline.as_of import RowVersions
 from replay_pipeline.timeline.joins import Join
-from replay_pipeline.timeline.rule import Versions
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Prepared:
     db: duck.Connection
     own: pa.Table
     join: Join
-    versions: Versions
+    versions: RowVersions
 
 
 def lookup_for(config: Config, source: str, on: str | Sequence[str], **settings: object) -> Lookup:
@@ -74,13 +74,13 @@ def lookup_for(config: Config, source: str, on: str | Sequence[str], **settings:
     return lookup
 
 
-def join(view: Viewpoint, decisions: Decisions, lookup: Lookup) -> pa.Table:
+def join(view: ReadScope, decisions: Decisions, lookup: Lookup) -> pa.Table:
     with prepared(view, decisions, lookup) as ready:
         return side_by_side([ready.own, ready.join.answers()])
 
 
 @contextmanager
-def prepared(view: Viewpoint, decisions: Decisions, lookup: Lookup) -> Iterator[Prepared]:
+def prepared(view: ReadScope, decisions: Decisions, lookup: Lookup) -> Iterator[Prepared]:
     config = view.config
     source, roles = config.source(lookup.source), config.settings.roles(lookup.source)
     entity = {theirs: source.columns[column] for column, theirs in entity_columns(lookup.on, source.tenant).items()}
@@ -103,7 +103,7 @@ def prepared(view: Viewpoint, decisions: Decisions, lookup: Lookup) -> Iterator[
             raise UsageError(f"The join cannot be made: {error.problem}", error.remedy) from None
 
 
-def _versions(view: Viewpoint, source: str) -> Versions:
+def _versions(view: ReadScope, source: str) -> RowVersions:
     versions = view.source(source)[1]
     if view.cutoff is None:
         return versions
@@ -111,7 +111,7 @@ def _versions(view: Viewpoint, source: str) -> Versions:
 
 
 def _read(
-    db: duck.Connection, view: Viewpoint, decisions: Decisions, entity: dict[str, str], implied: Mapping[Any, str]
+    db: duck.Connection, view: ReadScope, decisions: Decisions, entity: dict[str, str], implied: Mapping[Any, str]
 ) -> pa.Table:
     """Typed inputs keep their own columns as they are. In any other file, all but entity and time stays text."""
     given, at = decisions.given, decisions.at

@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from replay_pipeline import duck
 from replay_pipeline.analysis.decisions import Decisions, prepared
-from replay_pipeline.analysis.viewpoint import Viewpoint
+from replay_pipeline.analysis.read_scope import ReadScope
 from replay_pipeline.compute.joins import side_by_side
 from replay_pipeline.project.columns import is_number
 from replay_pipeline.project.settings import Lookup
 from replay_pipeline.timeline.arrays import to_arrow
+from replay_pipeline.timeline.as_of import FOREVER
 from replay_pipeline.timeline.joins import output_names
-from replay_pipeline.timeline.rule import FOREVER
 from replay_pipeline.wording import count
 
 REASONS = ("not_yet_arrived", "corrected_later", "retracted_later")
@@ -55,7 +55,7 @@ class Leakage:
         return "\n".join(lines)
 
 
-def leakage(view: Viewpoint, decisions: Decisions, lookup: Lookup) -> Leakage:
+def leakage(view: ReadScope, decisions: Decisions, lookup: Lookup) -> Leakage:
     source, roles = view.config.source(lookup.source), view.config.settings.roles(lookup.source)
     # A version that was only delivered again gives the same answer.
     aside = {source.revision, source.available_column, source.retracted} - {source.event_time}

@@ -26,15 +26,15 @@ from replay_pipeline.compute.fresh_process import python_command
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.compute.sandbox import Rows
 from replay_pipeline.errors import BuildError, ReplayError, UsageError
+from replay_pipeline.options import RunOptions
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.runs.backfill import backfill
 from replay_pipeline.runs.differences import compare
-from replay_pipeline.runs.drafts import Options
 from replay_pipeline.store import Store
 from replay_pipeline.store.files import Overlay
 from replay_pipeline.store.mirror import mirror
 from replay_pipeline.store.s3 import S3Files
-from replay_pipeline.timeline.scope import tenant_filter
+from replay_pipeline.timeline.tenants import tenant_filter
 from replay_pipeline.wording import listing
 
 Factor = Literal["chance", "clock", "host_zone", "hash_seed", "row_order", "build_order"]
@@ -107,7 +107,7 @@ def probe(
                 f"{source} has no delivery, and a probe of empty input proves nothing.", "Run `replay ingest`."
             )
     if any(map(graph.earlier, graph.with_ancestors(models))):
-        backfill(graph, store, partitions, models, Options(allow_gaps=True))
+        backfill(graph, store, partitions, models, RunOptions(allow_gaps=True))
     if isinstance(store.files.below, S3Files):
         mirror(store.files.below, store.files.scratch)
     now = clock.now().replace(microsecond=0)

@@ -12,12 +12,13 @@ import time_machine
 from replay_pipeline import clock
 from replay_pipeline.compute.evaluation import open_evaluator
 from replay_pipeline.compute.graph import Graph
+from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.errors import ReplayError
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.loading import load
 from replay_pipeline.project.s3 import is_s3
-from replay_pipeline.runs.books import Books
 from replay_pipeline.runs.planning import Planner
+from replay_pipeline.runs.state import RunState
 from replay_pipeline.store import Store
 from replay_pipeline.store.files import LocalFiles, Overlay
 
@@ -48,17 +49,17 @@ def _build(job: Job) -> Results:
     mirrored = is_s3(config.settings.project.store)
     graph = Graph(config)
     store = Store(LocalFiles(job.scratch) if mirrored else Overlay(Store.of(config).files, job.scratch))
-    books, results, kept = Books(graph, store, job.partitions), Results(), set[str]()
+    state, results, kept = RunState(graph, store, job.partitions), Results(), set[str]()
     with open_evaluator(store, config.settings.project.timezone, [each.cutoff for each in job.partitions]) as evaluator:
         warm_up = job.partitions[::-1] if job.twice else []
         for place, partition in enumerate([*warm_up, *job.partitions]):
-            planner = Planner(books, partition)
+            planner = Planner(state, partition)
             if place == len(warm_up):
                 kept.clear()
             with evaluator.partition(partition, job.shuffle) as evaluation:
                 for model in job.models:
                     try:
-                        recipe = planner.today(model)
+                        recipe = planner.today(InputRef(model))
                         digest = results[model, partition.key] = evaluation.digest(recipe).value
                     except ReplayError as error:
                         results[model, partition.key] = error

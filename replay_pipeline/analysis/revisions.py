@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from replay_pipeline import duck
-from replay_pipeline.analysis.viewpoint import Viewpoint
+from replay_pipeline.analysis.read_scope import ReadScope
 from replay_pipeline.project.calendar import MAX_PARTITIONS, Calendar
 from replay_pipeline.project.columns import is_number
 from replay_pipeline.project.settings import RECEIVED_AT, Source
 from replay_pipeline.project.times import MICROSECOND, microseconds, spell_duration
+from replay_pipeline.timeline.as_of import RowVersions
 from replay_pipeline.timeline.joins import instant
-from replay_pipeline.timeline.rule import Versions
 from replay_pipeline.timeline.versions import stored_columns
 from replay_pipeline.wording import count, roughly
 
@@ -96,12 +96,12 @@ class Revisions:
         yield from (("note", None, None, None, note) for note in self.notes)
 
 
-def revisions(view: Viewpoint, name: str) -> Revisions:
+def revisions(view: ReadScope, name: str) -> Revisions:
     with duck.connect() as db:
         return study(db, view, name)
 
 
-def study(db: duck.Connection, view: Viewpoint, name: str, *, pauses: bool = True) -> Revisions:
+def study(db: duck.Connection, view: ReadScope, name: str, *, pauses: bool = True) -> Revisions:
     """The figures. It leaves two tables in `db`, with times in microseconds:
 
     `_steps` has each version that was ever the known one, with `_revised` and, per column, `_change:COLUMN`.
@@ -180,7 +180,7 @@ def _pause(dumps: list[datetime]) -> Iterator[str]:
         )
 
 
-def _make_steps(db: duck.Connection, versions: Versions, values: dict[str, str], event: str) -> None:
+def _make_steps(db: duck.Connection, versions: RowVersions, values: dict[str, str], event: str) -> None:
     """A row that returns after a retraction is compared with what it was before."""
     identity, selected, flags = duck.names(versions.identity), [], ["false"]
     for column, kind in values.items():
@@ -235,7 +235,7 @@ def _make_windows(db: duck.Connection, calendar: Calendar) -> None:
         db.execute("CREATE TEMP TABLE _windows AS FROM _listed")
 
 
-def _make_rows(db: duck.Connection, versions: Versions, first_dump: int | None) -> None:
+def _make_rows(db: duck.Connection, versions: RowVersions, first_dump: int | None) -> None:
     """The backlog is the first dump; and a tenant's very first rows, if they are about more than one window."""
     dumped = "false" if first_dump is None else f"_opened = {first_dump}"
     db.execute(f"""

@@ -1,83 +1,71 @@
-"""The verbs for Python programs, with DataFrames out."""
+"""The commands for Python programs: keyword arguments in, DataFrames out."""
 
 import warnings
-from collections.abc import Callable
-from functools import wraps
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Concatenate, ParamSpec, Self, TypeVar
+from typing import Self, TypeVar
 
 import pandas as pd
 import pyarrow as pa
 
-from replay_pipeline.api import tables
-from replay_pipeline.api.opened import Location, Names
-from replay_pipeline.api.verbs import Verbs
+from replay_pipeline.api import commands, queries, tables
+from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.compute.frames import to_frame
+from replay_pipeline.options import JoinOptions, Location, Moment, Names, ReadOptions, RunOptions, Selection
 
-P = ParamSpec("P")
 R = TypeVar("R")
-
-
-def _framed(
-    verb: Callable[Concatenate[Verbs, P], R], tabulate: Callable[[R], pa.Table] = lambda table: table
-) -> Callable[Concatenate["Project", P], pd.DataFrame]:
-    @wraps(verb)
-    def method(project: "Project", /, *args: P.args, **kwargs: P.kwargs) -> pd.DataFrame:
-        return project._frame(tabulate(verb(project.verbs, *args, **kwargs)))
-
-    return method
 
 
 class Project:
     """A project folder. Its methods are the commands of `replay`, and each returns a DataFrame.
 
     Findings are rows of the result: a refused file, a mismatch, a failed model. Bad usage, a bad project and an
-    unusable store raise a `ReplayError`.
+    unusable store raise a `ReplayError`. A range is `start` to `end`, inclusive, for the assets in `select`.
     """
 
-    def __init__(self, verbs: Verbs) -> None:
-        self.verbs = verbs
+    def __init__(self, context: ProjectContext) -> None:
+        self.context = context
 
     @classmethod
     def load(cls, path: Location = ".") -> Self:
         """Read and validate the project file in a folder."""
-        return cls(Verbs.load(path))
+        return cls(ProjectContext.load(path))
 
     @property
     def name(self) -> str:
-        return self.verbs.config.name
+        return self.context.config.name
 
     @property
     def root(self) -> Path:
-        return self.verbs.config.root
+        return self.context.config.root
 
     def __repr__(self) -> str:
         return f"Project.load({str(self.root)!r})"
 
-    check = _framed(Verbs.check)
-    ingest = _framed(Verbs.ingest, tables.of_ingested)
-    revoke = _framed(Verbs.revoke, tables.of_revoked)
-    deliveries = _framed(Verbs.deliveries)
-    asof = _framed(Verbs.asof)
-    query = _framed(Verbs.query)
-    history = _framed(Verbs.history)
-    verify = _framed(Verbs.verify, tables.of_outcomes)
-    restate = _framed(Verbs.restate, tables.of_outcomes)
-    acknowledge = _framed(Verbs.acknowledge, tables.of_outcomes)
-    status = _framed(Verbs.status)
-    show = _framed(Verbs.show)
-    log = _framed(Verbs.log)
-    diff = _framed(Verbs.diff, lambda difference: difference.table)
-    join = _framed(Verbs.join)
-    leakage = _framed(Verbs.leakage, lambda leakage: leakage.table)
-    leakage_summary = _framed(Verbs.leakage, lambda leakage: leakage.summary)
-    probe = _framed(Verbs.probe, tables.of_findings)
-    fsck = _framed(Verbs.fsck, tables.of_inspection)
-    revisions = _framed(Verbs.revisions, lambda revisions: revisions.table())
+    def check(self) -> pd.DataFrame:
+        """Validate the project file and the models, and list the assets."""
+        return self._frame(queries.check(self.context))
 
-    def report(self, output: Location = "report.html", *, tenant: Names = None) -> Path:
-        """Write one self-contained HTML page on the whole project, and return its path."""
-        return self.verbs.report(output, tenant=tenant)
+    def ingest(
+        self,
+        source: Names = None,
+        files: Location | Sequence[Location] = (),
+        *,
+        available_at: Moment | None = None,
+        dry_run: bool = False,
+    ) -> pd.DataFrame:
+        """Commit what is new. A refused delivery has the status `refused`, and does not stop the others."""
+        results = commands.ingest(self.context, source, files, available_at=available_at, dry_run=dry_run)
+        return self._frame(results, tables.of_ingested)
+
+    def revoke(self, source: str, file: Location, *, reason: str, delivery: str | int | None = None) -> pd.DataFrame:
+        """Withdraw a path's newest delivery, or the one named. It is not ingested again."""
+        revoked = commands.revoke(self.context, source, file, reason=reason, delivery=delivery)
+        return self._frame(revoked, tables.of_revoked)
+
+    def deliveries(self, source: str) -> pd.DataFrame:
+        """Everything that arrived for a source, and what became of it."""
+        return self._frame(queries.deliveries(self.context, source))
 
     def backfill(
         self,
@@ -94,14 +82,214 @@ class Project:
 
         A refused or backdated delivery is reported as a warning.
         """
-        for result in self.verbs.ingest(self.verbs.sources_for(start, end, select)) if ingest else ():
-            if result.warning:
-                warnings.warn(result.warning, stacklevel=2)
-        outcomes = self.verbs.backfill(start, end, select, allow_gaps=allow_gaps, workers=workers, scheduler=scheduler)
-        return self._frame(tables.of_outcomes(outcomes))
+        options = RunOptions(allow_gaps, workers, scheduler)
+        result = commands.backfill(self.context, Selection(start, end, select), options, with_ingest=ingest)
+        for warning in filter(None, (each.warning for each in result.ingested)):
+            warnings.warn(warning, stacklevel=2)
+        return self._frame(result.outcomes, tables.of_outcomes)
 
-    def _frame(self, table: pa.Table) -> pd.DataFrame:
-        frame = to_frame(table, self.verbs.config.settings.project.timezone)
+    def verify(
+        self,
+        start: str | None = None,
+        end: str | None = None,
+        select: Names = None,
+        *,
+        pinned: bool = False,
+        record: bool = True,
+        workers: int | None = None,
+        scheduler: str | None = None,
+        details: bool = False,
+    ) -> pd.DataFrame:
+        """Rerun what is published, from today's history and code or, with `pinned`, from the recorded pin and SQL.
+
+        Without `record`, or where the store cannot be written, the verdicts are not added to the ledger.
+        """
+        options = RunOptions(workers=workers, scheduler=scheduler, details=details, record=record)
+        outcomes = commands.verify(self.context, Selection(start, end, select), options, pinned=pinned)
+        return self._frame(outcomes, tables.of_outcomes)
+
+    def restate(
+        self,
+        start: str | None = None,
+        end: str | None = None,
+        select: Names = None,
+        *,
+        reason: str,
+        all: bool = False,
+        keep_inputs: bool = False,
+        dry_run: bool = False,
+        allow_gaps: bool = False,
+        workers: int | None = None,
+        details: bool = False,
+    ) -> pd.DataFrame:
+        """Publish a new version of each partition that differs, and of what depends on it."""
+        selection, options = Selection(start, end, select, all), RunOptions(allow_gaps, workers, details=details)
+        outcomes = commands.restate(
+            self.context, selection, options, reason=reason, keep_inputs=keep_inputs, dry_run=dry_run
+        )
+        return self._frame(outcomes, tables.of_outcomes)
+
+    def acknowledge(
+        self,
+        start: str | None = None,
+        end: str | None = None,
+        select: Names = None,
+        *,
+        reason: str,
+        all: bool = False,
+        workers: int | None = None,
+        details: bool = False,
+    ) -> pd.DataFrame:
+        """Accept the present mismatches without publishing, and retire removed models."""
+        selection, options = Selection(start, end, select, all), RunOptions(workers=workers, details=details)
+        return self._frame(commands.acknowledge(self.context, selection, options, reason=reason), tables.of_outcomes)
+
+    def status(self, start: str | None = None, end: str | None = None, select: Names = None) -> pd.DataFrame:
+        """What is published, missing, touched by backdating or last seen to mismatch. Computes nothing."""
+        return self._frame(queries.status(self.context, Selection(start, end, select)))
+
+    def show(self, asset: str, key: str, *, version: int | None = None, tenant: Names = None) -> pd.DataFrame:
+        """A published partition, by default its newest version."""
+        return self._frame(queries.show(self.context, asset, key, version, tenant))
+
+    def log(self, asset: str, key: str) -> pd.DataFrame:
+        """Each version's digest, pin, definition, time, author and reason, and the reruns since."""
+        return self._frame(queries.log(self.context, asset, key))
+
+    def diff(
+        self, asset: str, key: str, *, versions: tuple[int, int] | None = None, tenant: Names = None
+    ) -> pd.DataFrame:
+        """The rows added, removed and changed between a published partition and a rerun, or between two versions."""
+        return self._frame(queries.diff(self.context, asset, key, versions, tenant), lambda found: found.table)
+
+    def fsck(self) -> pd.DataFrame:
+        """Check every stored file and record, and list the damage."""
+        return self._frame(queries.fsck(self.context), tables.of_inspection)
+
+    def asof(
+        self,
+        source: str,
+        at: Moment | None = None,
+        *,
+        tenant: Names = None,
+        all_tenants: bool = False,
+        received_by: Moment | None = None,
+        partition: str | None = None,
+        version: int | None = None,
+        of: str | None = None,
+    ) -> pd.DataFrame:
+        """A source's snapshot, sorted by identity: at a cutoff, or as a published partition read it."""
+        options = ReadOptions(at, tenant, all_tenants, received_by, partition, version, of)
+        return self._frame(queries.asof(self.context, source, options))
+
+    def query(
+        self,
+        sql: str,
+        at: Moment | None = None,
+        *,
+        published: bool = False,
+        tenant: Names = None,
+        all_tenants: bool = False,
+        received_by: Moment | None = None,
+        partition: str | None = None,
+        version: int | None = None,
+        of: str | None = None,
+    ) -> pd.DataFrame:
+        """A SELECT over the snapshots at a cutoff or, with `published`, over the warehouse."""
+        options = ReadOptions(at, tenant, all_tenants, received_by, partition, version, of)
+        return self._frame(queries.query(self.context, sql, options, published=published))
+
+    def history(
+        self,
+        source: str,
+        where: Mapping[str, object] | None = None,
+        *,
+        at: Moment | None = None,
+        tenant: Names = None,
+        received_by: Moment | None = None,
+        partition: str | None = None,
+        version: int | None = None,
+        of: str | None = None,
+    ) -> pd.DataFrame:
+        """Every version of the rows that match `where`, a mapping from column to value, with its times and file."""
+        options = ReadOptions(at, tenant, False, received_by, partition, version, of)
+        return self._frame(queries.history(self.context, source, where or {}, options))
+
+    def join(
+        self,
+        source: str,
+        decisions: Location | pa.Table,
+        *,
+        on: str | Sequence[str],
+        at: str,
+        max_age: str | None = None,
+        agg: Names = None,
+        on_retraction: str = "fallback",
+        read: Mapping[str, object] | None = None,
+        tenant: Names = None,
+        all_tenants: bool = False,
+        received_by: Moment | None = None,
+        partition: str | None = None,
+        version: int | None = None,
+        of: str | None = None,
+    ) -> pd.DataFrame:
+        """Give each decision the fact that was known at its own time: one row for each, in order."""
+        how = JoinOptions(on, at, max_age, agg, on_retraction, read)
+        options = ReadOptions(None, tenant, all_tenants, received_by, partition, version, of)
+        return self._frame(queries.join(self.context, source, decisions, how, options))
+
+    def leakage(
+        self,
+        source: str,
+        decisions: Location | pa.Table,
+        *,
+        on: str | Sequence[str],
+        at: str,
+        max_age: str | None = None,
+        read: Mapping[str, object] | None = None,
+        tenant: Names = None,
+        all_tenants: bool = False,
+    ) -> pd.DataFrame:
+        """The decisions that a join on today's data would answer differently, and why."""
+        how, options = JoinOptions(on, at, max_age, read=read), ReadOptions(tenant=tenant, all_tenants=all_tenants)
+        return self._frame(queries.leakage(self.context, source, decisions, how, options), lambda found: found.table)
+
+    def leakage_summary(
+        self,
+        source: str,
+        decisions: Location | pa.Table,
+        *,
+        on: str | Sequence[str],
+        at: str,
+        max_age: str | None = None,
+        read: Mapping[str, object] | None = None,
+        tenant: Names = None,
+        all_tenants: bool = False,
+    ) -> pd.DataFrame:
+        """The totals of `leakage`."""
+        how, options = JoinOptions(on, at, max_age, read=read), ReadOptions(tenant=tenant, all_tenants=all_tenants)
+        return self._frame(queries.leakage(self.context, source, decisions, how, options), lambda found: found.summary)
+
+    def probe(
+        self, start: str | None = None, end: str | None = None, select: Names = None, *, tenant: Names = None
+    ) -> pd.DataFrame:
+        """Build models under other clocks, host zones, hash seeds and row orders. It stores nothing."""
+        return self._frame(queries.probe(self.context, Selection(start, end, select), tenant), tables.of_findings)
+
+    def revisions(
+        self, source: str, *, tenant: Names = None, all_tenants: bool = False, received_by: Moment | None = None
+    ) -> pd.DataFrame:
+        """Arrival lag, revisions, time to settle, and the `cutoff_offset` that would have caught first arrivals."""
+        options = ReadOptions(None, tenant, all_tenants, received_by)
+        return self._frame(queries.revisions(self.context, source, options), lambda found: found.table())
+
+    def report(self, output: Location = "report.html", *, tenant: Names = None) -> Path:
+        """Write one self-contained HTML page on the whole project, and return its path."""
+        return queries.report(self.context, output, tenant)
+
+    def _frame(self, result: R, tabulate: Callable[[R], pa.Table] = lambda table: table) -> pd.DataFrame:
+        table = tabulate(result)
+        frame = to_frame(table, self.context.config.settings.project.timezone)
         for field in table.schema:
             if pa.types.is_list(field.type) and pa.types.is_string(field.type.value_type):
                 frame[field.name] = pd.Series(table[field.name].to_pylist(), dtype=object)

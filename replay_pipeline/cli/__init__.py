@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 
-from replay_pipeline.cli import analysis, building, intake, mending, questions, setup, statistics
+from replay_pipeline.cli import analysis, intake, publish, queries, repair, setup, statistics
 from replay_pipeline.cli.app import build_app, tell
 from replay_pipeline.errors import ReplayError, StoreError
 
@@ -13,9 +13,9 @@ app = build_app(
     {
         "Set up": setup.COMMANDS,
         "Take data in": intake.COMMANDS,
-        "Publish and rerun": building.COMMANDS,
-        "Ask what was known": questions.COMMANDS,
-        "Explain and mend": mending.COMMANDS,
+        "Publish and rerun": publish.COMMANDS,
+        "Ask what was known": queries.COMMANDS,
+        "Explain and repair": repair.COMMANDS,
         "Analyse": [*analysis.COMMANDS, *statistics.COMMANDS],
     }
 )

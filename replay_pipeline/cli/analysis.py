@@ -1,14 +1,17 @@
 """Commands that analyse models and histories, and publish nothing."""
 
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from replay_pipeline.cli import options as o
-from replay_pipeline.cli.app import Command, finish, printable, project, project_reading, tell
+from replay_pipeline.cli.app import Command, finish, open_project, open_project_reading, printable, tell
+from replay_pipeline.cli.groups import Group
 from replay_pipeline.errors import UsageError
+from replay_pipeline.options import JoinOptions, ReadOptions
 
 _EXAMPLES = 10
 Decisions = Annotated[Path, typer.Argument(metavar="DECISIONS", help="A file with one decision in each row.")]
@@ -17,6 +20,13 @@ On = Annotated[
 ]
 DecidedAt = Annotated[str, typer.Option(metavar="COL", help="The column with each decision's time.")]
 MaxAge = Annotated[str | None, typer.Option(metavar="D", help="A fact whose event time is older than this is stale.")]
+Aggregates = Annotated[
+    list[str] | None,
+    typer.Option(metavar="F:COLUMN:D", help="A window aggregate, such as sum:amount:7d. Repeat for more."),
+]
+OnRetraction = Annotated[
+    str, typer.Option(metavar="fallback|missing", help="Whether an older fact stands in for a retracted one.")
+]
 Read = Annotated[
     list[str] | None,
     typer.Option(metavar="SETTING", help="How to read the file, as a source's line of TOML: formats, encoding, sheet."),
@@ -29,12 +39,10 @@ def probe(
     written: Annotated[
         Path | None, typer.Option("--output", metavar="PATH", help="The file or folder that the program writes.")
     ] = None,
-    start: o.Start = None,
-    end: o.End = None,
-    select: o.Select = None,
+    *,
+    selection: o.Range,
     tenant: o.Tenant = None,
-    style: o.Formatted = o.Format.TABLE,
-    output: o.ShortOutput = None,
+    out: Annotated[o.Destination, Group(style=o.Formatted, output=o.ShortOutput)],
 ) -> None:
     """Find out whether models, or any other program, depend on the clock and the like. Publishes nothing.
 
@@ -45,20 +53,19 @@ def probe(
 
     `replay probe --output out/report.csv -- python nightly.py`
     """
-    from replay_pipeline.api import tables
-    from replay_pipeline.cli.printing import emit
+    from replay_pipeline.api import queries, tables
 
-    if bool(command) != bool(written) or (command and (start or end or select)):
+    if bool(command) != bool(written) or (command and (selection.start or selection.end or selection.select)):
         raise UsageError("Give either a range of partitions, or --output PATH -- COMMAND.")
     if command and written:
         from replay_pipeline.analysis.probe_command import probe_command
 
         findings = [probe_command(written, command)]
     else:
-        with project(context) as verbs:
-            findings = verbs.probe(start, end, select, tenant=tenant)
-    if output or style is not o.Format.TABLE:
-        emit(tables.of_findings(findings), style, output)
+        with open_project(context) as project:
+            findings = queries.probe(project, selection, tenant)
+    if not out.is_for_reading:
+        out.emit(tables.of_findings(findings))
     else:
         for finding in findings:
             factors = ", ".join(factor.replace("_", " ") for factor in finding.depends_on)
@@ -71,91 +78,50 @@ def join(
     context: typer.Context,
     source: o.Source,
     decisions: Decisions,
-    on: On,
-    at: DecidedAt,
-    max_age: MaxAge = None,
-    agg: Annotated[
-        list[str] | None, typer.Option(metavar="F:COLUMN:D", help="A window aggregate, such as sum:amount:7d. Repeats.")
-    ] = None,
-    on_retraction: Annotated[
-        str, typer.Option(metavar="fallback|missing", help="Whether an older fact stands in for a retracted one.")
-    ] = "fallback",
+    *,
+    how: Annotated[JoinOptions, Group(on=On, at=DecidedAt, max_age=MaxAge, agg=Aggregates, on_retraction=OnRetraction)],
     read: Read = None,
-    tenant: o.Tenant = None,
-    all_tenants: o.AllTenants = False,
-    received_by: o.ReceivedBy = None,
-    partition: o.Partition = None,
-    version: o.Version = None,
-    of: o.Of = None,
+    options: Annotated[ReadOptions, Group(**o.TENANTS, **o.PINNED)],
     memory_limit: o.MemoryLimit = None,
-    style: o.Formatted = o.Format.TABLE,
-    output: o.Output = None,
+    out: o.Out,
 ) -> None:
     """Give each decision the fact that was known at its own time.
 
     `replay join payments loans.csv --on account --at decided_at --agg sum:amount:7d -o training.parquet`
     """
-    with project_reading(context, source, pinned=bool(received_by or partition)) as verbs:
-        from replay_pipeline.cli.printing import emit
+    with open_project_reading(context, source, pinned=bool(options.received_by or options.partition)) as project:
+        from replay_pipeline.api import queries
 
-        table = verbs.join(
-            source,
-            decisions,
-            on=on,
-            at=at,
-            max_age=max_age,
-            agg=agg,
-            on_retraction=on_retraction,
-            read=_settings(read),
-            tenant=tenant,
-            all_tenants=all_tenants,
-            received_by=received_by,
-            partition=partition,
-            version=version,
-            of=of,
-        )
-        emit(table, style, output)
+        out.emit(queries.join(project, source, decisions, replace(how, read=_settings(read)), options))
 
 
 def leakage(
     context: typer.Context,
     source: o.Source,
     decisions: Decisions,
-    on: On,
-    at: DecidedAt,
-    max_age: MaxAge = None,
+    *,
+    how: Annotated[JoinOptions, Group(on=On, at=DecidedAt, max_age=MaxAge)],
     summary: Annotated[bool, typer.Option("--summary", help="Print the totals as rows, not the decisions.")] = False,
     read: Read = None,
-    tenant: o.Tenant = None,
-    all_tenants: o.AllTenants = False,
-    style: o.Formatted = o.Format.TABLE,
-    output: o.Output = None,
+    options: Annotated[ReadOptions, Group(**o.TENANTS)],
+    out: o.Out,
 ) -> None:
     """Show the decisions that a join on today's data would answer differently, and why.
 
     `replay leakage payments loans.csv --on account --at decided_at`
     """
-    with project_reading(context, source) as verbs:
-        from replay_pipeline.cli.printing import emit
+    with open_project_reading(context, source) as project:
+        from replay_pipeline.api import queries
 
-        found = verbs.leakage(
-            source,
-            decisions,
-            on=on,
-            at=at,
-            max_age=max_age,
-            read=_settings(read),
-            tenant=tenant,
-            all_tenants=all_tenants,
-        )
-        if summary or output or style is not o.Format.TABLE:
-            emit(found.summary if summary else found.table, style, output)
+        found = queries.leakage(project, source, decisions, replace(how, read=_settings(read)), options)
+        if summary or not out.is_for_reading:
+            out.emit(found.summary if summary else found.table)
             tell(found.verdict)
             return
         print(printable(found.verdict))
         if len(found.table):
             print(f"\nThe first {_EXAMPLES} (-o FILE writes them all):" if len(found.table) > _EXAMPLES else "")
-            emit(found.table.slice(0, _EXAMPLES), style)
+            out.emit(found.table.slice(0, _EXAMPLES))
 
 
 def _settings(lines: list[str] | None) -> dict[str, object]:

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from replay_pipeline.cli.options import MemoryLimit
+from replay_pipeline.cli.groups import with_groups_expanded
+from replay_pipeline.cli.options import MemoryLimit, Verbose
 
 if TYPE_CHECKING:
-    from replay_pipeline.api.verbs import Verbs
+    from replay_pipeline.api.context import ProjectContext
 
 Command = Callable[..., None]
 
@@ -28,7 +29,7 @@ def build_app(panels: Mapping[str, Sequence[Command]]) -> typer.Typer:
     app.callback()(_root)
     for panel, commands in panels.items():
         for command in commands:
-            app.command(rich_help_panel=panel)(command)
+            app.command(rich_help_panel=panel)(with_groups_expanded(command, verbose=Verbose))
     return app
 
 
@@ -44,6 +45,7 @@ def _root(
     context: typer.Context,
     folder: Annotated[Path, typer.Option("-C", metavar="DIR", help="The project's folder.")] = Path(),
     memory_limit: MemoryLimit = None,
+    verbose: Verbose = False,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
@@ -57,14 +59,14 @@ def _root(
 
 
 @contextmanager
-def project(context: typer.Context) -> Iterator["Verbs"]:
-    """The project's verbs, with progress bars where standard error is a terminal."""
-    from replay_pipeline.api.verbs import Verbs
+def open_project(context: typer.Context) -> Iterator["ProjectContext"]:
+    """The project, with progress bars where standard error is a terminal."""
+    from replay_pipeline.api.context import ProjectContext
 
-    verbs = Verbs.load(context.obj)
-    verbs.warn = tell
+    project = ProjectContext.load(context.obj)
+    project.warn = tell
     if not sys.stderr.isatty():
-        yield verbs
+        yield project
         return
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress, TaskID
@@ -78,13 +80,13 @@ def project(context: typer.Context) -> Iterator["Verbs"]:
                 tasks[task] = bars.add_task(task)
             bars.update(tasks[task], completed=done, total=total, visible=done < total)
 
-        verbs.progress = advance
-        yield verbs
+        project.progress = advance
+        yield project
 
 
 @contextmanager
-def project_reading(context: typer.Context, source: str, *, pinned: bool = False) -> Iterator["Verbs"]:
-    """The verbs, for a question about a source's history. Unless an earlier one is `pinned`, its checksums are made
+def open_project_reading(context: typer.Context, source: str, *, pinned: bool = False) -> Iterator["ProjectContext"]:
+    """The project, for a query about a source's history. Unless an earlier one is `pinned`, its checksums are made
     while DuckDB and Arrow load. So import those inside the block. Print there too, to use the same database."""
     from replay_pipeline.project.loading import load
     from replay_pipeline.store import Store
@@ -94,10 +96,10 @@ def project_reading(context: typer.Context, source: str, *, pinned: bool = False
     if source in config.sources and not pinned:
         store.check_in_background(source)
     from replay_pipeline import duck
-    from replay_pipeline.api.verbs import Verbs
+    from replay_pipeline.api.context import ProjectContext
 
-    with (verbs := Verbs(config)).together(store), duck.shared():
-        yield verbs
+    with (project := ProjectContext(config)).sharing_store(store), duck.shared():
+        yield project
 
 
 def printable(text: str) -> str:

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from replay_pipeline.cli.app import Command, finish, project, tell
-from replay_pipeline.cli.options import DryRun, Format, Formatted, MemoryLimit, Output, Reason, Source
+from replay_pipeline.cli.app import Command, finish, open_project, tell
+from replay_pipeline.cli.options import DryRun, MemoryLimit, Out, Reason, Source
 from replay_pipeline.wording import listing
 
 
@@ -14,29 +14,28 @@ def ingest(
     context: typer.Context,
     source: Annotated[str | None, typer.Argument(metavar="[SOURCE]", help="Only this source.")] = None,
     files: Annotated[list[Path] | None, typer.Argument(metavar="[FILE]...", help="Only these files.")] = None,
+    *,
     available_at: Annotated[
         str | None, typer.Option(metavar="T", help="When it became available, whatever the source's rule says.")
     ] = None,
     dry_run: DryRun = False,
     memory_limit: MemoryLimit = None,
-    style: Formatted = Format.TABLE,
-    output: Output = None,
+    out: Out,
 ) -> None:
     """Commit what is new: each file whole or not at all. A bad file does not stop the others.
 
     `replay ingest prices drops/late.csv --available-at 2026-01-10T09:00`
     """
-    from replay_pipeline.api import tables
-    from replay_pipeline.cli.printing import emit
+    from replay_pipeline.api import commands, tables
     from replay_pipeline.cli.reports import report_ingested
 
-    with project(context) as verbs:
-        results = verbs.ingest(source, files or (), available_at=available_at, dry_run=dry_run)
-    if output or style is not Format.TABLE:
-        emit(tables.of_ingested(results), style, output)
+    with open_project(context) as project:
+        results = commands.ingest(project, source, files or (), available_at=available_at, dry_run=dry_run)
+    if not out.is_for_reading:
+        out.emit(tables.of_ingested(results))
     elif news := [result for result in results if result.status != "unchanged"]:
-        emit(tables.of_ingested(news).select(["source", "file", "status", "rows", "added"]), style)
-    status = report_ingested(results, [source] if source else verbs.config.sources)
+        out.emit(tables.of_ingested(news).select(["source", "file", "status", "rows", "added"]))
+    status = report_ingested(results, [source] if source else project.config.sources)
     if dry_run:
         tell("This was a dry run: nothing was stored.")
     finish(status)
@@ -56,8 +55,10 @@ def revoke(
 
     `replay revoke prices drops/2026-01-10.csv --reason "test data"`
     """
-    with project(context) as verbs:
-        revoked = verbs.revoke(source, file, reason=reason, delivery=delivery)
+    from replay_pipeline.api import commands
+
+    with open_project(context) as project:
+        revoked = commands.revoke(project, source, file, reason=reason, delivery=delivery)
     tell(f"Delivery {revoked.delivery} of {source}, {revoked.file}, is revoked.")
     if revoked.retry:
         tell(
@@ -71,14 +72,13 @@ def revoke(
         )
 
 
-def deliveries(context: typer.Context, source: Source, style: Formatted = Format.TABLE, output: Output = None) -> None:
+def deliveries(context: typer.Context, source: Source, out: Out) -> None:
     """List everything that arrived for a source, and what became of it."""
-    from replay_pipeline.cli.printing import emit
+    from replay_pipeline.api import queries
 
-    with project(context) as verbs:
-        table = verbs.deliveries(source)
-    brief = style is Format.TABLE and not output
-    emit(table.drop_columns(["sha256", "commit", "backdated"]) if brief else table, style, output)
+    with open_project(context) as project:
+        table = queries.deliveries(project, source)
+    out.emit(table.drop_columns(["sha256", "commit", "backdated"]) if out.is_for_reading else table)
 
 
 COMMANDS: list[Command] = [ingest, revoke, deliveries]

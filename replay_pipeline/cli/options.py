@@ -1,19 +1,53 @@
 """The arguments and options that several commands take."""
 
+import logging
 import os
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from replay_pipeline.cli.groups import Group
 from replay_pipeline.errors import UsageError
+from replay_pipeline.options import ReadOptions, Selection
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 class Format(StrEnum):
     TABLE = "table"
     CSV = "csv"
     JSON = "json"
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where rows go: to a file, or in a format to standard output."""
+
+    style: Format = Format.TABLE
+    output: Path | None = None
+
+    @property
+    def is_for_reading(self) -> bool:
+        """Whether a person reads the rows, so that a command may shorten or rearrange them."""
+        return self.style is Format.TABLE and not self.output
+
+    def emit(self, table: "pa.Table") -> None:
+        from replay_pipeline.cli.printing import emit
+
+        emit(table, self.style, self.output)
+
+
+def _log_steps(wanted: bool) -> None:
+    logger = logging.getLogger("replay_pipeline")
+    if wanted and not logger.handlers:
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
+        logger.addHandler(handler)
+        logger.setLevel(logging.INFO)
 
 
 def _writable(file: Path | None) -> Path | None:
@@ -67,3 +101,13 @@ ReceivedBy = Annotated[str | None, Option(metavar="T", help="Only what the store
 Partition = Annotated[str | None, Option(metavar="KEY", help="A published partition's cutoff and pin.")]
 Version = Annotated[int | None, Option(metavar="N", help="This version, and not the newest.")]
 Of = Annotated[str | None, Option(metavar="ASSET", help="Whose versions --version counts, such as a model's.")]
+Verbose = Annotated[
+    bool, Option("-v", "--verbose", callback=_log_steps, help="Log each step, and how long each model took.")
+]
+
+Out = Annotated[Destination, Group(style=Formatted, output=Output)]
+Range = Annotated[Selection, Group(start=Start, end=End, select=Select)]
+RangeOrAll = Annotated[Selection, Group(start=Start, end=End, select=Select, all=Everything)]
+TENANTS = {"tenant": Tenant, "all_tenants": AllTenants}
+PINNED = {"received_by": ReceivedBy, "partition": Partition, "version": Version, "of": Of}
+AsOf = Annotated[ReadOptions, Group(at=At, **TENANTS, **PINNED)]

@@ -3,13 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 from replay_pipeline import duck
 from replay_pipeline.api import tables
 from replay_pipeline.cli.app import printable, tell
-from replay_pipeline.cli.options import Format
+from replay_pipeline.cli.options import Destination, Format
 from replay_pipeline.cli.printing import emit
 from replay_pipeline.intake.ingest import Ingested
 from replay_pipeline.project.times import spell
@@ -32,10 +31,10 @@ def report_ingested(results: list[Ingested], sources: Iterable[str]) -> int:
     return 2 if any(result.status == "refused" for result in results) else 0
 
 
-def report_outcomes(outcomes: list[Outcome], style: Format, file: Path | None, nothing: str) -> int:
+def report_outcomes(outcomes: list[Outcome], out: Destination, nothing: str) -> int:
     """Returns the exit status. `nothing` is what to say where there is no outcome."""
-    if file or style is not Format.TABLE:
-        emit(tables.of_outcomes(outcomes), style, file)
+    if not out.is_for_reading:
+        out.emit(tables.of_outcomes(outcomes))
     elif outcomes:
         emit_ranges(vars(outcome) | {"note": ", ".join(outcome.causes)} for outcome in outcomes)
     notable: dict[tuple[object, ...], list[Outcome]] = {}

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from replay_pipeline.cli.app import Command, finish, project, tell
-from replay_pipeline.cli.options import Format, Formatted, Output
+from replay_pipeline.cli.app import Command, finish, open_project, tell
+from replay_pipeline.cli.options import Out
 
 
 def demo(
@@ -32,21 +32,21 @@ def init(
 
     `replay init shop --from exports/orders_2026-01-10.csv`
     """
-    from replay_pipeline.intake import drafting
+    from replay_pipeline.intake import scaffold
 
-    print("\n\n".join(drafting.init(folder, sample, encoding)))
+    print("\n\n".join(scaffold.init(folder, sample, encoding)))
 
 
-def check(context: typer.Context, style: Formatted = Format.TABLE, output: Output = None) -> None:
+def check(context: typer.Context, out: Out) -> None:
     """Validate the project file and the models. Builds nothing."""
-    from replay_pipeline.cli.printing import emit
+    from replay_pipeline.api import queries
 
-    with project(context) as verbs:
-        assets = verbs.check()
-    emit(assets, style, output)
+    with open_project(context) as project:
+        assets = queries.check(project)
+    out.emit(assets)
     for row in assets.to_pylist():
         if row["files"] == 0:
-            tell(f"{row['asset']}: no file matches {verbs.config.sources[row['asset']].path} yet.")
+            tell(f"{row['asset']}: no file matches {project.config.sources[row['asset']].path} yet.")
     tell("The project file and the models are valid.")
 
 
@@ -56,9 +56,9 @@ def ui(
     """Start the Dagster UI and daemon for this project, on loopback, with lasting run history."""
     from replay_pipeline.orchestration.ui import serve
 
-    with project(context) as verbs:
-        verbs.graph()
-    finish(serve(verbs.config, port))
+    with open_project(context) as project:
+        project.graph()
+    finish(serve(project.config, port))
 
 
 COMMANDS: list[Command] = [demo, init, check, ui]

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from replay_pipeline.cli import options as o
-from replay_pipeline.cli.app import Command, printable, project, tell
+from replay_pipeline.cli.app import Command, open_project, printable, tell
+from replay_pipeline.cli.groups import Group
+from replay_pipeline.options import ReadOptions
 from replay_pipeline.wording import count, figure, percent, roughly
 
 if TYPE_CHECKING:
@@ -17,22 +19,19 @@ if TYPE_CHECKING:
 def revisions(
     context: typer.Context,
     source: o.Source,
-    tenant: o.Tenant = None,
-    all_tenants: o.AllTenants = False,
-    received_by: o.ReceivedBy = None,
-    style: o.Formatted = o.Format.TABLE,
-    output: o.Output = None,
+    options: Annotated[ReadOptions, Group(**o.TENANTS, received_by=o.ReceivedBy)],
+    out: o.Out,
 ) -> None:
     """Measure how late a source's rows arrive, how much they change, and which cutoff_offset would catch them.
 
     `replay revisions orders`
     """
-    from replay_pipeline.cli.printing import emit
+    from replay_pipeline.api import queries
 
-    with project(context) as verbs:
-        found = verbs.revisions(source, tenant=tenant, all_tenants=all_tenants, received_by=received_by)
-    if output or style is not o.Format.TABLE:
-        emit(found.table(), style, output)
+    with open_project(context) as project:
+        found = queries.revisions(project, source, options)
+    if not out.is_for_reading:
+        out.emit(found.table())
     else:
         print(printable("\n\n".join(_paragraphs(source, found))))
 
@@ -46,8 +45,10 @@ def report(
 
     `replay report -o march.html`
     """
-    with project(context) as verbs:
-        tell(f"Wrote {verbs.report(output, tenant=tenant)}")
+    from replay_pipeline.api import queries
+
+    with open_project(context) as project:
+        tell(f"Wrote {queries.report(project, output, tenant)}")
 
 
 def _paragraphs(source: str, found: "Revisions") -> Iterator[str]:

@@ -7,6 +7,7 @@ import pyarrow as pa
 from replay_pipeline import duck
 from replay_pipeline.compute.evaluation import Evaluation
 from replay_pipeline.compute.graph import KEY_CHECK, Graph
+from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.recipes import Computed, Recipe
 from replay_pipeline.compute.types import described
 from replay_pipeline.errors import BuildError
@@ -26,12 +27,12 @@ class CheckResult:
     sample: pa.Table | None = None
 
 
-def run_checks(graph: Graph, evaluation: Evaluation, name: str, recipes: dict[str, Recipe]) -> list[CheckResult]:
+def run_checks(graph: Graph, evaluation: Evaluation, name: str, recipes: dict[InputRef, Recipe]) -> list[CheckResult]:
     """`recipes` holds the model itself and all that its checks read."""
     results = []
     sandbox = evaluation.sandbox
     if key := graph.settings(name).key:
-        rows = evaluation.table(recipes[name])
+        rows = evaluation.table(recipes[InputRef(name)])
         with sandbox.contained(), duck.registered(sandbox.db, {"_rows": rows}):
             twice = f"FROM _rows QUALIFY count(*) OVER (PARTITION BY {duck.names(key)}) > 1"
             found = sandbox.db.sql(f"{twice} ORDER BY {duck.names(key)}, COLUMNS(*)").to_arrow_table()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from replay_pipeline.compute.guard import EARLIER
+from replay_pipeline.compute.inputs import LOOKBACKS, InputRef
 from replay_pipeline.errors import ProjectError
 
 MODELS = "models"
@@ -21,7 +21,7 @@ class Function:
     name: str
     line: int
     parameters: dict[str, bool]
-    earlier: dict[str, int]
+    earlier: dict[InputRef, int]
 
 
 @dataclass(frozen=True)
@@ -192,12 +192,12 @@ def _parameters(arguments: ast.arguments) -> dict[str, bool]:
     return named | {each.arg: default is not None for each, default in pairs}
 
 
-def _declared(file: ModelFile, decorator: ast.expr) -> Iterator[tuple[str, int]]:
+def _declared(file: ModelFile, decorator: ast.expr) -> Iterator[tuple[InputRef, int]]:
     for keyword in decorator.keywords if isinstance(decorator, ast.Call) else ():
         try:
             names = ast.literal_eval(keyword.value)
             for name in [names] if isinstance(names, str) else names:
-                yield f"{keyword.arg}.{name}", keyword.lineno
+                yield InputRef.parse(f"{keyword.arg}.{name}"), keyword.lineno
         except (ValueError, TypeError):
             place = f"{file.shown}, line {keyword.lineno}"
             raise ProjectError(
@@ -205,14 +205,14 @@ def _declared(file: ModelFile, decorator: ast.expr) -> Iterator[tuple[str, int]]
             ) from None
 
 
-def _called(function: ast.FunctionDef, defined: list[ast.FunctionDef]) -> Iterator[tuple[str, int]]:
+def _called(function: ast.FunctionDef, defined: list[ast.FunctionDef]) -> Iterator[tuple[InputRef, int]]:
     """The calls of `previous` and `past` in a function, and in those of its file that it calls."""
     others, waiting = {each.name: each for each in defined if each is not function}, [function]
     while waiting:
         for node in ast.walk(waiting.pop()):
             match node:
-                case ast.Call(ast.Attribute(attr=kind), [ast.Constant(str(name))]) if kind in EARLIER:
-                    yield f"{kind}.{name}", node.lineno
+                case ast.Call(ast.Attribute(attr=kind), [ast.Constant(str(name))]) if kind in LOOKBACKS:
+                    yield InputRef(name, kind), node.lineno
                 case ast.Call(ast.Name(id=name)) if name in others:
                     waiting.append(others.pop(name))
 

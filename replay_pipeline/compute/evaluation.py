@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from replay_pipeline import duck
+from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.models import Bulk
 from replay_pipeline.compute.recipes import Computed, Earlier, Recipe, Snapshot, Stored
 from replay_pipeline.compute.sandbox import Rows, Sandbox, open_sandbox
@@ -19,7 +20,7 @@ from replay_pipeline.errors import BuildError, DamageError
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.store import Store, outputs
 from replay_pipeline.timeline.arrays import first_rows, repeated, to_arrow
-from replay_pipeline.timeline.series import Series
+from replay_pipeline.timeline.series import SnapshotSeries
 
 Wanted = Callable[[str], bool] | None
 
@@ -64,7 +65,7 @@ class Evaluation:
         self.evaluator = evaluator
         self.shuffle = shuffle
         self._held = held
-        self._series: dict[Snapshot, Series] = {}
+        self._series: dict[Snapshot, SnapshotSeries] = {}
         self._rows: dict[Recipe, Rows | BuildError | DamageError] = {}
         self._digests: dict[Recipe, Digest] = {}
 
@@ -95,7 +96,7 @@ class Evaluation:
         return first_rows(self.table(recipe), limit)
 
     def rows(self, recipe: Recipe) -> Rows:
-        """Inputs first, by a stack of its own: a chain of models may be longer than Python's."""
+        """ModelInputs first, by a stack of its own: a chain of models may be longer than Python's."""
         stack = [(recipe, _models_read(recipe))]
         while recipe not in self._rows:
             current, inputs = stack[-1]
@@ -110,7 +111,7 @@ class Evaluation:
             return found
         raise found.with_traceback(None)
 
-    def series(self, recipe: Snapshot) -> Series:
+    def series(self, recipe: Snapshot) -> SnapshotSeries:
         if recipe not in self._series:
             self._series[recipe] = self._held.enter_context(self.evaluator.snapshots.series(recipe))
         return self._series[recipe]
@@ -174,12 +175,12 @@ def _plain(field: pa.Field, template: pa.Schema) -> pa.Field:
 @dataclass
 class _Inputs:
     evaluation: Evaluation
-    recipes: dict[str, Recipe]
+    recipes: dict[InputRef, Recipe]
     partition: Partition
     sandbox: Sandbox
 
-    def table(self, name: str, wanted: Wanted = None) -> pa.Table:
-        table = self.evaluation.table(self.recipes[name], wanted)
+    def table(self, read: InputRef, wanted: Wanted = None) -> pa.Table:
+        table = self.evaluation.table(self.recipes[read], wanted)
         if self.evaluation.shuffle is None or not table.num_columns:
             return table
         # Seed 0 reverses the rows, which moves both the first and the last whatever their number.
@@ -189,5 +190,5 @@ class _Inputs:
         )
 
     def for_all_cutoffs(self, compute: Bulk) -> pa.Table:
-        snapshots = {name: recipe for name, recipe in self.recipes.items() if isinstance(recipe, Snapshot)}
+        snapshots = {recipe.asset: recipe for recipe in self.recipes.values() if isinstance(recipe, Snapshot)}
         return self.evaluation.evaluator.snapshots.bulk(compute, snapshots)

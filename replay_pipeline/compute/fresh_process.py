@@ -18,6 +18,7 @@ from typing import IO, Self
 import pyarrow as pa
 
 from replay_pipeline.compute.importing import ONE_AT_A_TIME
+from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.python import PythonModel
 from replay_pipeline.compute.sandbox import open_sandbox
 from replay_pipeline.errors import BuildError, ReplayError
@@ -45,7 +46,12 @@ class FreshProcesses:
         self._held.close()
 
     def digest(
-        self, model: PythonModel, tables: Mapping[str, pa.Table], partition: Partition, at: datetime, hash_seed: int
+        self,
+        model: PythonModel,
+        tables: Mapping[InputRef, pa.Table],
+        partition: Partition,
+        at: datetime,
+        hash_seed: int,
     ) -> str:
         """The model's digest on `tables`, imported afresh with the clock running from `at`. Raises BuildError."""
         request = pickle.dumps((replace(model), dict(tables), partition, at.timestamp()), pickle.HIGHEST_PROTOCOL)

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from replay_pipeline.compute.discovery import functions, model_files
 from replay_pipeline.compute.importing import Code
+from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.joins import JoinModel
-from replay_pipeline.compute.models import Model, SqlModel, asset_of
+from replay_pipeline.compute.models import Model, SqlModel
 from replay_pipeline.compute.python import PythonModel
 from replay_pipeline.compute.sandbox import Sandbox, open_sandbox
 from replay_pipeline.compute.types import RESERVED
@@ -59,19 +60,20 @@ class Graph:
             return source.identity if source.key else []
         return self.settings(name).key
 
-    def reads(self, name: str) -> list[str]:
+    def reads(self, name: str) -> list[InputRef]:
         """All that a model and its checks read."""
         if name not in self.models:
             return []
-        checked = (read for check in self.checks[name].values() for read in check.reads if read != name)
+        checked = (read for check in self.checks[name].values() for read in check.reads if read != InputRef(name))
         return list(dict.fromkeys([*self.models[name].reads, *checked]))
 
     def inputs(self, name: str) -> list[str]:
         """The assets of the same partition that must be built before it."""
-        return [read for read in self._needs.get(name, ()) if "." not in read]
+        return [read.asset for read in self._needs.get(name, ()) if not read.lookback]
 
-    def earlier(self, name: str) -> list[str]:
-        return [read for read in self._needs.get(name, ()) if "." in read]
+    def earlier(self, name: str) -> list[InputRef]:
+        """What it needs of earlier partitions."""
+        return [read for read in self._needs.get(name, ()) if read.lookback]
 
     def check_names(self, name: str) -> list[str]:
         return [*([KEY_CHECK] if self.settings(name).key else []), *self.checks.get(name, ())]
@@ -97,15 +99,8 @@ class Graph:
         while waiting:
             if (name := waiting.pop()) not in found:
                 found.add(name)
-                waiting += map(asset_of, self.reads(name))
+                waiting += (read.asset for read in self.reads(name))
         return [name for name in self.config.sources if name in found]
-
-    def with_dependants(self, names: Iterable[str]) -> list[str]:
-        found = set(names)
-        for name in self.order:
-            if found.intersection(self.inputs(name)):
-                found.add(name)
-        return [name for name in self.order if name in found]
 
     def is_superseded(self, name: str, partition: Partition) -> bool:
         """Whether today's definition applies only from a later partition on."""
@@ -168,13 +163,13 @@ class Graph:
         """A model also needs what its checks read. Where that is downstream of it, a check computes it from the rows
         that it judges, so the model needs only the other inputs of that."""
         for name, checks in self.checks.items():
-            waiting, seen = [read for check in checks.values() for read in check.reads], {name}
+            waiting, seen = [read for check in checks.values() for read in check.reads], {InputRef(name)}
             while waiting:
                 if (read := waiting.pop(0)) in seen or read in self._needs[name]:
                     continue
                 seen.add(read)
-                if name in inputs_first(read, self.inputs):
-                    waiting += self.models[read].reads
+                if not read.lookback and name in inputs_first(read.asset, self.inputs):
+                    waiting += self.models[read.asset].reads
                 else:
                     self._needs[name].append(read)
 
@@ -204,20 +199,20 @@ class Graph:
             waiting = blocked
         for name, model in self.models.items():
             for query in [model, *self.checks[name].values()]:
-                unknown = [read for read in query.earlier if asset_of(read) not in self.columns]
+                unknown = [read for read in query.earlier if read.asset not in self.columns]
                 if unknown and isinstance(query, SqlModel):
                     raise ProjectError(
                         f"{query.file}: it reads {unknown[0]}, whose columns cannot be known at the first partition.",
-                        f"Declare them under [models.{asset_of(unknown[0])}.columns] in {PROJECT_FILE}.",
+                        f"Declare them under [models.{unknown[0].asset}.columns] in {PROJECT_FILE}.",
                     )
                 if query is not model and (inputs := self._known(query.reads)) is not None:
                     query.columns(sandbox, inputs, self.config.calendar.first)
 
-    def _known(self, reads: list[str]) -> dict[str, dict[str, str]] | None:
-        if any(asset_of(read) not in self.columns for read in reads):
+    def _known(self, reads: list[InputRef]) -> dict[InputRef, dict[str, str]] | None:
+        if any(read.asset not in self.columns for read in reads):
             return None
         labelled = {"_partition": "VARCHAR"}
-        return {read: self.columns[asset_of(read)] | (labelled if read.startswith("past.") else {}) for read in reads}
+        return {read: self.columns[read.asset] | (labelled if read.lookback == "past" else {}) for read in reads}
 
     def _check_columns(self, name: str, columns: dict[str, str]) -> None:
         if fault := self.column_fault(name, columns):

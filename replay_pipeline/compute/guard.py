@@ -13,7 +13,6 @@ from replay_pipeline.errors import ProjectError, suggest
 Tree = dict[str, Any]
 Refuse = Callable[[Tree, str, str], NoReturn]
 PARAMETERS = ("as_of", "window_start", "window_end", "partition_date")
-EARLIER = ("previous", "past")
 
 _CLOCK_KEYWORDS = {"current_timestamp", "current_date", "current_time", "localtimestamp", "localtime"}
 CLOCK = _CLOCK_KEYWORDS | {

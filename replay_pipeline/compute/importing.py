@@ -17,7 +17,7 @@ from replay_pipeline.compute.data_files import DataFiles, is_library_file
 from replay_pipeline.compute.discovery import ModelFile, ModelSource, functions, is_installed, refuse_shadowed
 from replay_pipeline.compute.exits import MODEL_CODE, ExitRefused, exits_refused, is_interruption
 from replay_pipeline.errors import BuildError, ProjectError, ReplayError
-from replay_pipeline.project.marker import MARK
+from replay_pipeline.project.decorator import MARK
 
 # A model has the process's modules, generators and settings to itself while it runs.
 ONE_AT_A_TIME = threading.RLock()

@@ -10,23 +10,24 @@ from typing import ClassVar, Protocol
 import pyarrow as pa
 
 from replay_pipeline import duck
-from replay_pipeline.compute.guard import EARLIER, Select, parse
+from replay_pipeline.compute.guard import Select, parse
+from replay_pipeline.compute.inputs import LOOKBACKS, InputRef
 from replay_pipeline.compute.sandbox import Rows, Sandbox, parameters
 from replay_pipeline.errors import BuildError, ProjectError, suggest
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.store.blobs import name_for
-from replay_pipeline.timeline.rule import Versions
+from replay_pipeline.timeline.as_of import RowVersions
 
-Bulk = Callable[[duck.Connection, Mapping[str, Versions], Sequence[datetime]], pa.Table]
+Bulk = Callable[[duck.Connection, Mapping[str, RowVersions], Sequence[datetime]], pa.Table]
 
 
-class Inputs(Protocol):
-    """A model's inputs for one partition, by the names in its `reads`."""
+class ModelInputs(Protocol):
+    """A model's inputs for one partition, for each of its `reads`."""
 
     partition: Partition
     sandbox: Sandbox
 
-    def table(self, name: str, wanted: Callable[[str], bool] | None = None) -> pa.Table:
+    def table(self, read: InputRef, wanted: Callable[[str], bool] | None = None) -> pa.Table:
         """The rows, perhaps without the columns that are not wanted."""
 
     def for_all_cutoffs(self, compute: Bulk) -> pa.Table:
@@ -35,7 +36,7 @@ class Inputs(Protocol):
 
 @dataclass(eq=False)
 class Model(ABC):
-    """`text` is the recorded definition. `reads` holds asset names, as `name`, `previous.name` or `past.name`."""
+    """`text` is the recorded definition."""
 
     kind: ClassVar[str]
     suffix: ClassVar[str]
@@ -43,7 +44,7 @@ class Model(ABC):
     name: str
     file: str
     text: str
-    reads: list[str]
+    reads: list[InputRef]
     declared: dict[str, str] = field(default_factory=dict)
 
     @cached_property
@@ -54,11 +55,11 @@ class Model(ABC):
     @property
     def inputs(self) -> list[str]:
         """The assets of the same partition that it reads."""
-        return [name for name in self.reads if "." not in name]
+        return [read.asset for read in self.reads if not read.lookback]
 
     @property
-    def earlier(self) -> list[str]:
-        return [name for name in self.reads if "." in name]
+    def earlier(self) -> list[InputRef]:
+        return [read for read in self.reads if read.lookback]
 
     @cached_property
     def libraries(self) -> list[str]:
@@ -69,12 +70,12 @@ class Model(ABC):
         """Load what running it needs. Raises ProjectError."""
 
     @abstractmethod
-    def run(self, inputs: Inputs) -> Rows:
+    def run(self, inputs: ModelInputs) -> Rows:
         """Raises BuildError."""
 
     @abstractmethod
     def columns(
-        self, sandbox: Sandbox, inputs: Mapping[str, Mapping[str, str]], partition: Partition
+        self, sandbox: Sandbox, inputs: Mapping[InputRef, Mapping[str, str]], partition: Partition
     ) -> dict[str, str] | None:
         """Its output columns, given those of all that it reads, or None where only running it would tell."""
 
@@ -93,15 +94,15 @@ class SqlModel(Model):
         select = parse(db, text, file)
         return cls(name, file, text, resolve(select, assets), dict(declared), select=select)
 
-    def run(self, inputs: Inputs) -> Rows:
-        tables = {name: inputs.table(name, self.select.wanted) for name in self.reads}
+    def run(self, inputs: ModelInputs) -> Rows:
+        tables = {read: inputs.table(read, self.select.wanted) for read in self.reads}
         try:
             return inputs.sandbox.run(self.select, tables, parameters(inputs.partition), self.declared)
         except BuildError as error:
             raise BuildError(f"{self.file}: {error.problem}", error.remedy) from None
 
     def columns(
-        self, sandbox: Sandbox, inputs: Mapping[str, Mapping[str, str]], partition: Partition
+        self, sandbox: Sandbox, inputs: Mapping[InputRef, Mapping[str, str]], partition: Partition
     ) -> dict[str, str]:
         try:
             return sandbox.columns(self.select, inputs, parameters(partition), self.declared)
@@ -110,21 +111,12 @@ class SqlModel(Model):
             raise ProjectError(place + error.problem, error.remedy or "Correct the SQL.") from None
 
 
-def resolve(select: Select, assets: list[str]) -> list[str]:
+def resolve(select: Select, assets: list[str]) -> list[InputRef]:
     """The tables that a query reads, under the project's own spelling of each name."""
     known, reads = {asset.lower(): asset for asset in assets}, []
     for table, place in select.reads.items():
-        schema, dot, asset = table.rpartition(".")
-        if asset not in known or (dot and schema not in EARLIER):
-            options = [*assets, *(f"{each}.{asset}" for each in EARLIER for asset in assets if dot)]
-            raise ProjectError(f"{place}: there is no source or model {table!r}.", suggest(table, options))
-        reads.append(schema + dot + known[asset])
+        if (read := InputRef.parse(table)).asset not in known:
+            earlier = (str(InputRef(asset, lookback)) for lookback in LOOKBACKS for asset in assets if "." in table)
+            raise ProjectError(f"{place}: there is no source or model {table!r}.", suggest(table, [*assets, *earlier]))
+        reads.append(InputRef(known[read.asset], read.lookback))
     return reads
-
-
-def asset_of(read: str) -> str:
-    """
-    >>> asset_of("previous.balance"), asset_of("orders")
-    ('balance', 'orders')
-    """
-    return read.rpartition(".")[2]

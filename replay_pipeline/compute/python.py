@@ -12,11 +12,12 @@ import pyarrow as pa
 
 from replay_pipeline.compute.discovery import Function, ModelFile, ModelSource
 from replay_pipeline.compute.importing import ONE_AT_A_TIME, Code, ImportedModel
-from replay_pipeline.compute.models import Inputs, Model, asset_of
+from replay_pipeline.compute.inputs import InputRef
+from replay_pipeline.compute.models import Model, ModelInputs
 from replay_pipeline.compute.sandbox import Rows, Sandbox
 from replay_pipeline.errors import BuildError, ProjectError, suggest
 from replay_pipeline.project.calendar import Partition
-from replay_pipeline.project.marker import Run
+from replay_pipeline.project.decorator import Run
 
 _RUN = "run"
 # A model that reads another file for each partition is imported anew after this many, or each record would list all.
@@ -45,20 +46,18 @@ class PythonModel(Model):
         code: Code,
         zone: str,
     ) -> "PythonModel":
-        reads = {
-            name: function.line for name, optional in function.parameters.items() if not optional or name in assets
-        }
-        reads.pop(_RUN, None)
-        for read, line in (reads | function.earlier).items():
-            if (asset := asset_of(read)) not in assets:
-                problem = f"{file.shown}, line {line}: there is no source or model {asset!r}."
-                raise ProjectError(problem, suggest(asset, [*assets, _RUN]))
+        wanted = (name for name, optional in function.parameters.items() if not optional or name in assets)
+        reads = {InputRef(name): function.line for name in wanted if name != _RUN} | function.earlier
+        for read, line in reads.items():
+            if read.asset not in assets:
+                problem = f"{file.shown}, line {line}: there is no source or model {read.asset!r}."
+                raise ProjectError(problem, suggest(read.asset, [*assets, _RUN]))
         source = code.source(file)
         return cls(
             function.name,
             file.shown,
             source.text,
-            [*reads, *function.earlier],
+            list(reads),
             dict(declared),
             source=source,
             takes_run=_RUN in function.parameters,
@@ -75,24 +74,23 @@ class PythonModel(Model):
     def prepare(self) -> None:
         self._import()
 
-    def run(self, inputs: Inputs) -> Rows:
+    def run(self, inputs: ModelInputs) -> Rows:
         return self.compute(inputs.table, inputs.partition, inputs.sandbox)
 
-    def compute(self, table_of: Callable[[str], pa.Table], partition: Partition, sandbox: Sandbox) -> Rows:
-        """`table_of` gives the rows for each name in `reads`."""
+    def compute(self, table_of: Callable[[InputRef], pa.Table], partition: Partition, sandbox: Sandbox) -> Rows:
+        """`table_of` gives the rows for each of its `reads`."""
         import pandas as pd
 
         from replay_pipeline.compute.frames import from_frame, to_frame
 
-        tables, schemas = {name: table_of(name) for name in self.inputs}, list[pa.Schema]()
+        tables, schemas = {each: table_of(each) for each in self.reads if not each.lookback}, list[pa.Schema]()
 
         def read(name: str) -> pd.DataFrame:
-            if name not in self.reads:
-                kind, _, asset = name.partition(".")
-                remedy = f'List it in the decorator: @replay_pipeline.model({kind}=["{asset}"]).'
+            if (wanted := InputRef.parse(name)) not in self.reads:
+                remedy = f'List it in the decorator: @replay_pipeline.model({wanted.lookback}=["{wanted.asset}"]).'
                 raise BuildError(f"{name} is not among what {self.name} is known to read.", remedy)
             with imported.files.paused():
-                table = tables[name] if name in tables else table_of(name)
+                table = tables[wanted] if wanted in tables else table_of(wanted)
             schemas.append(table.schema)
             return to_frame(table, self.zone)
 
@@ -118,7 +116,7 @@ class PythonModel(Model):
             return replace(sandbox.normalize(table, self.declared), files=files)
 
     def columns(
-        self, sandbox: Sandbox, inputs: Mapping[str, Mapping[str, str]], partition: Partition
+        self, sandbox: Sandbox, inputs: Mapping[InputRef, Mapping[str, str]], partition: Partition
     ) -> dict[str, str] | None:
         return self.declared or None
 

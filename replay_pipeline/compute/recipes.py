@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.models import Model
 from replay_pipeline.store.ledger import EarlierInput, Pin
 
@@ -62,7 +63,7 @@ class Computed:
     """It is equal only to itself: comparing ancestors would take exponential time. The planner makes each one once."""
 
     model: Model
-    inputs: tuple[tuple[str, "Recipe"], ...]
+    inputs: tuple[tuple[InputRef, "Recipe"], ...]
 
     @property
     def asset(self) -> str:

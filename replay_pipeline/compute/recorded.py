@@ -1,19 +1,20 @@
 """A definition from the store as a model again."""
 
 from replay_pipeline import duck
+from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.joins import JoinModel
-from replay_pipeline.compute.models import Model, SqlModel, asset_of
+from replay_pipeline.compute.models import Model, SqlModel
 from replay_pipeline.errors import ProjectError
 from replay_pipeline.project.calendar import Calendar
-from replay_pipeline.store.ledger import Version
+from replay_pipeline.store.ledger import ModelBuild
 
 
-def recorded_model(name: str, version: Version, text: str, calendar: Calendar) -> Model | None:
+def recorded_model(name: str, version: ModelBuild, text: str, calendar: Calendar) -> Model | None:
     """None for Python, since code from the store is never run, and for SQL that this engine no longer accepts."""
-    definition, assets = version.definition or "", [*version.inputs, *map(asset_of, version.earlier)]
-    if definition.endswith(JoinModel.suffix):
+    assets = [*version.inputs, *(InputRef.parse(name).asset for name in version.earlier)]
+    if version.is_join:
         return JoinModel.parse(name, text, calendar)
-    if not definition.endswith(SqlModel.suffix):
+    if not version.definition.endswith(SqlModel.suffix):
         return None
     try:
         with duck.connect() as db:

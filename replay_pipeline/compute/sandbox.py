@@ -17,7 +17,8 @@ from typing import Any
 import pyarrow as pa
 
 from replay_pipeline import duck
-from replay_pipeline.compute.guard import EARLIER, Select
+from replay_pipeline.compute.guard import Select
+from replay_pipeline.compute.inputs import LOOKBACKS, InputRef
 from replay_pipeline.compute.types import output_columns, refuse_twins
 from replay_pipeline.digest import Digest, Digester
 from replay_pipeline.errors import BuildError
@@ -63,7 +64,7 @@ def _in_memory(held: ExitStack, zone: str, share: float | None = None) -> "Sandb
 
 def _connect(held: ExitStack, zone: str, share: float | None, **settings: str) -> duck.Connection:
     db = held.enter_context(duck.connect(zone, share, threads=1, **settings))
-    for schema in EARLIER:
+    for schema in LOOKBACKS:
         db.execute(f"CREATE SCHEMA {schema}")
     return db
 
@@ -92,7 +93,7 @@ class Sandbox:
         self._plans: dict[object, tuple[dict[str, str], list[str]]] = {}
         # A relation is only a bound query, and runs afresh each time that its rows are asked for.
         self._queries: dict[object, tuple[object, duck.Relation]] = {}
-        self._streams: dict[str, duck.Stream] = {}
+        self._streams: dict[InputRef, duck.Stream] = {}
         self._digests: dict[object, tuple[str, duck.Stream, Digester]] = {}
         self._plain = db.cursor()
         self._plain.execute("PRAGMA disable_optimizer")
@@ -102,7 +103,7 @@ class Sandbox:
     def run(
         self,
         select: Select,
-        tables: Mapping[str, pa.Table],
+        tables: Mapping[InputRef, pa.Table],
         values: Parameters,
         declared: Mapping[str, str] | None = None,
         *,
@@ -123,10 +124,14 @@ class Sandbox:
     def normalize(self, table: pa.Table, declared: Mapping[str, str]) -> Rows:
         """Rows that were computed elsewhere, with the types and the order of a query's."""
         refuse_twins(table.column_names)
-        return self.run(Select("FROM _result", {}, frozenset(), None), {"_result": table}, {}, declared)
+        return self.run(Select("FROM _result", {}, frozenset(), None), {InputRef("_result"): table}, {}, declared)
 
     def columns(
-        self, select: Select, inputs: Mapping[str, Mapping[str, str]], values: Parameters, declared: Mapping[str, str]
+        self,
+        select: Select,
+        inputs: Mapping[InputRef, Mapping[str, str]],
+        values: Parameters,
+        declared: Mapping[str, str],
     ) -> dict[str, str]:
         """A query's output columns, found without running it."""
         bound = {name: values[name] for name in select.parameters}
@@ -172,7 +177,7 @@ class Sandbox:
         return output_columns(list(zip(relation.columns, relation.types, strict=True)), declared or {})
 
     @contextmanager
-    def _holding(self, tables: Mapping[str, pa.Table]) -> Iterator[None]:
+    def _holding(self, tables: Mapping[InputRef, pa.Table]) -> Iterator[None]:
         """Registering costs as much as a small query, so a name stays registered, and is emptied between uses."""
         try:
             with self.contained():
@@ -185,14 +190,14 @@ class Sandbox:
             for stream in filter(None, map(self._streams.get, tables)):
                 stream.clear()
 
-    def _register(self, name: str, table: pa.Table) -> None:
-        self._streams.pop(name, None)
-        stream, view = duck.Stream(table), name.replace(".", " ")
+    def _register(self, read: InputRef, table: pa.Table) -> None:
+        self._streams.pop(read, None)
+        stream, view = duck.Stream(table), f"{read.lookback} {read.asset}" if read.lookback else read.asset
         self.db.register(view, stream)
-        if "." in name:
-            schema, _, asset = name.partition(".")
-            self.db.execute(f"CREATE OR REPLACE VIEW {schema}.{duck.name(asset)} AS FROM temp.{duck.name(view)}")
-        self._streams[name] = stream
+        if read.lookback:
+            name = f"{read.lookback}.{duck.name(read.asset)}"
+            self.db.execute(f"CREATE OR REPLACE VIEW {name} AS FROM temp.{duck.name(view)}")
+        self._streams[read] = stream
 
 
 class _Limited(Sandbox):

@@ -18,8 +18,8 @@ from replay_pipeline.errors import DamageError
 from replay_pipeline.project.times import microseconds
 from replay_pipeline.store import Store
 from replay_pipeline.store.history import Change
-from replay_pipeline.timeline.rule import FOREVER, Versions
-from replay_pipeline.timeline.series import Series
+from replay_pipeline.timeline.as_of import FOREVER, RowVersions
+from replay_pipeline.timeline.series import SnapshotSeries
 
 _KEPT_PER_SOURCE = 4
 _KEPT_BULKS = 16
@@ -32,7 +32,7 @@ class Snapshots:
         self._store = store
         self._cutoffs = set(cutoffs)
         self._lock = threading.RLock()
-        self._open: dict[_Key, Series] = {}
+        self._open: dict[_Key, SnapshotSeries] = {}
         self._bulks: dict[object, pa.Table] = {}
         self._users: Counter[_Key] = Counter()
         self._reach: dict[str, NDArray[np.int64]] = {}
@@ -51,7 +51,7 @@ class Snapshots:
             return self._bulks[key]
 
     @contextmanager
-    def series(self, recipe: Snapshot) -> Iterator[Series]:
+    def series(self, recipe: Snapshot) -> Iterator[SnapshotSeries]:
         first, last = self._equivalent(recipe)
         with self._lock:
             try:
@@ -75,12 +75,12 @@ class Snapshots:
             if outside:
                 sealed = self._store.history(recipe.asset).sealed
                 cutoffs = {recipe.cutoff, *(seal.cutoffs[each] for each, seal in sealed.items())}
-            self._open[key] = Series(self._db, self._lock, self._versions(recipe, position), cutoffs)
+            self._open[key] = SnapshotSeries(self._db, self._lock, self._versions(recipe, position), cutoffs)
         return key
 
-    def _versions(self, recipe: Snapshot, position: int) -> Versions:
+    def _versions(self, recipe: Snapshot, position: int) -> RowVersions:
         history = self._store.history(recipe.asset, position)
-        versions = Versions.of(self._store.blobs, history, dict(recipe.columns), recipe.tenants)
+        versions = RowVersions.of(self._store.blobs, history, dict(recipe.columns), recipe.tenants)
         # A pin lies before its own partition's seal, so the sealed cutoffs are those of the whole log.
         return replace(versions, sealed=self._store.history(recipe.asset).cutoffs)
 

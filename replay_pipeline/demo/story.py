@@ -17,11 +17,14 @@ from rich.table import Table
 from rich.text import Text
 
 from replay_pipeline import clock
-from replay_pipeline.api.verbs import Verbs
+from replay_pipeline.api import queries
+from replay_pipeline.api.commands import BackfillResult
+from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.compute.graph import REPRODUCIBLE
 from replay_pipeline.demo import orders
 from replay_pipeline.demo.folder import write_example
 from replay_pipeline.errors import BuildError
+from replay_pipeline.options import RunOptions, Selection
 from replay_pipeline.orchestration import launch, names
 from replay_pipeline.orchestration.events import last_evaluation
 from replay_pipeline.orchestration.instance import open_instance, own_home, prepared
@@ -37,9 +40,9 @@ _REASON = "An order was missing from the export."
 def run(folder: Path, console: Console) -> None:
     """Write the example into a folder and tell its story. The runs are kept there, whatever DAGSTER_HOME says."""
     write_example(folder)
-    verbs = Verbs.load(folder)
-    with open_instance(prepared(own_home(verbs.config))) as instance:
-        story = _Story(verbs, instance, console)
+    project = ProjectContext.load(folder)
+    with open_instance(prepared(own_home(project.config))) as instance:
+        story = _Story(project, instance, console)
         story.backfill()
         story.rerun()
         story.correct()
@@ -52,20 +55,21 @@ def run(folder: Path, console: Console) -> None:
 
 
 class _Story:
-    def __init__(self, verbs: Verbs, instance: dg.DagsterInstance, console: Console) -> None:
-        self._verbs = verbs
-        self._config = verbs.config
+    def __init__(self, project: ProjectContext, instance: dg.DagsterInstance, console: Console) -> None:
+        self._project = project
+        self._config = project.config
         self._instance = instance
         self._console = console
-        self._assets = verbs.graph().order
-        self._days = verbs.config.calendar.between(None, None, clock.now())
+        self._assets = project.graph().order
+        self._days = project.config.calendar.between(None, None, clock.now())
         self._keys = [day.key for day in self._days]
         self._example = next(orders.generate([self._days[0].date]))
         self._lost_day = self._days[-5]
 
     def backfill(self) -> None:
         self._heading("1. Backfill")
-        ingested, outcomes = launch.backfill(self._verbs, None, self._keys[-2], home=own_home(self._config))
+        result = self._launch(self._keys[-2])
+        ingested, outcomes = result.ingested, result.outcomes
         _expect(
             _tally(outcomes) == {"published": len(self._assets) * (len(self._keys) - 1)}, "every partition publishes"
         )
@@ -141,10 +145,10 @@ class _Story:
             f"The job {job.name} published a second version of {count(len(restated), 'partition')}, with a reason."
         )
         self._show_checks(red=set())
-        versions = [self._verbs.show("daily_revenue", key, version=number).to_pylist() for number in (1, 2)]
+        versions = [queries.show(self._project, "daily_revenue", key, number).to_pylist() for number in (1, 2)]
         totals = [sum(row["revenue"] for row in rows) for rows in versions]
         _expect(totals[1] - totals[0] == self._amount("A-0999", key), "the versions differ by the lost order")
-        log = self._verbs.store().ledger(key)
+        log = self._project.store().ledger(key)
         entries = [entry for entry in log.entries if "daily_revenue" in entry.versions]
         self._say(f"Both versions of daily_revenue for {key} are kept:")
         rows = [
@@ -163,10 +167,13 @@ class _Story:
         self._say(f"An ordinary pandas asset read the warehouse, and wrote {days} days to {file.name}.")
 
     def _backfill(self, end: str | None = None) -> list[Outcome]:
-        return launch.backfill(self._verbs, None, end, home=own_home(self._config))[1]
+        return self._launch(end).outcomes
+
+    def _launch(self, end: str | None) -> BackfillResult:
+        return launch.backfill(self._project, Selection(end=end), RunOptions(), home=own_home(self._config))
 
     def _amount(self, order_id: str, key: str) -> Decimal:
-        rows = self._verbs.show("orders", key).to_pylist()
+        rows = queries.show(self._project, "orders", key).to_pylist()
         return next(Decimal(row["amount"]) for row in rows if row["order_id"] == order_id)
 
     def _check(self, asset: str, key: str) -> AssetCheckEvaluation | None:

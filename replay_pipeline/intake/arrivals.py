@@ -13,7 +13,7 @@ from typing import Literal
 
 from replay_pipeline import clock, duck
 from replay_pipeline.errors import InputError, UsageError
-from replay_pipeline.intake.dating import dater
+from replay_pipeline.intake.availability import dater
 from replay_pipeline.intake.objects import download, listed_objects, named_object
 from replay_pipeline.intake.reading import Reading, read_file
 from replay_pipeline.project.listing import is_listed, list_source, listed_files, spelled

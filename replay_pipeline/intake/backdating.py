@@ -17,9 +17,10 @@ from replay_pipeline.intake.workspace import Workspace
 from replay_pipeline.project.columns import sql_type
 from replay_pipeline.project.times import microseconds
 from replay_pipeline.store.history import History, in_reach
-from replay_pipeline.timeline.declared import SUFFIX, DeclaredJoin
-from replay_pipeline.timeline.rule import Versions
-from replay_pipeline.timeline.series import Series
+from replay_pipeline.store.ledger import ModelVersion
+from replay_pipeline.timeline.as_of import RowVersions
+from replay_pipeline.timeline.declared_joins import DeclaredJoin
+from replay_pipeline.timeline.series import SnapshotSeries
 
 Cutoffs = dict[str, datetime]
 Scope = tuple[str, ...] | None
@@ -69,7 +70,7 @@ def _changed_snapshots(work: Workspace, history: History, plan: Plan, cutoffs: C
         scopes.setdefault(_scope(history.sealed[key].tenants), {})[key] = cutoff
     for tenants, own in scopes.items():
         before, after = (
-            Series(work.db, threading.RLock(), work.ranked(query).within(tenants), own.values())
+            SnapshotSeries(work.db, threading.RLock(), work.ranked(query).within(tenants), own.values())
             for query in (plan.before, plan.after)
         )
         yield from (key for key, cutoff in own.items() if before.digest(cutoff) != after.digest(cutoff))
@@ -95,7 +96,7 @@ def _joins_of(work: Workspace, history: History, key: str) -> Iterator[_Publishe
     newest = {asset: entry for entry in entries for asset in entry.versions}
     for name, entry in newest.items():
         version = entry.versions[name]
-        if version.definition and version.definition.endswith(SUFFIX) and work.name in version.inputs:
+        if isinstance(version, ModelVersion) and version.is_join and work.name in version.inputs:
             scopes = ((source, _scope(read.pin.tenants)) for source, read in version.inputs.items() if read.pin)
             yield _PublishedJoin(name, version.definition, tuple(sorted(scopes)))
     for name, seal in history.sealed_joins.get(key, {}).items():
@@ -123,17 +124,17 @@ def _changed_answers(
     return [key for key, cutoff in cutoffs.items() if microseconds(cutoff) in changed]
 
 
-def _standing(work: Workspace, source: str, tenants: Scope) -> Versions:
+def _standing(work: Workspace, source: str, tenants: Scope) -> RowVersions:
     """A source that has left the project keeps the columns of its last delivery."""
     history = work.store.history(source)
     columns = {name: sql_type(kind) for each in history.deliveries[-1:] for name, kind in each.columns.items()}
     if source in work.config.sources:
         columns = work.config.sources[source].snapshot_columns
-    return Versions.of(work.store.blobs, history, columns, tenants)
+    return RowVersions.of(work.store.blobs, history, columns, tenants)
 
 
 def _hashed_answers(
-    db: duck.Connection, join: DeclaredJoin, sources: Mapping[str, Versions], cutoffs: Cutoffs
+    db: duck.Connection, join: DeclaredJoin, sources: Mapping[str, RowVersions], cutoffs: Cutoffs
 ) -> pa.Table:
     """Each row's cutoff and the hash that a digest takes of it, so that a rerun tells rows apart in the same way."""
     parts = join.answers(db, sources, list(cutoffs.values()))

@@ -6,7 +6,7 @@ from typing import Any
 from replay_pipeline import duck
 from replay_pipeline.errors import InputError
 from replay_pipeline.intake.workspace import Workspace, equal
-from replay_pipeline.timeline.rule import in_scope
+from replay_pipeline.timeline.as_of import in_scope
 
 Row = dict[str, Any]
 

@@ -1,5 +1,6 @@
 """Commit what is new for one source: each delivery whole or not at all, and a bad one does not stop the others."""
 
+import logging
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,17 +17,20 @@ from replay_pipeline.intake.databases import database_arrival
 from replay_pipeline.intake.dumps import Dumps
 from replay_pipeline.intake.git import git_arrivals
 from replay_pipeline.intake.logs import LogDelivery
-from replay_pipeline.intake.meaning import check_meaning
 from replay_pipeline.intake.plan import Plan
 from replay_pipeline.intake.reading import Reading
+from replay_pipeline.intake.semantics import check_semantics
 from replay_pipeline.intake.workspace import Workspace
+from replay_pipeline.options import author
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.times import MICROSECOND, from_microseconds, shifted, spell
-from replay_pipeline.store import Store, author
+from replay_pipeline.store import Store
 from replay_pipeline.store.history import Delivery, History, Refusal, Revocation, is_ahead
 from replay_pipeline.store.refusals import put_problem
 from replay_pipeline.timeline.gaps import clock_jump, open_refusals
 from replay_pipeline.wording import listing
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,7 @@ def ingest(
         left_behind = intake.entry_from_the_future()
         for arrival in arrivals:
             results.append(intake.take(arrival))
+            _log.info("%s: %s is %s", name, arrival.shown, results[-1].status)
             if progress:
                 progress(len(results), len(arrivals))
         # Dumps that a column dates cannot be sorted beforehand, so one may have been held against the wrong neighbour.
@@ -202,7 +207,7 @@ class _Intake:
         # The loser of a race validates again, against what the winner committed.
         while (standing := arrival.standing(self._history)) == "new":
             history, received = self._history, self._log.stamp()
-            check_meaning(work.config, work.name, history)
+            check_semantics(work.config, work.name, history)
             time = stated or (None if by_rows else received)
             plan = self._plan(arrival, faults, reading, time, received, deferred=False)
             changed = as_stated = backdating(work, history, plan)

@@ -9,10 +9,11 @@ from replay_pipeline.intake.backdating import backdating
 from replay_pipeline.intake.dumps import Dumps
 from replay_pipeline.intake.plan import Plan
 from replay_pipeline.intake.workspace import Workspace
+from replay_pipeline.options import author
 from replay_pipeline.project.listing import spelled
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.s3 import is_s3
-from replay_pipeline.store import Store, author
+from replay_pipeline.store import Store
 from replay_pipeline.store.history import Delivery, History, Refusal, Revocation, is_ahead
 from replay_pipeline.timeline.gaps import open_refusals
 from replay_pipeline.timeline.versions import availabilities, versions

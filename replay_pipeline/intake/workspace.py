@@ -7,14 +7,14 @@ from pathlib import Path
 
 from replay_pipeline import duck
 from replay_pipeline.errors import StoreError
-from replay_pipeline.intake.meaning import meaning_of
+from replay_pipeline.intake.semantics import semantics_of
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.times import from_microseconds
 from replay_pipeline.store import Store
 from replay_pipeline.store.blobs import name_for
 from replay_pipeline.store.history import Delivery, History
-from replay_pipeline.timeline.declared import DeclaredJoin
-from replay_pipeline.timeline.rule import Versions
+from replay_pipeline.timeline.as_of import RowVersions
+from replay_pipeline.timeline.declared_joins import DeclaredJoin
 from replay_pipeline.timeline.versions import stored_columns, versions
 
 # Version 2 stores times and numbers as differences: a third less to checksum, and quicker to read.
@@ -28,7 +28,7 @@ class Workspace:
         self.store = store
         self.name = name
         self.source = config.sources[name]
-        self.meaning = meaning_of(config, name)
+        self.meaning = semantics_of(config, name)
         self.columns = stored_columns(self.meaning, self.source.snapshot_columns)
         self.values = self.meaning.values(list(self.source.columns))
         self._loaded: History | None = None
@@ -52,8 +52,8 @@ class Workspace:
         self._loaded = history
         return "FROM stored"
 
-    def ranked(self, query: str) -> Versions:
-        return Versions(query, self.meaning, self.source.snapshot_columns)
+    def ranked(self, query: str) -> RowVersions:
+        return RowVersions(query, self.meaning, self.source.snapshot_columns)
 
     def union(self, *queries: str) -> str:
         return " UNION ALL ".join(f"SELECT {duck.names(self.columns)} FROM ({query})" for query in queries)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import dagster as dg
 
-from replay_pipeline.api.opened import Location
-from replay_pipeline.api.verbs import Verbs
+from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.errors import UsageError
+from replay_pipeline.options import Location
 from replay_pipeline.orchestration import names
 from replay_pipeline.orchestration.assets import partitioned_assets
 from replay_pipeline.orchestration.history import history_asset
@@ -28,7 +28,7 @@ Upstream = dg.AssetsDefinition | dg.AssetSpec | dg.AssetKey | str
 
 
 def build_definitions(
-    project: "Project | Verbs | Location",
+    project: "Project | ProjectContext | Location",
     upstream: Mapping[str, Upstream | Iterable[Upstream]] | None = None,
     *,
     scheduler: str | None = None,
@@ -40,9 +40,9 @@ def build_definitions(
     cluster for every run that publishes or verifies, the schedules' too, unless its run config names another.
     """
     if isinstance(project, str | os.PathLike):
-        project = Verbs.load(project)
-    verbs = project if isinstance(project, Verbs) else project.verbs
-    config = verbs.config
+        project = ProjectContext.load(project)
+    context = project if isinstance(project, ProjectContext) else project.context
+    config = context.config
     given = {source: _listed(each) for source, each in (upstream or {}).items() if config.source(source)}
     keys = {source: [key for each in assets for key in _keys(each)] for source, assets in given.items()}
     theirs = [
@@ -53,9 +53,9 @@ def build_definitions(
         source: [key for each in assets if _may_be_partitioned(each) for key in _keys(each)]
         for source, assets in given.items()
     }
-    steps = Steps(config, partial(Verbs.load, config.root), scheduler=scheduler, exports=exports)
+    steps = Steps(config, partial(ProjectContext.load, config.root), scheduler=scheduler, exports=exports)
     with disable_dagster_warnings():  # checks per partition are a preview feature
-        assets = project_assets(verbs, steps, keys)
+        assets = project_assets(context, steps, keys)
         selection = [key for each in assets for key in each.keys] + [key for each in keys.values() for key in each]
         return dg.Definitions.merge(
             publishing(steps, [*assets, *theirs], selection),
@@ -69,10 +69,10 @@ def build_definitions(
 
 
 def project_assets(
-    verbs: Verbs, steps: Steps, upstream: Mapping[str, Sequence[dg.AssetKey]]
+    context: ProjectContext, steps: Steps, upstream: Mapping[str, Sequence[dg.AssetKey]]
 ) -> list[dg.AssetsDefinition]:
-    histories = [history_asset(steps, source, upstream.get(source, ())) for source in verbs.config.sources]
-    return [*histories, partitioned_assets(verbs.graph(), steps)]
+    histories = [history_asset(steps, source, upstream.get(source, ())) for source in context.config.sources]
+    return [*histories, partitioned_assets(context.graph(), steps)]
 
 
 def publishing(

@@ -5,15 +5,16 @@ With a step per asset, one failed partition would either show as materialized or
 
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 
 import dagster as dg
 from pydantic import Field
 
 from replay_pipeline import clock
-from replay_pipeline.api.verbs import Verbs
+from replay_pipeline.api import commands
+from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.errors import DamageError, UsageError
+from replay_pipeline.options import RunOptions
 from replay_pipeline.orchestration import names, specs
 from replay_pipeline.orchestration.events import Event, Reporter, by_asset
 from replay_pipeline.orchestration.exports import await_exports
@@ -23,7 +24,6 @@ from replay_pipeline.orchestration.partitions import PER_RUN, partitions_definit
 from replay_pipeline.orchestration.standing import may_be_published
 from replay_pipeline.orchestration.steps import Steps, require_built
 from replay_pipeline.project.calendar import Partition
-from replay_pipeline.runs.drafts import Options
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.wording import listing
 
@@ -38,6 +38,14 @@ class BuildConfig(dg.Config):
     allow_gaps: bool = Field(default=False, description="Publish where a source has a gap. This is recorded.")
     workers: int | None = Field(default=None, gt=0, description="How many partitions to compute side by side.")
     scheduler: str | None = Field(default=None, description=SCHEDULER)
+
+    @classmethod
+    def of(cls, options: RunOptions, *, ingest: bool) -> "BuildConfig":
+        workers = options.workers or None
+        return cls(ingest=ingest, allow_gaps=options.allow_gaps, workers=workers, scheduler=options.scheduler)
+
+    def run_options(self, steps: Steps) -> RunOptions:
+        return RunOptions(self.allow_gaps, self.workers, steps.cluster(self.scheduler), details=True)
 
 
 def partitioned_assets(graph: Graph, steps: Steps) -> dg.AssetsDefinition:
@@ -55,18 +63,18 @@ def partitioned_assets(graph: Graph, steps: Steps) -> dg.AssetsDefinition:
         backfill_policy=dg.BackfillPolicy.multi_run(PER_RUN),
     )
     def build(context: dg.AssetExecutionContext, config: BuildConfig) -> Iterator[Result]:
-        with steps.working(context) as verbs:
-            asked, today = _asked(context, verbs), verbs.graph()
+        with steps.working(context) as project:
+            asked, today = _asked(context, project), project.graph()
             selected = sorted(key.path[-1] for key in context.selected_asset_keys)
             sources = today.sources_of(selected)
-            held = await_exports(context, verbs, {name: steps.exports.get(name, ()) for name in sources}, asked)
+            held = await_exports(context, project, {name: steps.exports.get(name, ()) for name in sources}, asked)
             if held and config.allow_gaps:
                 context.log.warning(f"Publishing {listing(list(held))} although exports are missing.")
                 held = {}
             if config.ingest:
-                yield from _ingest(context, steps, verbs, today, sources)
+                yield from _ingest(context, steps, project, today, sources)
             ready = [partition for partition in asked if partition.key not in held]
-            outcomes = _outcomes(context, verbs, ready, config, steps.cluster(config.scheduler))
+            outcomes = _outcomes(context, project, ready, config.run_options(steps))
             outcomes += [
                 Outcome(asset, each.key, each.cutoff, "skipped", error=held[each.key])
                 for each in asked
@@ -75,25 +83,25 @@ def partitioned_assets(graph: Graph, steps: Steps) -> dg.AssetsDefinition:
             steps.on_built(outcomes)
             found = by_asset(today, outcomes)
             yield from _report(
-                context, verbs, Reporter(context.instance, today, verbs.store()), asked, found, list(lineage)
+                context, project, Reporter(context.instance, today, project.store()), asked, found, list(lineage)
             )
-            yield from _incomplete(context, verbs, found)
+            yield from _incomplete(context, project, found)
         require_built([outcome for outcome in outcomes if outcome.asset in found])
 
     return build
 
 
-def _asked(context: dg.AssetExecutionContext, verbs: Verbs) -> list[Partition]:
+def _asked(context: dg.AssetExecutionContext, project: ProjectContext) -> list[Partition]:
     if context.has_partition_key or context.has_partition_key_range:
         first, last = context.partition_key_range
-        return verbs.config.calendar.between(first, last, clock.now())
+        return project.config.calendar.between(first, last, clock.now())
     if context.selected_asset_keys:
         raise UsageError("The run names no partition.", "Choose a partition or a range of them, and launch it again.")
-    return verbs.config.calendar.between(None, None, clock.now())
+    return project.config.calendar.between(None, None, clock.now())
 
 
 def _ingest(
-    context: dg.AssetExecutionContext, steps: Steps, verbs: Verbs, graph: Graph, sources: list[str]
+    context: dg.AssetExecutionContext, steps: Steps, project: ProjectContext, graph: Graph, sources: list[str]
 ) -> Iterator[Event]:
     """Without this, a backfill of a model alone would be green while a file waits.
 
@@ -102,32 +110,33 @@ def _ingest(
     events = context.instance.all_logs(context.run.run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION)
     done = {event.get_dagster_event().asset_key for event in events}
     for source in sources:
-        if steps.exports.get(source) or names.history_key(verbs.config, source) not in done:
+        if steps.exports.get(source) or names.history_key(project.config, source) not in done:
             results = []
             with suppress(DamageError):  # it fails what reads this source, and the history's checks show it
-                results = verbs.ingest(source)
-            yield from history_news(context.instance, graph, verbs.store(), source, results)
+                results = commands.ingest(project, source)
+            yield from history_news(context.instance, graph, project.store(), source, results)
 
 
 def _outcomes(
-    context: dg.AssetExecutionContext, verbs: Verbs, asked: list[Partition], config: BuildConfig, scheduler: str | None
+    context: dg.AssetExecutionContext,
+    project: ProjectContext,
+    asked: list[Partition],
+    options: RunOptions,
 ) -> list[Outcome]:
-    tell = verbs.progress
-    options = Options(config.allow_gaps, config.workers, True, tell and partial(tell, "backfill"), scheduler)
     selected = {key.path[-1] for key in context.selected_asset_keys}
-    outcomes = verbs.build(asked, sorted(selected), options) if selected and asked else []
+    outcomes = commands.build(project, asked, sorted(selected), options) if selected and asked else []
     # A check that is selected without its asset must publish nothing.
     for asset in sorted({key.asset_key.path[-1] for key in context.selected_asset_check_keys} - selected):
-        store = verbs.store()
+        store = project.store()
         published = [partition for partition in asked if may_be_published(store, partition.key, asset)]
         outcomes = [outcome for outcome in outcomes if outcome.asset != asset or not outcome.built]
-        outcomes += verbs.build(published, asset, options)
+        outcomes += commands.build(project, published, asset, options)
     return outcomes
 
 
 def _report(
     context: dg.AssetExecutionContext,
-    verbs: Verbs,
+    project: ProjectContext,
     reporter: Reporter,
     asked: list[Partition],
     found: dict[str, list[Outcome]],
@@ -135,7 +144,7 @@ def _report(
 ) -> Iterator[Result]:
     keys, reported = {partition.key for partition in asked}, 0
     for asset in dict.fromkeys([*(name for name in order if name in found), *found]):
-        key, own = names.asset_key(verbs.config, asset), found[asset]
+        key, own = names.asset_key(project.config, asset), found[asset]
         built = [outcome for outcome in own if outcome.built and outcome.partition in keys]
         if key not in context.selected_asset_keys:
             yield from reporter.news(own)
@@ -150,16 +159,18 @@ def _report(
             yield dg.MaterializeResult(asset_key=key)
             yield from reporter.checks(asset, own)
         reported += len(own)
-        if verbs.progress:
-            verbs.progress("report to Dagster", reported, sum(map(len, found.values())))
+        if project.progress:
+            project.progress("report to Dagster", reported, sum(map(len, found.values())))
 
 
-def _incomplete(context: dg.AssetExecutionContext, verbs: Verbs, found: dict[str, list[Outcome]]) -> Iterator[Event]:
+def _incomplete(
+    context: dg.AssetExecutionContext, project: ProjectContext, found: dict[str, list[Outcome]]
+) -> Iterator[Event]:
     """For "Re-execute > From asset failure", which takes an asset for done if any one partition was materialized.
 
     It makes an exception of an asset with a failed blocking check. This one is in the run's log alone.
     """
     for asset, own in found.items():
-        key, missing = names.asset_key(verbs.config, asset), [each.partition for each in own if not each.built]
+        key, missing = names.asset_key(project.config, asset), [each.partition for each in own if not each.built]
         if key in context.selected_asset_keys and 0 < len(missing) < len(own):
             yield AssetCheckEvaluation(key, _ALL_BUILT, False, {"not_built": listing(missing)}, blocking=True)

@@ -11,7 +11,7 @@ from typing import Literal
 
 import dagster as dg
 
-from replay_pipeline.api.verbs import Verbs
+from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.orchestration.internals import BACKFILL_ID_TAG
 from replay_pipeline.orchestration.liveness import end_dead_runs
 from replay_pipeline.orchestration.standing import may_be_published
@@ -35,7 +35,7 @@ class _Lack:
 
 def await_exports(
     context: dg.AssetExecutionContext,
-    verbs: Verbs,
+    project: ProjectContext,
     exports: Mapping[str, Sequence[dg.AssetKey]],
     asked: Sequence[Partition],
 ) -> dict[str, str]:
@@ -48,7 +48,7 @@ def await_exports(
         if asked and assets.has(key) and assets.get(key).is_partitioned
     ]
     while True:
-        lacks = [lack for source, key in pairs for lack in _lacks(context, verbs, source, key, asked)]
+        lacks = [lack for source, key in pairs for lack in _lacks(context, project, source, key, asked)]
         awaited = [lack for lack in lacks if time.monotonic() - began < PATIENCE_SECONDS[lack.state]]
         if not awaited:
             return _reasons(lacks)
@@ -60,10 +60,14 @@ def await_exports(
 
 
 def _lacks(
-    context: dg.AssetExecutionContext, verbs: Verbs, source: str, asset: dg.AssetKey, asked: Sequence[Partition]
+    context: dg.AssetExecutionContext,
+    project: ProjectContext,
+    source: str,
+    asset: dg.AssetKey,
+    asked: Sequence[Partition],
 ) -> Iterator[_Lack]:
     """A first build needs every export since the source's last published partition, and any earlier one under way."""
-    store, calendar = verbs.store(), verbs.config.calendar
+    store, calendar = project.store(), project.config.calendar
     store.read_ahead(partition.key for partition in asked)
     first_builds = [partition.key for partition in asked if not may_be_published(store, partition.key, source)]
     if not first_builds:

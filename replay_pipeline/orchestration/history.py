@@ -7,6 +7,7 @@ from functools import partial
 import dagster as dg
 
 from replay_pipeline import clock
+from replay_pipeline.api import commands
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.errors import DamageError
 from replay_pipeline.intake.ingest import Ingested
@@ -57,17 +58,17 @@ def history_asset(steps: Steps, source: str, upstream: Sequence[dg.AssetKey]) ->
         can_subset=True,
     )
     def ingest(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult | AssetCheckEvaluation]:  # type: ignore[type-arg]
-        with steps.working(context) as verbs:
+        with steps.working(context) as project:
             results = []
             if key in context.selected_asset_keys:
-                results = verbs.ingest(source)
+                results = commands.ingest(project, source)
                 steps.on_ingested(results)
-            store = verbs.store()
+            store = project.store()
             if key in context.selected_asset_keys:
                 details = _details(context.instance, store, key, source, results)
                 version = dg.DataVersion(_data_version(store.history(source)))
                 yield dg.MaterializeResult(asset_key=key, metadata=details, data_version=version)
-            yield from _checks(context.instance, verbs.graph(), store, source, results)
+            yield from _checks(context.instance, project.graph(), store, source, results)
 
     return ingest
 
@@ -169,7 +170,7 @@ def _data_version(history: History) -> str:
 def _backdating(graph: Graph, store: Store, source: str) -> Metadata:
     """A delivery may change a join's answers and leave the source's snapshot as it was."""
     history, calendar = store.history(source), graph.config.calendar
-    joins = [name for name, model in graph.models.items() if model.kind == "join" and source in model.reads]
+    joins = [name for name, model in graph.models.items() if model.kind == "join" and source in model.inputs]
     keys, select = [], set()
     for partition in calendar.among({key for change in history.changes for key in change.backdated}, None, None):
         differing = standing.differing(graph, store, partition.key)

@@ -1,4 +1,4 @@
-"""The commands that mend or audit what is published, as jobs. Their run config is the command's options."""
+"""The commands that repair or audit what is published, as jobs. Their run config is the command's options."""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -7,14 +7,15 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
-from replay_pipeline.api.verbs import Verbs
+from replay_pipeline.api import commands
+from replay_pipeline.api.context import ProjectContext
+from replay_pipeline.options import RunOptions, Selection
 from replay_pipeline.orchestration import leftovers, names
 from replay_pipeline.orchestration.assets import SCHEDULER
 from replay_pipeline.orchestration.events import Event, Reporter, by_asset
 from replay_pipeline.orchestration.history import history_news
 from replay_pipeline.orchestration.steps import Steps, require_built
 from replay_pipeline.orchestration.unreported import unreported
-from replay_pipeline.runs.drafts import Options
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.wording import listing
 
@@ -30,18 +31,24 @@ class Sync(Range):
     """Reports what was done to the ledger outside Dagster. It computes nothing. The sensor launches it."""
 
 
-class Selection(Range):
+class Rerun(Range):
     select: list[str] | None = Field(default=None, description="Sources and models. Left out, it is all of them.")
     workers: int | None = Field(default=None, gt=0, description="How many partitions to compute side by side.")
 
+    def selection(self, everything: bool = False) -> Selection:
+        return Selection(self.start, self.end, self.select, everything)
 
-class Verify(Selection):
+    def run_options(self, allow_gaps: bool = False, scheduler: str | None = None) -> RunOptions:
+        return RunOptions(allow_gaps, self.workers, scheduler, details=True)
+
+
+class Verify(Rerun):
     """Reruns what is published and reports the check `reproducible`. It ingests and publishes nothing."""
 
     scheduler: str | None = Field(default=None, description=SCHEDULER)
 
 
-class Acknowledge(Selection):
+class Acknowledge(Rerun):
     """Accepts the present mismatches without publishing. Any other digest is a mismatch again."""
 
     reason: str = Field(description=REASON)
@@ -69,32 +76,49 @@ class Revoke(dg.Config):
 
 def command_jobs(steps: Steps) -> list[dg.JobDefinition]:
     def sync(context: dg.OpExecutionContext, config: Sync) -> Iterator[Event]:
-        with steps.working(context) as verbs:
-            store = verbs.store()
-            keys = [each.key for each in verbs.config.calendar.among(store.partitions(), config.start, config.end)]
-            yield from _report(context, verbs, list(unreported(context.instance, verbs.graph(), store, keys)))
+        with steps.working(context) as project:
+            store = project.store()
+            keys = [each.key for each in project.config.calendar.among(store.partitions(), config.start, config.end)]
+            yield from _report(context, project, list(unreported(context.instance, project.graph(), store, keys)))
 
     def verify(context: dg.OpExecutionContext, config: Verify) -> Iterator[Event]:
-        with steps.working(context) as verbs:
-            options: dict[str, Any] = dict(config) | {"scheduler": steps.cluster(config.scheduler)}
-            outcomes = verbs.verify(**options, details=True)
-            yield from _report(context, verbs, _with_skipped_checks(context, verbs, outcomes, config.workers))
+        with steps.working(context) as project:
+            options = config.run_options(scheduler=steps.cluster(config.scheduler))
+            outcomes = commands.verify(project, config.selection(), options)
+            yield from _report(context, project, _with_skipped_checks(context, project, outcomes, config.run_options()))
 
     def restate(context: dg.OpExecutionContext, config: Restate) -> Iterator[Event]:
-        with steps.working(context) as verbs:
-            yield from _report(context, verbs, verbs.restate(**dict(config), details=True), config.dry_run)
+        with steps.working(context) as project:
+            outcomes = commands.restate(
+                project,
+                config.selection(config.all),
+                config.run_options(config.allow_gaps),
+                reason=config.reason,
+                keep_inputs=config.keep_inputs,
+                dry_run=config.dry_run,
+            )
+            yield from _report(context, project, outcomes, config.dry_run)
 
     def acknowledge(context: dg.OpExecutionContext, config: Acknowledge) -> Iterator[Event]:
-        with steps.working(context) as verbs:
-            yield from _report(context, verbs, verbs.acknowledge(**dict(config), details=True))
+        with steps.working(context) as project:
+            outcomes = commands.acknowledge(
+                project, config.selection(config.all), config.run_options(), reason=config.reason
+            )
+            yield from _report(context, project, outcomes)
 
     def revoke(context: dg.OpExecutionContext, config: Revoke) -> Iterator[Event]:
-        with steps.working(context) as verbs:
-            done = verbs.revoke(config.source, Path(config.file), reason=config.reason, delivery=config.delivery)
+        with steps.working(context) as project:
+            done = commands.revoke(
+                project, config.source, Path(config.file), reason=config.reason, delivery=config.delivery
+            )
             context.log.info(f"Revoked delivery {done.delivery} of {done.source}, {done.file}.")
             # The checks of the partitions that it changed are out of date, whether they were red or green.
-            changed = verbs.verify(done.backdated[0], done.backdated[-1], details=True) if done.backdated else []
-            yield from _report(context, verbs, changed)
+            changed = (
+                commands.verify(project, Selection(keys[0], keys[-1]), RunOptions(details=True))
+                if (keys := done.backdated)
+                else []
+            )
+            yield from _report(context, project, changed)
 
     return [
         _job(steps, sync, Sync),
@@ -131,30 +155,30 @@ def single_step_job(
 
 
 def _with_skipped_checks(
-    context: dg.OpExecutionContext, verbs: Verbs, outcomes: list[Outcome], workers: int | None
+    context: dg.OpExecutionContext, project: ProjectContext, outcomes: list[Outcome], options: RunOptions
 ) -> list[Outcome]:
     """A model's own checks are no part of a verification. They run where a run that broke off had planned them."""
-    graph, found = verbs.graph(), {(each.asset, each.partition): each for each in outcomes}
+    graph, found = project.graph(), {(each.asset, each.partition): each for each in outcomes}
     for asset, own in by_asset(graph, outcomes).items():
-        checks = [dg.AssetCheckKey(names.asset_key(verbs.config, asset), name) for name in graph.check_names(asset)]
+        checks = [dg.AssetCheckKey(names.asset_key(project.config, asset), name) for name in graph.check_names(asset)]
         skipped = {key for check in checks for key in leftovers.skipped(context.instance, check)}
         if keys := [each.partition for each in own if each.built and each.version and each.partition in skipped]:
-            rerun = verbs.build(verbs.config.calendar.among(keys, None, None), asset, Options(False, workers, True))
+            rerun = commands.build(project, project.config.calendar.among(keys, None, None), asset, options)
             found |= {(each.asset, each.partition): each for each in rerun}
     return list(found.values())
 
 
 def _report(
-    context: dg.OpExecutionContext, verbs: Verbs, outcomes: Sequence[Outcome], dry_run: bool = False
+    context: dg.OpExecutionContext, project: ProjectContext, outcomes: Sequence[Outcome], dry_run: bool = False
 ) -> Iterator[Event]:
     grouped: dict[str, list[str]] = {}
     for outcome in outcomes:
         grouped.setdefault(f"{outcome.asset}, {outcome.status}", []).append(outcome.partition)
     for label, keys in grouped.items():
         context.log.info(f"{'Dry run: ' if dry_run else ''}{label}: {listing(keys, most=40)}")
-    graph, store = verbs.graph(), verbs.store()
+    graph, store = project.graph(), project.store()
     if not dry_run:
-        for source in verbs.config.sources:
+        for source in project.config.sources:
             yield from history_news(context.instance, graph, store, source)
         yield from Reporter(context.instance, graph, store).news(outcomes)
     require_built([outcome for outcome in outcomes if outcome.asset in graph])

@@ -3,65 +3,59 @@
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
-from replay_pipeline import clock
-from replay_pipeline.api.opened import Names
-from replay_pipeline.api.verbs import Verbs
+from replay_pipeline.api import commands
+from replay_pipeline.api.commands import BackfillResult
+from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.errors import ReplayError
-from replay_pipeline.intake.ingest import Ingested
+from replay_pipeline.options import RunOptions, Selection
 from replay_pipeline.orchestration import names
 from replay_pipeline.orchestration.assembly import project_assets, publishing
-from replay_pipeline.orchestration.assets import OP
+from replay_pipeline.orchestration.assets import OP, BuildConfig
 from replay_pipeline.orchestration.instance import home_of, open_instance
 from replay_pipeline.orchestration.internals import DagsterExecutionInterruptedError, disable_dagster_warnings
 from replay_pipeline.orchestration.partitions import range_tags
 from replay_pipeline.orchestration.steps import NotBuilt, Steps
-from replay_pipeline.runs.drafts import Options
-from replay_pipeline.runs.outcomes import Outcome
+from replay_pipeline.project.dagster_cadence import dagster_fault
 
 
 def backfill(
-    verbs: Verbs,
-    start: str | None = None,
-    end: str | None = None,
-    select: Names = None,
+    project: ProjectContext,
+    selection: Selection,
+    options: RunOptions,
     *,
-    ingest: bool = True,
-    allow_gaps: bool = False,
-    workers: int | None = None,
-    scheduler: str | None = None,
+    with_ingest: bool = True,
     home: Path | None = None,
-) -> tuple[list[Ingested], list[Outcome]]:
-    """What `Verbs.ingest` and `Verbs.backfill` would return. The run is kept in `home`, by default where `ui` looks."""
-    config, now = verbs.config, clock.now()
-    sources = verbs.sources_for(start, end, select)
-    partitions = config.calendar.between(start, end, now)
-    closed = [partition for partition in partitions if config.calendar.is_closed(partition, now)]
-    selection = [names.history_key(config, source) for source in sources if ingest]
-    run_config = {}
+) -> BackfillResult:
+    """`commands.backfill` as a Dagster run. The run is kept in `home`, by default where `replay ui` looks."""
+    config = project.config
+    if fault := dagster_fault(config.calendar):
+        project.warn(f"{fault[0]} So this is done with no Dagster run.")
+        return commands.backfill(project, selection, options, with_ingest=with_ingest)
+    plan = commands.plan_backfill(project, selection, options, with_ingest=with_ingest)
+    closed = [partition for partition in plan.partitions if config.calendar.is_closed(partition, options.now)]
+    keys, run_config = [names.history_key(config, source) for source in plan.sources], {}
     if closed:
-        assets = verbs.graph().select([select] if isinstance(select, str) else select)
-        selection += [names.asset_key(config, name) for name in assets]
-        options = {"ingest": False, "allow_gaps": allow_gaps, "workers": workers or None, "scheduler": scheduler}
-        run_config = {"ops": {names.op_name(config, OP): {"config": options}}}
-    ingested: list[Ingested] = []
-    outcomes: list[Outcome] = []
-    if selection:
-        steps = Steps(config, lambda: verbs, ingested.extend, outcomes.extend, logs_warnings=False)
+        keys += [names.asset_key(config, name) for name in plan.assets]
+        run_config = {"ops": {names.op_name(config, OP): {"config": dict(BuildConfig.of(options, ingest=False))}}}
+    result = BackfillResult(plan.sources, [], [])
+    if keys:
+        steps = Steps(config, lambda: project, result.ingested.extend, result.outcomes.extend, logs_warnings=False)
         with disable_dagster_warnings():
-            definitions = publishing(steps, project_assets(verbs, steps, {}), selection)
+            definitions = publishing(steps, project_assets(project, steps, {}), keys)
             job = definitions.resolve_job_def(names.prefixed(config, "publish"))
         with open_instance(home or home_of(config)) as instance, suppress(NotBuilt):
             execute(job, instance, run_config, range_tags(closed) if closed else {})
     # Dagster does not know the partitions that are still open, and there is nothing to tell it about them.
-    if not closed or len(closed) < len(partitions):
-        outcomes += verbs.build(partitions[len(closed) :], select, Options(allow_gaps, workers))
-    ingested.sort(key=lambda result: sources.index(result.source))
-    return ingested, outcomes
+    if (still_open := plan.partitions[len(closed) :]) or not closed:
+        result.outcomes.extend(commands.build(project, still_open, plan.assets, replace(options, scheduler=None)))
+    result.ingested.sort(key=lambda each: plan.sources.index(each.source))
+    return result
 
 
 def execute(

@@ -8,7 +8,7 @@ import dagster as dg
 from dagster_duckdb import DuckDBResource
 
 from replay_pipeline import duck, warehouse
-from replay_pipeline.api.verbs import Verbs
+from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.errors import ReplayError
 from replay_pipeline.project.loading import Config
 
@@ -40,8 +40,8 @@ class Warehouse(DuckDBResource):
 
     def _current(self, stack: ExitStack) -> duck.Connection:
         try:
-            verbs = Verbs.load(Path(self.database).parent)
-            graph, store = verbs.graph(), verbs.store()
+            project = ProjectContext.load(Path(self.database).parent)
+            graph, store = project.graph(), project.store()
             if not store.partitions() and not (store.id and Path(self.database).exists()):
                 raise dg.Failure(
                     f"Nothing is published in {store.files.location}.\n"
@@ -49,7 +49,7 @@ class Warehouse(DuckDBResource):
                 )
             models = {name: graph.columns.get(name) for name in graph.models}
             settings = {"custom_user_agent": "dagster", **self.connection_config}
-            return stack.enter_context(warehouse.connect(verbs.config, store, models, settings))
+            return stack.enter_context(warehouse.connect(project.config, store, models, settings))
         except ReplayError as error:
             raise dg.Failure(str(error)) from None
 

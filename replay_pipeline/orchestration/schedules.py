@@ -7,7 +7,7 @@ from itertools import groupby
 import dagster as dg
 
 from replay_pipeline import clock
-from replay_pipeline.api.verbs import Verbs
+from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.errors import DamageError
 from replay_pipeline.orchestration import names
 from replay_pipeline.orchestration.internals import (
@@ -39,10 +39,10 @@ def publishing_schedule(steps: Steps) -> dg.ScheduleDefinition:
     )
     def publish(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
         requested = _requested(context.instance, config) if context.instance_ref else set()
-        verbs, now, per_run = steps.load(), _time_of(context), _per_run(context, steps)
+        project, now, per_run = steps.load(), _time_of(context), _per_run(context, steps)
         # Until a reload, Dagster has the partitions of the project file as it was loaded.
         wanted = set(config.calendar.between(None, None, now)) - requested
-        requests = [_request(each, per_run) for each in _missing(verbs, now, wanted, per_run)]
+        requests = [_request(each, per_run) for each in _missing(project, now, wanted, per_run)]
         return requests or dg.SkipReason("Every closed partition is published, or has a run under way.")
 
     return publish
@@ -103,9 +103,9 @@ def _requested(instance: dg.DagsterInstance, config: Config) -> set[Partition]:
     return {each for first, last in ranges if last for each in config.calendar.between(first, last, clock.now())}
 
 
-def _missing(verbs: Verbs, now: datetime, wanted: set[Partition], per_run: int) -> Iterator[list[Partition]]:
+def _missing(project: ProjectContext, now: datetime, wanted: set[Partition], per_run: int) -> Iterator[list[Partition]]:
     """Runs of consecutive wanted partitions in which some asset is not published."""
-    store, assets = verbs.store(), set(verbs.graph().order)
+    store, assets = project.store(), set(project.graph().order)
     store.read_ahead()
 
     def is_missing(partition: Partition) -> bool:
@@ -114,18 +114,18 @@ def _missing(verbs: Verbs, now: datetime, wanted: set[Partition], per_run: int) 
         except DamageError:  # its run will say so, and the other partitions go on
             return True
 
-    for missing, group in groupby(verbs.config.calendar.between(None, None, now), is_missing):
+    for missing, group in groupby(project.config.calendar.between(None, None, now), is_missing):
         run = list(group) if missing else []
         yield from (run[start : start + per_run] for start in range(0, len(run), per_run))
 
 
-def _longest_waiting(verbs: Verbs) -> list[str]:
+def _longest_waiting(project: ProjectContext) -> list[str]:
     """Each rerun adds to its partition's ledger, which sends that partition to the back of the queue.
 
     A damaged ledger would stay at the front for ever. The sensor shows those.
     """
-    store, assets = verbs.store(), set(verbs.graph().order)
-    ledgers = readable_ledgers(verbs.config, store)
+    store, assets = project.store(), set(project.graph().order)
+    ledgers = readable_ledgers(project.config, store)
     keys = [key for key, ledger in ledgers.items() if ledger and assets & set(ledger.latest())]
     if not keys:
         return []

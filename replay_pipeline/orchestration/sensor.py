@@ -30,15 +30,15 @@ def ledger_sensor(steps: Steps) -> dg.SensorDefinition:
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def watch(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        verbs, instance, now = steps.load(), context.instance, clock.now()
-        require_same_store(instance, verbs)
-        graph, store = verbs.graph(), verbs.store()
-        found = readable_ledgers(verbs.config, store)
+        project, instance, now = steps.load(), context.instance, clock.now()
+        require_same_store(instance, project)
+        graph, store = project.graph(), project.store()
+        found = readable_ledgers(project.config, store)
         ledgers = {key: ledger for key, ledger in found.items() if ledger}
         # Asked after the ledger was read: a run that wrote to it has either reported by now, or is found here.
-        if unfinished_runs(instance, names.run_tags(verbs.config)):
+        if unfinished_runs(instance, names.run_tags(project.config)):
             return dg.SkipReason("A run is at work on this project, and will report for itself.")
-        broken = leftovers.last_broken_run(instance, verbs.config)
+        broken = leftovers.last_broken_run(instance, project.config)
         changed = _changed(ledgers, broken, context.cursor)
         keys = [key for key in found if key in changed or key not in ledgers]
         context.update_cursor(json.dumps([now.isoformat(), _entries_until(ledgers, now), broken]))
@@ -46,7 +46,7 @@ def ledger_sensor(steps: Steps) -> dg.SensorDefinition:
             keys and any(unreported(instance, graph, store, keys))
         ):
             return dg.RunRequest(run_config={"from": keys[0], "to": keys[-1]})
-        if any(is_unreported(instance, graph, store, source) for source in verbs.config.sources):
+        if any(is_unreported(instance, graph, store, source) for source in project.config.sources):
             # Every sync reports the histories, so the shortest will do.
             return dg.RunRequest(run_config={"from": list(found)[-1]} if found else {})
         return dg.SkipReason("Dagster knows all that the ledger holds.")

@@ -7,7 +7,6 @@ from pathlib import PurePosixPath
 import dagster as dg
 
 from replay_pipeline.compute.graph import KEY_CHECK, REPRODUCIBLE, Graph
-from replay_pipeline.compute.models import asset_of
 from replay_pipeline.orchestration import display, names
 
 Lineage = dict[str, list[str]]
@@ -21,7 +20,7 @@ def lineage(graph: Graph) -> Lineage:
     """
     parents = {name: graph.inputs(name) for name in graph.order}
     for name in graph.order:
-        for earlier in map(asset_of, graph.earlier(name)):
+        for earlier in (read.asset for read in graph.earlier(name)):
             try:
                 _ordered(parents | {name: [*parents[name], earlier]})
             except CycleError:
@@ -46,7 +45,7 @@ def asset_spec(
     if columns := graph.columns.get(name):
         metadata["dagster/column_schema"] = display.schema(columns)
     if model:
-        metadata |= {"file": model.file, "reads": ", ".join(graph.reads(name))}
+        metadata |= {"file": model.file, "reads": ", ".join(map(str, graph.reads(name)))}
     return dg.AssetSpec(
         names.asset_key(config, name),
         deps=deps if model else [names.history_key(config, name), *exports],

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import dagster as dg
 
-from replay_pipeline.api.verbs import Verbs
+from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.errors import ReplayError
 from replay_pipeline.intake.ingest import Ingested
 from replay_pipeline.orchestration import names
@@ -32,7 +32,7 @@ class Steps:
     """
 
     config: Config
-    load: Callable[[], Verbs]
+    load: Callable[[], ProjectContext]
     on_ingested: Callable[[Sequence[Ingested]], None] = lambda results: None
     on_built: Callable[[Sequence[Outcome]], None] = lambda outcomes: None
     scheduler: str | None = None
@@ -43,15 +43,15 @@ class Steps:
         return self.scheduler if configured is None else configured
 
     @contextmanager
-    def working(self, context: dg.OpExecutionContext | dg.AssetExecutionContext) -> Iterator[Verbs]:
+    def working(self, context: dg.OpExecutionContext | dg.AssetExecutionContext) -> Iterator[ProjectContext]:
         with as_failure():
-            verbs = self.load()
+            project = self.load()
             if self.logs_warnings:
-                verbs.warn = context.log.warning
-            require_same_store(context.instance, verbs)
+                project.warn = context.log.warning
+            require_same_store(context.instance, project)
             tags = names.run_tags(self.config) | process_tags(context.instance, context.run.run_id)
             context.instance.add_run_tags(context.run.run_id, tags)
-            yield verbs
+            yield project
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import dagster as dg
 
-from replay_pipeline.api.verbs import Verbs
+from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.errors import StoreError
 from replay_pipeline.orchestration import names
 from replay_pipeline.orchestration.instance import own_home
@@ -13,10 +13,10 @@ from replay_pipeline.store import Store
 STORE_ID = "store_id"
 
 
-def require_same_store(instance: dg.DagsterInstance, verbs: Verbs) -> None:
-    config, store = verbs.config, Store.of(verbs.config)
+def require_same_store(instance: dg.DagsterInstance, project: ProjectContext) -> None:
+    config, store = project.config, Store.of(project.config)
     keys = [names.history_key(config, source) for source in config.sources]
-    keys += [names.asset_key(config, name) for name in verbs.graph().order]
+    keys += [names.asset_key(config, name) for name in project.graph().order]
     for key, event in instance.get_latest_materialization_events(keys).items():
         named = event and event.asset_materialization and event.asset_materialization.metadata.get(STORE_ID)
         if named and named.value != store.id:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from typing import cast
 
 import dagster as dg
 
@@ -11,9 +10,9 @@ from replay_pipeline.errors import DamageError
 from replay_pipeline.orchestration import leftovers, names
 from replay_pipeline.orchestration.events import last_evaluation
 from replay_pipeline.project.times import spell
-from replay_pipeline.runs.outcomes import Cause, Outcome, Status
+from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.store import Store
-from replay_pipeline.store.ledger import Ledger
+from replay_pipeline.store.ledger import Ledger, Status
 
 
 def unreported(instance: dg.DagsterInstance, graph: Graph, store: Store, keys: Sequence[str]) -> Iterator[Outcome]:
@@ -56,8 +55,8 @@ def _standing(ledger: Ledger, key: str, asset: str) -> tuple[Outcome, datetime]:
     if not (comparisons := ledger.comparisons(asset)):
         return outcome, max(entry.at for entry in ledger.entries if asset in entry.versions)
     entry, rerun = comparisons[-1]
-    outcome.status, outcome.digest = cast(Status, rerun.status), rerun.digest
-    outcome.causes = cast(list[Cause], rerun.causes)
+    outcome.status, outcome.digest = rerun.status, rerun.digest
+    outcome.causes = list(rerun.causes)
     if not outcome.passed:
         outcome.explanation = [
             f"{entry.author} found this at {spell(entry.at)}. Materialize the partition to see the rows."

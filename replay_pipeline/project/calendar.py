@@ -82,6 +82,15 @@ class Calendar:
         chosen = (each for each in found if each and begin <= each.start <= (until or each.start))
         return sorted(chosen, key=lambda partition: partition.start)
 
+    def outside(self, keys: list[str]) -> list[str]:
+        """Those of the sorted keys that are not partitions. They can lie only before `start` or after `end`."""
+
+        def is_outside(key: str) -> bool:
+            return not self.among([key], None, None)
+
+        before = list(takewhile(is_outside, keys))
+        return [*before, *reversed(list(takewhile(is_outside, reversed(keys[len(before) :]))))]
+
     def between(self, first: str | None, last: str | None, now: datetime) -> list[Partition]:
         """The partitions from one key to another, inclusive. Without `last`, up to the newest closed one."""
         found = self._starting_in(first, last)

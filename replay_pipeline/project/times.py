@@ -6,12 +6,11 @@ from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 from replay_pipeline.errors import UsageError
+from replay_pipeline.options import Moment
 
 MICROSECOND = timedelta(microseconds=1)
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
-
-Moment = str | date | datetime
 
 
 def parse_duration(spelling: str) -> timedelta:

@@ -13,12 +13,12 @@ from replay_pipeline.compute.sandbox import Rows
 from replay_pipeline.errors import DamageError, UsageError, suggest
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.loading import Config
-from replay_pipeline.runs.books import Books
 from replay_pipeline.runs.differences import Difference, compare
 from replay_pipeline.runs.planning import Planner, published
+from replay_pipeline.runs.state import RunState
 from replay_pipeline.store import Store
-from replay_pipeline.store.ledger import Pin, Version
-from replay_pipeline.timeline.scope import tenant_filter
+from replay_pipeline.store.ledger import AssetVersion, ModelVersion, Pin, SourceVersion
+from replay_pipeline.timeline.tenants import tenant_filter
 from replay_pipeline.timeline.versions import INSTANT
 
 LOG_COLUMNS = {
@@ -33,7 +33,7 @@ LOG_COLUMNS = {
 }
 
 
-def version_of(store: Store, partition: Partition, asset: str, number: int | None = None) -> Version:
+def version_of(store: Store, partition: Partition, asset: str, number: int | None = None) -> AssetVersion:
     ledger = store.ledger(partition.key)
     versions = ledger.versions(asset)
     if not versions:
@@ -45,9 +45,9 @@ def version_of(store: Store, partition: Partition, asset: str, number: int | Non
     return versions[-1 if number is None else number - 1]
 
 
-def checked(evaluation: Evaluation, asset: str, version: Version, pin: Pin | None = None) -> Recipe:
+def checked(evaluation: Evaluation, asset: str, version: AssetVersion, pin: Pin | None = None) -> Recipe:
     """A published version, once its rows are seen to have its digest. A source's may be taken from a later `pin`."""
-    if pin and version.pin:
+    if pin and isinstance(version, SourceVersion):
         later = version.pin.model_copy(update={"position": pin.position, "sha256": pin.sha256})
         version = version.model_copy(update={"pin": later})
     recipe = published(asset, version)
@@ -91,9 +91,9 @@ def diff(
         if versions:
             new = evaluation.rows(checked(evaluation, asset, version_of(store, partition, asset, versions[1])))
         else:
-            books = Books(graph, store, [partition])
-            books.catch_up([partition])
-            new = evaluation.rows(Planner(books, partition).compared(asset))
+            state = RunState(graph, store, [partition])
+            state.catch_up([partition])
+            new = evaluation.rows(Planner(state, partition).compared(asset))
         db = evaluation.sandbox.db
         sides = [_scoped(config, db, asset, rows, tenants) for rows in (evaluation.rows(old), new)]
         return compare(db, sides[0], sides[1], graph.key(asset))
@@ -110,7 +110,9 @@ def log(store: Store, partition: Partition, asset: str) -> Iterator[dict[str, An
                 **version.model_dump(include={"version", "digest", "rows", "allowed_gaps"}),
                 "status": "published" if version.version == 1 else "restated",
                 "pin": ", ".join(f"{source}@{pins[source].position}" for source in sorted(pins)),
-                "definition": version.definition and store.blobs.read(version.definition).decode(),
+                "definition": store.blobs.read(version.definition).decode()
+                if isinstance(version, ModelVersion)
+                else None,
                 "libraries": ", ".join(f"{name} {number}" for name, number in version.libraries.items()),
             }
         if asset in entry.retired:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from replay_pipeline.compute.graph import Graph
-from replay_pipeline.compute.models import asset_of
+from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.errors import DamageError, NotReady
+from replay_pipeline.options import RunOptions
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.times import spell
-from replay_pipeline.runs.drafts import Drafter, Options
+from replay_pipeline.runs.builder import PartitionBuilder
 from replay_pipeline.runs.engine import builds_in_order, execute
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.runs.reruns import rerun
@@ -16,7 +17,7 @@ from replay_pipeline.store import Store
 
 
 def backfill(
-    graph: Graph, store: Store, partitions: Sequence[Partition], assets: list[str], options: Options
+    graph: Graph, store: Store, partitions: Sequence[Partition], assets: list[str], options: RunOptions
 ) -> list[Outcome]:
     """The outcomes include those of the inputs, of this partition or of earlier ones, that had to be published."""
     now = options.now
@@ -24,26 +25,26 @@ def backfill(
     needed = _needed_earlier(graph, store, partitions, assets, now)
     everything = sorted({*partitions, *needed}, key=lambda partition: partition.start)
 
-    def work(drafter: Drafter) -> None:
-        selected = set(assets) if drafter.partition.key in asked else set()
-        missing = _missing(graph, set(drafter.planner.latest), {*selected, *needed.get(drafter.partition, ())})
+    def work(builder: PartitionBuilder) -> None:
+        selected = set(assets) if builder.partition.key in asked else set()
+        missing = _missing(graph, set(builder.planner.latest), {*selected, *needed.get(builder.partition, ())})
         for asset in graph.order:
             if asset in missing:
-                _first_build(drafter, asset, now)
+                _first_build(builder, asset, now)
             elif asset in selected:
-                rerun(drafter, asset, checks=True)
+                rerun(builder, asset, checks=True)
 
     return execute(graph, store, everything, assets, work, options)
 
 
-def _first_build(drafter: Drafter, asset: str, now: datetime) -> None:
-    graph, planner, calendar = drafter.graph, drafter.planner, drafter.graph.config.calendar
-    with drafter.attempting(asset) as outcome:
-        if not calendar.is_closed(drafter.partition, now):
-            raise NotReady(f"the partition is not closed until {spell(calendar.closes_at(drafter.partition))}.")
-        drafter.require_built(name for name in graph.inputs(asset) if name not in planner.latest)
-        drafter.publish(outcome, planner.first_build(asset), planner.first_build)
-        if graph.is_superseded(asset, drafter.partition):
+def _first_build(builder: PartitionBuilder, asset: str, now: datetime) -> None:
+    graph, planner, calendar = builder.graph, builder.planner, builder.graph.config.calendar
+    with builder.attempting(asset) as outcome:
+        if not calendar.is_closed(builder.partition, now):
+            raise NotReady(f"the partition is not closed until {spell(calendar.closes_at(builder.partition))}.")
+        builder.require_built(name for name in graph.inputs(asset) if name not in planner.latest)
+        builder.publish(outcome, planner.first_build(InputRef(asset)), planner.first_build)
+        if graph.is_superseded(asset, builder.partition):
             outcome.explanation = ["It lies before applies_from, but had no recorded SQL, so today's was used."]
 
 
@@ -77,7 +78,7 @@ def _needed_earlier(
         if lacking := (previous | past) - published:
             needed[partition] = lacking
         reads = [read for asset in _missing(graph, published, {*selected, *lacking}) for read in graph.earlier(asset)]
-        previous = {asset_of(read) for read in reads if read.startswith("previous.")}
-        past |= {asset_of(read) for read in reads if read.startswith("past.")}
+        previous = {read.asset for read in reads if read.lookback == "previous"}
+        past |= {read.asset for read in reads if read.lookback == "past"}
         partition = calendar.before(partition) if previous or past else waiting[-1] if waiting else None
     return needed

@@ -9,38 +9,40 @@ from replay_pipeline.compute.joins import JoinModel
 from replay_pipeline.compute.recipes import Computed, Recipe, Snapshot
 from replay_pipeline.errors import BuildError, DamageError
 from replay_pipeline.runs.audit import checked
+from replay_pipeline.runs.builder import PartitionBuilder
 from replay_pipeline.runs.differences import difference
-from replay_pipeline.runs.drafts import Drafter
-from replay_pipeline.runs.outcomes import Cause, Finding, Outcome
-from replay_pipeline.store.ledger import Build, Version
+from replay_pipeline.runs.outcomes import CauseFound, Outcome
+from replay_pipeline.store.ledger import AssetVersion, Cause, LineageNode
 from replay_pipeline.traversal import inputs_first
 from replay_pipeline.wording import listing
 
 
-def explain(drafter: Drafter, outcome: Outcome, version: Version, recipe: Recipe) -> None:
+def explain(builder: PartitionBuilder, outcome: Outcome, version: AssetVersion, recipe: Recipe) -> None:
     """Give a compared outcome its causes. A published file that is damaged makes even equal digests a mismatch."""
-    findings = list(_findings(drafter, outcome, version, recipe)) if outcome.status == "mismatch" else []
+    findings = list(_findings(builder, outcome, version, recipe)) if outcome.status == "mismatch" else []
     try:
-        for file in filter(None, (version.file, version.definition)):
-            drafter.books.store.blobs.check(file)
+        for file in version.files:
+            builder.state.store.blobs.check(file)
         for source, pin in version.own_pins(outcome.asset).items():
-            drafter.books.store.check_pin(source, pin.position, pin.sha256)
+            builder.state.store.check_pin(source, pin.position, pin.sha256)
     except DamageError as error:
         outcome.status = "mismatch"
         findings.append(("storage_damaged", error.problem))
     outcome.causes = sorted({cause for cause, _ in findings})
     outcome.explanation = list(dict.fromkeys(text for _, text in findings))
-    if drafter.options.details and outcome.digest != version.digest:
+    if builder.options.details and outcome.digest != version.digest:
         with suppress(DamageError, BuildError):  # the findings have named it
-            key, old = drafter.graph.key(outcome.asset), checked(drafter.evaluation, outcome.asset, version)
-            found = difference(drafter.evaluation, old, recipe, key, SAMPLE_ROWS)
+            key, old = builder.graph.key(outcome.asset), checked(builder.evaluation, outcome.asset, version)
+            found = difference(builder.evaluation, old, recipe, key, SAMPLE_ROWS)
             outcome.sample = found.table
             outcome.explanation.append(found.summary)
 
 
-def _findings(drafter: Drafter, outcome: Outcome, version: Version, recipe: Recipe) -> Iterator[Finding]:
+def _findings(
+    builder: PartitionBuilder, outcome: Outcome, version: AssetVersion, recipe: Recipe
+) -> Iterator[CauseFound]:
     try:
-        yield from _Experiment(drafter, outcome, version, recipe).steps()
+        yield from _Experiment(builder, outcome, version, recipe).steps()
     except DamageError as error:
         yield "storage_damaged", error.problem
 
@@ -49,20 +51,20 @@ class _Experiment:
     """Four digests, each one change from the one before: the published one; the recorded definition's on the pinned
     history, under today's engine; today's definition's on the pinned history; and the rerun's."""
 
-    def __init__(self, drafter: Drafter, outcome: Outcome, version: Version, recipe: Recipe) -> None:
-        self._drafter = drafter
+    def __init__(self, builder: PartitionBuilder, outcome: Outcome, version: AssetVersion, recipe: Recipe) -> None:
+        self._builder = builder
         self._digest = outcome.digest
-        self._build = Build(outcome.asset, version)
+        self._node = LineageNode(outcome.asset, version)
         self._recipe = recipe
-        self._recorded = partial(drafter.planner.recorded, outcome.asset, version)
+        self._recorded = partial(builder.planner.recorded, self._node)
         self._edited = partial(self._recorded, edited=True)
-        self._changes = drafter.changes.between(self._build, recipe)
+        self._changes = builder.changes.between(self._node, recipe)
 
-    def steps(self) -> Iterator[Finding]:
-        changes, published = self._changes, self._build.version.digest
+    def steps(self) -> Iterator[CauseFound]:
+        changes, published = self._changes, self._node.version.digest
         if self._is_unstable(self._recipe, self._digest):
             yield "nondeterministic", "Two computations just now, from the same definition and history, differ."
-            yield from _untold([*changes.upgrades, *changes.edits, *changes.arrivals])
+            yield from _undetermined([*changes.upgrades, *changes.edits, *changes.arrivals])
             return
         original: str | BuildError | None = self._try(self._recorded)
         if isinstance(original, BuildError):
@@ -70,14 +72,14 @@ class _Experiment:
             yield _finding("undetermined", problem, *changes.upgrades, *changes.edits)
         elif original != published and self._is_unstable(self._recorded(), original):
             yield "nondeterministic", "Two computations of the recorded definition on the pinned history differ."
-            yield from _untold([*changes.upgrades, *changes.edits])
+            yield from _undetermined([*changes.upgrades, *changes.edits])
             original = None
         elif original != published and changes.unrunnable:
             lost = listing(changes.unrunnable)
             problem = f"The earlier definition of {lost} cannot be run, so nothing can show that this is why:"
             yield _finding("undetermined", problem, *changes.upgrades, *changes.edits)
         elif original != published:
-            yield from self._drafter.reproduction.findings(self._build)
+            yield from self._builder.reproduction.findings(self._node)
         if isinstance(original, str) and self._recipe == self._recorded():
             return
         edited = self._try(self._edited)
@@ -87,11 +89,11 @@ class _Experiment:
         elif isinstance(original, str) and edited != original:
             yield self._found("code_changed", changes.edits, self._recorded(), self._edited())
         if isinstance(edited, BuildError):
-            yield from _untold([*changes.arrivals])
+            yield from _undetermined([*changes.arrivals])
         elif edited != self._digest:
             yield self._found("backdated_input", changes.arrivals, self._edited(), self._recipe)
 
-    def _found(self, cause: Cause, changes: tuple[str, ...], before: Recipe, after: Recipe) -> Finding:
+    def _found(self, cause: Cause, changes: tuple[str, ...], before: Recipe, after: Recipe) -> CauseFound:
         """A step changed the rows. If it changed nothing else, the model passed for stable by luck."""
         if changes:
             return _finding(cause, *changes)
@@ -108,7 +110,7 @@ class _Experiment:
                 return [(mine, theirs) for (_, mine), (_, theirs) in zip(one.inputs, other.inputs, strict=True)]
             return []
 
-        digest = self._drafter.evaluation.digest
+        digest = self._builder.evaluation.digest
         for one, other in inputs_first((before, after), inputs):
             if isinstance(one, Snapshot) and isinstance(other, Snapshot):
                 alike = one.columns == other.columns and digest(one) == digest(other)
@@ -125,21 +127,21 @@ class _Experiment:
 
     def _try(self, recipe: Callable[[], Recipe]) -> str | BuildError:
         try:
-            return self._drafter.evaluation.digest(recipe()).value
+            return self._builder.evaluation.digest(recipe()).value
         except BuildError as error:
             return error
 
     def _is_unstable(self, recipe: Recipe, digest: str | None) -> bool:
         """A second computation that fails, for lack of memory say, is no evidence."""
         with suppress(BuildError):
-            return isinstance(recipe, Computed) and self._drafter.second_evaluation.digest(recipe).value != digest
+            return isinstance(recipe, Computed) and self._builder.second_evaluation.digest(recipe).value != digest
         return False
 
 
-def _finding(cause: Cause, *lines: str) -> Finding:
+def _finding(cause: Cause, *lines: str) -> CauseFound:
     return cause, "\n".join(lines)
 
 
-def _untold(changes: list[str]) -> Iterator[Finding]:
+def _undetermined(changes: list[str]) -> Iterator[CauseFound]:
     if changes:
         yield _finding("undetermined", "So nothing can tell whether this matters too:", *changes)

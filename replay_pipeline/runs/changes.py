@@ -4,18 +4,20 @@ import difflib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
 
+from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.joins import JoinModel
-from replay_pipeline.compute.recipes import Computed, Earlier, Recipe, Snapshot
+from replay_pipeline.compute.recipes import Computed, Earlier, Recipe, Snapshot, computed_inputs
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.times import spell
-from replay_pipeline.runs.books import Books, installed
+from replay_pipeline.runs.libraries import installed
+from replay_pipeline.runs.state import RunState
 from replay_pipeline.store.history import reaches
-from replay_pipeline.store.ledger import Build, Pin, Version
+from replay_pipeline.store.ledger import LineageNode, ModelBuild, Pin, Result, SourceVersion
 from replay_pipeline.traversal import inputs_first
 from replay_pipeline.wording import listing
 
 _DIFF_LINES = 40
-_Pair = tuple[Recipe, Build | None]
+_Pair = tuple[Recipe, LineageNode | None]
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Changes:
         return upgrades(self.libraries)
 
 
-def moved_libraries(version: Version) -> dict[str, str]:
+def moved_libraries(version: Result) -> dict[str, str]:
     """Each recorded library that has another version now, with the move in words."""
     then = version.libraries.items()
     return {name: f"{name} {number} -> {installed(name)}" for name, number in then if installed(name) != number}
@@ -54,64 +56,69 @@ def upgrades(moves: Iterable[str]) -> list[str]:
 class ChangeFinder:
     """For one partition. What it finds for a model serves all the models that read it."""
 
-    def __init__(self, books: Books, partition: Partition) -> None:
-        self._books = books
+    def __init__(self, state: RunState, partition: Partition) -> None:
+        self._state = state
         self._key = partition.key
-        self._ledger = books.store.ledger(partition.key)
+        self._ledger = state.store.ledger(partition.key)
         self._latest = self._ledger.latest()
         self._in_project: dict[_Pair, Changes] = {}
-        self._in_engine: dict[Build, Changes] = {}
+        self._in_engine: dict[LineageNode, Changes] = {}
 
-    def between(self, build: Build, recipe: Recipe) -> Changes:
-        for pair in inputs_first((recipe, build), self._inputs, self._in_project):
+    def between(self, node: LineageNode, recipe: Recipe) -> Changes:
+        for pair in inputs_first((recipe, node), self._inputs, self._in_project):
             self._in_project[pair] = Changes.union(
                 [self._own(*pair), *map(self._in_project.__getitem__, self._inputs(pair))]
             )
-        for each in inputs_first(build, self._ledger.built_from, self._in_engine):
-            lost = each.version.definition and not self._books.recorded_model(each.asset, each.version)
+        for each in inputs_first(node, self._ledger.built_from, self._in_engine):
+            lost = isinstance(each.version, ModelBuild) and not self._state.recorded_model(each.asset, each.version)
             own = Changes(libraries=(*moved_libraries(each.version).values(),), unrunnable=(each.asset,) * bool(lost))
             self._in_engine[each] = Changes.union(
                 [own, *map(self._in_engine.__getitem__, self._ledger.built_from(each))]
             )
-        return Changes.union([self._in_project[recipe, build], self._in_engine[build]])
+        return Changes.union([self._in_project[recipe, node], self._in_engine[node]])
 
     def _inputs(self, pair: _Pair) -> list[_Pair]:
         """Each model that today's recipe reads, with the record of what was read then, or else its newest version."""
-        recipe, build = pair
+        recipe, node = pair
+        recorded = node.version.inputs if node and isinstance(node.version, ModelBuild) else {}
         found: list[_Pair] = []
-        for name, each in recipe.inputs if isinstance(recipe, Computed) else ():
-            if isinstance(each, Computed):
-                read = build.version.inputs.get(name) if build else None
-                then = self._ledger.input(name, read) if read else self._latest.get(name)
-                found.append((each, Build(name, then) if then else None))
+        for each in computed_inputs(recipe) if isinstance(recipe, Computed) else ():
+            read = recorded.get(each.asset)
+            then = self._ledger.input(each.asset, read) if read else self._latest.get(each.asset)
+            found.append((each, LineageNode(each.asset, then) if then else None))
         return found
 
-    def _own(self, recipe: Recipe, build: Build | None) -> Changes:
-        then = build.version if build else None
-        if isinstance(recipe, Snapshot):
-            return Changes(arrivals=(*self._commits(recipe, then.pin if then else None, None),))
+    def _own(self, recipe: Recipe, node: LineageNode | None) -> Changes:
+        then = node.version if node else None
+        if isinstance(recipe, Snapshot) and isinstance(then, SourceVersion):
+            return Changes(arrivals=(*self._commits(recipe, then.pin, None),))
+        if isinstance(recipe, Snapshot) or isinstance(then, SourceVersion):
+            kind = "source" if isinstance(recipe, Snapshot) else "model"
+            return Changes(edits=(f"{recipe.asset} has become a {kind}.",))
         if not isinstance(recipe, Computed):
             return Changes()
         join, arrivals = recipe.asset if isinstance(recipe.model, JoinModel) else None, list[str]()
-        for name, each in recipe.inputs:
+        pins = then.own_pins(recipe.asset) if then else {}
+        for read, each in recipe.inputs:
             if isinstance(each, Snapshot):
                 # An edit may read a source that the version did not. Its pin is then the source's own.
-                read = (then and then.inputs.get(name)) or self._latest.get(name)
-                arrivals += self._commits(each, read.pin if read else None, join)
+                source = self._latest.get(read.asset)
+                pin = pins.get(read.asset) or (source.pin if isinstance(source, SourceVersion) else None)
+                arrivals += self._commits(each, pin, join)
             elif isinstance(each, Earlier) and then:
-                arrivals += _earlier_partitions(recipe.asset, name, then, each)
+                arrivals += _earlier_partitions(recipe.asset, read, then, each)
         return Changes(edits=(*self._edits(then, recipe),) if then else (), arrivals=(*arrivals,))
 
-    def _edits(self, then: Version, now: Computed) -> Iterator[str]:
+    def _edits(self, then: ModelBuild, now: Computed) -> Iterator[str]:
         model = now.model
-        if then.definition and then.definition != model.definition:
-            text = self._books.store.blobs.read(then.definition).decode()
+        if then.definition != model.definition:
+            text = self._state.store.blobs.read(then.definition).decode()
             lines = list(difflib.unified_diff(text.splitlines(), model.text.splitlines(), lineterm="", n=2))[2:]
             yield "\n".join([f"{model.file} was edited:", *lines[:_DIFF_LINES]])
         if model.declared != then.declared:
             yield f"The declared columns of {model.name} were edited."
         for read, recipe in now.inputs:
-            before = then.columns_read(read)
+            before = then.columns_read(str(read))
             if before and not isinstance(recipe, Computed):
                 if moved := set(recipe.columns) ^ set(before.items()):
                     yield f"The columns of {read} were edited: {listing(sorted({name for name, _ in moved}))}."
@@ -121,7 +128,7 @@ class ChangeFinder:
     def _commits(self, snapshot: Snapshot, pin: Pin | None, join: str | None) -> Iterator[str]:
         if pin is None:
             return
-        history = self._books.store.history(snapshot.asset, snapshot.position)
+        history = self._state.store.history(snapshot.asset, snapshot.position)
         commits = history.backdating(self._key, pin.position, join)
         own = history.backdating(self._key, pin.position)
         if join and not commits:  # format 1 did not record which commits changed a join's answers
@@ -133,8 +140,8 @@ class ChangeFinder:
             yield f"{snapshot.asset}: {history.describe(commit)}, received {spell(commit.at)}, changed {effect}."
 
 
-def _earlier_partitions(asset: str, read: str, then: Version, now: Earlier) -> Iterator[str]:
-    if not (before := then.earlier.get(read)):
+def _earlier_partitions(asset: str, read: InputRef, then: ModelBuild, now: Earlier) -> Iterator[str]:
+    if not (before := then.earlier.get(str(read))):
         return
     if keys := sorted(key for key, _ in set(now.restated) - before.versions.items()):
         yield f"{asset} reads {read}, which was restated for {listing(keys)}."

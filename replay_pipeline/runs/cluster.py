@@ -13,11 +13,11 @@ from typing import Any
 
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.errors import StoreError, UsageError, missing_extra
+from replay_pipeline.options import RunOptions
 from replay_pipeline.project.calendar import Partition
-from replay_pipeline.runs.drafts import Options
 from replay_pipeline.runs.engine import builds_in_order
 from replay_pipeline.runs.outcomes import Outcome
-from replay_pipeline.runs.shipment import Shipment, Verb, compute
+from replay_pipeline.runs.worker import Verb, WorkerPayload, compute
 from replay_pipeline.store import Store
 
 # Each range pays for a pass over the history, so there are only enough of them to even out the workers' loads.
@@ -25,26 +25,28 @@ _RANGES_PER_THREAD = 2
 _AGAIN = "What was committed so far stands."
 
 
-def spread(
-    verb: Verb, graph: Graph, store: Store, partitions: Sequence[Partition], assets: list[str], options: Options
+def run_distributed(
+    verb: Verb, graph: Graph, store: Store, partitions: Sequence[Partition], assets: list[str], options: RunOptions
 ) -> list[Outcome]:
     """What `verb` returns, computed on the cluster that the options name, or else here."""
     if options.scheduler is None or not partitions:
         return verb(graph, store, partitions, assets, options)
     graph.prepare()
     with _connected(options.scheduler) as client:
-        shipment = Shipment.of(verb, graph, store, assets, options)
+        payload = WorkerPayload.of(verb, graph, store, assets, options)
         workers = _workers(client)
-        shipment.require_libraries(_libraries(client, workers, list(shipment.libraries)))
+        payload.require_libraries(_libraries(client, workers, list(payload.libraries)))
         threads = sum(worker["nthreads"] for worker in workers.values())
         count = 1 if builds_in_order(graph) else min(len(partitions), threads * _RANGES_PER_THREAD)
         ends = [len(partitions) * number // count for number in range(count + 1)]
-        return _gather(client, shipment, [partitions[start:end] for start, end in pairwise(ends)], options)
+        return _gather(client, payload, [partitions[start:end] for start, end in pairwise(ends)], options)
 
 
-def _gather(client: Any, shipment: Shipment, ranges: list[Sequence[Partition]], options: Options) -> list[Outcome]:
+def _gather(
+    client: Any, payload: WorkerPayload, ranges: list[Sequence[Partition]], options: RunOptions
+) -> list[Outcome]:
     # Later snapshots are as a rule larger, so they go first. A pure task could be answered from Dask's memory.
-    futures = [client.submit(compute, shipment, each, pure=False, priority=place) for place, each in enumerate(ranges)]
+    futures = [client.submit(compute, payload, each, pure=False, priority=place) for place, each in enumerate(ranges)]
     found: dict[Any, list[Outcome]] = {}
     while waiting := [future for future in futures if future not in found]:
         for future in [each for each in waiting if each.done()] or waiting[-1:]:

@@ -1,35 +1,38 @@
-"""Draft partitions side by side, seal their cutoffs, and commit them batch by batch."""
+"""Build partitions side by side, seal their cutoffs, and commit them batch by batch."""
 
+import logging
 import os
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from replay_pipeline.compute.evaluation import Evaluator, open_evaluator
 from replay_pipeline.compute.graph import Graph
-from replay_pipeline.compute.joins import JoinModel
 from replay_pipeline.compute.sandbox import Sandbox
 from replay_pipeline.errors import DamageError, StoreError
+from replay_pipeline.options import RunOptions
 from replay_pipeline.project.calendar import Partition
-from replay_pipeline.runs.books import Books
-from replay_pipeline.runs.drafts import Draft, Drafter, Options
+from replay_pipeline.runs.builder import PartitionBuilder, PendingCommit
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.runs.pool import DaemonPool
+from replay_pipeline.runs.state import RunState
 from replay_pipeline.store import Store
 from replay_pipeline.store.history import Seal, reaches
-from replay_pipeline.store.ledger import LedgerEntry
-from replay_pipeline.store.terms import fix_terms
+from replay_pipeline.store.ledger import LedgerEntry, ModelVersion, SourceVersion
+from replay_pipeline.store.locked_settings import lock_settings
 
+_log = logging.getLogger(__name__)
 _BATCH = 64
 _ATTEMPTS = 100
 _GRACE_SECONDS = 3
-Work = Callable[[Drafter], None]
+Work = Callable[[PartitionBuilder], None]
 
 
 def execute(
-    graph: Graph, store: Store, partitions: Sequence[Partition], assets: list[str], work: Work, options: Options
+    graph: Graph, store: Store, partitions: Sequence[Partition], assets: list[str], work: Work, options: RunOptions
 ) -> list[Outcome]:
-    """Let `work` draft each partition, and commit the drafts. `assets` are those that the run is about.
+    """Let `work` build each partition, and commit the results. `assets` are those that the run is about.
 
     Nothing is computed on the calling thread. Ctrl-C lands there, and inside DuckDB it would pass for a model's error.
     """
@@ -39,9 +42,9 @@ def execute(
     # One more than there are cores, since a worker also waits for the disk.
     workers = 1 if builds_in_order(graph) else options.workers or min((os.cpu_count() or 1) + 1, 8)
     zone, cutoffs = graph.config.settings.project.timezone, [partition.cutoff for partition in partitions]
-    books = Books(graph, store, partitions)
-    with open_evaluator(store, zone, cutoffs, workers) as evaluator, books.processes:
-        run = _Run(books, evaluator, DaemonPool(workers), assets, work, options)
+    state = RunState(graph, store, partitions)
+    with open_evaluator(store, zone, cutoffs, workers) as evaluator, state.processes:
+        run = _Run(state, evaluator, DaemonPool(workers), assets, work, options)
         try:
             return run.over(partitions)
         finally:
@@ -59,14 +62,12 @@ class _SealKey(NamedTuple):
     joins: tuple[tuple[str, str], ...]
 
 
-def _seal_keys(draft: Draft) -> Iterator[_SealKey]:
+def _seal_keys(pending: PendingCommit) -> Iterator[_SealKey]:
     """For each source whose snapshot is about to be published, or that a join is about to be published from."""
     found: dict[tuple[str, tuple[str, ...]], dict[str, str]] = {}
-    for asset, version in draft.versions.items():
-        join = (
-            {asset: version.definition} if version.definition and version.definition.endswith(JoinModel.suffix) else {}
-        )
-        for source, pin in version.own_pins(asset).items() if version.pin or join else ():
+    for asset, version in pending.versions.items():
+        join = {asset: version.definition} if isinstance(version, ModelVersion) and version.is_join else {}
+        for source, pin in version.own_pins(asset).items() if join or isinstance(version, SourceVersion) else ():
             found.setdefault((source, tuple(pin.tenants or ())), {}).update(join)
     return (_SealKey(source, tenants, tuple(joins.items())) for (source, tenants), joins in found.items())
 
@@ -74,26 +75,26 @@ def _seal_keys(draft: Draft) -> Iterator[_SealKey]:
 class _Run:
     def __init__(
         self,
-        books: Books,
+        state: RunState,
         evaluator: Evaluator,
         pool: DaemonPool,
         assets: list[str],
         work: Work,
-        options: Options,
+        options: RunOptions,
     ) -> None:
-        self._books = books
-        self._store = books.store
+        self._state = state
+        self._store = state.store
         self._evaluator = evaluator
         self._pool = pool
         self._assets = assets
         self._work = work
         self._options = options
-        self._in_order = builds_in_order(books.graph)
+        self._in_order = builds_in_order(state.graph)
         self._busy: dict[str, Sandbox] = {}
         self._unwritable: str | None = None
 
     def stop(self) -> None:
-        """After Ctrl-C or an error, drafts that nobody will commit must not hold the command up.
+        """After Ctrl-C or an error, work that nobody will commit must not hold the command up.
 
         SQL is interrupted. Python cannot be, and is left behind if it does not end soon.
         """
@@ -107,19 +108,20 @@ class _Run:
             time.sleep(0.002)
 
     def over(self, partitions: Sequence[Partition]) -> list[Outcome]:
-        done: dict[str, Draft] = {}
+        done: dict[str, PendingCommit] = {}
         for start in range(0, len(partitions), _BATCH):
             batch, attempts = list(partitions[start : start + _BATCH]), 0
             while batch:
-                self._books.catch_up(batch)
-                drafts = []
-                for draft in self._pool.map(self._draft, batch):
-                    drafts.append(draft)
+                self._state.catch_up(batch)
+                commits = []
+                for pending in self._pool.map(self._build, batch):
+                    commits.append(pending)
                     if self._options.progress:
-                        self._options.progress(len(done) + len(drafts), len(partitions))
-                self._books.pending.clear()
-                committed = self._record(drafts)
-                done |= {draft.partition.key: draft for draft in committed}
+                        self._options.progress(len(done) + len(commits), len(partitions))
+                self._state.uncommitted.clear()
+                _log.info("Recording %s to %s", batch[0].key, batch[-1].key)
+                committed = self._record(commits)
+                done |= {pending.partition.key: pending for pending in committed}
                 batch = [partition for partition in batch if partition.key not in done]
                 attempts = 0 if committed else attempts + 1
                 if attempts > _ATTEMPTS:
@@ -127,7 +129,10 @@ class _Run:
                         f"Other writers kept changing the history or the ledger of {batch[0].key}.",
                         "What was committed so far stands. Run the command again.",
                     )
-        order = {name: place for place, name in enumerate(self._books.graph.order)}
+        seconds = sum((Counter(each.seconds) for each in done.values()), Counter[str]())
+        for asset, total in seconds.most_common():
+            _log.info("%s took %.2f s in all", asset, total)
+        order = {name: place for place, name in enumerate(self._state.graph.order)}
         return [
             outcome
             for partition in partitions
@@ -136,54 +141,54 @@ class _Run:
             )
         ]
 
-    def _draft(self, partition: Partition) -> Draft:
+    def _build(self, partition: Partition) -> PendingCommit:
         try:
             with self._evaluator.partition(partition) as evaluation:
                 self._busy[partition.key] = evaluation.sandbox
-                drafter = Drafter(self._books, evaluation, self._options)
-                self._work(drafter)
+                builder = PartitionBuilder(self._state, evaluation, self._options)
+                self._work(builder)
         except DamageError as error:
-            draft = Draft(partition)
+            pending = PendingCommit(partition)
             for asset in self._assets:
-                draft.report(asset, "failed", str(error)).causes = ["storage_damaged"]
-            return draft
+                pending.report(asset, "failed", str(error)).causes = ["storage_damaged"]
+            return pending
         finally:
             self._busy.pop(partition.key, None)
-        drafter.draft.positions = self._books.positions
+        builder.pending.positions = self._state.positions
         if self._in_order:
-            self._books.pending[partition.key] = drafter.draft.versions
-        return drafter.draft
+            self._state.uncommitted[partition.key] = builder.pending.versions
+        return builder.pending
 
-    def _record(self, drafts: list[Draft]) -> list[Draft]:
-        """The drafts that are done. Where they are only reruns, their verdicts stand without a record."""
+    def _record(self, commits: list[PendingCommit]) -> list[PendingCommit]:
+        """The partitions that are done. Where they are only reruns, their verdicts stand without a record."""
         if not self._options.record:
-            return drafts
+            return commits
         try:
             if not self._unwritable:
-                committed = self._commit_all(drafts) if self._seal(drafts) else []
+                committed = self._commit_all(commits) if self._seal(commits) else []
                 self._store.record_heads()
                 return committed
         except StoreError as error:
             if not self._options.record_if_possible:
                 raise
             self._unwritable = error.problem
-        for outcome in (each for draft in drafts for each in draft.outcomes.values()):
+        for outcome in (each for pending in commits for each in pending.outcomes.values()):
             outcome.unrecorded = self._unwritable
-        return drafts
+        return commits
 
-    def _seal(self, drafts: list[Draft]) -> bool:
+    def _seal(self, commits: list[PendingCommit]) -> bool:
         """Close the cutoffs about to be published. False if a commit since the pin reaches them: compute again."""
         seals: dict[_SealKey, list[Partition]] = {}
-        for draft in drafts:
-            for key in _seal_keys(draft):
-                seals.setdefault(key, []).append(draft.partition)
+        for pending in commits:
+            for key in _seal_keys(pending):
+                seals.setdefault(key, []).append(pending.partition)
         for source in {key.source for key in seals}:
             self._store.log(source).refresh()
         if [key for key, sealed in seals.items() if not self._is_current(key.source, sealed)]:
             return False
-        if any(draft.versions for draft in drafts):
+        if any(pending.versions for pending in commits):
             self._store.create()
-            fix_terms(self._store.terms, self._books.config)
+            lock_settings(self._store.locked_settings, self._state.config)
         for (source, tenants, joins), sealed in seals.items():
             log, cutoffs = self._store.log(source), {partition.key: partition.cutoff for partition in sealed}
             while self._is_current(source, sealed):
@@ -195,59 +200,59 @@ class _Run:
 
     def _is_current(self, source: str, partitions: Iterable[Partition]) -> bool:
         highest = max(partition.cutoff for partition in partitions)
-        if any(reaches(commit, highest) for commit in self._store.log(source).entries[self._books.pin(source) :]):
-            self._books.repin(source)
+        if any(reaches(commit, highest) for commit in self._store.log(source).entries[self._state.pin(source) :]):
+            self._state.repin(source)
             return False
         return True
 
-    def _commit_all(self, drafts: list[Draft]) -> list[Draft]:
+    def _commit_all(self, commits: list[PendingCommit]) -> list[PendingCommit]:
         if not self._in_order:
-            return [draft for draft, won in zip(drafts, self._pool.map(self._commit, drafts), strict=True) if won]
-        for place, draft in enumerate(drafts):
-            before = self._books.before(draft.partition)
-            if before and any(version.earlier for version in draft.versions.values()):
+            return [pending for pending, won in zip(commits, self._pool.map(self._commit, commits), strict=True) if won]
+        for place, pending in enumerate(commits):
+            before = self._state.before(pending.partition)
+            if before and any(isinstance(each, ModelVersion) and each.earlier for each in pending.versions.values()):
                 self._store.ledger(before.key).confirm()
-            if not self._pool.submit(self._commit, draft).result():
-                # The later drafts were built on a version that is not the published one.
-                for later in drafts[place + 1 :]:
+            if not self._pool.submit(self._commit, pending).result():
+                # The later partitions were built on a version that is not the published one.
+                for later in commits[place + 1 :]:
                     self._store.ledger(later.partition.key).refresh()
-                return drafts[:place]
-        return drafts
+                return commits[:place]
+        return commits
 
-    def _commit(self, draft: Draft) -> bool:
-        """False if another writer published or acknowledged something first: the partition is then drafted again."""
-        if not (draft.versions or draft.reruns or draft.retired):
+    def _commit(self, pending: PendingCommit) -> bool:
+        """False if another writer published or acknowledged something first: the partition is then built again."""
+        if not (pending.versions or pending.reruns or pending.retired):
             return True
-        ledger = self._store.ledger(draft.partition.key)
+        ledger = self._store.ledger(pending.partition.key)
         while True:
             seen = len(ledger.entries)
             entry = LedgerEntry(
                 at=ledger.stamp(),
-                kind=draft.kind,
+                kind=pending.kind,
                 author=self._options.author,
-                reason=draft.reason,
-                versions=draft.versions,
-                reruns=draft.reruns,
-                positions=draft.positions,
-                rebuilds=draft.rebuilds,
-                retired=draft.retired,
-                window=(draft.partition.start, draft.partition.end) if draft.versions else None,
+                reason=pending.reason,
+                versions=pending.versions,
+                reruns=pending.reruns,
+                positions=pending.positions,
+                rebuilds=pending.rebuilds,
+                retired=pending.retired,
+                window=(pending.partition.start, pending.partition.end) if pending.versions else None,
             )
             if ledger.append(entry):
-                self._read_back(draft, seen + 1)
+                self._read_back(pending, seen + 1)
                 return True
             if any(each.versions or each.kind == "acknowledge" for each in ledger.entries[seen:]):
                 return False
 
-    def _read_back(self, draft: Draft, position: int) -> None:
+    def _read_back(self, pending: PendingCommit, position: int) -> None:
         """A first build has no original to compare with, so it is compared with what the store now holds."""
         try:
-            stored = self._store.ledger(draft.partition.key).read_back(position).versions if draft.versions else {}
-            for file in filter(None, (version.file for version in stored.values())):
+            stored = self._store.ledger(pending.partition.key).read_back(position).versions if pending.versions else {}
+            for file in (version.file for version in stored.values() if isinstance(version, ModelVersion)):
                 self._store.blobs.read(file)
-            fault = None if stored == draft.versions else "What was stored reads back as something else."
+            fault = None if stored == pending.versions else "What was stored reads back as something else."
         except DamageError as error:
             fault = error.problem
         if fault:
-            for outcome in map(draft.outcomes.__getitem__, draft.versions):
+            for outcome in map(pending.outcomes.__getitem__, pending.versions):
                 outcome.status, outcome.causes, outcome.explanation = "mismatch", ["storage_damaged"], [fault]

@@ -6,12 +6,13 @@ from datetime import datetime
 from functools import partial
 from graphlib import TopologicalSorter
 
-from replay_pipeline.compute.models import asset_of
+from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.errors import DamageError
 from replay_pipeline.store import Store
-from replay_pipeline.store.history import Change, Refusal, Seal
-from replay_pipeline.store.ledger import LedgerEntry, Pin, Version
-from replay_pipeline.store.originals import Originals, unread_originals
+from replay_pipeline.store.baselines import BaselineLog, unread_baseline_logs
+from replay_pipeline.store.history import Change, Refusal
+from replay_pipeline.store.ledger import LedgerEntry, ModelBuild, SourceVersion
+from replay_pipeline.store.pins import LogOutline, pin_faults
 
 _BATCH = 64
 
@@ -43,8 +44,7 @@ class _Inspector:
         self._records = 0
         self._files: set[str] = set()
         self._damage: dict[str, Damage] = {}
-        self._checksums: dict[str, list[str]] = {}
-        self._sealed: dict[str, dict[str, int]] = {}
+        self._logs: dict[str, LogOutline | None] = {}
         self._published: set[tuple[str, str, int]] = set()
         # A history's damaged files and records, each with the test of whether it bears on a cutoff.
         self._in_history: dict[str, list[tuple[str, Callable[[datetime], bool]]]] = {}
@@ -56,7 +56,7 @@ class _Inspector:
         before = self._records
         keys, each = self._store.partitions(), self._store.files.each
         ledgers = each(self._store.unread_ledger, keys)
-        for name, _, terms in self._store.unread_terms().inspect():
+        for name, _, terms in self._store.unread_locked_settings().inspect():
             self._count(name, terms)
         has_terms = self._records > before
         for source in self._store.sources():
@@ -64,22 +64,31 @@ class _Inspector:
         for start in range(0, len(keys), _BATCH):
             batch = each(lambda ledger: list(ledger.inspect()), ledgers[start : start + _BATCH])
             entries = (entry for records in batch for _, _, entry in records if isinstance(entry, LedgerEntry))
-            self._store.blobs.check_ahead(one.file for entry in entries for one in entry.versions.values() if one.file)
+            self._store.blobs.check_ahead(
+                file for entry in entries for one in entry.versions.values() for file in one.files
+            )
             for key, records in zip(keys[start : start + _BATCH], batch, strict=True):
                 self._ledger(key, records)
-        for log in unread_originals(self._store.files):
+        for log in unread_baseline_logs(self._store.files):
             self._originals(log)
+        if self._published and self._store.has_heads and not self._store.files.list("heads"):
+            self._report(
+                "heads", "The record of how far the logs have reached is missing. The next ingest writes it anew."
+            )
         if self._published and not has_terms:
             self._report("terms", "The record of the terms that partitions were published under is missing.")
         return Inspection(self._records, len(self._files), list(self._damage.values()))
 
     def _history(self, source: str) -> None:
         found = self._in_history[source] = []
-        log, sealed = self._store.unread_log(source), self._sealed.setdefault(source, {})
-        records, self._checksums[source] = list(log.inspect()), log.checksums
+        log = self._store.unread_log(source)
+        records = list(log.inspect())
+        self._logs[source] = (
+            None if "" in log.checksums else LogOutline.of(log.checksums, (each[2] for each in records))
+        )
         named = (each for _, _, each in records if isinstance(each, Change | Refusal))
         self._store.blobs.check_ahead(file for each in named for file in each.files)
-        for name, position, commit in records:
+        for name, _, commit in records:
             if self._count(name, commit):
                 found.append((name, lambda _: True))
             elif isinstance(commit, Change):
@@ -87,8 +96,6 @@ class _Inspector:
             elif isinstance(commit, Refusal):
                 for file in commit.files:
                     self._is_damaged(file)
-            elif isinstance(commit, Seal):
-                sealed |= dict.fromkeys(commit.cutoffs, position)
 
     def _ledger(self, key: str, records: list[tuple[str, int, LedgerEntry | DamageError]]) -> None:
         resting: dict[tuple[str, int], set[str]] = {}
@@ -98,16 +105,17 @@ class _Inspector:
                 self._damage[name].partitions.append(key)
                 continue
             self._published.update((key, asset, version.version) for asset, version in entry.versions.items())
-            builds = entry.versions | entry.rebuilds
-            for asset in TopologicalSorter({name: each.inputs for name, each in builds.items()}).static_order():
+            builds: dict[str, SourceVersion | ModelBuild] = {**entry.versions, **entry.rebuilds}
+            inputs = {name: each.inputs if isinstance(each, ModelBuild) else {} for name, each in builds.items()}
+            for asset in TopologicalSorter(inputs).static_order():
                 if version := builds.get(asset):
-                    inherited = (resting.get((each, read.version), set()) for each, read in version.inputs.items())
+                    inherited = (resting.get((each, read.version), set()) for each, read in inputs[asset].items())
                     files = resting[asset, version.version] = set(self._under(key, asset, version)).union(*inherited)
                     for damage in (self._damage[file] for file in files if asset in entry.versions):
                         damage.partitions += [key] if key not in damage.partitions[-1:] else []
                         damage.assets += [asset] if asset not in damage.assets else []
 
-    def _originals(self, log: Originals) -> None:
+    def _originals(self, log: BaselineLog) -> None:
         damaged, owner = [], None
         for name, _, entry in log.inspect():
             self._count(name, entry)
@@ -121,32 +129,20 @@ class _Inspector:
             damage.partitions += [key] if key not in damage.partitions else []
             damage.assets += [asset] if asset not in damage.assets else []
 
-    def _under(self, partition: str, asset: str, version: Version) -> Iterator[str]:
+    def _under(self, partition: str, asset: str, version: SourceVersion | ModelBuild) -> Iterator[str]:
         """The damaged files that a version names, or reads through its pins."""
-        yield from (file for file in (version.file, version.definition) if file and self._is_damaged(file))
-        if version.pin:
+        yield from filter(self._is_damaged, version.files)
+        for source, problem in pin_faults(partition, asset, version, self._logs):
+            yield self._report(f"history/{source}/log", problem)
+        if isinstance(version, SourceVersion):
             yield from (file for file, bears_on in self._in_history.get(asset, ()) if bears_on(version.cutoff))
-        for source, pin in version.own_pins(asset).items():
-            if fault := self._pin_fault(source, pin, partition if version.pin else None):
-                yield self._report(f"history/{source}/log", f"The log of {source} {fault}.")
-        for read, earlier in version.earlier.items():
+            return
+        for name, earlier in version.earlier.items():
+            read = InputRef.parse(name).asset
             for key, number in ({earlier.first: 1} if earlier.first else {}).items() | earlier.versions.items():
-                if not self._exists(key, asset_of(read), number):
-                    problem = f"The ledger of {key} lacks version {number} of {asset_of(read)}, which was built on."
+                if not self._exists(key, read, number):
+                    problem = f"The ledger of {key} lacks version {number} of {read}, which was built on."
                     yield self._report(f"ledger/{key}", problem)
-
-    def _pin_fault(self, source: str, pin: Pin, sealed: str | None) -> str | None:
-        """A snapshot's pin is followed by the seal of its partition, which is all that vouches for one of format 1."""
-        checksums = self._checksums.get(source, [])
-        if "" in checksums:  # a damaged entry is reported by itself
-            return None
-        if pin.position > len(checksums):
-            return f"ends at commit {len(checksums)}, before a published pin"
-        if pin.sha256 and pin.sha256 != checksums[pin.position - 1]:
-            return f"has another commit {pin.position} than the one that a partition was published from"
-        if sealed and self._sealed.get(source, {}).get(sealed, 0) <= pin.position:
-            return "has lost the commit that sealed a published partition"
-        return None
 
     def _exists(self, key: str, asset: str, number: int) -> bool:
         """A version that was not met yet may have been committed since its ledger was listed."""

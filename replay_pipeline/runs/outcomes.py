@@ -3,18 +3,16 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
+
+from replay_pipeline.store.ledger import Cause, Status
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from replay_pipeline.compute.checks import CheckResult
 
-Status = Literal["published", "match", "acknowledged", "mismatch", "restated", "failed", "skipped"]
-Cause = Literal[
-    "backdated_input", "code_changed", "engine_changed", "nondeterministic", "storage_damaged", "undetermined"
-]
-Finding = tuple[Cause, str]
+CauseFound = tuple[Cause, str]
 
 
 @dataclass

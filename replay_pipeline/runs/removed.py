@@ -25,18 +25,19 @@ def removed_assets(
     return found
 
 
-def notes(removed: dict[str, list[str]]) -> Iterator[str]:
-    for asset, keys in removed.items():
+def with_removed(graph: Graph, store: Store, partitions: Sequence[Partition], names: list[str]) -> list[str]:
+    """The named assets, or else all, with those that left the project. A retired one must be named."""
+    return graph.select(names, removed_assets(graph, store, partitions, retired=bool(names)))
+
+
+def notes(graph: Graph, store: Store, partitions: Sequence[Partition]) -> Iterator[str]:
+    """What a run passes over: the removed assets of these partitions, and any partition outside the calendar."""
+    for asset, keys in removed_assets(graph, store, partitions).items():
         yield (
             f"{asset} is published for {listing(keys)}, but is no longer in the project. `replay verify --pinned` "
             f"still checks it. If it is meant to go, retire it: `replay acknowledge --select {asset} --reason ...`"
         )
-
-
-def outside_calendar(graph: Graph, store: Store) -> Iterator[str]:
-    keys, calendar = store.partitions(), graph.config.calendar
-    inside = {partition.key for partition in calendar.among(keys, None, None)}
-    if outside := [key for key in keys if key not in inside]:
+    if outside := graph.config.calendar.outside(store.partitions()):
         yield (
             f"Published partitions lie outside the project's start and end, and are not checked: {listing(outside)}. "
             "To check them, move start or end back."

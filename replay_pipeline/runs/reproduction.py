@@ -10,14 +10,15 @@ from datetime import timedelta
 
 from replay_pipeline.compute.evaluation import Evaluation
 from replay_pipeline.compute.python import PythonModel
-from replay_pipeline.compute.recipes import Computed, Snapshot
+from replay_pipeline.compute.recipes import Computed
 from replay_pipeline.errors import BuildError
 from replay_pipeline.project.times import spell
-from replay_pipeline.runs.books import PACKAGE, Books
 from replay_pipeline.runs.changes import moved_libraries, upgrades
-from replay_pipeline.runs.outcomes import Finding
+from replay_pipeline.runs.libraries import PACKAGE
+from replay_pipeline.runs.outcomes import CauseFound
 from replay_pipeline.runs.planning import Planner
-from replay_pipeline.store.ledger import Build
+from replay_pipeline.runs.state import RunState
+from replay_pipeline.store.ledger import LineageNode, ModelBuild, SourceVersion
 from replay_pipeline.traversal import inputs_first
 from replay_pipeline.wording import listing
 
@@ -29,56 +30,58 @@ _NAMES_A_ZONE = re.compile(r"zone|tz", re.IGNORECASE)
 class Reproduction:
     """For one partition. What it finds for a model serves all the models that read it."""
 
-    def __init__(self, books: Books, planner: Planner, evaluation: Evaluation) -> None:
-        self._books = books
+    def __init__(self, state: RunState, planner: Planner, evaluation: Evaluation) -> None:
+        self._state = state
         self._planner = planner
         self._evaluation = evaluation
-        self._ledger = books.store.ledger(evaluation.partition.key)
-        self._found: dict[Build, list[Finding]] = {}
+        self._ledger = state.store.ledger(evaluation.partition.key)
+        self._found: dict[LineageNode, list[CauseFound]] = {}
 
-    def findings(self, build: Build) -> list[Finding]:
-        for each in inputs_first(build, self._ledger.built_from, self._found):
+    def findings(self, node: LineageNode) -> list[CauseFound]:
+        for each in inputs_first(node, self._ledger.built_from, self._found):
             inherited = [finding for read in self._ledger.built_from(each) for finding in self._found[read]]
             self._found[each] = [] if self._reproduces(each) else list(dict.fromkeys(inherited or self._own(each)))
-        return self._found[build]
+        return self._found[node]
 
-    def _reproduces(self, build: Build) -> bool:
-        recipe = self._planner.recorded(build.asset, build.version)
-        return self._evaluation.digest(recipe).value == build.version.digest
+    def _reproduces(self, node: LineageNode) -> bool:
+        recipe = self._planner.recorded(node)
+        return self._evaluation.digest(recipe).value == node.version.digest
 
-    def _own(self, build: Build) -> Iterator[Finding]:
-        recipe = self._planner.recorded(build.asset, build.version)
-        sources = (
-            Build(name, self._ledger.input(name, read)) for name, read in build.version.inputs.items() if read.pin
-        )
+    def _own(self, node: LineageNode) -> Iterator[CauseFound]:
+        version, recipe = node.version, self._planner.recorded(node)
+        if isinstance(version, SourceVersion):
+            yield self._of_source(node.asset, version)
+            return
+        sources = [
+            LineageNode(name, self._ledger.input(name, read)) for name, read in version.inputs.items() if read.pin
+        ]
         if differing := [source for source in sources if not self._reproduces(source)]:
-            yield from map(self._of_source, differing)
-        elif isinstance(recipe, Snapshot):
-            yield self._of_source(build)
+            yield from (finding for source in differing for finding in self._own(source))
         elif isinstance(recipe, Computed):
-            yield self._of_model(build, recipe)
+            yield self._of_model(node, version, recipe)
 
-    def _of_source(self, build: Build) -> Finding:
+    def _of_source(self, source: str, version: SourceVersion) -> CauseFound:
         """Only a pin with a checksum shows that the history is the one that was read."""
-        moved = moved_libraries(build.version)
+        moved = moved_libraries(version)
         moved.pop("tzdata", None)
-        problem = f"The pinned history of {build.asset} no longer gives the published snapshot."
+        problem = f"The pinned history of {source} no longer gives the published snapshot."
         if not moved:
             return "storage_damaged", problem
-        certain = build.version.pin and build.version.pin.sha256
-        return "engine_changed" if certain else "undetermined", "\n".join([problem, *upgrades(moved.values())])
+        return "engine_changed" if version.pin.sha256 else "undetermined", "\n".join(
+            [problem, *upgrades(moved.values())]
+        )
 
-    def _of_model(self, build: Build, recipe: Computed) -> Finding:
-        model, moved = recipe.model, moved_libraries(build.version)
+    def _of_model(self, node: LineageNode, record: ModelBuild, recipe: Computed) -> CauseFound:
+        model, moved = recipe.model, moved_libraries(node.version)
         used, known = set(moved), upgrades(moved.values())
-        if self._books.config.calendar.zone.key == "UTC" and not _NAMES_A_ZONE.search(model.text):
+        if self._state.config.calendar.zone.key == "UTC" and not _NAMES_A_ZONE.search(model.text):
             used.discard("tzdata")
-        problem = f"The recorded definition of {build.asset} gives other rows on the pinned history."
+        problem = f"The recorded definition of {node.asset} gives other rows on the pinned history."
         if not isinstance(model, PythonModel):
             unknown = "Nothing on record says why."
-        elif evidence := self._instability(build, recipe, model):
+        elif evidence := self._instability(node, recipe, model):
             return "nondeterministic", evidence
-        elif files := self._suspect_files(build, recipe):
+        elif files := self._suspect_files(record, recipe):
             return "undetermined", "\n".join([problem, *files, *known])
         else:
             used.discard(PACKAGE)  # it hands the frames over, and a release keeps them as they were
@@ -87,21 +90,21 @@ class Reproduction:
             return "engine_changed", "\n".join([problem, *upgrades(moved[name] for name in used)])
         return "undetermined", "\n".join([f"{problem} {unknown}", *known])
 
-    def _instability(self, build: Build, recipe: Computed, model: PythonModel) -> str | None:
+    def _instability(self, node: LineageNode, recipe: Computed, model: PythonModel) -> str | None:
         """Two computations in one process share the clock and the hash seed. So compute under others."""
-        evaluation, published_at = self._evaluation, self._ledger.time_of(build)
+        evaluation, published_at = self._evaluation, self._ledger.time_of(node)
         tables = {read: evaluation.table(each) for read, each in recipe.inputs}
         for seed, at in enumerate((published_at, published_at + _MUCH_LATER), 1):
             with suppress(BuildError):
-                digest = self._books.processes.digest(model, tables, evaluation.partition, at, seed)
+                digest = self._state.processes.digest(model, tables, evaluation.partition, at, seed)
                 if digest != evaluation.digest(recipe).value:
                     when = "to the time of publication" if at == published_at else f"to {spell(at)[:4]}"
-                    rows = "the published rows" if digest == build.version.digest else "yet other rows"
-                    return f"{build.asset} gives {rows} in another process, with the clock set {when}."
+                    rows = "the published rows" if digest == node.version.digest else "yet other rows"
+                    return f"{node.asset} gives {rows} in another process, with the clock set {when}."
         return None
 
-    def _suspect_files(self, build: Build, recipe: Computed) -> list[str]:
-        then, now = build.version.opened or {}, self._evaluation.rows(recipe).files
+    def _suspect_files(self, record: ModelBuild, recipe: Computed) -> list[str]:
+        then, now = record.opened or {}, self._evaluation.rows(recipe).files
         changed = [name for name in now if then.get(name) and then[name] != now[name]]
         unknown = [name for name in now if not then.get(name)]
         gone = [name for name in then if name not in now]

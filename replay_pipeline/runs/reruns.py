@@ -4,76 +4,79 @@ from collections.abc import Sequence
 
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.compute.recipes import Stored
+from replay_pipeline.options import RunOptions
 from replay_pipeline.project.calendar import Partition
+from replay_pipeline.runs.builder import PartitionBuilder
 from replay_pipeline.runs.causes import explain
-from replay_pipeline.runs.drafts import Drafter, Options
 from replay_pipeline.runs.engine import execute
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.store import Store
-from replay_pipeline.store.ledger import Rerun
+from replay_pipeline.store.ledger import LineageNode, Rerun
 
 
 def verify(
-    graph: Graph, store: Store, partitions: Sequence[Partition], assets: list[str], options: Options, pinned: bool
+    graph: Graph, store: Store, partitions: Sequence[Partition], assets: list[str], options: RunOptions, pinned: bool
 ) -> list[Outcome]:
     """Assets that are no longer in the project can be rerun only `pinned`."""
 
-    def work(drafter: Drafter) -> None:
+    def work(builder: PartitionBuilder) -> None:
         for asset in assets:
-            if asset in drafter.planner.latest:
-                rerun(drafter, asset, pinned=pinned)
+            if asset in builder.planner.latest:
+                rerun(builder, asset, pinned=pinned)
 
     return execute(graph, store, partitions, assets, work, options)
 
 
 def acknowledge(
-    graph: Graph, store: Store, partitions: Sequence[Partition], assets: list[str], options: Options, reason: str
+    graph: Graph, store: Store, partitions: Sequence[Partition], assets: list[str], options: RunOptions, reason: str
 ) -> list[Outcome]:
     """Accept the digests that reruns give now. Damage is not a digest, and stays a mismatch.
 
     An asset that is no longer in the project is retired.
     """
 
-    def work(drafter: Drafter) -> None:
-        draft, accepted = drafter.draft, {}
+    def work(builder: PartitionBuilder) -> None:
+        pending, accepted = builder.pending, {}
         for asset in assets:
-            if asset in drafter.planner.latest and asset not in graph:
-                _retire(drafter, asset)
-            elif asset in drafter.planner.latest:
-                outcome = rerun(drafter, asset)
+            if asset in builder.planner.latest and asset not in graph:
+                _retire(builder, asset)
+            elif asset in builder.planner.latest:
+                outcome = rerun(builder, asset)
                 if outcome.status == "mismatch" and "storage_damaged" not in outcome.causes:
                     outcome.status = "acknowledged"
-                    accepted[asset] = draft.reruns[asset].model_copy(update={"status": outcome.status})
-        draft.kind, draft.reason, draft.reruns = "acknowledge", reason, accepted
+                    accepted[asset] = pending.reruns[asset].model_copy(update={"status": outcome.status})
+        pending.kind, pending.reason, pending.reruns = "acknowledge", reason, accepted
 
     return execute(graph, store, partitions, assets, work, options)
 
 
-def _retire(drafter: Drafter, asset: str) -> None:
-    with drafter.attempting(asset) as outcome:
+def _retire(builder: PartitionBuilder, asset: str) -> None:
+    with builder.attempting(asset, rerun=True) as outcome:
+        for file in builder.planner.latest[asset].files:
+            builder.state.store.blobs.check(file)
         outcome.status, outcome.explanation = "acknowledged", ["It is no longer in the project, and is now retired."]
-        if asset not in drafter.books.store.ledger(drafter.partition.key).retired():
-            drafter.draft.retired.append(asset)
+        if asset not in builder.state.store.ledger(builder.partition.key).retired():
+            builder.pending.retired.append(asset)
 
 
-def rerun(drafter: Drafter, asset: str, *, pinned: bool = False, checks: bool = False) -> Outcome:
-    planner, version = drafter.planner, drafter.planner.latest[asset]
-    with drafter.attempting(asset, rerun=True) as outcome:
-        recipe = planner.recorded(asset, version) if pinned else planner.compared(asset)
-        drafter.measure(outcome, recipe)
+def rerun(builder: PartitionBuilder, asset: str, *, pinned: bool = False, checks: bool = False) -> Outcome:
+    planner, version = builder.planner, builder.planner.latest[asset]
+    with builder.attempting(asset, rerun=True) as outcome:
+        recipe = planner.recorded(LineageNode(asset, version)) if pinned else planner.compared(asset)
+        builder.measure(outcome, recipe)
         if checks:
-            outcome.checks = drafter.check(recipe, planner.today)
-        accepted = None if pinned else drafter.books.store.ledger(drafter.partition.key).acknowledged(asset)
+            outcome.checks = builder.check(recipe, planner.today)
+        accepted = None if pinned else builder.state.store.ledger(builder.partition.key).acknowledged(asset)
         if outcome.digest == version.digest:
             outcome.status = "match"
         else:
             outcome.status = "acknowledged" if outcome.digest == accepted else "mismatch"
-        explain(drafter, outcome, version, recipe)
+        explain(builder, outcome, version, recipe)
         if isinstance(recipe, Stored):
             outcome.explanation.append(
                 "It is no longer in the project, and cannot be run. Only its stored rows were checked."
             )
-    drafter.draft.reruns[asset] = Rerun(
+    builder.pending.reruns[asset] = Rerun(
         version=version.version, status=outcome.status, digest=outcome.digest, causes=[*outcome.causes], pinned=pinned
     )
     return outcome

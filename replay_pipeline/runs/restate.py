@@ -2,17 +2,22 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
+from graphlib import CycleError
 
 from replay_pipeline.compute.graph import Graph
+from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.recipes import Recipe
-from replay_pipeline.errors import BuildError
+from replay_pipeline.errors import BuildError, DamageError
+from replay_pipeline.options import RunOptions
 from replay_pipeline.project.calendar import Partition
+from replay_pipeline.runs.builder import PartitionBuilder
 from replay_pipeline.runs.causes import explain
-from replay_pipeline.runs.drafts import Drafter, Options
 from replay_pipeline.runs.engine import builds_in_order, execute
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.store import Store
-from replay_pipeline.store.ledger import Rerun
+from replay_pipeline.store.ledger import ModelVersion, Rerun
+from replay_pipeline.traversal import inputs_first
 
 
 def restate(
@@ -20,7 +25,7 @@ def restate(
     store: Store,
     partitions: Sequence[Partition],
     assets: list[str],
-    options: Options,
+    options: RunOptions,
     reason: str,
     keep_inputs: bool,
 ) -> list[Outcome]:
@@ -30,93 +35,117 @@ def restate(
         reached = graph.config.calendar.among(store.partitions(), partitions[0].key, None)
     keys = {partition.key for partition in reached}
 
-    def work(drafter: Drafter) -> None:
-        seeds = {*(assets if drafter.partition.key in asked else ()), *_outdated(drafter, keys)}
-        drafter.draft.kind, drafter.draft.reason = "restate", reason
-        _Restatement(drafter, keep_inputs).draft(seeds & set(drafter.planner.latest))
+    def work(builder: PartitionBuilder) -> None:
+        seeds = {*(assets if builder.partition.key in asked else ()), *_outdated(builder, keys)}
+        builder.pending.kind, builder.pending.reason = "restate", reason
+        _Restatement(builder, keep_inputs).prepare(seeds & set(builder.planner.latest))
 
     return execute(graph, store, reached, assets, work, options)
 
 
-def _outdated(drafter: Drafter, keys: set[str]) -> set[str]:
+def _outdated(builder: PartitionBuilder, keys: set[str]) -> set[str]:
     """The models that read a version of one of these partitions which is no longer the newest.
 
     Going by the ledger, and not by what this run restated, lets a second run finish what a crash interrupted.
     """
     found = set()
-    for asset, version in drafter.planner.latest.items():
-        for read, then in version.earlier.items() if asset in drafter.graph.models else ():
+    for asset, version in builder.planner.latest.items():
+        for read, then in (
+            version.earlier.items() if isinstance(version, ModelVersion) and asset in builder.graph else ()
+        ):
             with suppress(BuildError):
-                newest = drafter.planner.earlier(read).restated
+                newest = builder.planner.earlier(InputRef.parse(read)).restated
                 if any(key in keys and then.versions.get(key) != number for key, number in newest):
                     found.add(asset)
     return found
 
 
 class _Restatement:
-    def __init__(self, drafter: Drafter, keep_inputs: bool) -> None:
-        self._drafter = drafter
-        self._planner = drafter.planner
+    def __init__(self, builder: PartitionBuilder, keep_inputs: bool) -> None:
+        self._builder = builder
+        self._planner = builder.planner
         self._keep_inputs = keep_inputs
+        self._inputs = cache(self._inputs_in_force)
 
-    def draft(self, seeds: set[str]) -> None:
-        drafter, graph, latest = self._drafter, self._drafter.graph, self._planner.latest
+    def prepare(self, seeds: set[str]) -> None:
+        builder, latest, order = self._builder, self._planner.latest, self._order()
         # A new version names its inputs' versions, so those must be restated with it; and then so must their readers.
         examined: set[str] = set()
         differing: set[str] = set()
         while seeds := seeds - examined:
             examined |= seeds
-            differing |= {asset for asset in graph.order if asset in seeds and self._differs(asset)}
-            readers = graph.with_dependants(differing & set(latest))
-            seeds = {*graph.with_ancestors(differing), *(asset for asset in readers if asset in latest)}
-        for asset in graph.order:
+            differing |= {asset for asset in order if asset in seeds and self._differs(asset)}
+            ancestors, readers = set(differing), differing & set(latest)
+            for asset in reversed(order):
+                ancestors.update(self._inputs(asset) if asset in ancestors else ())
+            for asset in order:
+                readers.update([asset] if readers.intersection(self._inputs(asset)) else ())
+            seeds = ancestors | (readers & set(latest))
+        for asset in order:
             if asset in differing:
                 self._publish(asset)
-        if broken := [asset for asset, outcome in drafter.draft.outcomes.items() if not outcome.built]:
+        if broken := [asset for asset, outcome in builder.pending.outcomes.items() if not outcome.built]:
             self._abandon(broken[0])
-        elif drafter.draft.versions:
+        elif builder.pending.versions:
             self._record_matches()
 
-    def _today(self, read: str) -> Recipe:
+    def _inputs_in_force(self, asset: str) -> list[str]:
+        """A definition that `applies_from` keeps may read other assets than today's, even removed ones."""
+        graph = self._builder.graph
+        with suppress(BuildError, DamageError):  # it is raised again when the asset is computed
+            if (model := self._planner.model_in_force(asset)) and model is not graph.models.get(asset):
+                return model.inputs
+        return graph.inputs(asset)
+
+    def _order(self) -> list[str]:
+        order: dict[str, None] = {}
+        try:
+            for root in self._builder.graph.order:
+                order |= dict.fromkeys(inputs_first(root, self._inputs, order))
+        except CycleError:  # the planner names it
+            return self._builder.graph.order
+        return list(order)
+
+    def _today(self, read: InputRef) -> Recipe:
         return self._planner.today(read, self._keep_inputs)
 
     def _differs(self, asset: str) -> bool:
         version = self._planner.latest.get(asset)
         if version is None:
             return True
-        with self._drafter.attempting(asset) as outcome:
+        with self._builder.attempting(asset) as outcome:
             recipe = self._planner.compared(asset, self._keep_inputs)
-            self._drafter.measure(outcome, recipe)
+            self._builder.measure(outcome, recipe)
             outcome.status = "match" if outcome.digest == version.digest else "mismatch"
-            explain(self._drafter, outcome, version, recipe)
+            explain(self._builder, outcome, version, recipe)
         return outcome.status == "mismatch"
 
     def _publish(self, asset: str) -> None:
-        drafter = self._drafter
-        compared = drafter.draft.outcomes.get(asset)
-        with drafter.attempting(asset) as outcome:
-            drafter.require_built(drafter.graph.inputs(asset))
-            drafter.publish(outcome, self._today(asset), self._today)
+        builder = self._builder
+        compared = builder.pending.outcomes.get(asset)
+        with builder.attempting(asset) as outcome:
+            builder.require_built(self._inputs(asset))
+            builder.publish(outcome, self._today(InputRef(asset)), self._today)
             if compared:
                 outcome.causes, outcome.explanation = compared.causes, compared.explanation
                 outcome.sample = compared.sample
 
     def _record_matches(self) -> None:
         """Without this, `status` would go on calling the assets that needed no new version backdated."""
-        draft = self._drafter.draft
-        for asset, outcome in draft.outcomes.items():
+        pending = self._builder.pending
+        for asset, outcome in pending.outcomes.items():
             if outcome.status == "match":
                 version = self._planner.latest[asset]
-                draft.reruns[asset] = Rerun(
+                pending.reruns[asset] = Rerun(
                     version=version.version, status="match", digest=version.digest, pinned=self._keep_inputs
                 )
 
     def _abandon(self, broken: str) -> None:
         """A partition is restated whole or not at all."""
-        draft = self._drafter.draft
-        for asset in draft.versions:
-            outcome, version = draft.outcomes[asset], self._planner.latest.get(asset)
+        pending = self._builder.pending
+        for asset in pending.versions:
+            outcome, version = pending.outcomes[asset], self._planner.latest.get(asset)
             outcome.status = "skipped"
             outcome.error = f"{broken} could not be built, and a partition is restated whole or not at all."
             outcome.version, outcome.published_digest = (version.version, version.digest) if version else (None, None)
-        draft.versions, draft.rebuilds = {}, {}
+        pending.versions, pending.rebuilds = {}, {}

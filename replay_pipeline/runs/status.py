@@ -3,12 +3,11 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from replay_pipeline.compute.joins import JoinModel
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.times import spell
 from replay_pipeline.store import Store
 from replay_pipeline.store.history import Delivery, Revocation
-from replay_pipeline.store.ledger import Build, Version
+from replay_pipeline.store.ledger import AssetVersion, LineageNode, ModelBuild
 from replay_pipeline.traversal import inputs_first
 from replay_pipeline.wording import listing
 
@@ -53,9 +52,9 @@ class _Standing:
         self._key = key
         self._ledger = store.ledger(key)
         self.latest = self._ledger.latest()
-        self._unseen: dict[Build, _Commits] = {}
+        self._unseen: dict[LineageNode, _Commits] = {}
 
-    def of(self, asset: str, version: Version) -> tuple[str, str | None]:
+    def of(self, asset: str, version: AssetVersion) -> tuple[str, str | None]:
         compared = self._ledger.comparisons(asset)
         entry, last = compared[-1] if compared else (None, None)
         if last and last.status == "mismatch":
@@ -63,7 +62,7 @@ class _Standing:
         seen = entry.positions if entry else {}
         touches = [
             f"{self._store.history(source).describe(commit)} ({spell(commit.at.replace(microsecond=0))})"
-            for (source, position), commit in sorted(self._backdating(Build(asset, version)).items())
+            for (source, position), commit in sorted(self._backdating(LineageNode(asset, version)).items())
             if position > seen.get(source, 0)
         ]
         if touches:
@@ -75,12 +74,15 @@ class _Standing:
     def of_removed(self, asset: str) -> tuple[str, str | None]:
         if asset in self._ledger.retired():
             return "retired", next(each.reason for each in reversed(self._ledger.entries) if asset in each.retired)
-        return "removed", "no longer in the project"
+        found = [rerun for _, rerun in self._ledger.reruns(asset)[-1:] if rerun.status == "mismatch"]
+        return "removed", "; ".join(
+            ["no longer in the project", *(f"mismatch: {', '.join(each.causes)}" for each in found)]
+        )
 
-    def _backdating(self, build: Build) -> _Commits:
+    def _backdating(self, node: LineageNode) -> _Commits:
         """The backdated commits below a version, without those through which it, or an input, was seen to match."""
-        for each in inputs_first(build, self._ledger.built_from, self._unseen):
-            join = each.asset if (each.version.definition or "").endswith(JoinModel.suffix) else None
+        for each in inputs_first(node, self._ledger.built_from, self._unseen):
+            join = each.asset if isinstance(each.version, ModelBuild) and each.version.is_join else None
             commits = {
                 (source, commit.position): commit
                 for source, pin in each.version.own_pins(each.asset).items()
@@ -93,4 +95,4 @@ class _Standing:
                 if rerun.status == "match":
                     commits = {at: one for at, one in commits.items() if at[1] > entry.positions.get(at[0], 0)}
             self._unseen[each] = commits
-        return self._unseen[build]
+        return self._unseen[node]

@@ -1,6 +1,5 @@
 """Immutable files, the history's commit log and the ledger. docs/store.md specifies the format."""
 
-import getpass
 import os
 import re
 import tempfile
@@ -25,9 +24,10 @@ from replay_pipeline.store.format import FORMAT, MARKER, Marker
 from replay_pipeline.store.heads import Heads, HeadsEntry
 from replay_pipeline.store.history import History, SourceLog, commit_adapter
 from replay_pipeline.store.ledger import Ledger, Pin, ledger_adapter
+from replay_pipeline.store.locked_settings import LockedSettings
 from replay_pipeline.store.log import Head, Log
+from replay_pipeline.store.pins import LogOutline, pin_faults
 from replay_pipeline.store.s3 import S3Files
-from replay_pipeline.store.terms import Terms
 
 _SOURCE = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 _KEY = re.compile(r"\d{4}-\d\d-\d\d(-\d\d:\d\d([+-]\d{4})?)?")
@@ -43,7 +43,7 @@ class Store:
         self._histories: dict[str, History] = {}
         self._ledgers: dict[str, Ledger] = {}
         self._marker = Marker.read(files)
-        self._confirmed = self._upgraded = False
+        self._confirmed = False
         self._creating = threading.RLock()
 
     @property
@@ -90,17 +90,23 @@ class Store:
         with self._creating:
             self.ensure()
             assert self._marker is not None
-            if not self._upgraded and (self._marker.format < FORMAT or not self.heads.entries):
-                self.heads.record(self._all_heads())
+            if not (self.has_heads and self.heads.entries):
+                self._open_all_logs()
+                self.heads.record(self._lasting_heads())
             if self._marker.format < FORMAT:
                 upgraded = self._marker.model_copy(update={"format": FORMAT})
                 self.files.repair(MARKER, upgraded.content)
                 self._marker = upgraded
-            self._upgraded = True
+
+    @property
+    def has_heads(self) -> bool:
+        """Whether the store's format keeps them."""
+        return self._marker is not None and self._marker.format >= FORMAT
 
     def record_heads(self) -> None:
         """Put on record how far the open logs have reached, so that losing any of that is damage from now on."""
-        if self._marker and self._marker.format >= FORMAT:
+        if self.has_heads:
+            self.create()
             self.heads.record(self._lasting_heads())
 
     @cached_property
@@ -119,8 +125,8 @@ class Store:
             return partition
 
     @cached_property
-    def terms(self) -> Log[Terms]:
-        return self.unread_terms().opened()
+    def locked_settings(self) -> Log[LockedSettings]:
+        return self.unread_locked_settings().opened()
 
     def log(self, source: str) -> SourceLog:
         if source not in self._sources:
@@ -185,8 +191,8 @@ class Store:
         """The keys that may have a ledger."""
         return sorted(filter(_KEY.fullmatch, map(unquote, self._folders_in("ledger"))))
 
-    def unread_terms(self) -> Log[Terms]:
-        return Log(self.files, "terms", TypeAdapter(Terms), self.heads.by_folder.get("terms"))
+    def unread_locked_settings(self) -> Log[LockedSettings]:
+        return Log(self.files, "terms", TypeAdapter(LockedSettings), self.heads.by_folder.get("terms"))
 
     def unread_log(self, source: str) -> SourceLog:
         folder = _log_folder(source)
@@ -202,7 +208,7 @@ class Store:
         return {*(parts[1] for parts in recorded if parts[0] == parent), *self.files.list(parent)}
 
     def _lasting_heads(self) -> dict[str, Head]:
-        opened: list[Log[Any]] = [self.terms, *self._sources.values(), *self._ledgers.values()]
+        opened: list[Log[Any]] = [self.locked_settings, *self._sources.values(), *self._ledgers.values()]
         known = self.heads.by_folder
         ahead = [log for log in opened if len(log.entries) > (known[log.folder].position if log.folder in known else 0)]
         heads = {log.folder: log.head for log in ahead}
@@ -210,39 +216,29 @@ class Store:
             log.confirm()
         return heads
 
-    def _all_heads(self) -> dict[str, Head]:
-        """Of every log that is whole. Where a ledger has seen more of a source's log than is left, that counts."""
-        seen: dict[str, int] = {}
+    def _open_all_logs(self) -> None:
+        """Before their heads are first recorded. A history that is already damaged must not be vouched for."""
+        ledgers, logs = {}, dict[str, LogOutline | None]()
         self.read_ahead()
         for key in self.partitions():
             with suppress(DamageError):  # it is raised again for whatever needs this ledger
-                for source, position in (
-                    each for entry in self.ledger(key).entries for each in entry.positions.items()
-                ):
-                    seen[source] = max(position, seen.get(source, 0))
-        lost = {}
-        for source in {*self.sources(), *seen}:
+                ledgers[key] = list(self.ledger(key).entries)
+        for source in self.sources():
+            logs[source] = None
             with suppress(DamageError):
-                self.log(source).refresh()
-                if len(self.log(source).entries) < seen.get(source, 0):
-                    lost[_log_folder(source)] = Head(position=seen[source])
-                    del self._sources[source]
-        return self._lasting_heads() | lost
+                (log := self.log(source)).refresh()
+                logs[source] = LogOutline.of(log.checksums, log.entries)
+        for key, entries in ledgers.items():
+            for asset, version in (each for entry in entries for each in entry.versions.items()):
+                for source, problem in pin_faults(key, asset, version, logs):
+                    raise DamageError(problem, f"Nothing was stored. Restore history/{source} from a backup.")
 
 
 def _log_folder(source: str) -> str:
     return f"history/{source}/log"
 
 
-def author() -> str:
-    """Who to record for a commit."""
-    try:
-        return os.environ.get("REPLAY_AUTHOR") or getpass.getuser()
-    except (KeyError, OSError):
-        return "unknown"
-
-
-def stated(reason: str) -> str:
+def checked_reason(reason: str) -> str:
     """The reason to record for a commit. A proposed next step has "..." in its place."""
     if not reason.strip().strip("."):
         raise UsageError("The reason is empty.", "Say why, in --reason or the run config. It is kept in the record.")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from replay_pipeline.errors import StoreError
-from replay_pipeline.store.overlap import overlapped
+from replay_pipeline.store.concurrency import map_concurrently
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -25,7 +25,7 @@ class Files(ABC):
 
     def each(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Map a function that uses these files: side by side, where that saves waiting."""
-        return overlapped(function, items) if self.remote else [function(item) for item in items]
+        return map_concurrently(function, items) if self.remote else [function(item) for item in items]
 
     @abstractmethod
     def read(self, name: str) -> bytes | None: ...

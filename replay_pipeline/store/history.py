@@ -15,7 +15,7 @@ from replay_pipeline.store.log import Entry, Log, Record
 CLOCK_SKEW = timedelta(minutes=15)
 
 
-class Meaning(Record):
+class SourceSemantics(Record):
     """The settings that stored versions were read under. They are fixed by a source's first delivery."""
 
     kind: Literal["log", "dump"]
@@ -91,7 +91,7 @@ class Origin(Record):
 class Delivery(Change):
     kind: Literal["delivery"] = "delivery"
     origin: Origin
-    meaning: Meaning
+    meaning: SourceSemantics
     rows: int
     added: int
     versions: str | None = None
@@ -264,7 +264,7 @@ class History:
         return [(commit, file) for commit, file in files if file]
 
     @property
-    def meaning(self) -> Meaning | None:
+    def meaning(self) -> SourceSemantics | None:
         return self.deliveries[-1].meaning if self.deliveries else None
 
     def is_retried(self, commit: Commit) -> bool:

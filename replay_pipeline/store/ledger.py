@@ -4,13 +4,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.store.log import Entry, Log, Record
 from replay_pipeline.traversal import inputs_first
+
+Status = Literal["published", "match", "acknowledged", "mismatch", "restated", "failed", "skipped"]
+Cause = Literal[
+    "backdated_input", "code_changed", "engine_changed", "nondeterministic", "storage_damaged", "undetermined"
+]
+JOIN_SUFFIX = ".json"
 
 
 class Pin(Record):
@@ -42,11 +48,8 @@ class EarlierInput(Record):
     columns: dict[str, str]
 
 
-class Version(Record):
-    """A source's version has a `pin`. A model's has a `file`, a `definition` and its inputs.
-
-    `opened` has the data files that a Python model opened, each with its checksum or else "".
-    """
+class Result(Record):
+    """What the record of any asset's rows says."""
 
     version: int
     digest: str
@@ -54,36 +57,74 @@ class Version(Record):
     cutoff: datetime
     columns: dict[str, str]
     libraries: dict[str, str]
-    pin: Pin | None = None
-    file: str | None = None
-    definition: str | None = None
+    allowed_gaps: list[str] = []
+
+
+class SourceVersion(Result):
+    """A published snapshot. Its rows are not copied, since the pin and the cutoff give them back."""
+
+    pin: Pin
+
+    @property
+    def files(self) -> list[str]:
+        return []
+
+    def own_pins(self, asset: str) -> dict[str, Pin]:
+        return {asset: self.pin}
+
+
+class ModelBuild(Result):
+    """How a model's rows were made. `opened` has the data files that Python opened, each with its checksum or ""."""
+
+    definition: str
     declared: dict[str, str] = {}
     inputs: dict[str, Input] = {}
     earlier: dict[str, EarlierInput] = {}
-    allowed_gaps: list[str] = []
     opened: dict[str, str] | None = None
 
-    def own_pins(self, asset: str) -> dict[str, Pin]:
-        """By source: a source's own pin, or those of the sources that a model read itself."""
-        return {asset: self.pin} if self.pin else {name: read.pin for name, read in self.inputs.items() if read.pin}
+    @property
+    def files(self) -> list[str]:
+        """The stored files that the record names."""
+        return [self.definition]
 
-    def columns_read(self, read: str) -> dict[str, str] | None:
-        """The columns that a model saw of a source, or of `previous.NAME` or `past.NAME`."""
-        if read in self.earlier:
-            return self.earlier[read].columns
-        pin = self.inputs[read].pin if read in self.inputs else None
+    @property
+    def is_join(self) -> bool:
+        return self.definition.endswith(JOIN_SUFFIX)
+
+    def own_pins(self, asset: str) -> dict[str, Pin]:
+        """The pins of the sources that it read itself, and not through another model."""
+        return {name: read.pin for name, read in self.inputs.items() if read.pin}
+
+    def columns_read(self, name: str) -> dict[str, str] | None:
+        """The columns that it saw of a source, or of `previous.NAME` or `past.NAME`."""
+        if name in self.earlier:
+            return self.earlier[name].columns
+        pin = self.inputs[name].pin if name in self.inputs else None
         return pin.columns if pin else None
 
 
+class ModelVersion(ModelBuild):
+    """A model's published rows."""
+
+    file: str
+
+    @property
+    def files(self) -> list[str]:
+        return [self.file, self.definition]
+
+
+AssetVersion = Annotated[SourceVersion | ModelVersion, Field(union_mode="left_to_right")]
+
+
 @dataclass(frozen=True, eq=False)
-class Build:
+class LineageNode:
     """A version or a rebuild in an open ledger, as a node of its lineage."""
 
     asset: str
-    version: Version
+    version: SourceVersion | ModelBuild
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Build) and self.version is other.version
+        return isinstance(other, LineageNode) and self.version is other.version
 
     def __hash__(self) -> int:
         return id(self.version)
@@ -93,9 +134,9 @@ class Rerun(Record):
     """A comparison with a published version."""
 
     version: int
-    status: str
+    status: Status
     digest: str | None = None
-    causes: list[str] = []
+    causes: list[Cause] = []
     pinned: bool = False
 
 
@@ -109,10 +150,10 @@ class LedgerEntry(Entry):
     kind: Literal["build", "restate", "acknowledge"]
     author: str
     reason: str | None = None
-    versions: dict[str, Version] = {}
+    versions: dict[str, AssetVersion] = {}
     reruns: dict[str, Rerun] = {}
     positions: dict[str, int] = {}
-    rebuilds: dict[str, Version] = {}
+    rebuilds: dict[str, ModelBuild] = {}
     retired: list[str] = []
     window: tuple[datetime, datetime] | None = None
 
@@ -125,29 +166,30 @@ def ledger_adapter() -> TypeAdapter[LedgerEntry]:
 class Ledger(Log[LedgerEntry]):
     """One partition's log."""
 
-    def versions(self, asset: str) -> list[Version]:
+    def versions(self, asset: str) -> list[AssetVersion]:
         return [entry.versions[asset] for entry in self.entries if asset in entry.versions]
 
-    def latest(self) -> dict[str, Version]:
+    def latest(self) -> dict[str, AssetVersion]:
         return {asset: version for entry in self.entries for asset, version in entry.versions.items()}
 
-    def rebuilds(self, asset: str) -> list[Version]:
+    def rebuilds(self, asset: str) -> list[ModelBuild]:
         return [entry.rebuilds[asset] for entry in self.entries if asset in entry.rebuilds]
 
-    def input(self, name: str, read: Input) -> Version:
+    def input(self, name: str, read: Input) -> SourceVersion | ModelBuild:
         """The record of how an input's rows were made."""
         return self.rebuilds(name)[read.rebuild - 1] if read.rebuild else self.versions(name)[read.version - 1]
 
-    def built_from(self, build: Build) -> list[Build]:
+    def built_from(self, node: LineageNode) -> list[LineageNode]:
         """The models that it read."""
-        return [Build(name, self.input(name, read)) for name, read in build.version.inputs.items() if not read.pin]
+        inputs = node.version.inputs if isinstance(node.version, ModelBuild) else {}
+        return [LineageNode(name, self.input(name, read)) for name, read in inputs.items() if not read.pin]
 
-    def lineage(self, asset: str, version: Version) -> Iterator[Build]:
+    def lineage(self, asset: str, version: AssetVersion) -> Iterator[LineageNode]:
         """The models that a version was built from, each once, and then the version itself."""
-        return inputs_first(Build(asset, version), self.built_from)
+        return inputs_first(LineageNode(asset, version), self.built_from)
 
-    def time_of(self, build: Build) -> datetime:
-        asset, version = build.asset, build.version
+    def time_of(self, node: LineageNode) -> datetime:
+        asset, version = node.asset, node.version
         return next(each.at for each in self.entries if version in (each.versions.get(asset), each.rebuilds.get(asset)))
 
     def as_recorded(self, partition: Partition) -> Partition:
@@ -166,9 +208,9 @@ class Ledger(Log[LedgerEntry]):
             found.update(entry.retired)
         return found
 
-    def pins(self, asset: str, version: Version) -> dict[str, Pin]:
+    def pins(self, asset: str, version: AssetVersion) -> dict[str, Pin]:
         """The history that a version goes back to. Of two pins on one source, the earlier."""
-        found = (pin for build in self.lineage(asset, version) for pin in build.version.own_pins(build.asset).items())
+        found = (pin for node in self.lineage(asset, version) for pin in node.version.own_pins(node.asset).items())
         return dict(sorted(found, key=lambda each: -each[1].position))
 
     def reruns(self, asset: str) -> list[tuple[LedgerEntry, Rerun]]:

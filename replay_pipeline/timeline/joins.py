@@ -14,11 +14,11 @@ from replay_pipeline.project.joins import Aggregate, entity_columns
 from replay_pipeline.project.settings import Lookup, Roles
 from replay_pipeline.project.times import MICROSECOND
 from replay_pipeline.timeline.arrays import Array, contiguous, picked, to_arrow, to_numpy, where
+from replay_pipeline.timeline.as_of import FOREVER, RowVersions, ValidityIntervals
 from replay_pipeline.timeline.entities import Numbering
-from replay_pipeline.timeline.ranges import Line, Ranges
-from replay_pipeline.timeline.rule import FOREVER, Lives, Versions
+from replay_pipeline.timeline.ranges import DecisionIndex, Ranges
 
-Spans = Callable[[Lives, Array], Iterator[tuple[Array, Array]]]
+Spans = Callable[[ValidityIntervals, Array], Iterator[tuple[Array, Array]]]
 _THREADS, _BATCHES_AHEAD = 2, 3
 STATUSES = ("ok", "stale", "retracted", "unknown")
 _OK, _STALE, _RETRACTED, _UNKNOWN = range(4)
@@ -51,7 +51,9 @@ class _Seen:
 class Join:
     """`decisions` is a table with `_row`, numbered from 0, `_at` in microseconds, and the entity columns."""
 
-    def __init__(self, db: duck.Connection, decisions: str, versions: Versions, roles: Roles, lookup: Lookup) -> None:
+    def __init__(
+        self, db: duck.Connection, decisions: str, versions: RowVersions, roles: Roles, lookup: Lookup
+    ) -> None:
         self._db = db
         self._versions = versions
         self._roles = roles
@@ -91,7 +93,7 @@ class Join:
             alike = duck.names([*versions.identity, *self._entity])
             selected["_arrived"] = f"coalesce(min({arrived}) OVER (PARTITION BY {alike}), 0)"
 
-        def spans(lives: Lives, event: Array) -> Iterator[tuple[Array, Array]]:
+        def spans(lives: ValidityIntervals, event: Array) -> Iterator[tuple[Array, Array]]:
             """When a version is seen as a fact, and when as one that was retracted."""
             applies = to_numpy(lives.rows["_valid_to"]) if self._roles.valid_to else FOREVER
             if hindsight:
@@ -131,7 +133,7 @@ class Join:
         entity = f"coalesce(CASE WHEN {counts} THEN {self._numbering.number} END, -1)"
         own = {"_event": f"coalesce({event}, {FOREVER})", "_entity": entity, **selected}
 
-        def look(lives: Lives) -> tuple[pa.RecordBatch, Array, Array, Array]:
+        def look(lives: ValidityIntervals) -> tuple[pa.RecordBatch, Array, Array, Array]:
             entities, events = to_numpy(lives.rows["_entity"]), to_numpy(lives.rows["_event"])
             found = [line.result().within(entities, begin, end) for begin, end in spans(lives, events)]
             numbers = np.repeat(np.arange(len(found), dtype=np.int8), [len(each[0]) for each in found])
@@ -153,8 +155,8 @@ class Join:
         return _Seen(pa.Table.from_batches(batches), numbers, Ranges(first, last, len(self._times)))
 
     @cached_property
-    def _line(self) -> Line:
-        return Line(self._entities, self._times, self._numbering.count)
+    def _line(self) -> DecisionIndex:
+        return DecisionIndex(self._entities, self._times, self._numbering.count)
 
     def _order(self, rows: pa.Table, columns: list[str], direction: str = "ASC") -> Array:
         """The rows' indices, sorted by these columns. Rows that tie stay in their order."""
@@ -193,7 +195,7 @@ class Join:
     def _aggregate(self, aggregate: Aggregate) -> pa.Array | pa.ChunkedArray:
         column = aggregate.column or "_record"
 
-        def spans(lives: Lives, event: Array) -> Iterator[tuple[Array, Array]]:
+        def spans(lives: ValidityIntervals, event: Array) -> Iterator[tuple[Array, Array]]:
             yield (
                 np.maximum(lives.known_from, event),
                 np.minimum(lives.known_to, event + aggregate.window // MICROSECOND),

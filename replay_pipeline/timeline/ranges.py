@@ -15,7 +15,7 @@ _CELLS_PER_PLACE = 2
 _ALL, _ALL_BUT_ONE = ~np.uint64(0), ~np.uint64(1)
 
 
-class Line:
+class DecisionIndex:
     """Decisions sorted by entity, numbered from 0, and then by time.
 
     Searching the line is slow, since it does not fit the processor's cache. So each entity has a word whose bits say

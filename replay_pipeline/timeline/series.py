@@ -15,18 +15,18 @@ from replay_pipeline import duck
 from replay_pipeline.digest import Digest, Digester
 from replay_pipeline.project.times import microseconds
 from replay_pipeline.timeline.arrays import contiguous, to_arrow, to_numpy
-from replay_pipeline.timeline.rule import Versions, known_at
+from replay_pipeline.timeline.as_of import RowVersions, known_at
 
 _BATCH_ROWS = 1 << 18
 _SMALL_DICTIONARY = 4096
 Positions = NDArray[Any]
 
 
-class Series:
+class SnapshotSeries:
     """One source's snapshots at given cutoffs. Threads may share it, and the lock that guards its connection."""
 
     def __init__(
-        self, db: duck.Connection, lock: threading.RLock, versions: Versions, cutoffs: Iterable[datetime]
+        self, db: duck.Connection, lock: threading.RLock, versions: RowVersions, cutoffs: Iterable[datetime]
     ) -> None:
         self._db = db
         self._lock = lock
@@ -72,7 +72,7 @@ class Series:
         with self._lock:
             return self._db.sql(f"{self._at(self._table, cutoff)} LIMIT {limit}").to_arrow_table()
 
-    def unshared(self, other: "Series", cutoff: datetime) -> pa.Table:
+    def unshared(self, other: "SnapshotSeries", cutoff: datetime) -> pa.Table:
         """A snapshot without most of the rows that another series, with the same columns, has too."""
         with self._lock:
             if other._table not in self._deltas:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from replay_pipeline import duck
 from replay_pipeline.project.columns import sql_type
 from replay_pipeline.store.blobs import Blobs
-from replay_pipeline.store.history import Change, Delivery, History, Meaning
+from replay_pipeline.store.history import Change, Delivery, History, SourceSemantics
 
 INSTANT = sql_type("timestamp")
 BOOKKEEPING = {
@@ -20,13 +20,13 @@ LINK = {"_first_delivery": "BIGINT", "_first_record": "BIGINT"}
 Stored = tuple[Change, str | None]
 
 
-def stored_columns(meaning: Meaning | None, columns: Mapping[str, str]) -> dict[str, str]:
+def stored_columns(meaning: SourceSemantics | None, columns: Mapping[str, str]) -> dict[str, str]:
     """The columns of a versions file: the declared ones, then the bookkeeping."""
     declared = {name: kind for name, kind in columns.items() if not name.startswith("_")}
     return declared | BOOKKEEPING | ({"_path": "VARCHAR"} if meaning and not meaning.key else {})
 
 
-def repeat_columns(meaning: Meaning, columns: Mapping[str, str], first: Mapping[str, str]) -> dict[str, str]:
+def repeat_columns(meaning: SourceSemantics, columns: Mapping[str, str], first: Mapping[str, str]) -> dict[str, str]:
     """What a repeat may not share with the version that it repeats: its place, its times, and columns added since."""
     own = {name: kind for name, kind in columns.items() if name == meaning.available_column or name not in first}
     return {
@@ -73,7 +73,9 @@ def may_overlap(history: History) -> bool:
     return any(delivery.overlaps or delivery.position in history.revoked for delivery in history.deliveries)
 
 
-def _kept(blobs: Blobs, history: History, meaning: Meaning, revoked: list[Delivery], wanted: dict[str, str]) -> str:
+def _kept(
+    blobs: Blobs, history: History, meaning: SourceSemantics, revoked: list[Delivery], wanted: dict[str, str]
+) -> str:
     """The versions of revoked deliveries that another repeated, as that one delivered them."""
     own = repeat_columns(meaning, wanted, history.deliveries[0].columns)
     again = _scan(blobs, [(delivery, delivery.repeats) for delivery in history.live], own | LINK)

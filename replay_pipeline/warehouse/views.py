@@ -8,11 +8,11 @@ from replay_pipeline import duck
 from replay_pipeline.errors import DamageError
 from replay_pipeline.store import Store, outputs
 from replay_pipeline.store.blobs import checksum
-from replay_pipeline.store.ledger import Version
+from replay_pipeline.store.ledger import ModelVersion
 from replay_pipeline.timeline.versions import empty
 
 Models = Mapping[str, Mapping[str, str] | None]
-Published = dict[str, dict[str, Version]]
+Published = dict[str, dict[str, ModelVersion]]
 _LABELS = {"_partition": "VARCHAR", "_version": "BIGINT"}
 
 
@@ -35,7 +35,7 @@ def views(store: Store, models: Models) -> list[View]:
     found = []
     for name, versions in published(store, models).items():
         try:
-            store.blobs.paths(version.file or "" for version in versions.values())
+            store.blobs.paths(version.file for version in versions.values())
         except DamageError as error:
             damage = DamageError(
                 f"The warehouse cannot show {name}. {error.problem}",
@@ -47,7 +47,7 @@ def views(store: Store, models: Models) -> list[View]:
     return found
 
 
-def _failing(versions: Mapping[str, Version], message: str) -> str:
+def _failing(versions: Mapping[str, ModelVersion], message: str) -> str:
     """No column is a constant, or a condition on it could empty the query before the error is reached."""
     columns = {name.lower(): (name, kind) for each in versions.values() for name, kind in each.columns.items()}
     failure = f"error({duck.text(message)})::VARCHAR"
@@ -62,16 +62,16 @@ def published(store: Store, models: Iterable[str]) -> Published:
     store.files.each(lambda key: store.ledger(key).refresh(), keys)
     for key in keys:
         for name, version in store.ledger(key).latest().items():
-            if name in found and version.file:
+            if name in found and isinstance(version, ModelVersion):
                 found[name][key] = version
     return found
 
 
-def view(store: Store, versions: Mapping[str, Version], columns: Mapping[str, str] | None) -> str:
+def view(store: Store, versions: Mapping[str, ModelVersion], columns: Mapping[str, str] | None) -> str:
     """A model's published partitions as one query. Those with other columns are lined up by name."""
     newest_first = list(versions.items())[::-1]
     # An empty partition adds no rows, and an empty frame's types are whatever pandas made up.
-    groups: dict[tuple[tuple[str, str], ...], dict[str, Version]] = {}
+    groups: dict[tuple[tuple[str, str], ...], dict[str, ModelVersion]] = {}
     for key, version in [each for each in newest_first if each[1].rows] or newest_first[:1]:
         groups.setdefault(tuple(version.columns.items()), {})[key] = version
     if not groups:
@@ -105,12 +105,14 @@ def _family(kind: str) -> str:
     return "time" if re.fullmatch(r"DATE|TIMESTAMP(TZ| WITH TIME ZONE)?", kind) else kind
 
 
-def _select(store: Store, columns: dict[str, str], versions: dict[str, Version], kinds: dict[str, set[str]]) -> str:
+def _select(
+    store: Store, columns: dict[str, str], versions: dict[str, ModelVersion], kinds: dict[str, set[str]]
+) -> str:
     """Partitions with equal rows share one file, so the files are joined to the partitions and not read for each.
 
     The join's own columns borrow the two names that no model may use.
     """
-    found = store.blobs.paths(version.file or "" for version in versions.values())
+    found = store.blobs.paths(version.file for version in versions.values())
     paths = dict(zip(versions, found, strict=True))
     labels = ";".join(f"{paths[key].stem},{key},{version.version}" for key, version in versions.items())
     scan = duck.parquet(dict.fromkeys(paths.values()), "filename = '_partition'")

@@ -32,5 +32,5 @@ def test_the_guides_models_give_its_figures_on_the_flusight_releases(folder):
             if day == week and None not in (truth, revised):
                 errors.append((abs(then - truth), abs(revised - truth)))
     expected = (len(errors), *(round(mean(column), 1) for column in zip(*errors, strict=True)))
-    assert tuples(folder.verbs.show("errors", "2025-01-23")) == [expected]
+    assert tuples(folder.api.show("errors", "2025-01-23")) == [expected]
     assert "| {:,} | {} | {} |".format(*expected) in guide

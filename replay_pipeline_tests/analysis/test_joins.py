@@ -42,13 +42,13 @@ def with_facts(folder, *rows, tables="", **project):
     folder.configure(FACTS + tables, **project).write(
         "data/f.csv", "\n".join(["id,who,rev,event,avail,v,gone", *rows, ""])
     )
-    folder.verbs.ingest("f")
+    folder.api.ingest("f")
     return folder
 
 
 def ask(folder, *decisions, columns=("f_v", "f__status"), **options):
     file = folder.write("decisions.csv", "\n".join(["who,at", *decisions]))
-    return tuples(folder.verbs.join("f", file, on="who", at="at", **options), *columns)
+    return tuples(folder.api.join("f", file, on="who", at="at", **options), *columns)
 
 
 def test_two_clocks(folder):
@@ -70,12 +70,12 @@ def test_the_decision_time_may_be_part_of_the_entity(folder, kind):
         columns = {{ shop = "text", day = "{kind}", at = "timestamp", v = "integer" }}
     """)
     folder.write("s.csv", "shop,day,at,v\nA,2026-01-02,2026-01-02T10:00,10\nA,2026-01-02,2026-01-03T10:00,99")
-    folder.verbs.ingest()
+    folder.api.ingest()
     file = folder.write("q.csv", "shop,day\nA,2026-01-03\nA,2026-01-02")
     for decisions in (file, pd.read_csv(file)):
         options = {"on": "shop,day", "at": "day"}
-        assert tuples(folder.verbs.join("s", decisions, **options), "s_v") == [(None,), (10,)]
-        assert tuples(folder.verbs.leakage("s", decisions, **options).table, "s_v__today") == [(99,)]
+        assert tuples(folder.api.join("s", decisions, **options), "s_v") == [(None,), (10,)]
+        assert tuples(folder.api.leakage("s", decisions, **options).table, "s_v__today") == [(99,)]
 
 
 def test_decisions_at_the_end_of_time_and_in_nanoseconds(folder):
@@ -83,7 +83,7 @@ def test_decisions_at_the_end_of_time_and_in_nanoseconds(folder):
     assert ask(folder, "a,9999-12-31", columns=("at", "f_v")) == [(datetime.max.replace(tzinfo=UTC), 70)]
     frame = pd.DataFrame({"who": ["a"], "at": [pd.Timestamp("2026-01-10T00:00:00.000000001Z")]})
     with pytest.raises(UsageError, match="decisions cannot be read"):
-        folder.verbs.join("f", frame, on="who", at="at")
+        folder.api.join("f", frame, on="who", at="at")
 
 
 def test_the_commands_print_every_decision_with_its_own_columns_and_report_the_leak(folder):
@@ -137,7 +137,7 @@ def test_faults_of_other_tools(folder, rows, decisions, options, expected):
 
 def test_a_file_with_a_saved_index_and_other_names_keeps_its_columns_in_order(folder):
     file = with_facts(folder, *TWO_CLOCKS).write("d.csv", ",Konto,_note,at\n0,a,x,2026-01-10")
-    joined = folder.verbs.join("f", file, on="who", at="at", read={"headers": {"who": ["Konto"]}})
+    joined = folder.api.join("f", file, on="who", at="at", read={"headers": {"who": ["Konto"]}})
     assert joined.column_names[:3] == ["who", "_note", "at"]
     assert tuples(joined, "_note", "f_v") == [("x", 100)]
 
@@ -146,8 +146,8 @@ def test_without_an_event_time_a_correction_leaks_and_a_redelivery_does_not(fold
     folder.configure(FACTS.replace('event_time = "event"', ""))
     rows = ("x,a,1,,2026-01-01,100", "x,a,2,,2026-01-20,70", "y,b,1,,2026-01-01,5", "y,b,2,,2026-01-20,5")
     folder.write("data/f.csv", "\n".join(["id,who,rev,event,avail,v", *rows]))
-    folder.verbs.ingest()
-    leaks = folder.verbs.leakage("f", folder.write("d.csv", "who,at\na,2026-01-10\nb,2026-01-10"), on="who", at="at")
+    folder.api.ingest()
+    leaks = folder.api.leakage("f", folder.write("d.csv", "who,at\na,2026-01-10\nb,2026-01-10"), on="who", at="at")
     assert tuples(leaks.table, "reason", "f_v", "f_v__today") == [("corrected_later", 100, 70)]
 
 
@@ -201,10 +201,10 @@ def test_each_decision_gets_the_values_of_its_own_version_also_after_one_is_disp
     folder.configure(tables.replace('kind = "log"', 'kind = "log"\non_conflict = "last"'))
     header, days = "id,who,rev,event,avail,v", [f"a,2026-01-0{day}" for day in (2, 4, 6)]
     folder.write("data/1.csv", f"{header}\n{key},a,1,2026-01-01,2026-01-01,1\n{key},a,2,2026-01-01,2026-01-03,2")
-    folder.verbs.ingest()
+    folder.api.ingest()
     assert ask(folder, *days, columns=["f_v"]) == [(1,), (2,), (2,)]
     folder.write("data/2.csv", f"{header}\n{key},a,2,2026-01-01,2026-01-05,3")
-    folder.verbs.ingest()
+    folder.api.ingest()
     assert ask(folder, *days, columns=["f_v"]) == [(1,), (2,), (3,)]
 
 
@@ -226,7 +226,7 @@ def test_every_type_comes_through_and_is_null_where_nothing_was_known(folder):
     ]
     folder.configure(FACTS + declared)
     folder.write("data/f.csv", "\n".join([f"id,who,rev,event,avail,v,{','.join(names)}", *rows]))
-    folder.verbs.ingest()
+    folder.api.ingest()
     known, nothing, columns = tuple(values.values()), (None,) * len(values), [f"f_{name}" for name in names]
     assert ask(folder, "a,2026-01-02", "a,2026-01-04", columns=columns) == [nothing, known]
     assert ask(folder, "b,2026-01-04", "a,2026-01-02", "a,2026-01-04", columns=columns) == [nothing, nothing, known]
@@ -259,8 +259,8 @@ def test_a_column_that_is_newer_than_the_partition_is_named(folder, role, option
     )
     file = folder.write("decisions.csv", "who,at\n2026-01-01,2026-01-03")
     with pytest.raises(UsageError, match="f had no column due when the partition was published"):
-        folder.verbs.join("f", file, at="at", partition="2026-01-03", **options)
-    assert len(folder.verbs.join("f", file, at="at", **options)) == 1
+        folder.api.join("f", file, at="at", partition="2026-01-03", **options)
+    assert len(folder.api.join("f", file, at="at", **options)) == 1
 
 
 def test_a_join_asset_holds_each_decision_once_answered_as_of_its_own_time(folder):
@@ -279,20 +279,20 @@ def test_a_join_asset_holds_each_decision_once_answered_as_of_its_own_time(folde
     )
     assert set(statuses(folder.backfill())) == {"published"}
     sql = "SELECT _partition, request, f_v, f__status, f_v_sum_7d FROM training ORDER BY 1"
-    assert tuples(folder.verbs.query(sql, published=True)) == [
+    assert tuples(folder.api.query(sql, published=True)) == [
         ("2026-01-01", 3, None, "unknown", None),
         ("2026-01-02", 1, 1, "ok", 1),
         ("2026-01-04", 2, 2, "ok", 2),
         ("2026-01-05", 4, None, "unknown", None),
     ]
-    assert set(statuses(folder.verbs.verify("2026-01-02", "2026-01-02"))) == {"match"}
+    assert set(statuses(folder.api.verify("2026-01-02", "2026-01-02"))) == {"match"}
 
     folder.write("data/late.csv", "id,who,rev,event,avail,v\ny,a,1,2026-01-03,2026-01-03,5")
     assert [each.causes for each in folder.backfill(select="training")] == [[], [], [], ["backdated_input"], []]
     project_file = folder.root / "replay.toml"
     project_file.write_text(project_file.read_text().replace('"30d"', '"1h"'))
-    assert folder.verbs.verify("2026-01-02", "2026-01-02", "training")[0].causes == ["code_changed"]
-    assert set(statuses(folder.verbs.verify(pinned=True))) == {"match"}
+    assert folder.api.verify("2026-01-02", "2026-01-02", "training")[0].causes == ["code_changed"]
+    assert set(statuses(folder.api.verify(pinned=True))) == {"match"}
 
 
 def test_a_join_asset_over_two_sources_answers_a_bare_date_as_of_the_end_of_its_day(folder):
@@ -302,7 +302,7 @@ def test_a_join_asset_over_two_sources_answers_a_bare_date_as_of_the_end_of_its_
     folder.write("g.csv", "id,who,rev,event,avail,v\ny,a,1,2026-01-01,2026-01-02,7\ny,a,2,2026-01-01,2026-01-04,8")
     folder.write("requests.csv", "request,rev,who,at,avail\n1,1,a,2026-01-03,2026-01-01")
     folder.backfill()
-    assert tuples(folder.verbs.show("training", "2026-01-03"), "f_v", "g_v") == [(100, 7)]
+    assert tuples(folder.api.show("training", "2026-01-03"), "f_v", "g_v") == [(100, 7)]
 
 
 def test_a_join_asset_that_is_edited_to_use_a_new_column_is_explained_and_restated(folder):
@@ -311,10 +311,10 @@ def test_a_join_asset_that_is_edited_to_use_a_new_column_is_explained_and_restat
     folder.backfill()
     wider = FACTS.replace('optional = ["', 'optional = ["w", "') + 'w = "integer"\n'
     folder.configure(wider + REQUESTS.replace("sum:v:7d", "max:w:2d"), end="2026-01-03")
-    (outcome,) = folder.verbs.verify("2026-01-03", select="training")
+    (outcome,) = folder.api.verify("2026-01-03", select="training")
     assert (outcome.status, outcome.causes) == ("mismatch", ["code_changed"])
-    assert statuses(folder.verbs.restate(all=True, reason="a new column"), "training") == ["restated"] * 3
-    assert tuples(folder.verbs.show("training", "2026-01-03"), "f_v", "f_w_max_2d") == [(100, None)]
+    assert statuses(folder.api.restate(all=True, reason="a new column"), "training") == ["restated"] * 3
+    assert tuples(folder.api.show("training", "2026-01-03"), "f_v", "f_w_max_2d") == [(100, None)]
 
 
 def test_history_that_changes_an_answer_but_no_snapshot_is_found_restated_and_kept(folder):
@@ -325,9 +325,9 @@ def test_history_that_changes_an_answer_but_no_snapshot_is_found_restated_and_ke
     (changed,) = [outcome for outcome in folder.backfill() if outcome.status != "match"]
     assert (changed.asset, changed.causes) == ("training", ["backdated_input"])
     assert "data/late.csv" in changed.explanation[0]
-    assert statuses(folder.verbs.restate(all=True, reason="late"), "training") == ["restated"]
-    assert statuses(folder.verbs.restate(all=True, reason="no edit", keep_inputs=True), "training") == ["match"]
-    assert tuples(folder.verbs.show("training", "2026-01-01"), "f_v") == [(1,)]
+    assert statuses(folder.api.restate(all=True, reason="late"), "training") == ["restated"]
+    assert statuses(folder.api.restate(all=True, reason="no edit", keep_inputs=True), "training") == ["match"]
+    assert tuples(folder.api.show("training", "2026-01-01"), "f_v") == [(1,)]
 
 
 @pytest.mark.parametrize(
@@ -341,7 +341,7 @@ def test_history_that_changes_an_answer_but_no_snapshot_is_found_restated_and_ke
 )
 def test_a_bad_join_table_is_refused(folder, old, new, words):
     with pytest.raises(ProjectError, match=words):
-        folder.configure(FACTS + REQUESTS.replace(old, new)).verbs.check()
+        folder.configure(FACTS + REQUESTS.replace(old, new)).api.check()
 
 
 # Brute force
@@ -462,7 +462,7 @@ def test_every_value_status_aggregate_and_leak_agrees_with_brute_force(folder, s
         tables, scope = tables.replace('tenant = "t"', ""), {"on": "t,who"}
         facts = [row | {"id": 2 * row["id"] + (row["t"] == "B")} for row in facts]
     write_facts(folder.configure(tables), draw.sample(facts, len(facts)))
-    assert [result.status for result in folder.verbs.ingest()] == ["stored"]
+    assert [result.status for result in folder.api.ingest()] == ["stored"]
     decisions = [
         {
             "n": n,
@@ -474,8 +474,8 @@ def test_every_value_status_aggregate_and_leak_agrees_with_brute_force(folder, s
     ]
     options = {"at": "at", "max_age": "2h", **scope}
     table, mode = pa.Table.from_pylist(decisions), "missing" if missing else "fallback"
-    joined = folder.verbs.join("f", table, agg=AGGREGATES, on_retraction=mode, **options).to_pylist()
-    leaks = {row["n"]: row for row in folder.verbs.leakage("f", table, **options).table.to_pylist()}
+    joined = folder.api.join("f", table, agg=AGGREGATES, on_retraction=mode, **options).to_pylist()
+    leaks = {row["n"]: row for row in folder.api.leakage("f", table, **options).table.to_pylist()}
     today = [each for each in known(facts, hour(99), rank) if each[1]]
     compared = ("id", "event", "until", "v", "x", "m")
 
@@ -528,9 +528,9 @@ def test_integer_entities_however_spread_are_answered_like_text(tmp_path, first,
         settings = (SEEDED % event_time).replace('tenant = "t"', "").replace('who = "text"', f'who = "{kind}"')
         folder = Folder(tmp_path / kind).configure(settings)
         write_facts(folder, facts)
-        folder.verbs.ingest()
-        joined = folder.verbs.join("f", decisions, on="who", at="at", agg=["sum:v:3h", "max:v:3h"])
-        found.append((joined.to_pylist(), folder.verbs.leakage("f", decisions, on="who", at="at").table.to_pylist()))
+        folder.api.ingest()
+        joined = folder.api.join("f", decisions, on="who", at="at", agg=["sum:v:3h", "max:v:3h"])
+        found.append((joined.to_pylist(), folder.api.leakage("f", decisions, on="who", at="at").table.to_pylist()))
     assert found[0] == found[1]
     assert {"ok", "unknown"} <= {row["f__status"] for row in found[0][0]}
 
@@ -539,12 +539,12 @@ def test_a_tenant_scope_hides_other_tenants_and_stands_in_for_a_missing_column(f
     folder.configure(SEEDED % "").write(
         "f.csv", "t,id,who,rev,event,avail,until,v,x,m,gone\nA,1,p,1,,2026-01-01,,20,,,\nB,1,p,1,,2026-01-01,,900,,,"
     )
-    folder.verbs.ingest()
+    folder.api.ingest()
     both = folder.write("both.csv", "t,who,at\nA,p,2026-01-02\nB,p,2026-01-02")
-    assert tuples(folder.verbs.join("f", both, on="who", at="at", tenant="A"), "f_v") == [(20,), (None,)]
+    assert tuples(folder.api.join("f", both, on="who", at="at", tenant="A"), "f_v") == [(20,), (None,)]
     assert ask(folder, "p,2026-01-02", tenant="B") == [(900, "ok")]
     nameless = folder.write("nameless.csv", "t,who,at\n,p,2026-01-02")
-    assert tuples(folder.verbs.join("f", nameless, on="who", at="at", tenant="A"), "f__status") == [("unknown",)]
+    assert tuples(folder.api.join("f", nameless, on="who", at="at", tenant="A"), "f__status") == [("unknown",)]
     with pytest.raises(UsageError, match="needs a scope"):
         ask(folder, "p,2026-01-02")
     with pytest.raises(UsageError, match=r"\bt\b"):
@@ -562,5 +562,5 @@ def test_a_dump_source_is_joined_through_its_retractions_and_returns(folder):
     """)
     for day, rows in ((4, "a,5\nb,1"), (1, "a,5\nb,1"), (2, "b,1")):
         folder.write(f"2026-01-0{day}_f.csv", f"who,v\n{rows}")
-        folder.verbs.ingest()
+        folder.api.ingest()
     assert ask(folder, *(f"a,2026-01-0{day}" for day in (1, 3, 4))) == [(5, "ok"), (None, "retracted"), (5, "ok")]

@@ -50,7 +50,7 @@ def test_overdue_by_the_clock_is_refused_and_overdue_by_the_cutoff_has_one_diges
     digests = {folder.backfill(select="overdue")[-1].digest}
     for shift in (timedelta(seconds=2), timedelta(days=1)):
         with time_machine.travel(datetime.now(UTC) + shift):
-            digests.add(folder.verbs.verify(select="overdue")[0].digest)
+            digests.add(folder.api.verify(select="overdue")[0].digest)
     assert len(digests) == 1
 
 
@@ -71,16 +71,16 @@ def test_a_second_pass_a_day_later_keeps_the_buckets_of_event_time_and_of_receip
     rows = "id,happened\n" + "".join(f"{n},2026-01-01T0{n % 3}:30\n" for n in range(9))
     with time_machine.travel(datetime(2026, 1, 1, 20, tzinfo=UTC)):
         folder.write("data/first.csv", rows)
-        folder.verbs.ingest()
+        folder.api.ingest()
     with time_machine.travel(datetime(2026, 1, 2, 1, tzinfo=UTC)):
         assert set(statuses(folder.backfill())) == {"published"}
     with time_machine.travel(datetime(2026, 1, 2, 23, tzinfo=UTC)):
-        assert set(statuses(folder.verbs.verify())) == {"match"}
+        assert set(statuses(folder.api.verify())) == {"match"}
         folder.write("data/again.csv", rows)
         assert set(statuses(folder.backfill())) == {"match"}
-    assert tuples(folder.verbs.show("by_event", "2026-01-01")) == [(0, 3), (1, 3), (2, 3)]
-    assert tuples(folder.verbs.show("by_receipt", "2026-01-01")) == [(20, 9)]
-    assert {row["_received_at"].hour for row in folder.verbs.asof("records", "2026-02-01").to_pylist()} == {20}
+    assert tuples(folder.api.show("by_event", "2026-01-01")) == [(0, 3), (1, 3), (2, 3)]
+    assert tuples(folder.api.show("by_receipt", "2026-01-01")) == [(20, 9)]
+    assert {row["_received_at"].hour for row in folder.api.asof("records", "2026-02-01").to_pylist()} == {20}
 
 
 MODELS = """

@@ -54,7 +54,7 @@ class Page(HTMLParser):
 
 
 def report(folder, **options):
-    return Page(folder.verbs.report(folder.root / "report.html", **options))
+    return Page(folder.api.report(folder.root / "report.html", **options))
 
 
 def deliver(folder, file, column, *rows):
@@ -85,13 +85,13 @@ def test_the_page_follows_a_project_through_its_life(folder):
     assert report(folder).headline == "All 5 partitions are published"
 
     folder.deliver("late.csv", "b,1,2026-01-03T10:00Z,1")
-    folder.verbs.ingest()
+    folder.api.ingest()
     assert report(folder).headline == "Backdated input touches 3 of 5 partitions"
-    folder.verbs.verify()
-    folder.verbs.restate("2026-01-03", "2026-01-03", reason="The export was late.")
-    folder.verbs.acknowledge("2026-01-04", "2026-01-04", reason="The books are closed.")
+    folder.api.verify()
+    folder.api.restate("2026-01-03", "2026-01-03", reason="The export was late.")
+    folder.api.acknowledge("2026-01-04", "2026-01-04", reason="The books are closed.")
     folder.deliver("bad.csv", "c,1,2026-01-09T10:00Z,many")
-    folder.verbs.ingest()
+    folder.api.ingest()
     page = report(folder)
     assert page.headline == "1 of 5 partitions did not match when rerun"
     for words in (
@@ -106,7 +106,7 @@ def test_the_page_follows_a_project_through_its_life(folder):
     ):
         assert words in page.text
 
-    folder.verbs.revoke("events", folder.root / "data" / "bad.csv", reason="Sent by mistake.")
+    folder.api.revoke("events", folder.root / "data" / "bad.csv", reason="Sent by mistake.")
     page = report(folder)
     assert "data/bad.csv Sent by mistake." in page.text
     assert "still to be mended" not in page.text
@@ -124,7 +124,7 @@ def test_a_removed_model_is_shown_until_it_is_retired(folder):
     assert "Published, but no longer in the project: bygone." in page.text
     assert "<td>bygone</td><td>0</td><td>3</td>" in page.html
     assert "bygone" not in report(folder, tenant="acme").html
-    folder.verbs.acknowledge(select="bygone", reason="Nobody reads it.")
+    folder.api.acknowledge(select="bygone", reason="Nobody reads it.")
     page = report(folder)
     assert "no longer in the project" not in page.text
     assert "Nobody reads it. 3 partitions, 2026-01-01 to 2026-01-03 · bygone" in page.text
@@ -141,10 +141,10 @@ def test_users_text_stays_text(folder, monkeypatch):
     deliver(folder, "first.csv", column, *revised(f"tenant{HOSTILE}", f"key{HOSTILE}", 2))
     folder.backfill()
     deliver(folder, "<img src=x>.csv", column, ("t", "n", "2026-01-01", "2026-01-04T10:00Z", 1))
-    folder.verbs.ingest()
-    folder.verbs.restate(all=True, reason=f"reason{HOSTILE}")
+    folder.api.ingest()
+    folder.api.restate(all=True, reason=f"reason{HOSTILE}")
     deliver(folder, "bad.csv", column, ("t", "n", "2026-01-01", "2026-01-09T10:00Z", "<script>"))
-    folder.verbs.ingest()
+    folder.api.ingest()
     page = report(folder)
     for kind in ("author", "description", "tenant", "key", "reason"):
         assert kind + HOSTILE in page.text
@@ -166,7 +166,7 @@ def test_no_url_or_credential_appears(folder, monkeypatch):
         available = "receipt"
         columns = { id = "text" }
     """
-    assert folder.configure(source).verbs.ingest()[0].status == "refused"
+    assert folder.configure(source).api.ingest()[0].status == "refused"
     page = report(folder)
     assert "Copied from (url withheld) each night." in page.text
     assert not re.search("hunter2|://", page.html)
@@ -185,12 +185,12 @@ def test_no_url_or_credential_appears(folder, monkeypatch):
 )
 def test_the_calendar_stays_small_and_hides_no_trouble(folder, cadence, start, end, unit, cells):
     folder.with_events("a,1,2010-01-01T10:00Z,5", cadence=cadence, start=start, end=end)
-    partitions = folder.verbs.config.calendar.between(None, None, clock.now())
+    partitions = folder.api.config.calendar.between(None, None, clock.now())
     folder.backfill(partitions[9].key, partitions[9].key)
     folder.deliver("late.csv", "b,1,2010-01-01T10:00Z,1")
-    verbs = folder.verbs
-    verbs.ingest()
-    standing = states.standing(verbs.graph(), verbs.store(), partitions)
+    api = folder.api
+    api.ingest()
+    standing = states.standing(api.graph(), api.store(), partitions)
     assert (standing.layout.unit, len(standing.cells)) == (unit, cells)
     assert [cell.state for cell in standing.cells if cell.state != "missing"] == ["backdated"]
     html = report(folder).html
@@ -243,10 +243,10 @@ def with_long_names(folder):
     deliver(folder, "first.csv", column, *revised("t" * 80, "k" * 200, 2))
     folder.backfill(end="2026-01-07")
     deliver(folder, f"{'f' * 200}.csv", column, ("t", "n", "2026-01-01", "2026-01-04T10:00Z", 1))
-    folder.verbs.ingest()
-    folder.verbs.restate("2026-01-04", "2026-01-04", reason="r" * 400)
-    folder.verbs.acknowledge("2026-01-05", "2026-01-05", reason="A long reason. " * 30)
-    folder.verbs.verify("2026-01-06", "2026-01-06")
+    folder.api.ingest()
+    folder.api.restate("2026-01-04", "2026-01-04", reason="r" * 400)
+    folder.api.acknowledge("2026-01-05", "2026-01-05", reason="A long reason. " * 30)
+    folder.api.verify("2026-01-06", "2026-01-06")
     return folder
 
 
@@ -261,7 +261,7 @@ def test_long_names_push_no_count_out_of_sight(folder):
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET.split())
         page = browser.new_context(offline=True).new_page()
         for tenant in (None, "t" * 80):
-            page.goto(folder.verbs.report(folder.root / "report.html", tenant=tenant).as_uri())
+            page.goto(folder.api.report(folder.root / "report.html", tenant=tenant).as_uri())
             assert page.locator(".scroll").count() == 2
             for width in (1200, 760, 360):
                 page.set_viewport_size({"width": width, "height": 800})

@@ -48,12 +48,12 @@ START = datetime(2026, 1, 1, tzinfo=UTC)
 def deliver(folder, rows, name="facts"):
     lines = (",".join("" if cell is None else str(cell) for cell in row) for row in rows)
     folder.write(f"data/{name}.csv", "\n".join(["tenant,id,revision,happened,at,gone,amount,label", *lines]))
-    assert {result.status for result in folder.verbs.ingest()} <= {"stored", "unchanged"}
+    assert {result.status for result in folder.api.ingest()} <= {"stored", "unchanged"}
 
 
 def dump(folder, day, *rows):
     folder.write(f"data/{day}.csv", "\n".join(["location,date,value", *rows]))
-    folder.verbs.ingest()
+    folder.api.ingest()
 
 
 def spread(values):
@@ -101,7 +101,7 @@ def test_the_figures_are_those_of_plain_python(folder, seed):
         changes += [(old[6], new[6]) for old, new in pairs if old[6] != new[6]]
     sized = [(old, new) for old, new in changes if None not in (old, new)]
 
-    found = folder.verbs.revisions("facts", tenant="A")
+    found = folder.api.revisions("facts", tenant="A")
     assert (found.rows, found.revised_rows) == (len(lags), sum(map(bool, revised)))
     assert (found.revisions, found.retractions) == (sum(revised), retractions)
     assert (found.lag, found.settling) == (spread(lags), spread(settling))
@@ -112,7 +112,7 @@ def test_the_figures_are_those_of_plain_python(folder, seed):
 
 
 def caught(folder, project, arrivals, offset):
-    calendar = folder.configure(LOG, **project, cutoff_offset=offset).verbs.config.calendar
+    calendar = folder.configure(LOG, **project, cutoff_offset=offset).api.config.calendar
     windows = list(islice(calendar.following(calendar.first), 200))
     cutoffs = [next(each.cutoff for each in windows if each.start <= happened < each.end) for happened, _ in arrivals]
     return sum(at <= cutoff for (_, at), cutoff in zip(arrivals, cutoffs, strict=True))
@@ -169,7 +169,7 @@ def test_the_first_dump_is_left_out_but_its_revisions_count(folder):
     old = [f"a,2025-12-{day:02},0.1" for day in range(1, 29)]
     dump(folder, "2026-01-01", *old)
     dump(folder, "2026-01-03", "a,2025-12-01,2.1", "a,2025-12-02,0.100000000000001", *old[3:], "a,2026-01-02,7")
-    found = folder.verbs.revisions("facts")
+    found = folder.api.revisions("facts")
     assert (found.rows, found.revisions, found.retractions, found.settling) == (29, 1, 1, None)
     assert found.lag == pytest.approx((1, *[2 * 86400] * 4))
     assert found.offsets.p99 == timedelta(days=1)
@@ -185,7 +185,7 @@ def test_a_log_that_opens_with_old_rows_has_a_backlog_for_each_tenant(folder):
     late = START + timedelta(days=3)
     others = [("A", 20, 1, late - timedelta(hours=1), late), ("A", 21, 1, None, late), ("A", 22, 1, "2027-01-01", late)]
     deliver(folder.configure(LOG), rows + [(*each, False, 1, "") for each in others])
-    found = folder.verbs.revisions("facts", all_tenants=True)
+    found = folder.api.revisions("facts", all_tenants=True)
     assert (found.lag.size, found.lag.max, found.offsets.rows) == (2, 3600, 1)
     for note, words in zip(
         found.notes, ("20 rows already", "1 row with an empty", "outside the project's"), strict=True
@@ -198,15 +198,15 @@ def test_extreme_numbers_have_a_size_or_none(folder):
     dump(folder, "2026-01-01", f"a,2026-01-01,{-(2**63)}")
     dump(folder, "2026-01-02", f"a,2026-01-01,{2**63 - 1}")
     dump(folder, "2026-01-03", "a,2026-01-01,")
-    (value,) = folder.verbs.revisions("facts").columns
+    (value,) = folder.api.revisions("facts").columns
     assert (value.revisions, value.size) == (2, (1, *[2.0**64] * 4))
 
 
 def test_what_cannot_be_told_is_said(folder):
     folder.with_events()
-    assert "nothing to measure" in folder.verbs.revisions("events").notes[0]
+    assert "nothing to measure" in folder.api.revisions("events").notes[0]
     folder.deliver("a.csv", "a,1,2026-01-01T10:00Z,5", "a,2,2026-01-01T11:00Z,5", "a,3,2026-01-02T10:00Z,8")
-    folder.verbs.ingest()
+    folder.api.ingest()
     printed = folder.replay("revisions", "events").stdout
     assert "1 revision," in printed
     assert "cannot be told: the source names no column as its event_time" in printed
@@ -220,7 +220,7 @@ def test_a_log_without_a_key_has_lag_but_no_revisions(folder):
     deliver(
         folder.configure(keyless), [(tenant, 1, 1, START, START + timedelta(hours=1), False, 1, "") for tenant in "AAB"]
     )
-    found = folder.verbs.revisions("facts", tenant="A")
+    found = folder.api.revisions("facts", tenant="A")
     assert (found.rows, found.lag.median, found.columns) == (2, 3600, [])
     assert "without a key" in found.notes[0]
 
@@ -230,19 +230,19 @@ def test_the_scope_and_the_receipt_limit_what_is_measured(folder):
     before = clock.now()
     deliver(folder, [("A", 1, 2, START, START + timedelta(hours=1), False, 2, "")], "later")
     with pytest.raises(UsageError, match="needs a scope"):
-        folder.verbs.revisions("facts")
-    verbs = folder.configure(LOG, tenants=["A", "B"]).verbs
-    assert (verbs.revisions("facts", all_tenants=True).rows, verbs.revisions("facts").revisions) == (2, 1)
-    assert verbs.revisions("facts", received_by=before).revisions == 0
+        folder.api.revisions("facts")
+    api = folder.configure(LOG, tenants=["A", "B"]).api
+    assert (api.revisions("facts", all_tenants=True).rows, api.revisions("facts").revisions) == (2, 1)
+    assert api.revisions("facts", received_by=before).revisions == 0
     with pytest.raises(UsageError, match="outside this project's scope"):
-        verbs.revisions("facts", tenant="C")
+        api.revisions("facts", tenant="C")
 
 
 @needs_public_data
 @pytest.mark.slow
 def test_flusight_has_the_changes_that_comparing_its_files_gives(folder):
-    verbs = folder.configure(DUMPS % (PUBLIC_DATA / "flusight" / "vintages", "integer")).verbs
-    verbs.ingest()
-    found = verbs.revisions("facts")
+    api = folder.configure(DUMPS % (PUBLIC_DATA / "flusight" / "vintages", "integer")).api
+    api.ingest()
+    found = api.revisions("facts")
     assert (found.rows, found.revisions, found.retractions, found.lag.size) == (8268, 4656, 0, 8268 - 4505)
     assert "no dump came for 203d after 2024-04-27" in found.notes[-1]

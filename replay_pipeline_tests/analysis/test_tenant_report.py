@@ -43,10 +43,10 @@ def lived(root, monkeypatch, mark, size, **project):
         deliver(folder, f"{mark}bad{number}.csv", "value", (mark, number, "2026-01-01", "2026-01-09", f"{mark}cell"))
     deliver(folder, f"{mark}wrong.csv", "value", (mark, "wrong", "2026-01-01", "2026-01-09T10:00Z", 1))
     folder.write(f"rates/{mark}bad.csv", f"name,at,rate\n{mark},2026-01-09,{mark}\n")
-    folder.verbs.ingest()
-    folder.verbs.revoke("facts", root / "data" / f"{mark}wrong.csv", reason=f"{mark}revoked")
-    folder.verbs.restate("2026-01-04", "2026-01-04", reason=f"{mark}restated", allow_gaps=True)
-    folder.verbs.acknowledge("2026-01-05", "2026-01-05", reason=f"{mark}accepted")
+    folder.api.ingest()
+    folder.api.revoke("facts", root / "data" / f"{mark}wrong.csv", reason=f"{mark}revoked")
+    folder.api.restate("2026-01-04", "2026-01-04", reason=f"{mark}restated", allow_gaps=True)
+    folder.api.acknowledge("2026-01-05", "2026-01-05", reason=f"{mark}accepted")
     return folder
 
 
@@ -77,7 +77,7 @@ def test_a_projects_own_scope_is_held_to_the_same(tmp_path, monkeypatch):
 def test_a_tenant_that_does_not_exist_is_refused_and_no_other_is_named(folder, project):
     folder.configure(SERIES % ("", "value"), **project)
     deliver(folder, "first.csv", "value", *revised("acme", "ours", 0), *revised("globex", "theirs", 0))
-    folder.verbs.ingest()
+    folder.api.ingest()
     for tenants in ("acmee", "ACME", "", ["acme", "acmee"]):
         with pytest.raises(UsageError, match="Check its spelling") as refused:
             report(folder, tenant=tenants)
@@ -90,5 +90,5 @@ def test_a_new_tenant_has_a_report_once_its_file_is_ingested(folder):
     deliver(folder, "first.csv", "value", *revised("acme", "ours", 0))
     with pytest.raises(UsageError, match="run `replay ingest` first"):
         report(folder, tenant="acme")
-    folder.verbs.ingest()
+    folder.api.ingest()
     assert "2rows" in report(folder, tenant="acme").text

@@ -16,7 +16,8 @@ INTRODUCTION = """\
 
 `replay [-C DIR] COMMAND`. Results go to standard output; progress and messages go to standard error. Files that you
 name, and `-o`, are relative to the working folder. A range is `--from`, `--to` and `--select`; left out, it is every
-closed partition of every asset. One command takes up to 100,000 partitions.
+closed partition of every asset. One command takes up to 100,000 partitions. With `-v`, any command logs what it is
+doing and how long each model took.
 
 | Exit status | Meaning |
 |---|---|
@@ -49,7 +50,7 @@ def reference():
         rows = [
             f"| `{_spelled(each)}` | {each.help}{' Required.' if each.required else ''} |"
             for each in command.params
-            if each not in arguments and each.name not in ("style", "output", "help")
+            if each not in arguments and each.name not in ("style", "output", "verbose", "help")
         ]
         table = "\n".join(["| Option | Meaning |", "|---|---|", *rows, ""]) if rows else ""
         sections.append(f"## `{usage}`\n\n{text}\n\n{table}".rstrip() + "\n")

@@ -52,7 +52,7 @@ def test_files_are_relative_to_the_working_folder_and_a_bad_one_is_refused_befor
     folder.with_events(*ROWS)
     assert "End it in" in folder.replay("backfill", "--direct", "-o", "x.txt", status=2).stderr
     assert not (folder.root / ".replay").exists()
-    folder.verbs.ingest()
+    folder.api.ingest()
     for name in ("rows.parquet", "rows.json"):
         command = [REPLAY, "-C", "project", "asof", "events", "--at", "2026-01-05", "-o", name]
         assert subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout == b""

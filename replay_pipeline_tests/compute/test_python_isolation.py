@@ -58,7 +58,7 @@ class Project:
         return self
 
     def load(self):
-        self.graph = self.folder.verbs.graph()
+        self.graph = self.folder.api.graph()
         return self
 
     def day(self, number=1):
@@ -117,7 +117,7 @@ def test_the_text_that_is_recorded_runs_although_the_file_has_changed_since(proj
 def test_a_helper_that_a_standard_module_hides_is_refused_until_it_is_renamed(project):
     helper = project.write("models/statistics.py", "def mean(values):\n    return 7\n")
     with pytest.raises(ProjectError, match=r"Rename models/statistics\.py"):
-        project.model("m", "statistics.mean([1, 3])", "import statistics").folder.verbs.check()
+        project.model("m", "statistics.mean([1, 3])", "import statistics").folder.api.check()
     assert project.model("m", "statistics.median([1, 3])", "import statistics").load().value() == 2
     assert "return 7" not in project.graph.models["m"].text
     helper.rename(helper.with_name("_statistics_of_ours.py"))
@@ -192,8 +192,8 @@ def test_verify_does_not_pass_when_a_model_exits(project):
     project.model("m", "1", "import atexit", body).folder.backfill("2026-01-01", "2026-01-01")
     done = project.folder.replay("verify", status=1, env={"LEAVE": "1"})
     assert "it called os._exit(0)" in done.stdout + done.stderr
-    assert set(statuses(project.folder.verbs.verify())) == {"match"}
-    assert tuples(project.folder.verbs.show("m", "2026-01-01")) == [(1,)]
+    assert set(statuses(project.folder.api.verify())) == {"match"}
+    assert tuples(project.folder.api.show("m", "2026-01-01")) == [(1,)]
 
 
 @pytest.mark.parametrize(

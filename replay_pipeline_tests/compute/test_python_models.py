@@ -26,9 +26,9 @@ def test_python_and_sql_models_read_each_other(folder):
     )
     assert {row["status"] for row in folder.json("backfill", "--direct")} == {"published"}
     said = "2026-01-02 23:59:59.999999+01:00 2026-01-02 00:00:00+01:00 2026-01-03 00:00:00+01:00 2026-01-02"
-    assert tuples(folder.verbs.show("last", "2026-01-02")) == [(41, said), (58, said)]
-    assert tuples(folder.verbs.show("shares", "2026-01-02"), "id") == [("a",), ("b",)]
-    assert set(statuses(folder.verbs.verify())) == {"match"}
+    assert tuples(folder.api.show("last", "2026-01-02")) == [(41, said), (58, said)]
+    assert tuples(folder.api.show("shares", "2026-01-02"), "id") == [("a",), ("b",)]
+    assert set(statuses(folder.api.verify())) == {"match"}
 
 
 @pytest.mark.parametrize("where", ["true", "n = 0", "false"])
@@ -59,7 +59,7 @@ def test_row_labels_and_durations_are_kept(folder):
     folder.with_events(*ROWS).write("models/lags.sql", "SELECT id, $as_of - available_at AS lag FROM events")
     python(folder, "def m(lags):\n    return lags.set_index('id').lag.dt.days.rename_axis(None).to_frame('days')")
     folder.backfill()
-    assert folder.verbs.show("m", "2026-01-05").to_pylist() == [{"index": "a", "days": 1}, {"index": "b", "days": 3}]
+    assert folder.api.show("m", "2026-01-05").to_pylist() == [{"index": "a", "days": 1}, {"index": "b", "days": 3}]
 
 
 def test_days_without_values_change_no_other_days_types_and_break_no_reader(folder):
@@ -73,9 +73,9 @@ def test_days_without_values_change_no_other_days_types_and_break_no_reader(fold
         """,
     )
     assert set(statuses(folder.backfill())) == {"published"}
-    assert tuples(folder.verbs.query("SELECT flag FROM m ORDER BY _partition", published=True)) == [(None,), (True,)]
+    assert tuples(folder.api.query("SELECT flag FROM m ORDER BY _partition", published=True)) == [(None,), (True,)]
     with pytest.raises(UsageError, match="a float cannot hold 9007199254740993"):
-        folder.verbs.query("SELECT n FROM m", published=True)
+        folder.api.query("SELECT n FROM m", published=True)
 
 
 def test_an_exception_fails_its_partition_alone_and_shows_the_users_line(folder):
@@ -100,7 +100,7 @@ def test_an_edited_helper_is_run_as_it_now_stands_and_counts_as_an_edit(folder):
     python(folder, 'def m():\n    return pd.DataFrame({"n": [RATE]})\n\nfrom rates import RATE')
     folder.backfill()
     folder.write("models/rates.py", "RATE = 2\n")
-    (outcome,) = folder.verbs.verify(select="m")
+    (outcome,) = folder.api.verify(select="m")
     assert (outcome.status, outcome.causes) == ("mismatch", ["undetermined"])
     assert "-RATE = 1\n+RATE = 2" in outcome.explanation[0]
 
@@ -118,7 +118,7 @@ def test_a_seeded_global_generator_gives_each_partition_its_own_repeatable_numbe
         """,
     )
     assert len({outcome.digest for outcome in folder.backfill(select="m", workers=4)}) == 5
-    assert set(statuses(folder.verbs.verify(workers=1))) == {"match"}
+    assert set(statuses(folder.api.verify(workers=1))) == {"match"}
 
 
 def test_a_model_that_changes_its_input_in_place_changes_it_for_no_other(folder):
@@ -126,7 +126,7 @@ def test_a_model_that_changes_its_input_in_place_changes_it_for_no_other(folder)
     python(folder, "def a(totals):\n    totals.loc[0, 'total'] = 0\n    return totals")
     folder.write("models/z.sql", "SELECT totals.total FROM totals, a")
     folder.backfill()
-    assert tuples(folder.verbs.show("z", "2026-01-01")) == [(5,)]
+    assert tuples(folder.api.show("z", "2026-01-01")) == [(5,)]
 
 
 @pytest.mark.parametrize(
@@ -169,5 +169,5 @@ def test_a_result_that_cannot_be_published_says_why(folder, body, words):
 def test_check_refuses_a_bad_file(folder, code, words):
     python(folder.with_events(), code)
     with pytest.raises(ProjectError) as refusal:
-        folder.verbs.check()
+        folder.api.check()
     assert words in str(refusal.value)

@@ -20,7 +20,7 @@ def build(folder, sql, key="2026-01-05", **settings):
 def test_a_model_reads_snapshots_and_other_models_of_its_partition(folder):
     folder.with_events(*ROWS).write("models/sub/doubled.sql", "SELECT total * 2 AS doubled FROM Totals; -- done")
     assert set(statuses(folder.backfill())) == {"published"}
-    published = folder.verbs.query("SELECT doubled FROM doubled ORDER BY _partition", published=True)
+    published = folder.api.query("SELECT doubled FROM doubled ORDER BY _partition", published=True)
     assert tuples(published) == [(10,), (24,), (24,), (32,), (32,)]
 
 
@@ -28,7 +28,7 @@ def test_time_comes_in_as_parameters_in_the_projects_zone(folder):
     sql = "SELECT $as_of AS a, $window_start AS s, $window_end AS e, $partition_date AS d, hour($as_of) AS h"
     build(folder, sql, timezone="America/New_York", cutoff_offset="6h")
     cutoff, start, end = (datetime(2026, 1, *each, tzinfo=UTC) for each in ((6, 10, 59, 59, 999999), (5, 5), (6, 5)))
-    assert tuples(folder.verbs.show("m", "2026-01-05")) == [(cutoff, start, end, date(2026, 1, 5), 5)]
+    assert tuples(folder.api.show("m", "2026-01-05")) == [(cutoff, start, end, date(2026, 1, 5), 5)]
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_time_comes_in_as_parameters_in_the_projects_zone(folder):
 )
 def test_leaving_out_unread_columns_changes_no_answer(folder, sql, expected):
     assert build(folder, sql).status == "published"
-    assert tuples(folder.verbs.show("m", "2026-01-05")) == expected
+    assert tuples(folder.api.show("m", "2026-01-05")) == expected
 
 
 def test_every_type_is_stored_read_back_passed_on_and_served_alike(folder):
@@ -80,7 +80,7 @@ def test_a_sum_past_64_bits_fails_and_is_not_rounded(folder):
 def test_no_rows_publish_with_their_columns(folder):
     outcome = build(folder, "SELECT id, amount FROM events WHERE false")
     assert (outcome.status, outcome.rows) == ("published", 0)
-    assert folder.verbs.show("m", "2026-01-05").column_names == ["id", "amount"]
+    assert folder.api.show("m", "2026-01-05").column_names == ["id", "amount"]
 
 
 def test_a_declared_type_never_rounds(folder):
@@ -114,7 +114,7 @@ def test_check_refuses_a_bad_model(folder, files, words):
     for name, sql in files.items():
         folder.write(f"models/{name}", sql)
     with pytest.raises(ProjectError) as refusal:
-        folder.verbs.check()
+        folder.api.check()
     assert words in str(refusal.value)
 
 

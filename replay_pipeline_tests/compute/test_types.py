@@ -16,7 +16,7 @@ from replay_pipeline.compute.guard import Select
 from replay_pipeline.compute.sandbox import Rows, open_sandbox
 from replay_pipeline.compute.types import described
 from replay_pipeline.errors import BuildError
-from replay_pipeline.runs.drafts import output_content
+from replay_pipeline.runs.builder import output_content
 from replay_pipeline.store import outputs
 from replay_pipeline_tests.support import statuses
 

@@ -10,7 +10,7 @@ from replay_pipeline.errors import BuildError, UsageError
 
 
 def digests(folder):
-    return [(row["asset"], row["partition"], row["digest"]) for row in folder.verbs.status().to_pylist()]
+    return [(row["asset"], row["partition"], row["digest"]) for row in folder.api.status().to_pylist()]
 
 
 @pytest.mark.slow

@@ -19,22 +19,22 @@ def drop(folder, name, *rows, header="id,amount"):
 
 def amounts(folder, at, source="stock", **options):
     at = f"2026-01-{at:02}" if isinstance(at, int) else at
-    return dict(tuples(folder.verbs.asof(source, at, **options), "id", "amount"))
+    return dict(tuples(folder.api.asof(source, at, **options), "id", "amount"))
 
 
 def ingested(folder, *arguments, **options):
-    return [result.status for result in folder.verbs.ingest(*arguments, **options)]
+    return [result.status for result in folder.api.ingest(*arguments, **options)]
 
 
 def refusal(folder, *arguments, **options):
     """Ingest, and return the message of the one refusal."""
-    (error,) = [result.error for result in folder.verbs.ingest(*arguments, **options) if result.status == "refused"]
+    (error,) = [result.error for result in folder.api.ingest(*arguments, **options) if result.status == "refused"]
     return error
 
 
 def gap_days(folder, source="stock"):
     """Backfill a source without ingesting, and return the days that were skipped."""
-    outcomes = folder.verbs.backfill(select=source, workers=1)
+    outcomes = folder.api.backfill(select=source, workers=1)
     return [int(outcome.partition[-2:]) for outcome in outcomes if outcome.status == "skipped"]
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from replay_pipeline import duck
 from replay_pipeline.store.history import Seal
-from replay_pipeline.timeline.declared import DeclaredJoin, definition_of
-from replay_pipeline.timeline.rule import Versions
+from replay_pipeline.timeline.as_of import RowVersions
+from replay_pipeline.timeline.declared_joins import DeclaredJoin, definition_of
 from replay_pipeline_tests.intake.helpers import ingested, refusal
 from replay_pipeline_tests.support import statuses, tuples
 
@@ -66,24 +66,24 @@ def late(folder, hour=10, shop="eu"):
 
 
 def answer(folder):
-    return tuples(folder.verbs.show("training", DAY), "facts_amount")
+    return tuples(folder.api.show("training", DAY), "facts_amount")
 
 
 def test_a_fact_between_two_cutoffs_is_rejected_until_it_is_accepted_and_restated(folder):
     a_decision_at_noon(folder, "reject").backfill()
     late(folder)
     assert f"it would change the published partition {DAY}, in the answers of training." in refusal(folder)
-    assert set(statuses(folder.verbs.verify())) == {"match"}
-    (stored,) = [each for each in a_decision_at_noon(folder).verbs.ingest() if each.status == "stored"]
+    assert set(statuses(folder.api.verify())) == {"match"}
+    (stored,) = [each for each in a_decision_at_noon(folder).api.ingest() if each.status == "stored"]
     assert (stored.backdated, stored.note) == ([DAY], f"It changes the answers of training for {DAY}.")
-    history = folder.verbs.store().history("facts")
+    history = folder.api.store().history("facts")
     assert [len(history.backdating(DAY, 0, join)) for join in (None, "training", "other")] == [0, 1, 0]
-    assert tuples(folder.verbs.status(DAY, DAY), "asset", "status") == [
+    assert tuples(folder.api.status(DAY, DAY), "asset", "status") == [
         ("facts", "published"),
         ("loans", "published"),
         ("training", "backdated"),
     ]
-    folder.verbs.restate(all=True, reason="late")
+    folder.api.restate(all=True, reason="late")
     assert answer(folder) == [(200,)]
 
 
@@ -91,7 +91,7 @@ def test_a_fact_between_two_cutoffs_is_deferred(folder):
     a_decision_at_noon(folder, "defer").backfill()
     late(folder)
     assert ingested(folder, "facts") == ["unchanged", "deferred"]
-    assert set(statuses(folder.verbs.verify())) == {"match"}
+    assert set(statuses(folder.api.verify())) == {"match"}
 
 
 def test_what_changes_nothing_published_is_not_backdated(folder):
@@ -102,7 +102,7 @@ def test_what_changes_nothing_published_is_not_backdated(folder):
     late(folder, 13)
     late(folder, 11, "us")
     assert ingested(folder, "facts") == ["unchanged", "stored", "unchanged", "stored"]
-    assert set(statuses(folder.verbs.verify())) == {"match"}
+    assert set(statuses(folder.api.verify())) == {"match"}
 
 
 def test_a_join_that_is_published_after_its_sources_has_the_facts_that_came_between(folder):
@@ -114,7 +114,7 @@ def test_a_join_that_is_published_after_its_sources_has_the_facts_that_came_betw
 
 def test_a_join_counts_from_its_seal(folder):
     a_decision_at_noon(folder, "reject").backfill(select=["facts", "loans"])
-    store, join = folder.verbs.store(), folder.verbs.graph().models["training"]
+    store, join = folder.api.store(), folder.api.graph().models["training"]
     store.blobs.put(join.definition, join.text.encode())
     log, cutoffs = store.log("facts"), {DAY: store.history("facts").cutoffs[DAY]}
     assert log.append(Seal(at=log.stamp(), cutoffs=cutoffs, tenants=["eu"], joins={"training": join.definition}))
@@ -127,19 +127,19 @@ def test_a_published_join_counts_after_it_and_its_decisions_have_left_the_projec
     folder.write("replay.toml", (folder.root / "replay.toml").read_text().partition("[sources.loans]")[0])
     late(folder, 10)
     late(folder, 13)
-    assert [each.backdated for each in folder.verbs.ingest()] == [[], [DAY], []]
+    assert [each.backdated for each in folder.api.ingest()] == [[], [DAY], []]
 
 
 def test_a_sealed_partition_keeps_its_cutoff_where_the_calendar_has_moved(folder):
     a_decision_at_noon(folder)
     loans(folder, "night", "eu,2,anna,2026-01-02T00:30,2026-01-02T00:30,false")
-    verbs = folder.verbs
-    verbs.ingest()
-    config, store = verbs.config, verbs.store()
+    api = folder.api
+    api.ingest()
+    config, store = api.config, api.store()
     cutoffs = [config.calendar.partition(key).cutoff + timedelta(hours=1) for key in (DAY, "2026-01-02")]
     sealed = dict(zip((DAY, "2026-01-02"), cutoffs, strict=True))
     sources = {
-        name: replace(Versions.of(store.blobs, store.history(name), source.snapshot_columns, None), sealed=sealed)
+        name: replace(RowVersions.of(store.blobs, store.history(name), source.snapshot_columns, None), sealed=sealed)
         for name, source in config.sources.items()
     }
     with duck.connect() as db:
@@ -171,7 +171,7 @@ def test_a_commit_is_backdated_exactly_where_rerunning_everything_shows_a_change
         files.append((source, file))
 
     def digests():
-        return {(each.asset, each.partition): each.digest for each in folder.verbs.verify(workers=1)}
+        return {(each.asset, each.partition): each.digest for each in folder.api.verify(workers=1)}
 
     deliver("loans", 12)
     for _ in range(10):
@@ -181,11 +181,11 @@ def test_a_commit_is_backdated_exactly_where_rerunning_everything_shows_a_change
     for _ in range(12):
         if chance.random() < 0.3:
             source, file = files.pop(chance.randrange(1, len(files)))
-            told = folder.verbs.revoke(source, file, reason="wrong").backdated
+            told = folder.api.revoke(source, file, reason="wrong").backdated
         else:
             deliver(source := chance.choice(["facts", "facts", "loans"]), 1)
-            (told,) = [each.backdated for each in folder.verbs.ingest(source) if each.status == "stored"]
-        after, history = digests(), folder.verbs.store().history(source)
+            (told,) = [each.backdated for each in folder.api.ingest(source) if each.status == "stored"]
+        after, history = digests(), folder.api.store().history(source)
         changed = {place for place in before if before[place] != after[place]}
         snapshots, joins = ({key for asset, key in changed if asset == name} for name in (source, "training"))
         assert told == sorted(snapshots | joins)

@@ -52,11 +52,11 @@ class Database:
         return self.declare()
 
     def ingest(self, **options):
-        (result,) = self.folder.verbs.ingest("stock", **options)
+        (result,) = self.folder.api.ingest("stock", **options)
         return result
 
     def values(self, at=LATER):
-        return self.folder.verbs.asof("stock", at)["value"].to_pylist()
+        return self.folder.api.asof("stock", at)["value"].to_pylist()
 
     def read(self, expression, declared, settings=""):
         """What becomes of one value: itself, or the refusal's message."""
@@ -65,11 +65,11 @@ class Database:
 
     @property
     def history(self):
-        return self.folder.verbs.store().history("stock")
+        return self.folder.api.store().history("stock")
 
     def gaps(self, *cutoffs):
-        verbs = self.folder.verbs
-        return gaps(verbs.config, verbs.store().blobs, "stock", self.history, cutoffs)
+        api = self.folder.api
+        return gaps(api.config, api.store().blobs, "stock", self.history, cutoffs)
 
 
 @pytest.fixture
@@ -186,7 +186,7 @@ def test_revoked_rows_are_held_back_until_the_table_has_had_others(sqlite):
     sqlite.stocked().ingest()
     sqlite.run("UPDATE stock SET value = 0")
     sqlite.ingest()
-    sqlite.folder.verbs.revoke("stock", "database", reason="a bad migration")
+    sqlite.folder.api.revoke("stock", "database", reason="a bad migration")
     assert (sqlite.ingest().status, sqlite.values()) == ("revoked", [10, 20])
     for value in (1, 0):
         sqlite.run(f"UPDATE stock SET value = {value}")
@@ -332,7 +332,7 @@ def test_credentials_appear_nowhere(postgres, monkeypatch):
         for url, cause in urls.items():
             result = postgres.declare(url=url).ingest()
             assert cause in result.error if cause else result.status == "stored"
-            arrival = database_arrival(folder.verbs.config, "stock", None)
+            arrival = database_arrival(folder.api.config, "stock", None)
             said += [repr(result), repr(arrival)]
             if cause:
                 with pytest.raises(InputError) as raised, duck.connect() as db, arrival.read(db):
@@ -346,7 +346,7 @@ def test_credentials_appear_nowhere(postgres, monkeypatch):
         said += [done.stdout, done.stderr]
     monkeypatch.setenv("SHOP_DB", postgres.url)
     folder.backfill(allow_gaps=True)
-    said += [str(tuples(folder.verbs.deliveries("stock")))]
+    said += [str(tuples(folder.api.deliveries("stock")))]
     said += [file.read_bytes().decode("latin-1") for file in folder.root.rglob("*") if file.is_file()]
     assert [secret for secret in ("Xq7zz", "Kw9yy", "Jv3xx", user) if secret in "\n".join(said)] == []
 

@@ -14,7 +14,7 @@ MANIFEST = '{ manifest = "data/index.csv", file = "name", column = "published" }
 
 
 def times(folder):
-    return [spell(time) for (time,) in tuples(folder.verbs.deliveries("stock"), "time")]
+    return [spell(time) for (time,) in tuples(folder.api.deliveries("stock"), "time")]
 
 
 @pytest.mark.parametrize(
@@ -99,14 +99,14 @@ def test_available_at_without_files_dates_only_what_is_new(folder):
     stock(folder, available='"receipt"')
     for day in (1, 2):
         drop(folder, f"{day}.csv", f"a,{day}")
-        folder.verbs.ingest("stock", available_at=f"2026-01-0{day}T00:00")
+        folder.api.ingest("stock", available_at=f"2026-01-0{day}T00:00")
     assert times(folder) == ["2026-01-01T00:00:00Z", "2026-01-02T00:00:00Z"]
 
 
 def test_available_at_without_files_leaves_a_revoked_file_alone(folder):
     drop(stock(folder), 1, "a,x")
-    folder.verbs.ingest()
-    folder.verbs.revoke("stock", "data/2026-01-01.csv", reason="broken")
+    folder.api.ingest()
+    folder.api.revoke("stock", "data/2026-01-01.csv", reason="broken")
     drop(folder, "latest.csv", "a,1")
     assert ingested(folder, "stock", available_at="2026-01-03") == ["revoked", "stored"]
 
@@ -114,8 +114,8 @@ def test_available_at_without_files_leaves_a_revoked_file_alone(folder):
 def test_named_files_must_exist_and_may_lie_outside_the_glob(folder, tmp_path):
     stock(folder)
     with pytest.raises(UsageError, match="There is no file"):
-        folder.verbs.ingest("stock", tmp_path / "missing.csv")
-    (result,) = folder.verbs.ingest("stock", folder.write("../2026-01-01.csv", "id,amount\na,1"))
+        folder.api.ingest("stock", tmp_path / "missing.csv")
+    (result,) = folder.api.ingest("stock", folder.write("../2026-01-01.csv", "id,amount\na,1"))
     assert (result.file, result.status) == ("../2026-01-01.csv", "stored")
 
 
@@ -163,8 +163,8 @@ def test_a_refused_commit_is_a_gap_up_to_the_next_and_can_be_revoked(folder):
     assert ingested(folder) == ["unchanged", "refused", "unchanged"]
     assert stored_files(folder) == before
     assert gap_days(folder) == [2, 3]
-    assert "replay revoke stock data/stock.csv --delivery 2" in folder.verbs.backfill()[1].error
-    folder.verbs.revoke("stock", "data/stock.csv", reason="broken", delivery=broken[:8])
+    assert "replay revoke stock data/stock.csv --delivery 2" in folder.api.backfill()[1].error
+    folder.api.revoke("stock", "data/stock.csv", reason="broken", delivery=broken[:8])
     assert ingested(folder) == ["unchanged", "revoked", "unchanged"]
     assert gap_days(folder) == []
 
@@ -187,7 +187,7 @@ def test_of_commits_in_one_second_the_last_wins_if_conflicts_may(folder):
     assert ingested(folder) == ["unchanged"] * 3
     assert amounts(folder, 1) == {"a": 1}
     repository.commit(1, "a,3")
-    folder.verbs.ingest()
+    folder.api.ingest()
     assert amounts(folder, 1) == {"a": 3}
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from replay_pipeline import clock
 from replay_pipeline.errors import UsageError
-from replay_pipeline.intake.drafting import init
+from replay_pipeline.intake.scaffold import init
 from replay_pipeline_tests.support import PUBLIC_DATA, Folder, needs_public_data, statuses, tuples
 
 
@@ -26,13 +26,13 @@ class Drafted:
 
     def __init__(self, folder, sample, **options):
         self.said = " ".join(" ".join(init(folder.root, sample, **options)).split())
-        self.verbs = folder.verbs
-        ((self.name, self.source),) = self.verbs.config.sources.items()
-        self.verbs.check()
-        self.ingested = [each.status for each in self.verbs.ingest()]
+        self.api = folder.api
+        ((self.name, self.source),) = self.api.config.sources.items()
+        self.api.check()
+        self.ingested = [each.status for each in self.api.ingest()]
 
     def rows(self, *columns, at="2200-01-01"):
-        return tuples(self.verbs.asof(self.name, at, all_tenants=bool(self.source.tenant)), *columns)
+        return tuples(self.api.asof(self.name, at, all_tenants=bool(self.source.tenant)), *columns)
 
 
 @pytest.mark.slow
@@ -73,12 +73,12 @@ def test_a_log_with_revisions(folder, exports):
         """,
     )
     drafted = Drafted(folder, sample)
-    source, project = drafted.source, drafted.verbs.config.settings.project
+    source, project = drafted.source, drafted.api.config.settings.project
     assert (source.kind, source.identity, source.revision) == ("log", ["tenant", "event_id"], "revision")
     assert (source.available_column, source.event_time) == ("received_at", "observed_at")
     assert (source.path, project.start, project.end) == ("../exports/events.csv", "2026-01-02", "2026-01-04")
     assert drafted.rows("amount") == [(8,), (6,), (7,)]
-    assert statuses(drafted.verbs.backfill(), "events_summary") == ["published"] * 3
+    assert statuses(drafted.api.backfill(), "events_summary") == ["published"] * 3
     for question in ("Which stage makes a row usable?", "Who assigns revisions?"):
         assert question in drafted.said
         assert f"# {question}" in (folder.root / "replay.toml").read_text()
@@ -88,7 +88,7 @@ def test_a_log_with_revisions(folder, exports):
 def test_an_event_time_is_never_taken_for_availability(folder, exports, column):
     drafted = Drafted(folder, exports.write("orders.csv", f"id,{column}\n1,2026-01-01\n2,2026-01-02\n"))
     assert (drafted.source.available.rule, drafted.source.event_time) == ("receipt", column)
-    assert drafted.verbs.config.settings.project.start > "2026-01-02"
+    assert drafted.api.config.settings.project.start > "2026-01-02"
     assert f"{column} may say when things happened" in drafted.said
     assert (drafted.rows("id", at="2026-01-02"), drafted.rows("id", at=clock.now())) == ([], [(1,), (2,)])
 
@@ -128,7 +128,7 @@ def test_dated_files_that_repeat_their_keys_are_dumps(folder, exports, name, pat
     drafted = Drafted(folder, files[1])
     assert (drafted.name, drafted.source.kind, drafted.source.available.filename) == ("stock", "dump", pattern)
     assert drafted.rows(at="2026-01-04") == [("a", 3), ("b", 0), ("c3", 0)]
-    assert statuses(drafted.verbs.backfill(), "stock_summary") == ["published"] * 4
+    assert statuses(drafted.api.backfill(), "stock_summary") == ["published"] * 4
 
 
 def test_dated_files_with_new_keys_are_a_log_whose_columns_fit_them_all(folder, exports):
@@ -176,4 +176,4 @@ def test_a_file_that_cannot_be_read_leaves_no_project(folder, exports):
 def test_real_vintages(folder):
     drafted = Drafted(folder, min((PUBLIC_DATA / "metrocast" / "truth").glob("*.csv")))
     assert (drafted.source.kind, drafted.ingested) == ("dump", ["stored"] * 6)
-    assert set(statuses(drafted.verbs.backfill())) == {"published"}
+    assert set(statuses(drafted.api.backfill())) == {"published"}

@@ -16,30 +16,30 @@ def test_a_late_dump_restores_its_successor(folder):
     stock(folder)
     for day in (1, 3):
         drop(folder, day, "a,1", "b,1")
-    assert [result.added for result in folder.verbs.ingest()] == [2, 0]
+    assert [result.added for result in folder.api.ingest()] == [2, 0]
     drop(folder, 2, "a,2", "c,1")
-    folder.verbs.ingest()
+    folder.api.ingest()
     assert [amounts(folder, day) for day in (1, 2, 3)] == [{"a": 1, "b": 1}, {"a": 2, "c": 1}, {"a": 1, "b": 1}]
-    assert tuples(folder.verbs.history("stock", {"id": "b"}), "_retracted", "_file") == [
+    assert tuples(folder.api.history("stock", {"id": "b"}), "_retracted", "_file") == [
         (day == 2, f"data/2026-01-0{day}.csv") for day in (1, 2, 3)
     ]
 
 
 def test_equal_versions_count_from_the_first_and_keep_their_receipt(folder):
     drop(stock(folder, "stamps = true"), 3, "a,1")
-    folder.verbs.ingest()
-    ((received,),) = tuples(folder.verbs.asof("stock", "2026-01-03"), "_received_at")
+    folder.api.ingest()
+    ((received,),) = tuples(folder.api.asof("stock", "2026-01-03"), "_received_at")
     drop(folder, 1, "a,1")
-    folder.verbs.ingest()
+    folder.api.ingest()
     first = datetime(2026, 1, 1, 23, 59, 59, 999999, tzinfo=UTC)
-    assert tuples(folder.verbs.asof("stock", "2026-01-03")) == [("a", 1, first, received)]
+    assert tuples(folder.api.asof("stock", "2026-01-03")) == [("a", 1, first, received)]
 
 
 def test_dumps_rank_by_time_and_never_by_revision(folder):
     stock(folder, 'revision = "amount"')
     drop(folder, 1, "a,9")
     drop(folder, 2, "a,3")
-    folder.verbs.ingest()
+    folder.api.ingest()
     assert amounts(folder, 2) == {"a": 3}
 
 
@@ -47,8 +47,8 @@ def test_dumps_rank_by_time_and_never_by_revision(folder):
 def test_a_late_dump_leaves_the_dating_column_as_its_successor_stated_it(folder, settings):
     stock(folder, settings, **BY_COLUMN)
     for day, amount in ((1, 1), (3, 1), (2, 2)):
-        folder.verbs.ingest("stock", drop(folder, day, f"a,{amount},2026-01-0{day}", header="id,amount,at"))
-    first, third = (folder.verbs.asof("stock", f"2026-01-0{day}")["at"][0].as_py() for day in (1, 3))
+        folder.api.ingest("stock", drop(folder, day, f"a,{amount},2026-01-0{day}", header="id,amount,at"))
+    first, third = (folder.api.asof("stock", f"2026-01-0{day}")["at"][0].as_py() for day in (1, 3))
     assert third == first.replace(day=3)
 
 
@@ -79,14 +79,14 @@ def test_two_different_dumps_at_one_time_conflict(folder):
     drop(folder, "c_2026-01-01.csv", "a,1", "b,2")
     assert "differ in 1 row, such as id 'b'" in refusal(folder)
     assert amounts(folder, 1) == {"a": 1, "b": 1}
-    stock(folder, 'on_conflict = "last"').verbs.ingest()
+    stock(folder, 'on_conflict = "last"').api.ingest()
     assert amounts(folder, 1) == {"a": 1, "b": 2}
 
 
 def test_a_dump_that_was_read_half_copied_is_replaced_by_the_whole(folder):
     stock(folder).write("data/2026-01-01.csv", "id,amount\na,1\nb,2")
     drop(folder, 2, "a,1", "b,25")
-    folder.verbs.ingest()
+    folder.api.ingest()
     drop(folder, 1, "a,1", "b,25", "c,3")
     assert ingested(folder) == ["stored", "unchanged"]
     assert [amounts(folder, day) for day in (1, 2)] == [{"a": 1, "b": 25, "c": 3}, {"a": 1, "b": 25}]
@@ -107,8 +107,8 @@ def test_a_file_that_is_overwritten_is_a_series_of_dumps(folder):
     stock(folder, available='"receipt"')
     for amount in (1, 2, 2, 1):
         drop(folder, "latest.csv", f"a,{amount}")
-        folder.verbs.ingest()
-    assert tuples(folder.verbs.history("stock"), "amount") == [(1,), (2,), (1,)]
+        folder.api.ingest()
+    assert tuples(folder.api.history("stock"), "amount") == [(1,), (2,), (1,)]
 
 
 def test_an_order_of_files_that_is_not_their_order_in_time_settles_in_one_ingest(folder):

@@ -41,7 +41,7 @@ def test_a_folder_without_permission_is_a_gap_until_it_has_it(folder, path, mode
     assert gap_days(folder) == ALL_DAYS
     assert ingested(folder) == ["unchanged", "stored"]
     assert gap_days(folder) == []
-    assert tuples(folder.verbs.show("stock", "2026-01-02")) == [("a", 1), ("b", 2)]
+    assert tuples(folder.api.show("stock", "2026-01-02")) == [("a", 1), ("b", 2)]
 
 
 @pytest.mark.parametrize(("path", "kind"), [("data/*/*.csv", "dump"), ("data/**", "log"), ("data/us/*.csv", "log")])
@@ -56,7 +56,7 @@ def test_a_link_to_nothing_is_a_gap_each_time_that_it_dangles(folder, tmp_path, 
     mount.mkdir()
     (mount / "2026-01-01.csv").write_text("id,amount\na,1\n")
     assert "refused" not in ingested(folder)
-    assert (folder.verbs.refusals(), amounts(folder, 1)) == ([], {"a": 1})
+    assert (folder.api.refusals(), amounts(folder, 1)) == ([], {"a": 1})
     mount.rename(tmp_path / "away")
     assert refusal(folder).startswith("data/us: ")
     assert gap_days(folder) == ALL_DAYS
@@ -74,7 +74,7 @@ def test_an_input_output_error_is_a_gap_that_ends_though_the_folder_is_empty(fol
     with monkeypatch.context() as patch:
         patch.setattr(os, "scandir", failing)
         assert "data/us: this folder cannot be read: Input/output error." in refusal(folder)
-    folder.verbs.ingest("stock", folder.root / "data/eu/2026-01-01.csv")
+    folder.api.ingest("stock", folder.root / "data/eu/2026-01-01.csv")
     assert gap_days(folder) == ALL_DAYS
     assert (ingested(folder), gap_days(folder)) == (["unchanged"], [])
 
@@ -84,7 +84,7 @@ def test_a_folder_may_be_given_up(folder, way):
     (link := regions(folder, 'exclude = ["?.csv"]')).symlink_to("us")
     assert 'add "data/us/*" to exclude' in refusal(folder)
     if way == "revoke":
-        folder.verbs.revoke("stock", link, reason="closed")
+        folder.api.revoke("stock", link, reason="closed")
     else:
         regions(folder, **({"settings": 'exclude = ["data/us/*"]'} if way == "exclude" else {"path": "data/eu/*.csv"}))
     assert gap_days(folder) == []
@@ -99,4 +99,4 @@ def test_the_files_are_those_that_glob_finds(folder):
     for pattern in ("*", "**", "**/*.csv", "*/*.csv", ".*/*", "**/y/*", "[ax]*/**", "x/c.csv", "*/c.csv", "*/", "no/*"):
         found = glob.glob(f"data/{pattern}", root_dir=folder.root, recursive=True)
         files = sorted({path for path in found if not (folder.root / path).is_dir()})
-        assert listed_files(stock(folder, path=f"data/{pattern}").verbs.config, "stock") == files, pattern
+        assert listed_files(stock(folder, path=f"data/{pattern}").api.config, "stock") == files, pattern

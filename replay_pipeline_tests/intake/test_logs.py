@@ -44,7 +44,7 @@ def test_twin_headers_refuse_the_file(folder):
 
 def test_keys_are_typed_by_declaration(folder):
     drop(stock(folder, kind="log"), 1, *(f"{number},1" for number in range(49_999)), "0042,2")
-    folder.verbs.ingest()
+    folder.api.ingest()
     known = amounts(folder, 1)
     assert (len(known), known["42"], known["0042"]) == (50_000, 1, 2)
 
@@ -53,9 +53,9 @@ def test_undeclared_columns_are_left_out_with_one_note(folder):
     stock(folder, kind="log")
     for day in (1, 2):
         drop(folder, day, "x,1,a", header="remark,amount,id")
-    notes = [result.note for result in folder.verbs.ingest()]
+    notes = [result.note for result in folder.api.ingest()]
     assert notes == ["Columns that are not declared are left out: 'remark'.", None]
-    assert folder.verbs.asof("stock", "2026-01-02").column_names == ["id", "amount"]
+    assert folder.api.asof("stock", "2026-01-02").column_names == ["id", "amount"]
 
 
 def test_odd_paths_are_read_once_each(folder):
@@ -64,7 +64,7 @@ def test_odd_paths_are_read_once_each(folder):
     folder.deliver("amount=9/a[1].csv", "a,1,2026-01-01,1")
     folder.deliver("amount=9/a1.csv", "b,1,2026-01-01,2")
     folder.deliver("it's ü.csv", "c,1,2026-01-01,3")
-    assert [result.added for result in folder.verbs.ingest()] == [1, 1, 1]
+    assert [result.added for result in folder.api.ingest()] == [1, 1, 1]
     assert amounts(folder, 1, "events") == {"a": 1, "b": 2, "c": 3}
 
 
@@ -75,22 +75,22 @@ def test_a_file_name_that_is_not_text_is_refused_alone(folder):
 
 
 def test_a_redelivery_wins_from_its_own_availability_on(folder):
-    folder.with_events("a,1,2026-01-03,100", source=LAST).verbs.ingest()
+    folder.with_events("a,1,2026-01-03,100", source=LAST).api.ingest()
     folder.deliver("correction.csv", "a,1,2026-01-20,70")
-    folder.verbs.ingest()
+    folder.api.ingest()
     assert [amounts(folder, day, "events") for day in (10, 20)] == [{"a": 100}, {"a": 70}]
     folder.deliver("back.csv", "a,1,2026-01-25,100")
-    folder.verbs.ingest()
-    assert tuples(folder.verbs.history("events"), "amount") == [(100,), (70,), (100,)]
+    folder.api.ingest()
+    assert tuples(folder.api.history("events"), "amount") == [(100,), (70,), (100,)]
 
 
 @pytest.mark.parametrize("grows", ["first.csv", "copy.csv"])
 def test_a_file_that_grew_does_not_overrule_a_correction(folder, grows):
     folder.with_events(source=LAST)
     for name, amount in (("first.csv", 100), ("copy.csv", 100), ("correction.csv", 70)):
-        folder.verbs.ingest("events", folder.deliver(name, f"a,1,2026-01-03,{amount}"))
+        folder.api.ingest("events", folder.deliver(name, f"a,1,2026-01-03,{amount}"))
     folder.deliver(grows, "a,1,2026-01-03,100", "b,1,2026-01-04,1")
-    folder.verbs.ingest()
+    folder.api.ingest()
     assert amounts(folder, 5, "events") == {"a": 70, "b": 1}
 
 
@@ -98,7 +98,7 @@ def test_a_log_of_contents_cannot_say_a_b_a(folder):
     stock(folder, kind="log", available='"receipt"')
     for number, amount in enumerate((1, 2, 1)):
         drop(folder, f"{number}.csv", f"a,{amount}")
-    assert [result.added for result in folder.verbs.ingest()] == [1, 1, 0]
+    assert [result.added for result in folder.api.ingest()] == [1, 1, 0]
     assert amounts(folder, "2999-01-01") == {"a": 2}
 
 
@@ -107,13 +107,13 @@ def test_a_log_without_a_key_may_grow_but_not_change(folder):
         '[sources.taps]\npath = "data/*"\nkind = "log"\navailable = "receipt"\ncolumns = { n = "integer" }'
     )
     drop(folder, "a.csv", "1", "1", header="n")
-    folder.verbs.ingest()
+    folder.api.ingest()
     drop(folder, "a.csv", "1", "1", "2", header="n")
     drop(folder, "b.csv", "1", header="n")
-    assert [result.added for result in folder.verbs.ingest()] == [1, 1]
+    assert [result.added for result in folder.api.ingest()] == [1, 1]
     drop(folder, "a.csv", "1", "3", "2", header="n")
     assert "line 3: this record was stored before with other values: n 1 and 3" in refusal(folder)
-    assert tuples(folder.verbs.asof("taps", "2999-01-01")) == [(1,), (1,), (2,), (1,)]
+    assert tuples(folder.api.asof("taps", "2999-01-01")) == [(1,), (1,), (2,), (1,)]
 
 
 def test_ingesting_twice_changes_nothing_even_with_refused_files(folder):
@@ -133,7 +133,7 @@ def test_a_dry_run_reports_what_a_real_one_does_and_stores_nothing(folder):
     folder.backfill()
     folder.deliver("late.csv", "b,1,2026-01-05,1")
     folder.deliver("rival.csv", "b,1,2026-01-05,2")
-    before, predicted = stored_files(folder), folder.verbs.ingest(dry_run=True)
+    before, predicted = stored_files(folder), folder.api.ingest(dry_run=True)
     assert stored_files(folder) == before
     assert [result.status for result in predicted] == ["unchanged", "stored", "refused"]
-    assert predicted == folder.verbs.ingest()
+    assert predicted == folder.api.ingest()

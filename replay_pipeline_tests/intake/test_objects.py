@@ -39,11 +39,11 @@ def test_patterns_take_the_same_objects_as_files(folder, s3):
         s3.write(file.relative_to(folder.root).as_posix(), file.read_bytes())
     second_client().create_dir(f"{s3.bucket}/{s3.prefix}/data/hollow")
     for pattern in ("*.csv", "*", "**", "**/*.csv", "*/a.csv", "?.csv", "[ab]*", ".*", "[1].csv", "a.csv", "no", "old"):
-        local = listed_paths(stock(folder, 'exclude = ["*_draft.csv"]', path=f"data/{pattern}").verbs.config, "stock")
-        remote = stock(folder, 'exclude = ["*_draft.csv"]', path=f"{s3.url}/data/{pattern}").verbs
+        local = listed_paths(stock(folder, 'exclude = ["*_draft.csv"]', path=f"data/{pattern}").api.config, "stock")
+        remote = stock(folder, 'exclude = ["*_draft.csv"]', path=f"{s3.url}/data/{pattern}").api
         assert listed_paths(remote.config, "stock") == [f"{s3.url}/{path}" for path in local], pattern
     stock(folder, f'exclude = ["{s3.prefix}/data/old/x/*", "{s3.url}/data/new/*"]', path=f"{s3.url}/data/*/**/*.csv")
-    assert tuples(folder.verbs.check(), "files") == [(1,)]
+    assert tuples(folder.api.check(), "files") == [(1,)]
 
 
 def test_a_story_ends_as_it_does_on_disk(folder, s3, tmp_path):
@@ -59,12 +59,12 @@ def test_a_story_ends_as_it_does_on_disk(folder, s3, tmp_path):
         for name, content in step.items():
             (local.root / name).write_bytes(content)
             s3.write(name, content)
-        told = [[(each.status, each.added, each.error) for each in side.verbs.ingest()] for side in (local, remote)]
+        told = [[(each.status, each.added, each.error) for each in side.api.ingest()] for side in (local, remote)]
         assert str(told[1]).replace(f"{s3.url}/", "") == str(told[0])
-    local.verbs.revoke("stock", local.root / SECOND, reason="wrong")
-    remote.verbs.revoke("stock", f"{s3.url}/{SECOND}", reason="wrong")
+    local.api.revoke("stock", local.root / SECOND, reason="wrong")
+    remote.api.revoke("stock", f"{s3.url}/{SECOND}", reason="wrong")
     assert ingested(remote) == ingested(local) == ["unchanged", "revoked", "unchanged", "unchanged", "refused"]
-    built = [[(each.status, each.digest) for each in side.verbs.backfill(allow_gaps=True)] for side in (local, remote)]
+    built = [[(each.status, each.digest) for each in side.api.backfill(allow_gaps=True)] for side in (local, remote)]
     assert built[0] == built[1]
     assert amounts(remote, 1) == {"a": 1, "b": 1}
 
@@ -74,7 +74,7 @@ def test_nothing_is_downloaded_twice_even_on_an_empty_disk(folder, s3, proxy):
     s3.write(FIRST, rows("a,1"))
     s3.write(SECOND, rows("a,2"))
     assert (ingested(folder), len(downloads(proxy))) == (["stored"] * 2, 2)
-    folder.verbs.revoke("stock", f"{s3.url}/{SECOND}", reason="wrong")
+    folder.api.revoke("stock", f"{s3.url}/{SECOND}", reason="wrong")
     shutil.rmtree(folder.root / ".replay-cache", ignore_errors=True)
     assert (ingested(folder), downloads(proxy)) == (["unchanged", "revoked"], [])
     assert (ingested(folder, "stock", f"{s3.url}/{FIRST}"), downloads(proxy)) == (["unchanged"], [])
@@ -88,7 +88,7 @@ def test_the_same_bytes_under_another_etag_are_unchanged(shop, s3):
     with second_client().open_output_stream(f"{s3.bucket}/{s3.prefix}/{FIRST}") as parts:
         parts.write(rows("a,1"))
         parts.flush()
-    (delivery,) = shop.verbs.store().history("stock").deliveries
+    (delivery,) = shop.api.store().history("stock").deliveries
     assert named_object(f"{s3.url}/{FIRST}").etag != delivery.origin.etag
     assert ingested(shop) == ["unchanged"]
 
@@ -142,10 +142,10 @@ def test_an_object_that_changes_while_it_is_read_is_not_stored(shop, s3, proxy, 
             ingested(shop)
     else:
         assert ("no such object" if moment == "deleted" else "changed while it was read") in refusal(shop)
-    assert shop.verbs.store().history("stock").deliveries == []
+    assert shop.api.store().history("stock").deliveries == []
     s3.write(FIRST, rows("b,2"))
     assert (ingested(shop), amounts(shop, 1), gap_days(shop)) == (["stored"], {"b": 2}, [])
-    (delivery,) = shop.verbs.store().history("stock").deliveries
+    (delivery,) = shop.api.store().history("stock").deliveries
     assert delivery.origin.sha256 == hashlib.sha256(rows("b,2")).hexdigest()
 
 
@@ -178,5 +178,5 @@ def test_a_missing_bucket_is_not_a_source_with_nothing_new(folder, s3, key):
 )
 def test_wrong_settings_are_refused(folder, settings, message):
     with pytest.raises(ProjectError, match=message) as caught:
-        stock(folder, **settings).verbs.check()
+        stock(folder, **settings).api.check()
     assert "hunter2" not in str(caught.value)

@@ -24,9 +24,9 @@ def commit(folder, day, row, header="id,amount"):
 def gaps_as_in_a_fresh_store(folder, source="stock"):
     fresh = Folder(shutil.copytree(folder.root, f"{folder.root}-fresh", ignore=shutil.ignore_patterns(".replay")))
     for each in (folder, fresh):
-        each.verbs.ingest()
+        each.api.ingest()
     before = stored_files(folder)
-    folder.verbs.ingest()
+    folder.api.ingest()
     assert stored_files(folder) == before
     assert amounts(folder, 5, source) == amounts(fresh, 5, source)
     days = gap_days(folder, source)
@@ -38,15 +38,15 @@ def test_no_value_of_a_row_is_in_the_chain(folder):
     folder.with_events("a,1,2026-01-01,1", "b,1,2026-01-01,secret").deliver(
         "twice.csv", *(f"secret,1,2026-01-01,{n}" for n in "12")
     )
-    assert all("secret" in each.error for each in folder.verbs.ingest())
-    verbs = folder.verbs
-    store, cutoffs = verbs.store(), [verbs.config.calendar.first.cutoff]
+    assert all("secret" in each.error for each in folder.api.ingest())
+    api = folder.api
+    store, cutoffs = api.store(), [api.config.calendar.first.cutoff]
     history = store.history("events")
     holding = [name for name in folder.store.names() if b"secret" in folder.store.read(name)]
     assert sorted(holding) == sorted(file for each in history.refusals for file in each.files)
     assert all("secret" in problem_of(store.blobs, each) for each in history.refusals)
     for quoting in (True, False):
-        (reason,) = gaps(verbs.config, store.blobs, "events", history, cutoffs, quoting).values()
+        (reason,) = gaps(api.config, store.blobs, "events", history, cutoffs, quoting).values()
         assert ("secret" in reason) == quoting
     folder.store.remove(history.refusals[0].problem_file)
     assert problem_of(store.blobs, history.refusals[0]).startswith("line 3: it cannot be stored. The stored file")
@@ -58,28 +58,28 @@ def test_an_earlier_commit_does_not_mend_a_later_one(folder):
     commit(folder, 2, "a,two")
     commit(folder, 4, "a,4")
     assert ingested(folder) == ["refused", "refused", "stored"]
-    stock(folder, HEADERS, **GIT).verbs.ingest("stock")
+    stock(folder, HEADERS, **GIT).api.ingest("stock")
     assert gaps_as_in_a_fresh_store(folder) == [2, 3]
 
 
 def test_nor_does_it_within_one_second(folder):
     commit(stock(folder, **GIT), 2, "a,1", "id,count")
     commit(folder, 2, "a,two")
-    folder.verbs.ingest()
+    folder.api.ingest()
     assert gaps_as_in_a_fresh_store(stock(folder, HEADERS, **GIT)) == [2, 3, 4, 5]
 
 
 def test_of_two_refused_commits_of_one_second_the_later_wins(folder):
     commit(stock(folder, **GIT), 2, "a,1", "id,count")
     commit(folder, 2, "a,2", "id,count")
-    folder.verbs.ingest()
+    folder.api.ingest()
     assert gaps_as_in_a_fresh_store(stock(folder, HEADERS, **GIT)) == []
     assert amounts(folder, 2) == {"a": 2}
 
 
 def test_a_git_history_that_cannot_be_read_is_a_gap_until_it_can(folder):
     commit(stock(folder, **GIT), 1, "a,1")
-    folder.verbs.ingest()
+    folder.api.ingest()
     commit(folder, 2, "a,2")
     (folder.root / ".git").rename(folder.root / "away")
     assert "its git history cannot be read" in refusal(folder)
@@ -90,11 +90,11 @@ def test_a_git_history_that_cannot_be_read_is_a_gap_until_it_can(folder):
 
 def test_a_copy_does_not_mend_a_file_that_is_still_refused(folder):
     drop(stock(folder), 2, "a,2")
-    folder.verbs.ingest()
+    folder.api.ingest()
     drop(folder, "2026-01-02-again.csv", "a,1")
     assert sorted(ingested(folder)) == ["refused", "unchanged"]
     drop(folder, 1, "a,1")
-    folder.verbs.ingest()
+    folder.api.ingest()
     assert gap_days(folder) == [2, 3, 4, 5]
 
 
@@ -106,8 +106,8 @@ def test_nor_does_it_in_a_log(folder):
 
 def test_a_file_that_is_refused_anew_has_its_new_gap_and_reason(folder):
     folder.with_events("a,1,2026-01-01,1").write("data/second.csv", "id,revision,at,amount\nb,1,2026-01-04,two\n")
-    folder.verbs.ingest()
+    folder.api.ingest()
     folder.with_events(source='headers = { available_at = ["available_at", "at"] }')
     assert gaps_as_in_a_fresh_store(folder, "events") == [4, 5]
-    ((_, refused),) = folder.verbs.refusals()
-    assert "two" in problem_of(folder.verbs.store().blobs, refused)
+    (refused,) = folder.api.refusals()
+    assert "two" in refused.problem

@@ -19,7 +19,7 @@ def on(day, year=2026, minute=30):
 def deliver(folder, amount):
     """Overwrite the one file, and ingest it."""
     drop(folder, "stock.csv", f"a,{amount}")
-    (result,) = folder.verbs.ingest()
+    (result,) = folder.api.ingest()
     return result
 
 
@@ -27,7 +27,7 @@ def revoke_as_told(folder, message):
     commands = re.findall(r"`replay revoke (\w+) (\S+) --delivery (\d+)", message)
     assert commands
     for source, file, number in commands:
-        assert folder.verbs.revoke(source, file, reason="wrong clock", delivery=number).retry
+        assert folder.api.revoke(source, file, reason="wrong clock", delivery=number).retry
 
 
 @pytest.mark.parametrize("kind", ["log", "dump"])
@@ -48,9 +48,9 @@ def test_a_delivery_from_the_future_is_named_and_can_be_dated_again(folder, kind
     with on(6):
         assert set(statuses(folder.backfill())) == {"published"}
     assert [amounts(folder, at) for at in (2, 3, "2027-06-01")] == [{"a": 1}, {"a": 3}, {"a": 3}]
-    history = folder.verbs.store().history("stock")
+    history = folder.api.store().history("stock")
     assert [history.received_by(datetime(2026, 1, day, tzinfo=UTC)) for day in (1, 3, 4)] == [0, 1, 4]
-    assert [at.day for (at,) in tuples(folder.verbs.history("stock"), "_received_at")] == [1, 3]
+    assert [at.day for (at,) in tuples(folder.api.history("stock"), "_received_at")] == [1, 3]
 
 
 @pytest.mark.parametrize(("given", "on_the_second"), [(None, {}), ("2026-01-02T12:30", {"b": 2})])
@@ -58,13 +58,13 @@ def test_the_file_that_a_wrong_clock_dated_is_not_lost(folder, given, on_the_sec
     stock(folder, kind="log", available=RECEIPT)
     with on(2, 2027):
         file = drop(folder, "b.csv", "b,2")
-        folder.verbs.ingest()
+        folder.api.ingest()
     with on(3):
         drop(folder, "c.csv", "c,3")
         revoke_as_told(folder, refusal(folder))
         if given:
-            folder.verbs.ingest("stock", file, available_at=given)
-        folder.verbs.ingest()
+            folder.api.ingest("stock", file, available_at=given)
+        folder.api.ingest()
     assert [amounts(folder, day) for day in (2, 3)] == [on_the_second, {"b": 2, "c": 3}]
 
 
@@ -96,9 +96,9 @@ def test_another_entry_from_the_future_is_named_once_and_dates_nothing(folder, e
         deliver(folder, 1)
     with on(2, 2027):
         if entry == "seal":
-            folder.verbs.backfill(end="2026-01-01")
+            folder.api.backfill(end="2026-01-01")
         else:
-            folder.verbs.revoke("stock", "data/stock.csv", reason="a test", delivery=1)
+            folder.api.revoke("stock", "data/stock.csv", reason="a test", delivery=1)
     with on(3):
         assert f"the last {entry} was written at 2027-01-02" in deliver(folder, 3).warning
     with on(4):
@@ -121,14 +121,14 @@ def test_a_refusal_from_the_future_leaves_its_gap_now(folder):
 
 def test_a_source_with_stated_times_goes_on_and_its_receipts_can_be_put_right(folder):
     with on(2, 2027):
-        folder.with_events("a,1,2026-01-01,1").verbs.ingest()
+        folder.with_events("a,1,2026-01-01,1").api.ingest()
     with on(3):
         folder.deliver("second.csv", "b,1,2026-01-02,2")
-        second = folder.verbs.ingest()[-1]
+        second = folder.api.ingest()[-1]
         assert (second.status, gap_days(folder, "events")) == ("stored", [])
         revoke_as_told(folder, second.warning)
-        assert [each.clock for each in folder.verbs.ingest()] == [None, None]
-    assert {at.year for (at,) in tuples(folder.verbs.history("events"), "_received_at")} == {2026}
+        assert [each.clock for each in folder.api.ingest()] == [None, None]
+    assert {at.year for (at,) in tuples(folder.api.history("events"), "_received_at")} == {2026}
     assert amounts(folder, 2, "events") == {"a": 1, "b": 2}
 
 
@@ -137,7 +137,7 @@ def test_a_deferral_to_the_future_is_a_gap_until_it_is_made_again(folder):
         folder.with_events("a,1,2026-01-01,1", source='on_backdated = "defer"').backfill()
     with on(2, 2027):
         folder.deliver("late.csv", "b,1,2026-01-01,2")
-        folder.verbs.ingest()
+        folder.api.ingest()
     with on(4):
         assert gap_days(folder, "events") == [2, 3]
         folder.deliver("later.csv", "c,1,2026-01-01,3")
@@ -148,7 +148,7 @@ def test_a_deferral_to_the_future_is_a_gap_until_it_is_made_again(folder):
 
 def test_deferring_is_refused_where_it_would_still_change_what_is_published(folder):
     with on(1):
-        folder.with_events("a,1,2026-01-01,1", source='on_backdated = "defer"').verbs.ingest()
+        folder.with_events("a,1,2026-01-01,1", source='on_backdated = "defer"').api.ingest()
     with on(2, 2027):
         folder.backfill()
     with on(5):
@@ -156,4 +156,4 @@ def test_deferring_is_refused_where_it_would_still_change_what_is_published(fold
         assert "by this machine's clock, it would change the published partition 2026-01-05." in refusal(folder)
     with on(6):
         assert ingested(folder) == ["unchanged", "deferred"]
-        assert set(statuses(folder.verbs.verify())) == {"match"}
+        assert set(statuses(folder.api.verify())) == {"match"}

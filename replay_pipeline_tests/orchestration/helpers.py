@@ -6,7 +6,7 @@ import time
 
 import dagster as dg
 
-from replay_pipeline.orchestration import build_definitions, launch
+from replay_pipeline.orchestration import build_definitions
 from replay_pipeline.orchestration.events import last_evaluation
 from replay_pipeline.orchestration.internals import ASSET_PARTITION_RANGE_END_TAG, ASSET_PARTITION_RANGE_START_TAG
 from replay_pipeline.orchestration.partitions import partitions_definition
@@ -59,7 +59,7 @@ class Site:
         return build_definitions(self.folder.root)
 
     def backfill(self, *args, **options):
-        return launch.backfill(self.folder.verbs, *args, **options)[1]
+        return self.folder.api.launch(*args, **options)[1]
 
     def run(self, job, config=None, *, definitions=None, **options):
         job = (definitions or self.definitions).resolve_job_def(f"{self.name}_{job}")
@@ -78,7 +78,7 @@ class Site:
 
     def shown(self, asset):
         """A character for each partition of the asset: + materialized, x failed, . neither."""
-        partitions = partitions_definition(self.folder.verbs.config.calendar)
+        partitions = partitions_definition(self.folder.api.config.calendar)
         found = self.instance.get_status_by_partition(key(asset, self.name), DAYS, partitions) or {}
         return "".join(
             {"MATERIALIZED": "+", "FAILED": "x"}.get(found.get(day) and found[day].value, ".") for day in DAYS
@@ -86,9 +86,9 @@ class Site:
 
     def totals(self):
         """What is published, by partition."""
-        verbs = self.folder.verbs
-        days = [day for day in verbs.store().partitions() if "totals" in verbs.store().ledger(day).latest()]
-        return {day: verbs.show("totals", day)["total"][0].as_py() for day in days}
+        api = self.folder.api
+        days = [day for day in api.store().partitions() if "totals" in api.store().ledger(day).latest()]
+        return {day: api.show("totals", day)["total"][0].as_py() for day in days}
 
     def check(self, asset, partition=None, name="reproducible"):
         event = last_evaluation(self.instance, dg.AssetCheckKey(key(asset, self.name), name), partition)

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.slow
 def test_each_partition_has_its_own_metadata_and_check(site):
     assert site.run("publish", tags=span(DAYS[0], DAYS[-1])).success
     assert (site.colours("events"), site.colours("totals")) == ("+++++", "+++++")
-    store = site.folder.verbs.store()
+    store = site.folder.api.store()
     for each in site.materializations("totals"):
         told = values(each)
         assert told["digest"] == store.ledger(each.partition).latest()["totals"].digest
@@ -125,7 +125,7 @@ def test_a_carried_balance_publishes_and_reports_the_earlier_days(site):
     site.backfill(DAYS[2], DAYS[3], "balance")
     assert [site.colours(asset) for asset in ("events", "totals", "balance")] == ["++++."] * 3
     assert site.materialized("balance") == DAYS[:4]
-    assert site.folder.verbs.show("balance", DAYS[3]).to_pylist() == [{"balance": 10 + 30 + 30 + 70}]
+    assert site.folder.api.show("balance", DAYS[3]).to_pylist() == [{"balance": 10 + 30 + 30 + 70}]
     assert statuses(site.backfill(), "balance") == ["match"] * 4 + ["published"]
 
 
@@ -141,7 +141,7 @@ def test_checks_alone_ingest_and_publish_nothing(site, tags):
     assert result.success
     assert result.get_asset_materialization_events() == []
     assert (site.colours("events"), site.colours("totals")) == ("++...", "xx...")
-    assert site.folder.verbs.store().partitions() == DAYS[:2]
+    assert site.folder.api.store().partitions() == DAYS[:2]
 
 
 def test_a_partition_that_closed_before_its_window_ended_is_built(site):
@@ -154,14 +154,14 @@ def test_a_partition_that_closed_before_its_window_ended_is_built(site):
 @pytest.mark.parametrize("replaced", [False, True])
 def test_another_store_does_not_pass_as_a_first_build(site, replaced):
     site.backfill(None, DAYS[0])
-    original = site.folder.verbs.store().id
+    original = site.folder.api.store().id
     shutil.rmtree(site.folder.root / ".replay")
     if replaced:
-        site.folder.verbs.ingest()
+        site.folder.api.ingest()
     with pytest.raises(StoreError, match=f"last materialized from the store {original}"):
         site.backfill()
     assert "wipe" in failure_of(site.run("publish", asset_selection=[key("totals")], partition_key=DAYS[1]))
-    assert site.folder.verbs.store().partitions() == []
+    assert site.folder.api.store().partitions() == []
     assert (site.folder.root / ".replay").exists() == replaced
     site.instance.wipe_assets(list(site.definitions.resolve_all_asset_keys()))
     assert statuses(site.backfill(None, DAYS[0])) == ["published"] * 2

@@ -72,5 +72,5 @@ def test_a_backfill_then_a_red_check_then_its_restatement(site, page):
 
     launch(page, "shop_restate", proposed | {"reason": "A row was missing."})
     open_check(page, passed=5, failed=0)
-    assert site.folder.verbs.show("balance", DAYS[3], version=1).to_pylist() == [{"balance": 140}]
-    assert site.folder.verbs.show("balance", DAYS[3]).to_pylist() == [{"balance": 1140}]
+    assert site.folder.api.show("balance", DAYS[3], version=1).to_pylist() == [{"balance": 140}]
+    assert site.folder.api.show("balance", DAYS[3]).to_pylist() == [{"balance": 1140}]

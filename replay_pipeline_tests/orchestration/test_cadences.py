@@ -105,5 +105,5 @@ def test_these_are_accepted(cadence, zone):
 def test_what_dagster_would_read_otherwise_is_refused_and_still_published_without_it(folder, cadence, words):
     folder.with_events("a,1,2026-01-01,5", cadence=cadence, timezone="Europe/Berlin", end=None)
     with pytest.raises(ProjectError, match=f"(?s){words}.*--direct"):
-        folder.verbs.check()
+        folder.api.check()
     assert set(statuses(folder.backfill("2026-01-05", "2026-01-05"))) == {"published"}

@@ -47,7 +47,7 @@ def test_two_projects_merge_with_a_users_own(folder, tmp_path):
 
     merged = dg.Definitions.merge(
         replay_pipeline.build_definitions(replay_pipeline.Project.load(folder.with_events().root)),
-        replay_pipeline.build_definitions(other.verbs),
+        replay_pipeline.build_definitions(other.api),
         dg.Definitions(assets=[summary], executor=dg.multiprocess_executor),
     )
     dg.Definitions.validate_loadable(merged)
@@ -67,7 +67,7 @@ def test_upstream_assets_run_before_the_ingest(site, given):
         replay_pipeline.build_definitions(site.folder.root, {"events": given(export)}), dg.Definitions(assets=[export])
     )
     assert site.run("publish", definitions=definitions, tags=span(DAYS[0], DAYS[0])).success
-    assert site.folder.verbs.show("totals", DAYS[0]).to_pylist() == [{"n": 2, "total": 15}]
+    assert site.folder.api.show("totals", DAYS[0]).to_pylist() == [{"n": 2, "total": 15}]
 
 
 def test_upstream_of_an_unknown_source_is_refused(folder):

@@ -11,7 +11,7 @@ from dagster_duckdb import DuckDBIOManager
 
 from replay_pipeline import accept_job
 from replay_pipeline.compute.sandbox import open_sandbox
-from replay_pipeline.runs.originals import Seen, Subject, check
+from replay_pipeline.runs.baselines import Seen, Subject, check
 from replay_pipeline.store import Store
 from replay_pipeline_tests.orchestration.helpers import failure_of
 from replay_pipeline_tests.orchestration.test_existing import DAILY, DAYS, Deployment, Handler, sales

@@ -7,7 +7,7 @@ pytestmark = pytest.mark.slow
 
 
 def versions(site, day):
-    return [version.version for version in site.folder.verbs.store().ledger(day).versions("totals")]
+    return [version.version for version in site.folder.api.store().ledger(day).versions("totals")]
 
 
 def test_restate_takes_what_the_red_check_proposes(red):
@@ -68,7 +68,7 @@ def test_a_next_step_covers_what_the_late_file_changed_and_no_other_mismatch(sit
 
 
 def test_an_acknowledgement_is_an_event_once(red):
-    red.folder.verbs.acknowledge(DAYS[3], DAYS[3], reason="Closed.")
+    red.folder.api.acknowledge(DAYS[3], DAYS[3], reason="Closed.")
     assert red.run("sync").success
     assert red.run("verify").success
     assert [(each.partition, values(each)["reason"]) for each in red.observations("totals")] == [(DAYS[3], "Closed.")]
@@ -86,7 +86,7 @@ def test_a_delivery_that_changes_only_a_joins_answer_fails_no_backdating(site):
     assert (check.passed, proposed(check, "")["select"]) == (False, ["training"])
     assert site.run("restate", proposed(check, "A revision was missing.")).success
     assert site.check("history/events", name="no_backdating").passed
-    assert 200 in site.folder.verbs.show("training", DAYS[0]).to_pylist()[0].values()
+    assert 200 in site.folder.api.show("training", DAYS[0]).to_pylist()[0].values()
 
 
 def test_ingest_can_be_left_out_of_a_models_run(site):

@@ -7,7 +7,6 @@ import dagster as dg
 import pytest
 
 from replay_pipeline.errors import StoreError
-from replay_pipeline.orchestration import launch
 from replay_pipeline.orchestration.event_log import KeptOpenEventLog
 from replay_pipeline.orchestration.instance import open_instance
 from replay_pipeline_tests.orchestration.helpers import DAYS, ROWS, key
@@ -34,10 +33,10 @@ def test_the_command_is_one_quiet_run_that_a_plain_instance_can_read(folder):
 @pytest.mark.parametrize("first", [-3, 2], ids=["some closed", "none closed"])
 def test_it_gives_what_the_direct_backfill_gives(site, tmp_path, first):
     site.folder.with_events(start=days_from_now(-3), end=None, settle="1d")
-    twin = Folder(shutil.copytree(site.folder.root, tmp_path / "twin")).verbs
-    verbs, tasks, where = site.folder.verbs, set(), (days_from_now(first), days_from_now(3), ["totals"])
-    verbs.progress = lambda task, done, total: tasks.add(task)
-    ingested, outcomes = launch.backfill(verbs, *where)
+    twin = Folder(shutil.copytree(site.folder.root, tmp_path / "twin")).api
+    api, tasks, where = site.folder.api, set(), (days_from_now(first), days_from_now(3), ["totals"])
+    api.context.progress = lambda task, done, total: tasks.add(task)
+    ingested, outcomes = api.launch(*where)
 
     def essence(outcomes):
         return [(each.asset, each.partition, each.status, each.digest, each.error) for each in outcomes]
@@ -51,8 +50,8 @@ def test_it_gives_what_the_direct_backfill_gives(site, tmp_path, first):
 
 def test_it_ingests_only_what_the_selection_reads(site):
     site.folder.with_events(tables=(EVENTS % "").replace("sources.events", "sources.other"))
-    assert launch.backfill(site.folder.verbs, None, DAYS[0], ["totals"], ingest=False)[0] == []
-    ingested, _ = launch.backfill(site.folder.verbs, None, DAYS[0], ["totals"])
+    assert site.folder.api.launch(None, DAYS[0], ["totals"], ingest=False)[0] == []
+    ingested, _ = site.folder.api.launch(None, DAYS[0], ["totals"])
     assert [each.source for each in ingested] == ["events"]
 
 
@@ -60,7 +59,7 @@ def test_a_users_own_home_keeps_its_storage(folder, tmp_path, monkeypatch):
     home = Folder(tmp_path / "home")
     home.write("dagster.yaml", f"telemetry: {{enabled: false}}\nstorage: {{sqlite: {{base_dir: {tmp_path / 'runs'}}}}}")
     monkeypatch.setenv("DAGSTER_HOME", str(home.root))
-    launch.backfill(folder.with_events(*ROWS).verbs, None, DAYS[0])
+    folder.with_events(*ROWS).api.launch(None, DAYS[0])
     assert not (folder.root / ".dagster").exists()
     with open_instance(home.root) as instance:
         assert not isinstance(instance.event_log_storage, KeptOpenEventLog)
@@ -81,14 +80,14 @@ def test_an_unusable_home_is_told(folder, tmp_path, monkeypatch, settings):
         Folder(tmp_path / "home").write("dagster.yaml", settings)
     monkeypatch.setenv("DAGSTER_HOME", str(tmp_path / "home"))
     with pytest.raises(StoreError, match="home"):
-        launch.backfill(folder.with_events(*ROWS).verbs)
+        folder.with_events(*ROWS).api.launch()
 
 
 def test_an_interrupt_comes_out_as_one_and_ends_the_run(site):
-    verbs = site.folder.verbs
-    verbs.progress = lambda task, done, total: task == "backfill" and signal.raise_signal(signal.SIGINT)
+    api = site.folder.api
+    api.context.progress = lambda task, done, total: task == "backfill" and signal.raise_signal(signal.SIGINT)
     with pytest.raises(KeyboardInterrupt):
-        launch.backfill(verbs)
+        api.launch()
     assert [run.is_finished for run in site.instance.get_runs()] == [True]
 
 

@@ -17,11 +17,11 @@ ALL = span(DAYS[0], DAYS[-1])
 KEYED = '[models.totals]\nkey = ["n"]'
 KILLED_BACKFILL = """
 import os, signal
-from replay_pipeline.api.verbs import Verbs
+from replay_pipeline_tests.support import Api
 from replay_pipeline.orchestration import launch
-verbs = Verbs.load(".")
-verbs.progress = lambda task, done, total: task == "report to Dagster" and os.kill(os.getpid(), signal.SIGKILL)
-launch.backfill(verbs)
+api = Api.load(".")
+api.context.progress = lambda task, done, total: task == "report to Dagster" and os.kill(os.getpid(), signal.SIGKILL)
+api.launch()
 """
 
 
@@ -60,8 +60,8 @@ def test_a_checks_result_is_not_carried_to_another_version(site, tick):
     site.folder.with_events(tables=KEYED)
     site.backfill()
     site.folder.deliver("late.csv", BACKDATED)
-    site.folder.verbs.ingest()
-    site.folder.verbs.restate(all=True, reason="found")
+    site.folder.api.ingest()
+    site.folder.api.restate(all=True, reason="found")
     tick()
     assert (site.colours("totals"), site.colours("totals", "key")) == ("+++++", "+++..")
 
@@ -81,7 +81,7 @@ def test_the_sensor_ends_a_killed_commands_run_and_reports_what_it_had_published
     ids=["alive", "its id was reused", "on another machine"],
 )
 def test_a_run_is_ended_only_on_evidence(site, tick, change, ended):
-    tags = names.run_tags(site.folder.verbs.config) | {PROCESS: str(Process.of(os.getpid())._replace(**change))}
+    tags = names.run_tags(site.folder.api.config) | {PROCESS: str(Process.of(os.getpid())._replace(**change))}
     run = site.instance.create_run_for_job(site.definitions.resolve_job_def("shop_verify"), tags=tags)
     site.instance.report_dagster_event(dg.DagsterEvent("PIPELINE_START", run.job_name, pid=os.getpid()), run.run_id)
     tick()
@@ -91,10 +91,10 @@ def test_a_run_is_ended_only_on_evidence(site, tick, change, ended):
 def test_the_sensor_shows_an_ingest_and_a_revocation_from_the_command_line(site, tick):
     site.backfill()
     site.folder.deliver("late.csv", BACKDATED)
-    site.folder.verbs.ingest()
+    site.folder.api.ingest()
     assert (tick(), tick()) == (1, 0)
     assert not site.check("history/events", name="no_backdating").passed
-    site.folder.verbs.revoke("events", "data/late.csv", reason="Sent by mistake.")
+    site.folder.api.revoke("events", "data/late.csv", reason="Sent by mistake.")
     assert (tick(), tick()) == (1, 0)
     assert values(site.materializations("history/events")[-1])["reason"] == "Sent by mistake."
 

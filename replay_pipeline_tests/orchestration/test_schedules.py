@@ -34,15 +34,15 @@ def test_a_tick_ingests_and_publishes_and_heals_downtime(site):
     requests = tick(site, 6)
     assert ranges(requests) == [(DAYS[1], DAYS[2]), (DAYS[4], DAYS[4])]
     follow(site, requests)
-    assert site.folder.verbs.store().partitions() == DAYS
-    assert site.folder.verbs.show("totals", DAYS[4]).to_pylist() == [{"n": 4, "total": 170}]
+    assert site.folder.api.store().partitions() == DAYS
+    assert site.folder.api.show("totals", DAYS[4]).to_pylist() == [{"n": 4, "total": 170}]
     assert tick(site, 7) == []
 
 
 def test_a_damaged_ledger_does_not_stop_the_next_partition(site):
     site.folder.backfill(None, DAYS[3])
     site.folder.deliver("late.csv", BACKDATED)
-    site.folder.verbs.ingest()
+    site.folder.api.ingest()
     (entry,) = (site.folder.root / ".replay" / "ledger" / DAYS[3]).glob("*.json")
     entry.unlink()
     entry.write_text("damaged")
@@ -69,7 +69,7 @@ def test_the_sample_rotates_through_every_published_partition(site):
     site.folder.with_events(end="2026-02-04")
     keys = [outcome.partition for outcome in site.folder.backfill(select="events")]
     site.folder.deliver("late.csv", BACKDATED)
-    site.folder.verbs.ingest()
+    site.folder.api.ingest()
     seen = []
     for _ in range(2):
         (request,) = tick(site, name="shop_verify_schedule")

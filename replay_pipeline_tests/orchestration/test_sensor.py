@@ -22,8 +22,8 @@ def test_it_follows_what_is_done_outside_dagster(site, tick):
     assert site.colours("totals") == "+++xx"
     assert values(site.check("totals", DAYS[3]))["causes"] == "backdated_input"
     assert not site.check("history/events", name="no_backdating").passed
-    site.folder.verbs.restate(DAYS[3], DAYS[3], reason="found")
-    site.folder.verbs.acknowledge(DAYS[4], DAYS[4], reason="closed")
+    site.folder.api.restate(DAYS[3], DAYS[3], reason="found")
+    site.folder.api.acknowledge(DAYS[4], DAYS[4], reason="closed")
     tick()
     assert site.colours("totals") == "+++++"
     assert site.check("history/events", name="no_backdating").passed
@@ -32,7 +32,7 @@ def test_it_follows_what_is_done_outside_dagster(site, tick):
 
 def test_it_does_not_repeat_dagsters_own_runs(red, tick):
     assert tick() == 0
-    red.folder.verbs.verify()
+    red.folder.api.verify()
     assert tick() == 0
     assert "differing_rows" in red.check("totals", DAYS[3]).metadata
     red.run("restate", {"all": True, "reason": "found"})
@@ -40,7 +40,7 @@ def test_it_does_not_repeat_dagsters_own_runs(red, tick):
 
 
 def test_it_waits_for_a_run_that_is_at_work(site, tick):
-    job, tags = site.definitions.resolve_job_def("shop_verify"), names.run_tags(site.folder.verbs.config)
+    job, tags = site.definitions.resolve_job_def("shop_verify"), names.run_tags(site.folder.api.config)
     run = site.instance.create_run_for_job(job, tags=tags, status=dg.DagsterRunStatus.STARTED)
     site.folder.backfill(None, DAYS[0])
     assert tick() == 0

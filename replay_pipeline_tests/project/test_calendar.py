@@ -14,7 +14,7 @@ LATER = datetime(2040, 1, 1, tzinfo=UTC)
 
 
 def calendar(folder, **project):
-    return folder.with_events(**{"end": None} | project).verbs.config.calendar
+    return folder.with_events(**{"end": None} | project).api.config.calendar
 
 
 def cutoffs(folder, **project):
@@ -53,7 +53,7 @@ def test_long_and_short_days_have_a_partition_for_each_hour(folder, day, hours):
     assert statuses(outcomes) == ["published"] * hours
     assert {later.cutoff - earlier.cutoff for earlier, later in pairwise(outcomes)} == {timedelta(hours=1)}
     assert ("2025-11-02-01:00-0500" in [each.partition for each in outcomes]) == (hours == 25)
-    assert statuses(folder.verbs.verify()) == ["match"] * hours
+    assert statuses(folder.api.verify()) == ["match"] * hours
 
 
 @pytest.mark.parametrize("cadence", ["daily", "hourly", "*/30 * * * *", "0 */2 * * *", "30 2 * * *", "0 0,12 * * *"])
@@ -105,7 +105,7 @@ def test_the_year_9999_may_stand_for_no_end(folder):
 def test_a_row_of_saturday_is_in_fridays_last_partition(folder):
     folder.with_events("a,1,2026-01-03T10:00,5", cadence="*/15 9-16 * * 1-5")
     folder.backfill("2026-01-02-16:30", "2026-01-02-16:45", "events")
-    assert [len(folder.verbs.show("events", f"2026-01-02-16:{minute}")) for minute in (30, 45)] == [0, 1]
+    assert [len(folder.api.show("events", f"2026-01-02-16:{minute}")) for minute in (30, 45)] == [0, 1]
 
 
 def test_a_partition_waits_for_settle_and_its_cutoff_does_not_move(folder):
@@ -115,7 +115,7 @@ def test_a_partition_waits_for_settle_and_its_cutoff_does_not_move(folder):
         assert statuses(folder.backfill("2026-01-01", "2026-01-01")) == ["skipped", "skipped"]
     with time_machine.travel(datetime(2026, 1, 2, 2, tzinfo=UTC), tick=False):
         assert statuses(folder.backfill()) == ["published", "published"]
-    assert tuples(folder.verbs.show("totals", "2026-01-01")) == [(1, 5)]
+    assert tuples(folder.api.show("totals", "2026-01-01")) == [(1, 5)]
 
 
 @pytest.mark.parametrize(
@@ -131,9 +131,9 @@ def test_a_partition_waits_for_settle_and_its_cutoff_does_not_move(folder):
 )
 def test_a_range_that_holds_no_partition_is_refused(folder, first, last, message):
     with pytest.raises(UsageError, match=message):
-        folder.with_events().verbs.backfill(first, last)
+        folder.with_events().api.backfill(first, last)
     with pytest.raises(UsageError, match=message):
-        folder.verbs.verify(first, last)
+        folder.api.verify(first, last)
 
 
 def test_a_key_inside_a_window_points_to_that_partition(folder):
@@ -146,8 +146,8 @@ def test_a_key_inside_a_window_points_to_that_partition(folder):
 @pytest.mark.parametrize("change", [{"cadence": "hourly"}, {"timezone": "Asia/Tokyo"}, {"cutoff_offset": "1h"}])
 def test_the_calendar_is_fixed_once_anything_is_published(folder, change):
     own_zone = 'timezone = "UTC"'
-    folder.with_events("a,1,2026-01-01,5", source=own_zone).verbs.ingest()
-    folder.with_events(source=own_zone, **change).verbs.check()
+    folder.with_events("a,1,2026-01-01,5", source=own_zone).api.ingest()
+    folder.with_events(source=own_zone, **change).api.check()
     folder.with_events(source=own_zone).backfill("2026-01-01", "2026-01-01")
     with pytest.raises(ProjectError, match=f"(?s)project.{next(iter(change))}.*Put it back"):
         folder.with_events(source=own_zone, **change).backfill()

@@ -68,7 +68,7 @@ FAULTS = [
 def test_a_fault_names_its_setting_its_line_and_a_remedy(folder, old, new, place, remedy):
     folder.write("replay.toml", VALID.replace(old, new))
     with pytest.raises(ProjectError) as raised:
-        folder.verbs.check()
+        folder.api.check()
     assert place in str(raised.value)
     assert remedy in str(raised.value)
 
@@ -98,7 +98,7 @@ def test_a_string_reads_the_environment(folder, monkeypatch, tmp_path):
     monkeypatch.setenv("DROP", str(tmp_path / "drop"))
     folder.write("replay.toml", VALID.replace("data/", "${DROP}/"))
     folder.write("../drop/a.csv", "id,at,amount\na,2026-01-01,1\n")
-    assert [(each.file, each.status) for each in folder.verbs.ingest()] == [(str(tmp_path / "drop/a.csv"), "stored")]
+    assert [(each.file, each.status) for each in folder.api.ingest()] == [(str(tmp_path / "drop/a.csv"), "stored")]
 
 
 @pytest.mark.parametrize("outside", [False, True])
@@ -106,10 +106,10 @@ def test_a_project_that_moves_knows_its_files_again(folder, tmp_path, outside):
     data = tmp_path / "drop" if outside else "data"
     folder.write("replay.toml", VALID.replace("data/", f"{data}/"))
     folder.write(f"{data}/a.csv", "id,at,amount\na,2026-01-01,1\n")
-    folder.verbs.ingest()
+    folder.api.ingest()
     (tmp_path / "deeper").mkdir()
     folder.root = folder.root.rename(tmp_path / "deeper" / "project")
-    assert [result.status for result in folder.verbs.ingest()] == ["unchanged"]
+    assert [result.status for result in folder.api.ingest()] == ["unchanged"]
 
 
 def test_the_command_refuses_a_faulty_project_with_status_2(folder):

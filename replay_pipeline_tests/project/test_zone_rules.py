@@ -18,10 +18,10 @@ PROGRAM = f"""
 import json, zoneinfo, pandas as pd
 kept = zoneinfo.ZoneInfo("{ZONE}")
 assert pd.to_datetime(pd.Series(["2026-01-01T12:00Z"])).dt.tz_convert(kept).dt.hour[0] == 21
-from replay_pipeline.api.verbs import Verbs
-verbs = Verbs.load(".")
-verbs.ingest(), verbs.backfill()
-print(json.dumps([verbs.show(name, "2026-01-01").to_pylist() for name in ("in_sql", "in_pandas")]))
+from replay_pipeline_tests.support import Api
+api = Api.load(".")
+api.ingest(), api.backfill()
+print(json.dumps([api.show(name, "2026-01-01").to_pylist() for name in ("in_sql", "in_pandas")]))
 """
 
 
@@ -93,5 +93,5 @@ def test_arrow_gives_a_model_no_local_time_by_other_rules(folder, wrong_files):
     with other_rules(wrong_files):
         assert f'astype("datetime64[us, {ZONE}]")' in hours("").error
     assert hours(f'.astype("datetime64[us, {ZONE}]")').status == "published"
-    assert folder.verbs.show("m", "2026-01-01").to_pylist() == [{"hour": 18}]
+    assert folder.api.show("m", "2026-01-01").to_pylist() == [{"hour": 18}]
     assert hours("").error is None

@@ -29,8 +29,8 @@ def edit(folder, name, old, new):
 
 def shown(folder, asset, column, days=DAYS, **options):
     """One value from each partition of a model that returns one row."""
-    verbs = folder.verbs
-    return [verbs.show(asset, day, **options)[column][0].as_py() for day in days]
+    api = folder.api
+    return [api.show(asset, day, **options)[column][0].as_py() for day in days]
 
 
 def causes(outcomes, asset):
@@ -38,7 +38,7 @@ def causes(outcomes, asset):
 
 
 def standing(folder, asset):
-    return [status for (status,) in tuples(folder.verbs.status(select=asset), "status")]
+    return [status for (status,) in tuples(folder.api.status(select=asset), "status")]
 
 
 def stored(folder):
@@ -47,7 +47,7 @@ def stored(folder):
 
 
 def newest(folder, asset, day):
-    return folder.verbs.store().ledger(day).latest()[asset]
+    return folder.api.store().ledger(day).latest()[asset]
 
 
 def spoil(folder, name):
@@ -62,8 +62,8 @@ def from_warehouse(folder, sql):
         return db.execute(sql).fetchall()
 
 
-def at_progress(verbs, done, action):
+def at_progress(api, done, action):
     """Call `action` once, when a run has computed this many partitions and committed none of their batch."""
     waiting = [action]
-    verbs.progress = lambda _task, count, _total: waiting.pop()() if waiting and count == done else None
-    return verbs
+    api.context.progress = lambda _task, count, _total: waiting.pop()() if waiting and count == done else None
+    return api

@@ -14,7 +14,7 @@ def restated(folder, monkeypatch):
     folder.with_events(*DAILY).backfill()
     folder.deliver("late.csv", LATE)
     folder.backfill()
-    folder.verbs.restate(all=True, reason="late invoice")
+    folder.api.restate(all=True, reason="late invoice")
     return folder
 
 
@@ -22,20 +22,20 @@ def test_status_follows_a_partition_through_its_life(folder):
     folder.with_events(*DAILY).backfill(None, DAYS[3])
     assert standing(folder, "totals") == ["published"] * 4 + ["missing"]
     late = folder.deliver("late.csv", LATE)
-    folder.verbs.ingest()
+    folder.api.ingest()
     assert standing(folder, "totals")[1:4] == ["published", "backdated", "backdated"]
-    folder.verbs.verify(pinned=True)
-    folder.verbs.verify(DAYS[3])
+    folder.api.verify(pinned=True)
+    folder.api.verify(DAYS[3])
     assert standing(folder, "totals")[1:4] == ["published", "backdated", "mismatch"]
-    folder.verbs.revoke("events", late, reason="not ours")
-    folder.verbs.verify()
+    folder.api.revoke("events", late, reason="not ours")
+    folder.api.verify()
     assert standing(folder, "totals")[:4] == ["published"] * 4
 
 
 def test_a_rerun_does_not_vouch_for_what_arrived_while_it_ran(folder):
     folder.with_events(*DAILY).backfill()
     folder.deliver("late.csv", LATE)
-    at_progress(folder.verbs, 5, folder.verbs.ingest).verify()
+    at_progress(folder.api, 5, folder.api.ingest).verify()
     assert standing(folder, "totals") == ["published"] * 2 + ["backdated"] * 3
 
 
@@ -57,36 +57,36 @@ def test_status_shows_a_seal_that_a_crash_left(folder, monkeypatch):
 
 
 def test_every_version_stays_readable_with_what_it_was_computed_from(restated):
-    verbs, day = restated.verbs, DAYS[2]
-    assert [tuples(verbs.show("totals", day, version=number)) for number in (1, 2, None)] == [
+    api, day = restated.api, DAYS[2]
+    assert [tuples(api.show("totals", day, version=number)) for number in (1, 2, None)] == [
         [(3, 7)],
         *[[(4, 107)]] * 2,
     ]
-    assert [len(verbs.asof("events", partition=day, version=number)) for number in (1, 2, None)] == [3, 4, 4]
+    assert [len(api.asof("events", partition=day, version=number)) for number in (1, 2, None)] == [3, 4, 4]
     total = "SELECT sum(amount) FROM events"
-    assert [tuples(verbs.query(total, partition=day, version=number)) for number in (1, 2)] == [[(7,)], [(107,)]]
+    assert [tuples(api.query(total, partition=day, version=number)) for number in (1, 2)] == [[(7,)], [(107,)]]
     with pytest.raises(UsageError, match="no version 3"):
-        verbs.show("totals", day, version=3)
+        api.show("totals", day, version=3)
 
 
 def test_a_models_version_names_the_sources_version_that_it_read(restated):
     edit(restated, "models/totals.sql", "sum(amount)", "-sum(amount)")
-    restated.verbs.restate(all=True, reason="sign")
+    restated.api.restate(all=True, reason="sign")
     restated.deliver("later.csv", "later,1,2026-01-03T09:00,1000")
-    restated.verbs.ingest()
-    restated.verbs.restate(all=True, reason="later")
-    counts = [len(restated.verbs.asof("events", partition=DAYS[2], version=each, of="totals")) for each in (1, 2, 3, 4)]
+    restated.api.ingest()
+    restated.api.restate(all=True, reason="later")
+    counts = [len(restated.api.asof("events", partition=DAYS[2], version=each, of="totals")) for each in (1, 2, 3, 4)]
     assert counts == [3, 4, 4, 5]
 
 
 def test_a_misspelled_asset_is_named_before_a_backfill_is_proposed(restated):
     with pytest.raises(UsageError, match=r"Did you mean 'totals'\? If the name is right, publish it"):
-        restated.verbs.show("totls", DAYS[0])
+        restated.api.show("totls", DAYS[0])
 
 
 def test_log_has_each_version_and_the_reruns_between(restated):
-    restated.verbs.verify(pinned=True)
-    log = restated.verbs.log("totals", DAYS[2])
+    restated.api.verify(pinned=True)
+    log = restated.api.log("totals", DAYS[2])
     assert tuples(log, "status", "version", "causes", "author", "reason", "pin") == [
         ("published", 1, [], "auditor", None, "events@1"),
         ("mismatch", 1, ["backdated_input"], "auditor", None, None),
@@ -104,14 +104,14 @@ def test_diff_pairs_rows_by_key(folder):
     folder.write(
         "data/b.csv", f"id,revision,available_at,amount,gone\n{LATE},\ne0,2,{DAYS[1]},5,\ne1,2,{DAYS[2]},,yes\n"
     )
-    folder.verbs.ingest()
-    found = folder.verbs.diff("events", DAYS[2])
+    folder.api.ingest()
+    found = folder.api.diff("events", DAYS[2])
     expected = [("changed", "e0", 5, 1), ("removed", "e1", 2, None), ("added", "late", 100, None)]
     assert tuples(found.table, "_change", "id", "amount", "amount__was") == expected
     assert "1 row added, 1 removed, 1 changed." in folder.replay("diff", "events", DAYS[2], status=1).stderr
-    folder.verbs.restate(all=True, reason="late")
-    assert not folder.verbs.diff("events", DAYS[2])
-    assert folder.verbs.diff("events", DAYS[2], versions=(1, 2)) == found
+    folder.api.restate(all=True, reason="late")
+    assert not folder.api.diff("events", DAYS[2])
+    assert folder.api.diff("events", DAYS[2], versions=(1, 2)) == found
 
 
 def test_a_row_once_twice_and_three_times_has_three_digests_and_diff_counts_the_copies(folder):
@@ -119,10 +119,10 @@ def test_a_row_once_twice_and_three_times_has_three_digests_and_diff_counts_the_
     folder.backfill()
     for copies in (2, 3):
         folder.write("models/copies.sql", f"SELECT 'same' AS word FROM range({copies})")
-        folder.verbs.restate(all=True, reason="more")
-    assert len(set(tuples(folder.verbs.log("copies", DAYS[0]), "digest"))) == 3
-    assert tuples(folder.verbs.diff("copies", DAYS[0], versions=(1, 3)).table) == [("added", 2, "same")]
-    assert tuples(folder.verbs.diff("copies", DAYS[0], versions=(3, 2)).table) == [("removed", 1, "same")]
+        folder.api.restate(all=True, reason="more")
+    assert len(set(tuples(folder.api.log("copies", DAYS[0]), "digest"))) == 3
+    assert tuples(folder.api.diff("copies", DAYS[0], versions=(1, 3)).table) == [("added", 2, "same")]
+    assert tuples(folder.api.diff("copies", DAYS[0], versions=(3, 2)).table) == [("removed", 1, "same")]
 
 
 @pytest.mark.parametrize(
@@ -145,6 +145,6 @@ def test_diff_takes_any_columns(folder, old, new, summary):
     folder.configure(EVENTS % "", end=DAYS[0]).write("models/odd.sql", f"SELECT {old}")
     folder.backfill()
     folder.write("models/odd.sql", f"SELECT {new}")
-    (outcome,) = folder.verbs.verify(details=True)
+    (outcome,) = folder.api.verify(details=True)
     assert outcome.causes == ["code_changed"]
     assert summary in outcome.explanation[-1]

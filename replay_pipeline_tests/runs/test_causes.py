@@ -12,7 +12,7 @@ from typing import get_args
 import duckdb
 import pytest
 
-from replay_pipeline.runs.outcomes import Cause
+from replay_pipeline.store.ledger import Cause
 from replay_pipeline_tests.runs.helpers import DAILY, DAYS, causes, edit, spoil
 from replay_pipeline_tests.support import EVENTS
 
@@ -89,37 +89,37 @@ class History:
             f" max(noise) AS noise FROM priced{seed}",
         )
 
-    def late_correction(self, verbs):
+    def late_correction(self, api):
         self.add("later", 2)
 
-    def reformat(self, verbs):
+    def reformat(self, api):
         self.layout = "\n  -- the same\n"
 
-    def backdate(self, verbs):
+    def backdate(self, api):
         if self.withdrawn:
-            verbs.revoke(f"s{self.seed}", self.withdrawn[0], reason="wrong file")
+            api.revoke(f"s{self.seed}", self.withdrawn[0], reason="wrong file")
             self.now = replace(self.now, rows=tuple(row for row in self.now.rows if row != self.withdrawn[1]))
         else:
             self.add("backdated", self.random.choice(PUBLISHED))
 
-    def edit_sql(self, verbs):
+    def edit_sql(self, api):
         self.now = replace(self.now, cap=self.random.choice([15, 65, 500]))
 
-    def edit_python(self, verbs):
+    def edit_python(self, api):
         self.now = replace(self.now, fee=self.random.choice([1, 3, False]))  # False is an edit that adds 0 too
 
-    def upgrade(self, verbs):
+    def upgrade(self, api):
         self.release, self.now = 2, replace(self.now, factor=self.random.choice([1, 2, 3]))
 
-    def noise(self, verbs):
+    def noise(self, api):
         self.noisy = True
 
-    def drift(self, verbs):
+    def drift(self, api):
         """A library that is patched in place: the same twice in a row, and nothing on record says why."""
         self.now = replace(self.now, drift=5)
 
-    def damage(self, verbs):
-        self.damaged, store = self.random.choice([*PUBLISHED, "history"]), verbs.store()
+    def damage(self, api):
+        self.damaged, store = self.random.choice([*PUBLISHED, "history"]), api.store()
         if self.damaged == "history":
             self.spoiled = store.history(f"s{self.seed}").deliveries[0].versions
         else:
@@ -153,12 +153,12 @@ def test_the_named_causes_are_right_for_every_seeded_history(folder, first):
     folder.configure("".join(source.replace("{0}", str(each.seed)) for each in histories), end=DAYS[PUBLISHED[-1]])
     env = {"PYTHONPATH": str(folder.root / "site"), "PYTHONDONTWRITEBYTECODE": "1"}
     folder.replay("backfill", "--direct", env=env)
-    verbs = folder.verbs
+    api = folder.api
     for history in histories:
         for injection in history.injections:
-            getattr(history, injection)(verbs)
+            getattr(history, injection)(api)
         history.write()
-    verbs.ingest([f"s{each.seed}" for each in histories if {"backdate", "late_correction"} & set(each.injections)])
+    api.ingest([f"s{each.seed}" for each in histories if {"backdate", "late_correction"} & set(each.injections)])
     for history in histories:
         if history.damaged is not None:
             spoil(folder, history.spoiled)
@@ -179,7 +179,7 @@ def test_an_edit_upstream_is_shown(folder):
     folder.with_events(*DAILY, end=DAYS[0]).write("models/after.sql", "FROM totals")
     folder.backfill()
     edit(folder, "models/totals.sql", "sum(amount)", "sum(amount) + 1")
-    (outcome,) = folder.verbs.verify(select="after")
+    (outcome,) = folder.api.verify(select="after")
     assert outcome.causes == ["code_changed"]
     assert "models/totals.sql was edited:" in outcome.explanation[0]
     assert "\n+SELECT count(*) AS n, sum(amount) + 1" in outcome.explanation[0]
@@ -208,7 +208,7 @@ def test_an_edited_python_model_is_undetermined_with_the_edit_shown(folder):
     folder.with_events(*DAILY, end=DAYS[0]).write("models/scaled.py", MODEL % "2")
     folder.backfill()
     folder.write("models/scaled.py", MODEL % "30")
-    (outcome,) = folder.verbs.verify(select="scaled")
+    (outcome,) = folder.api.verify(select="scaled")
     assert outcome.causes == ["undetermined"]
     assert "-    return totals * 2\n+    return totals * 30" in outcome.explanation[0]
 
@@ -220,7 +220,7 @@ def test_a_model_that_agrees_with_itself_by_luck_is_not_blamed_on_the_history(fo
     folder.write("models/scaled.py.factors", "1111")
     folder.backfill()
     folder.write("models/scaled.py.factors", "2211")
-    assert causes(folder.verbs.verify(), "scaled") == [["nondeterministic"]]
+    assert causes(folder.api.verify(), "scaled") == [["nondeterministic"]]
 
 
 @pytest.mark.slow
@@ -240,7 +240,7 @@ def test_two_real_releases_of_duckdb(folder, tmp_path):
     )
     old = {"PYTHONPATH": str(tmp_path / "old")}
     folder.replay("backfill", "--direct", env=old)
-    outcomes = folder.verbs.verify()
+    outcomes = folder.api.verify()
     assert {(each.asset, *each.causes) for each in outcomes if not each.passed} == {("compensated", "engine_changed")}
     assert any(f"duckdb 2.0.0 -> {duckdb.__version__}" in "".join(each.explanation) for each in outcomes)
     folder.replay("verify", env=old)

@@ -18,9 +18,9 @@ import pytest
 
 from replay_pipeline import build_definitions
 from replay_pipeline.errors import StoreError, UsageError
+from replay_pipeline.options import RunOptions
 from replay_pipeline.runs.backfill import backfill
-from replay_pipeline.runs.drafts import Options
-from replay_pipeline.runs.shipment import Shipment
+from replay_pipeline.runs.worker import WorkerPayload
 from replay_pipeline_tests.examples import Shell
 from replay_pipeline_tests.runs.helpers import DAILY, DAYS, LATE, causes, edit, from_warehouse, shown, with_balance
 from replay_pipeline_tests.s3 import ENDPOINT, SERVER, environment
@@ -112,8 +112,8 @@ def cluster(running):
 
 
 def digests(folder):
-    assert folder.verbs.fsck().damage == []
-    return tuples(folder.verbs.status(), "asset", "partition", "version", "digest")
+    assert folder.api.fsck().damage == []
+    return tuples(folder.api.status(), "asset", "partition", "version", "digest")
 
 
 def test_a_worker_is_killed_part_way_on_s3(folder, s3, cluster, tmp_path):
@@ -132,7 +132,7 @@ def test_a_worker_is_killed_part_way_on_s3(folder, s3, cluster, tmp_path):
         try:
             marker = gate.with_suffix(".pid")
             pid = int(until(lambda: run.done() or (marker.exists() and marker.read_text())))
-            until(lambda: run.done() or folder.verbs.store().partitions())
+            until(lambda: run.done() or folder.api.store().partitions())
             assert not run.done(), run.result()
             cluster.kill(next(name for name, process in cluster.workers.items() if process.pid == pid))
         finally:
@@ -140,7 +140,7 @@ def test_a_worker_is_killed_part_way_on_s3(folder, s3, cluster, tmp_path):
     assert len(run.result()) == 4 * 24
     assert {row["status"] for row in run.result()} <= {"published", "match"}
     assert digests(folder) == digests(local)
-    store = folder.verbs.store()
+    store = folder.api.store()
     published = [each for key in store.partitions() for each in store.ledger(key).entries if each.versions]
     assert [each.author for each in published] == ["client"] * 24
     assert from_warehouse(folder, "SELECT count(*), max(_version) FROM scaled") == [(24, 1)]
@@ -172,13 +172,13 @@ def test_reruns_on_the_cluster_recompute_and_explain(folder, cluster):
     outcomes = folder.backfill(scheduler=cluster.address)
     assert statuses(outcomes, "risky") == ["published", "failed", "published", "published", "published"]
     for _ in range(2):
-        assert statuses(folder.verbs.verify(select="totals", scheduler=cluster.address), "totals") == ["match"] * 5
-    assert len(folder.verbs.store().ledger(DAYS[0]).entries) == 3
+        assert statuses(folder.api.verify(select="totals", scheduler=cluster.address), "totals") == ["match"] * 5
+    assert len(folder.api.store().ledger(DAYS[0]).entries) == 3
     folder.deliver("late.csv", LATE)
-    folder.verbs.ingest()
-    outcomes = folder.verbs.verify(scheduler=cluster.address)
+    folder.api.ingest()
+    outcomes = folder.api.verify(scheduler=cluster.address)
     assert causes(outcomes, "totals") == [[], [], *[["backdated_input"]] * 3]
-    assert set(statuses(folder.verbs.verify(pinned=True, scheduler=cluster.address))) == {"match"}
+    assert set(statuses(folder.api.verify(pinned=True, scheduler=cluster.address))) == {"match"}
 
 
 def test_a_carried_balance_is_built_in_order_and_a_refused_file_still_leaves_its_gap(folder, cluster, monkeypatch):
@@ -201,7 +201,7 @@ def test_dagster_runs_take_the_scheduler_from_run_config_or_from_the_definitions
             return pandas.DataFrame({"process": [os.getpid()]})
         """,
     )
-    folder.verbs.ingest()
+    folder.api.ingest()
     configured = {"ops": {"shop__partitions": {"config": {"scheduler": cluster.address}}}}
     for day, default, run_config in ((DAYS[0], None, configured), (DAYS[1], cluster.address, None)):
         job = build_definitions(folder.root, scheduler=default).resolve_job_def("shop_publish")
@@ -220,16 +220,16 @@ def test_a_worker_with_another_library_is_refused_by_name(folder, cluster, tmp_p
             folder.with_events(*DAILY).backfill(scheduler=cluster.address)
     finally:
         cluster.kill("stale")
-    assert folder.verbs.store().partitions() == []
+    assert folder.api.store().partitions() == []
 
 
 def test_a_store_that_the_workers_cannot_see_is_refused(folder, cluster):
-    verbs = folder.with_events(*DAILY).verbs
-    with verbs.together():  # the client has the store open, and the workers find none at its path
-        verbs.ingest()
+    api = folder.with_events(*DAILY).api
+    with api.sharing_store():  # the client has the store open, and the workers find none at its path
+        api.ingest()
         (folder.root / ".replay").rename(folder.root / "moved")
         with pytest.raises(StoreError, match="does not find this project's store"):
-            verbs.backfill(scheduler=cluster.address)
+            api.backfill(scheduler=cluster.address)
     assert not (folder.root / ".replay").exists()
 
 
@@ -259,7 +259,7 @@ def test_workers_publish_nothing_once_the_command_has_ended(folder, cluster, num
     finally:
         gate.unlink()
     until(lambda: not cluster.tasks())
-    assert folder.verbs.store().partitions() == []
+    assert folder.api.store().partitions() == []
 
 
 def test_a_lost_scheduler_ends_the_command(folder, tmp_path):
@@ -275,15 +275,15 @@ def test_a_lost_scheduler_ends_the_command(folder, tmp_path):
 
 
 def test_bad_addresses(folder):
-    folder.with_events(*DAILY).verbs.ingest()
+    folder.with_events(*DAILY).api.ingest()
     for address in (" ", "carrier-pigeon://127.0.0.1:1", "tcp://127.0.0.1:port"):
         with impatient(), pytest.raises(UsageError, match="tcp://HOST:PORT"):
-            folder.verbs.backfill(scheduler=address)
+            folder.api.backfill(scheduler=address)
     assert "is empty" in folder.replay("backfill", "--scheduler", "", status=2).stderr
     with socket.socket() as held, impatient():
         held.bind(("127.0.0.1", 0))
         with pytest.raises(StoreError, match="No Dask scheduler answers"):
-            folder.verbs.backfill(scheduler=f"tcp://127.0.0.1:{held.getsockname()[1]}")
+            folder.api.backfill(scheduler=f"tcp://127.0.0.1:{held.getsockname()[1]}")
 
 
 def test_a_database_url_is_not_sent_to_workers(folder):
@@ -291,5 +291,7 @@ def test_a_database_url_is_not_sent_to_workers(folder):
     edit(
         folder, "replay.toml", 'path = "data/*.csv"', 'url = "postgresql://me:hunter2@127.0.0.1/db"\nquery = "TABLE t"'
     )
-    verbs = folder.verbs
-    assert b"hunter2" not in pickle.dumps(Shipment.of(backfill, verbs.graph(), verbs.store(), ["totals"], Options()))
+    api = folder.api
+    assert b"hunter2" not in pickle.dumps(
+        WorkerPayload.of(backfill, api.graph(), api.store(), ["totals"], RunOptions())
+    )

@@ -46,7 +46,7 @@ def test_a_backfill_from_the_middle_publishes_what_it_reads(folder, language, re
     assert [each.partition for each in outcomes if each.asset == asset] == (DAYS[:3] if reach == "past" else DAYS[2:3])
     assert statuses(folder.backfill(), "looking") == ["published"] * 3 + ["match", "published"]
     assert shown(folder, "looking", "value") == expected
-    assert set(statuses(folder.verbs.verify(pinned=True))) == {"match"}
+    assert set(statuses(folder.api.verify(pinned=True))) == {"match"}
 
 
 @pytest.mark.parametrize("language", ["sql", "py"])
@@ -63,8 +63,8 @@ def test_a_model_reads_its_own_past(folder, language, reach, expected):
 def test_past_labels_its_rows(folder):
     folder.with_events(*DAILY).write("models/scored.sql", "SELECT _partition AS day, total FROM past.totals")
     folder.backfill()
-    assert tuples(folder.verbs.show("scored", DAYS[0])) == []
-    assert tuples(folder.verbs.show("scored", DAYS[2])) == [(DAYS[0], 1), (DAYS[1], 3)]
+    assert tuples(folder.api.show("scored", DAYS[0])) == []
+    assert tuples(folder.api.show("scored", DAYS[2])) == [(DAYS[0], 1), (DAYS[1], 3)]
 
 
 def test_reading_ones_own_past_needs_declared_columns(folder):
@@ -91,14 +91,14 @@ def test_a_rerun_reads_the_published_past(folder):
 
 
 def test_the_loser_of_a_race_goes_on_from_the_winners_version(folder):
-    verbs = with_balance(folder, *DAILY).verbs
-    verbs.ingest()
+    api = with_balance(folder, *DAILY).api
+    api.ingest()
 
     def other_code_wins():
         edit(folder, "models/balance.sql", "sum(amount)", "sum(amount * 100)")
         folder.backfill(None, DAYS[1])
 
-    outcomes = at_progress(verbs, 5, other_code_wins).backfill()
+    outcomes = at_progress(api, 5, other_code_wins).backfill()
     assert statuses(outcomes, "balance") == ["mismatch"] * 2 + ["published"] * 3
     assert shown(folder, "balance", "balance") == [100, 300, 304, 312, 328]
 
@@ -109,7 +109,7 @@ def test_recorded_sql_reads_the_past_with_the_columns_that_it_had(folder):
     forward = "".join(f'[models.{name}]\napplies_from = "{DAYS[4]}"\n' for name in ("totals", "before"))
     folder.with_events(tables=forward)
     edit(folder, "models/totals.sql", "AS n,", "AS n, 1 AS one,")
-    assert set(statuses(folder.verbs.verify(None, DAYS[3]))) == {"match"}
+    assert set(statuses(folder.api.verify(None, DAYS[3]))) == {"match"}
 
 
 def test_previous_reads_the_store_in_proportion_to_the_partitions(tmp_path, monkeypatch):

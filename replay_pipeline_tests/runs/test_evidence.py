@@ -19,16 +19,16 @@ MODEL = """
 @pytest.fixture
 def moved(monkeypatch):
     """Let a library report another version from now on."""
-    from replay_pipeline.runs import books
+    from replay_pipeline.runs import libraries
 
-    real = books.metadata.version
+    real = libraries.metadata.version
 
     def move(library):
-        monkeypatch.setattr(books.metadata, "version", lambda name: "99" if name == library else real(name))
-        books.installed.cache_clear()
+        monkeypatch.setattr(libraries.metadata, "version", lambda name: "99" if name == library else real(name))
+        libraries.installed.cache_clear()
 
     yield move
-    books.installed.cache_clear()
+    libraries.installed.cache_clear()
 
 
 def published_with(folder, expression):
@@ -38,7 +38,7 @@ def published_with(folder, expression):
 
 
 def verdict(folder):
-    (outcome,) = folder.verbs.verify(select="after")
+    (outcome,) = folder.api.verify(select="after")
     return outcome.causes, "\n".join(outcome.explanation)
 
 
@@ -94,8 +94,8 @@ def test_moving_the_start_earlier_names_the_new_partition(folder):
         for each in outcomes
         if each.causes
     )
-    assert set(statuses(folder.verbs.verify(pinned=True))) == {"match"}
-    folder.verbs.restate(all=True, reason="an earlier start")
+    assert set(statuses(folder.api.verify(pinned=True))) == {"match"}
+    folder.api.restate(all=True, reason="an earlier start")
     assert shown(folder, "ever", "n", DAYS[:3]) == [0, 1, 3]
 
 
@@ -107,27 +107,27 @@ def test_moving_the_start_later_keeps_what_was_published_reproducible(folder):
     with pytest.warns(
         UserWarning, match=f"outside the project's start and end, and are not checked: {DAYS[0]}, {DAYS[1]}"
     ):
-        assert set(statuses(folder.verbs.verify(pinned=True))) == {"match"}
+        assert set(statuses(folder.api.verify(pinned=True))) == {"match"}
     with pytest.warns(UserWarning, match="outside"):
-        outcomes = folder.verbs.verify(select="ever")
+        outcomes = folder.api.verify(select="ever")
     assert causes(outcomes, "ever") == [["backdated_input"]] * 2
     assert f"no longer has {DAYS[0]}" in outcomes[0].explanation[0]
     edit(folder, "replay.toml", f'start = "{DAYS[2]}"', f'start = "{DAYS[0]}"')
-    assert statuses(folder.verbs.verify(select="ever")) == ["match"] * 4
+    assert statuses(folder.api.verify(select="ever")) == ["match"] * 4
 
 
 def test_a_model_added_below_an_input_that_a_restatement_left_alone_is_not_backdated(folder):
     folder.with_events(*DAILY, end=DAYS[0]).write("models/small.sql", "FROM events WHERE amount < 50")
     folder.backfill()
     folder.deliver("late.csv", "late,1,2026-01-01T09:00,100")
-    folder.verbs.ingest()
+    folder.api.ingest()
     folder.write("models/early.sql", "SELECT count(*) AS n FROM small")
-    folder.verbs.backfill(select="early")
+    folder.api.backfill(select="early")
     assert standing(folder, "early") == ["backdated"]
-    folder.verbs.restate(select="events", reason="late")
+    folder.api.restate(select="events", reason="late")
     folder.write("models/below.sql", "SELECT sum(amount) AS total FROM small")
-    folder.verbs.backfill(select="below")
+    folder.api.backfill(select="below")
     assert standing(folder, "below") == standing(folder, "early") == ["published"]
     folder.deliver("later.csv", "later,1,2026-01-01T09:30,2")
-    folder.verbs.ingest()
+    folder.api.ingest()
     assert standing(folder, "below") == ["backdated"]

@@ -26,23 +26,23 @@ def test_a_restated_sum_over_reordered_columns_can_be_reproduced(folder):
     folder.backfill()
     for columns in ("amount, id", "id, amount", "amount, id"):
         folder.write("models/stg.sql", f"SELECT {columns} FROM events")
-        outcomes = folder.verbs.restate(all=True, reason="tidied")
+        outcomes = folder.api.restate(all=True, reason="tidied")
         assert {each.asset: each.causes for each in outcomes if each.status == "restated"} == {
             "summed": ["code_changed"]
         }
-        assert set(statuses(folder.verbs.verify(pinned=True))) == {"match"}
+        assert set(statuses(folder.api.verify(pinned=True))) == {"match"}
     assert [shown(folder, "summed", "total", DAYS[:1], version=number) for number in (1, 2, 3, 4)] == [
         [0],
         [1],
         [0],
         [1],
     ]
-    ledger = folder.verbs.store().ledger(DAYS[0])
+    ledger = folder.api.store().ledger(DAYS[0])
     (stg,) = (
         each.version for each in ledger.lineage("summed", newest(folder, "summed", DAYS[0])) if each.asset == "stg"
     )
     assert folder.store.read(stg.definition) == b"SELECT amount, id FROM events"
-    assert folder.verbs.fsck().damage == []
+    assert folder.api.fsck().damage == []
 
 
 def test_a_rerun_uses_the_recorded_cutoff_and_window(folder, monkeypatch):
@@ -62,8 +62,8 @@ def test_a_rerun_uses_the_recorded_cutoff_and_window(folder, monkeypatch):
         (True, "published"),
     }
     assert shown(folder, "added", "cutoff", DAYS[:1]) == shown(folder, "times", "a", DAYS[:1])
-    assert len(folder.verbs.asof("events", partition=DAYS[0])) == 1
-    assert not folder.verbs.diff("totals", DAYS[0])
+    assert len(folder.api.asof("events", partition=DAYS[0])) == 1
+    assert not folder.api.diff("totals", DAYS[0])
 
 
 def with_check_downstream(folder, limit):
@@ -80,8 +80,8 @@ def test_a_check_may_read_a_model_downstream(folder):
     with_check_downstream(folder, 100)
     folder.backfill()
     folder.deliver("late.csv", "late,1,2026-01-03T09:00,100")
-    folder.verbs.ingest()
-    assert statuses(folder.verbs.restate(all=True, reason="late"), "stg") == ["match", "match", "failed"]
+    folder.api.ingest()
+    assert statuses(folder.api.restate(all=True, reason="late"), "stg") == ["match", "match", "failed"]
     assert shown(folder, "revenue", "total", DAYS[:3]) == [2, 6, 14]
 
 
@@ -94,7 +94,7 @@ def test_two_models_may_check_each_other_but_not_read_each_other(folder):
     assert statuses(folder.backfill()) == ["published"] * 4
     folder.write("models/totals.sql", "FROM a")
     with pytest.raises(ProjectError, match="in a circle"):
-        folder.verbs.check()
+        folder.api.check()
 
 
 @pytest.mark.parametrize(("length", "reach"), [(40, 2), pytest.param(500, 1, marks=pytest.mark.slow)])
@@ -104,17 +104,17 @@ def test_each_model_of_a_deep_graph_is_computed_a_fixed_number_of_times(folder, 
     for place, name in enumerate(names[1:], 1):
         union = " UNION ALL ".join(f"SELECT total FROM {each}" for each in names[max(0, place - reach) : place])
         folder.write(f"models/{name}.sql", f"SELECT max(total) AS total FROM ({union})")
-    verbs = folder.verbs
-    verbs.ingest()
-    verbs.backfill()
+    api = folder.api
+    api.ingest()
+    api.backfill()
     folder.deliver("late.csv", "late,1,2026-01-01T09:00,100")
-    verbs.ingest()
+    api.ingest()
     runs, run = [], SqlModel.run
     monkeypatch.setattr(SqlModel, "run", lambda model, inputs: runs.append(model.name) or run(model, inputs))
-    assert causes(verbs.restate(all=True, reason="late"), names[-1]) == [["backdated_input"]]
+    assert causes(api.restate(all=True, reason="late"), names[-1]) == [["backdated_input"]]
     assert len(runs) == 3 * len(names)
-    assert set(statuses(verbs.verify(pinned=True))) == {"match"}
-    assert {status for (status,) in tuples(verbs.status(), "status")} == {"published"}
+    assert set(statuses(api.verify(pinned=True))) == {"match"}
+    assert {status for (status,) in tuples(api.status(), "status")} == {"published"}
     assert shown(folder, names[-1], "total", DAYS[:1]) == [101]
 
 
@@ -165,13 +165,55 @@ def test_questions_about_a_restated_join_read_the_pin_that_it_read(folder):
     decisions = folder.write("decisions.csv", "id,at\na,2026-01-01T12:00\n")
     folder.backfill()
     folder.deliver("late.csv", "a,2,2026-01-01T10:00,200")
-    folder.verbs.ingest()
+    folder.api.ingest()
     assert (standing(folder, "events"), standing(folder, "training")) == (["published"], ["backdated"])
-    assert causes(folder.verbs.restate(all=True, reason="late"), "training") == [["backdated_input"]]
+    assert causes(folder.api.restate(all=True, reason="late"), "training") == [["backdated_input"]]
 
     def answer(**version):
-        table = folder.verbs.join("events", decisions, on="id", at="at", partition=DAYS[0], **version)
+        table = folder.api.join("events", decisions, on="id", at="at", partition=DAYS[0], **version)
         return table["events_amount"][0].as_py()
 
     assert [answer(of="training", version=1), answer(of="training", version=2), answer()] == [100, 200, 200]
     assert shown(folder, "training", "events_amount", DAYS[:1]) == [200]
+
+
+def test_a_new_join_reads_past_a_late_file_that_was_revoked(folder):
+    folder.with_events("a,1,2026-01-01T09:00,100", "a,3,2026-01-01T20:00,300", end=DAYS[0]).backfill()
+    wrong = folder.deliver("wrong.csv", "z,1,2026-01-01T08:00,1")
+    folder.api.ingest()
+    folder.api.revoke("events", wrong, reason="wrong")
+    folder.deliver("late.csv", "a,2,2026-01-01T10:00,200")
+    folder.with_events(tables=JOIN, end=DAYS[0]).write("decisions.csv", "id,at\na,2026-01-01T12:00\n")
+    folder.backfill()
+    assert shown(folder, "training", "events_amount", DAYS[:1]) == [200]
+    assert standing(folder, "training") == ["published"]
+    assert set(statuses(folder.api.verify())) == {"match"}
+
+
+def test_a_new_model_sees_its_inputs_columns_in_todays_order(folder):
+    folder.with_events(*DAILY, end=DAYS[0]).write("models/stg.sql", "SELECT amount AS a, amount * 100 AS b FROM events")
+    folder.backfill()
+    folder.write("models/stg.sql", "SELECT amount * 100 AS b, amount AS a FROM events")
+    folder.write("models/first.sql", "SELECT x FROM stg AS renamed(x, y)")
+    folder.backfill()
+    assert shown(folder, "first", "x", DAYS[:1]) == [100]
+    assert set(statuses([*folder.api.verify(), *folder.api.verify(pinned=True)])) == {"match"}
+
+
+@pytest.mark.filterwarnings("ignore:stg is published")
+@pytest.mark.parametrize("removed", [False, True])
+def test_a_restatement_follows_the_inputs_of_the_definition_that_applies(folder, removed):
+    stg = folder.with_events(*DAILY, end=DAYS[1]).write("models/stg.sql", "FROM events")
+    folder.write("models/summed.sql", "SELECT sum(amount) AS total FROM stg")
+    folder.backfill()
+    folder.with_events(tables=f'[models.summed]\napplies_from = "{DAYS[1]}"', end=DAYS[1])
+    folder.write("models/summed.sql", "SELECT 3 AS total")
+    if removed:
+        stg.unlink()
+    folder.deliver("late.csv", "late,1,2026-01-01T09:00,50")
+    folder.api.ingest()
+    outcomes = folder.api.restate(DAYS[0], DAYS[0], "summed", reason="late")
+    assert {each.asset for each in outcomes if each.status == "restated"} == {"events", "totals", "stg", "summed"}
+    assert shown(folder, "summed", "total", DAYS[:1]) == [51]
+    assert len(folder.api.query("FROM events", partition=DAYS[0], of="summed")) == 2
+    assert set(statuses(folder.api.verify(pinned=True))) == {"match"}

@@ -26,7 +26,7 @@ from replay_pipeline_tests.support import statuses, tuples
 
 def backdate(folder, row=LATE):
     folder.deliver(f"{row.partition(',')[0]}.csv", row)
-    folder.verbs.ingest()
+    folder.api.ingest()
 
 
 def restated(outcomes):
@@ -44,44 +44,44 @@ def late(folder):
 
 
 def test_a_restatement_is_one_commit_with_inputs_and_dependants_and_is_carried_forward(late):
-    outcomes = late.verbs.restate(DAYS[2], DAYS[2], "totals", reason="late invoice")
-    entry = late.verbs.store().ledger(DAYS[2]).entries[-1]
+    outcomes = late.api.restate(DAYS[2], DAYS[2], "totals", reason="late invoice")
+    entry = late.api.store().ledger(DAYS[2]).entries[-1]
     assert (entry.position, entry.reason) == (2, "late invoice")
     assert set(entry.versions) == {"events", "totals", "doubled", "balance"}
     assert {("balance", day) for day in DAYS[2:]} <= restated(outcomes)
     assert shown(late, "balance", "balance") == [1, 3, 107, 115, 131]
     assert shown(late, "balance", "balance", version=1) == [1, 3, 7, 15, 31]
     assert standing(late, "any_rows") == ["published"] * 5
-    assert set(statuses(late.verbs.verify())) == set(statuses(late.verbs.verify(pinned=True))) == {"match"}
+    assert set(statuses(late.api.verify())) == set(statuses(late.api.verify(pinned=True))) == {"match"}
 
 
 def test_a_dry_run_tells_the_same_and_stores_nothing(late):
     before, warehouse = stored(late), (late.root / "warehouse.duckdb").stat().st_ino
-    planned = late.verbs.restate(all=True, reason="late", dry_run=True)
+    planned = late.api.restate(all=True, reason="late", dry_run=True)
     assert (stored(late), (late.root / "warehouse.duckdb").stat().st_ino) == (before, warehouse)
-    assert planned == late.verbs.restate(all=True, reason="late")
+    assert planned == late.api.restate(all=True, reason="late")
 
 
 def test_restating_twice_changes_nothing(late):
-    late.verbs.restate(all=True, reason="late")
+    late.api.restate(all=True, reason="late")
     before = stored(late)
-    assert set(statuses(late.verbs.restate(all=True, reason="again"))) == {"match"}
+    assert set(statuses(late.api.restate(all=True, reason="again"))) == {"match"}
     assert stored(late) == before
 
 
 def test_keep_inputs_takes_the_edit_and_leaves_the_late_row(late):
     edit(late, "models/totals.sql", "sum(amount)", "-sum(amount)")
-    outcomes = late.verbs.restate(all=True, reason="sign", keep_inputs=True)
+    outcomes = late.api.restate(all=True, reason="sign", keep_inputs=True)
     assert restated(outcomes) == {(asset, day) for asset in ("totals", "doubled") for day in DAYS}
     assert causes(outcomes, "doubled") == [["code_changed"]] * 5
     assert shown(late, "doubled", "total") == [-2, -6, -14, -30, -62]
     assert standing(late, "totals") == standing(late, "any_rows") == ["published"] * 2 + ["backdated"] * 3
-    assert causes(late.verbs.verify(), "doubled") == [[]] * 2 + [["backdated_input"]] * 3
+    assert causes(late.api.verify(), "doubled") == [[]] * 2 + [["backdated_input"]] * 3
 
 
 def test_a_partition_is_restated_whole_or_not_at_all(late):
     late.write("models/doubled.sql", "SELECT if(total = 115, error('no'), 2 * total) AS total FROM totals")
-    outcomes = late.verbs.restate(all=True, reason="late")
+    outcomes = late.api.restate(all=True, reason="late")
     fourth = {each.asset: each.status for each in outcomes if each.partition == DAYS[3]}
     assert (fourth["doubled"], fourth["totals"], fourth["events"]) == ("failed", "skipped", "skipped")
     assert shown(late, "totals", "total") == [1, 3, 107, 15, 131]
@@ -94,7 +94,7 @@ def test_a_restatement_must_pass_the_checks(late):
         "[models.balance",
         '[models.totals]\nchecks.low = "FROM totals WHERE n > 5"\n[models.balance',
     )
-    assert statuses(late.verbs.restate(all=True, reason="late"), "totals")[2:] == ["restated", "restated", "failed"]
+    assert statuses(late.api.restate(all=True, reason="late"), "totals")[2:] == ["restated", "restated", "failed"]
 
 
 def test_a_second_run_carries_on_where_a_crash_stopped(late, monkeypatch):
@@ -108,18 +108,18 @@ def test_a_second_run_carries_on_where_a_crash_stopped(late, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(LocalFiles, "create", until_the_fourth_day)
         with pytest.raises(StoreError):
-            late.verbs.restate(DAYS[2], DAYS[2], reason="late")
+            late.api.restate(DAYS[2], DAYS[2], reason="late")
     assert shown(late, "balance", "balance") == [1, 3, 107, 15, 31]
-    (behind,) = late.verbs.verify(DAYS[3], DAYS[3], "balance")
+    (behind,) = late.api.verify(DAYS[3], DAYS[3], "balance")
     assert behind.causes == ["backdated_input"]
     assert f"previous.balance, which was restated for {DAYS[2]}" in behind.explanation[0]
-    late.verbs.restate(DAYS[2], DAYS[2], reason="late")
+    late.api.restate(DAYS[2], DAYS[2], reason="late")
     assert shown(late, "balance", "balance") == [1, 3, 107, 115, 131]
 
 
 def test_of_two_racing_restatements_one_publishes(late):
-    verbs = at_progress(late.verbs, 5, lambda: late.verbs.restate(all=True, reason="first"))
-    assert set(statuses(verbs.restate(all=True, reason="second"))) == {"match"}
+    api = at_progress(late.api, 5, lambda: late.api.restate(all=True, reason="first"))
+    assert set(statuses(api.restate(all=True, reason="second"))) == {"match"}
     assert newest(late, "balance", DAYS[4]).version == 2
 
 
@@ -127,7 +127,7 @@ def test_an_edit_that_reads_a_new_model_publishes_that_too(folder):
     folder.with_events(*DAILY, end=DAYS[0]).backfill()
     folder.write("models/rate.sql", "SELECT 3 AS rate")
     folder.write("models/totals.sql", "SELECT sum(amount * rate) AS total FROM events, rate")
-    outcomes = folder.verbs.restate(select="totals", reason="rates")
+    outcomes = folder.api.restate(select="totals", reason="rates")
     assert {each.asset: each.status for each in outcomes} == {
         "events": "match",
         "rate": "published",
@@ -138,35 +138,33 @@ def test_an_edit_that_reads_a_new_model_publishes_that_too(folder):
 def test_restating_writes_a_damaged_output_again(folder):
     folder.with_events(*DAILY).backfill()
     spoil(folder, newest(folder, "totals", DAYS[1]).file)
-    assert restated(folder.verbs.restate(all=True, reason="bad disk")) == {("totals", DAYS[1])}
-    assert folder.verbs.fsck().damage == []
+    assert restated(folder.api.restate(all=True, reason="bad disk")) == {("totals", DAYS[1])}
+    assert folder.api.fsck().damage == []
 
 
 def test_an_acknowledged_digest_passes_and_any_other_does_not(late):
-    outcomes = late.verbs.acknowledge(all=True, reason="books are closed")
+    outcomes = late.api.acknowledge(all=True, reason="books are closed")
     expected = ["match"] * 2 + ["acknowledged"] * 3
     assert statuses(outcomes, "totals") == statuses(late.backfill(), "totals") == expected
     assert shown(late, "totals", "total") == [1, 3, 7, 15, 31]
-    assert tuples(late.verbs.status(DAYS[4], None, "totals"), "status", "note") == [
-        ("acknowledged", "books are closed")
-    ]
+    assert tuples(late.api.status(DAYS[4], None, "totals"), "status", "note") == [("acknowledged", "books are closed")]
     late.replay("verify")
     backdate(late, "later,1,2026-01-05T09:00,1000")
     assert standing(late, "totals")[3:] == ["acknowledged", "backdated"]
-    assert statuses(late.verbs.verify(), "totals")[3:] == ["acknowledged", "mismatch"]
+    assert statuses(late.api.verify(), "totals")[3:] == ["acknowledged", "mismatch"]
 
 
 def test_an_acknowledgement_does_not_outlive_its_version(late):
-    late.verbs.acknowledge(all=True, reason="closed")
+    late.api.acknowledge(all=True, reason="closed")
     backdate(late, "later,1,2026-01-05T09:00,1000")
-    late.verbs.restate(all=True, reason="reopened")
-    late.verbs.revoke("events", late.root / "data/later.csv", reason="wrong")
-    assert statuses(late.verbs.verify(), "totals")[3:] == ["match", "mismatch"]
+    late.api.restate(all=True, reason="reopened")
+    late.api.revoke("events", late.root / "data/later.csv", reason="wrong")
+    assert statuses(late.api.verify(), "totals")[3:] == ["match", "mismatch"]
 
 
 def test_damage_cannot_be_acknowledged(late):
     spoil(late, newest(late, "totals", DAYS[4]).file)
-    assert statuses(late.verbs.acknowledge(all=True, reason="closed"), "totals")[3:] == ["acknowledged", "mismatch"]
+    assert statuses(late.api.acknowledge(all=True, reason="closed"), "totals")[3:] == ["acknowledged", "mismatch"]
 
 
 @pytest.mark.parametrize("verb", ["restate", "acknowledge"])
@@ -175,7 +173,7 @@ def test_damage_cannot_be_acknowledged(late):
 )
 def test_mending_needs_a_range_and_a_reason(folder, verb, options):
     with pytest.raises(UsageError):
-        getattr(folder.with_events(*DAILY).verbs, verb)(**options)
+        getattr(folder.with_events(*DAILY).api, verb)(**options)
 
 
 def test_the_advice_after_a_mismatch_mends_all_of_it(late):

@@ -1,4 +1,4 @@
-"""Values from outside a project against their originals, without Dagster."""
+"""Values from outside a project against their baseline_log, without Dagster."""
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -15,12 +15,12 @@ import pytest
 
 from replay_pipeline.compute.sandbox import open_sandbox
 from replay_pipeline.errors import BuildError, UsageError
-from replay_pipeline.runs.accepting import accept
+from replay_pipeline.runs.accept_baseline import accept
+from replay_pipeline.runs.baselines import Seen, Subject, check
 from replay_pipeline.runs.fsck import fsck
-from replay_pipeline.runs.originals import Seen, Subject, check
 from replay_pipeline.store import Store
+from replay_pipeline.store.baselines import baseline_log
 from replay_pipeline.store.files import LocalFiles
-from replay_pipeline.store.originals import originals
 
 BASE = pd.DataFrame({"id": [1, 2], "name": ["a", None]})
 OTHER = BASE.assign(name=["a", "b"])
@@ -57,7 +57,7 @@ class Books:
         return list(accept(self.store, ["orders"], partitions, reason, **options))
 
     def versions(self):
-        return originals(self.store.files, ["orders"], "p").versions()
+        return baseline_log(self.store.files, ["orders"], "p").versions()
 
 
 @pytest.fixture
@@ -198,7 +198,7 @@ def test_accepting_adds_a_version(books):
 def test_a_repeated_finding_is_recorded_once(books):
     for value in (BASE, BASE, BASE, OTHER, OTHER):
         books.see(value)
-    entries = originals(books.store.files, ["orders"], "p").entries
+    entries = baseline_log(books.store.files, ["orders"], "p").entries
     assert [entry.status for entry in entries] == ["published", "match", "mismatch"]
 
 
@@ -261,4 +261,4 @@ def test_a_project_can_share_the_store(folder, sandbox):
     assert (fsck(books.store).damage, books.store.partitions()) == ([], [])
     assert {outcome.status for outcome in folder.backfill()} == {"published"}
     assert books.see(BASE, **place).status == "match"
-    assert folder.verbs.fsck().damage == []
+    assert folder.api.fsck().damage == []

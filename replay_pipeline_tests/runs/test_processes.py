@@ -45,12 +45,12 @@ def floats(folder):
 
 def backdate(folder):
     folder.deliver("late.csv", "late,1,2026-01-02,0.125")
-    folder.verbs.ingest()
+    folder.api.ingest()
 
 
 def digests(folder):
-    assert folder.verbs.fsck().damage == []
-    return tuples(folder.verbs.status(), "asset", "partition", "version", "digest")
+    assert folder.api.fsck().damage == []
+    return tuples(folder.api.status(), "asset", "partition", "version", "digest")
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +60,7 @@ def calm(tmp_path_factory):
     folder.backfill(workers=1)
     found[BACKFILL] = digests(folder), size(folder)
     backdate(folder)
-    folder.verbs.restate(all=True, reason="late", workers=1)
+    folder.api.restate(all=True, reason="late", workers=1)
     return found | {RESTATE: (digests(folder), size(folder))}
 
 
@@ -96,7 +96,7 @@ def test_a_signal_at_seeded_moments(folder, calm, number, times):
                 errors = process.communicate()[1]
             assert process.returncode in (0, -number, 130), errors
             assert "Traceback" not in errors or process.returncode == 0, errors
-            assert folder.verbs.fsck().damage == []
+            assert folder.api.fsck().damage == []
             stopped += process.returncode != 0
         folder.replay(*command)
         assert digests(folder) == expected
@@ -109,11 +109,11 @@ def test_a_disk_that_fills_up(folder, calm):
     floats(folder)
     for limit in (20, 2_000):
         folder.replay(*BACKFILL, status=3, prefix=("prlimit", f"--fsize={limit}"))
-    folder.verbs.ingest()
+    folder.api.ingest()
     for limit in (2_000, 100_000):
         refused = folder.replay(*BACKFILL, status=3, prefix=("prlimit", f"--fsize={limit}"))
         assert "too large" in refused.stderr
-        assert folder.verbs.fsck().damage == []
+        assert folder.api.fsck().damage == []
     folder.backfill()
     assert digests(folder) == calm[BACKFILL][0]
     assert from_warehouse(folder, "SELECT count(*) FROM totals") == [(PARTITIONS,)]
@@ -142,7 +142,7 @@ def test_processes_race_while_the_warehouse_is_read(folder, calm, request, place
     selected = ("--select", "totals", "--select", "negated")
     tally = race(folder, [(*BACKFILL, *selected, "--workers", str(1 + n % 3)) for n in range(racers)])
     assert tally == {"published": 3 * PARTITIONS, "match": (racers - 1) * 2 * PARTITIONS}
-    assert len(folder.verbs.store().history("events").deliveries) == 3
+    assert len(folder.api.store().history("events").deliveries) == 3
     floats(folder).backfill(select="balance")
     assert digests(folder) == calm[BACKFILL][0]
     if place == "s3":
@@ -177,4 +177,4 @@ def test_ctrl_c_does_not_wait_for_a_model_and_publishes_none_of_it(folder):
             time.sleep(0.01)
         process.send_signal(signal.SIGINT)
         assert (process.communicate(timeout=600)[1], process.returncode) == ("", 130)
-    assert tuples(folder.verbs.status(select="endless"), "status") == [("missing",)]
+    assert tuples(folder.api.status(select="endless"), "status") == [("missing",)]

@@ -5,7 +5,7 @@ import pytest
 import time_machine
 
 from replay_pipeline.errors import ProjectError, StoreError
-from replay_pipeline.runs.drafts import Options
+from replay_pipeline.options import RunOptions
 from replay_pipeline.runs.reruns import verify
 from replay_pipeline_tests.runs.helpers import (
     DAILY,
@@ -44,7 +44,7 @@ def test_a_rerun_that_differs_changes_nothing_published(folder):
     assert shown(folder, "totals", "total") == [1, 3, 7, 15, 31]
     assert "data/late.csv, received 20" in outcomes[-1].explanation[0]
     assert tuples(outcomes[-2].sample, "_change", "id") == [("added", "late")]
-    assert statuses(folder.verbs.verify(pinned=True)) == ["match"] * 10
+    assert statuses(folder.api.verify(pinned=True)) == ["match"] * 10
 
 
 def test_selecting_a_model_publishes_its_missing_inputs_and_nothing_else(folder):
@@ -104,61 +104,61 @@ def test_a_commit_between_two_assets_of_one_run_is_seen_by_both_or_neither(folde
         f"""
         import pandas as pd
         import replay_pipeline
-        from replay_pipeline.api.verbs import Verbs
+        from replay_pipeline_tests.support import Api
 
         @replay_pipeline.model
         def meddling(totals):
-            Verbs.load({str(folder.root)!r}).ingest("events", {str(late)!r})
+            Api.load({str(folder.root)!r}).ingest("events", {str(late)!r})
             return totals
         """,
     )
     folder.write("models/both.sql", "SELECT total, (SELECT sum(amount) FROM events) AS again FROM meddling")
     assert set(statuses(folder.backfill(workers=1))) == {"published"}
-    assert tuples(folder.verbs.show("both", DAYS[2])) == [(107, 107)]
-    assert set(statuses(folder.verbs.verify())) == {"match"}
+    assert tuples(folder.api.show("both", DAYS[2])) == [(107, 107)]
+    assert set(statuses(folder.api.verify())) == {"match"}
 
 
 def test_a_commit_after_the_cutoffs_does_not_move_a_running_backfill(folder):
-    verbs = folder.with_events(*DAILY).verbs
-    verbs.ingest()
+    api = folder.with_events(*DAILY).api
+    api.ingest()
     folder.deliver("next.csv", "next,1,2026-02-01T10:00,5")
-    at_progress(verbs, 2, folder.verbs.ingest).backfill(workers=1)
+    at_progress(api, 2, folder.api.ingest).backfill(workers=1)
     assert {newest(folder, "events", day).pin.position for day in DAYS} == {1}
 
 
 def test_the_loser_of_two_first_builds_is_a_rerun(folder):
-    verbs = folder.with_events(*DAILY).verbs
-    verbs.ingest()
-    outcomes = at_progress(verbs, 5, lambda: folder.backfill(DAYS[1], DAYS[2])).backfill()
+    api = folder.with_events(*DAILY).api
+    api.ingest()
+    outcomes = at_progress(api, 5, lambda: folder.backfill(DAYS[1], DAYS[2])).backfill()
     assert statuses(outcomes, "totals") == ["published", "match", "match", "published", "published"]
 
 
 def test_a_rerun_of_what_was_published_after_it_began_is_no_false_alarm(folder):
-    verbs = folder.with_events(*DAILY).verbs
-    verbs.ingest()
-    store = verbs.store()
+    api = folder.with_events(*DAILY).api
+    api.ingest()
+    store = api.store()
     folder.deliver("late.csv", LATE)
     folder.backfill()
-    partitions = verbs.config.calendar.among(DAYS, None, None)
-    assert statuses(verify(verbs.graph(), store, partitions, ["events", "totals"], Options(), False)) == ["match"] * 10
+    partitions = api.config.calendar.among(DAYS, None, None)
+    assert statuses(verify(api.graph(), store, partitions, ["events", "totals"], RunOptions(), False)) == ["match"] * 10
 
 
 def test_a_revoked_file_leaves_the_snapshots_but_not_the_pins(folder):
     folder.with_events(*DAILY)
     wrong = folder.deliver("wrong.csv", "e0,9,2026-01-03T08:00,900")
     folder.backfill()
-    assert folder.verbs.revoke("events", wrong, reason="not ours").backdated == DAYS[2:]
-    assert tuples(folder.verbs.asof("events", DAYS[2]), "amount") == [(1,), (2,), (4,)]
-    outcomes = folder.verbs.verify()
+    assert folder.api.revoke("events", wrong, reason="not ours").backdated == DAYS[2:]
+    assert tuples(folder.api.asof("events", DAYS[2]), "amount") == [(1,), (2,), (4,)]
+    outcomes = folder.api.verify()
     assert causes(outcomes, "totals") == BACKDATED
     assert "the revocation of data/wrong.csv" in outcomes[-1].explanation[0]
-    assert statuses(folder.verbs.verify(pinned=True)) == ["match"] * 10
+    assert statuses(folder.api.verify(pinned=True)) == ["match"] * 10
 
 
 def test_a_sum_of_integers_is_stored_and_rerun_exactly(folder):
     folder.with_events("a,1,2026-01-01,9007199254740992", "b,1,2026-01-01,1", end=DAYS[0]).backfill()
     assert shown(folder, "totals", "total", DAYS[:1]) == [9007199254740993]
-    assert statuses(folder.verbs.verify()) == ["match"] * 2
+    assert statuses(folder.api.verify()) == ["match"] * 2
 
 
 def test_the_hosts_zone_changes_no_digest(folder):
@@ -166,8 +166,8 @@ def test_the_hosts_zone_changes_no_digest(folder):
     folder.write("models/days.sql", "SELECT available_at::DATE AS day, $as_of::VARCHAR AS cutoff FROM events")
     folder.replay("backfill", "--direct", env={"TZ": "Asia/Tokyo"})
     assert {row["status"] for row in folder.json("verify", env={"TZ": "America/Lima"})} == {"match"}
-    assert len(folder.verbs.show("days", "2025-03-01")) == 0
-    assert str(folder.verbs.show("days", "2025-03-02")["day"][0]) == "2025-03-02"
+    assert len(folder.api.show("days", "2025-03-01")) == 0
+    assert str(folder.api.show("days", "2025-03-02")["day"][0]) == "2025-03-02"
 
 
 def test_a_model_added_after_backdating_reads_the_published_snapshot(folder):
@@ -177,7 +177,7 @@ def test_a_model_added_after_backdating_reads_the_published_snapshot(folder):
     assert statuses(folder.backfill(select="largest")) == ["published"] * 5
     assert shown(folder, "largest", "amount") == [1, 2, 4, 8, 16]
     assert standing(folder, "largest") == ["published"] * 2 + ["backdated"] * 3
-    assert causes(folder.verbs.verify(), "largest") == BACKDATED
+    assert causes(folder.api.verify(), "largest") == BACKDATED
 
 
 def test_an_edit_that_reads_another_source_finds_that_ones_backdating(folder):
@@ -196,10 +196,10 @@ def test_applies_from_keeps_the_recorded_sql_for_earlier_partitions(folder):
     assert statuses(outcomes, "totals") == ["match"] * 3 + ["mismatch", "published"]
     assert causes(outcomes, "totals")[3] == ["code_changed"]
     folder.deliver("late.csv", LATE)
-    folder.verbs.ingest()
-    folder.verbs.restate(all=True, reason="late")
+    folder.api.ingest()
+    folder.api.restate(all=True, reason="late")
     assert shown(folder, "totals", "total") == [1, 3, 107, -115, -131]
-    assert set(statuses(folder.verbs.verify())) == {"match"}
+    assert set(statuses(folder.api.verify())) == {"match"}
 
 
 def test_an_added_column_changes_only_the_models_that_read_it(folder):
@@ -210,23 +210,23 @@ def test_an_added_column_changes_only_the_models_that_read_it(folder):
     outcomes = folder.backfill()
     assert statuses(outcomes, "events") == statuses(outcomes, "totals") == ["match"] * 4 + ["published"]
     assert causes(outcomes, "everything") == [["code_changed"]] * 4 + [[]]
-    assert "note" not in folder.verbs.show("events", DAYS[3]).column_names
-    assert tuples(folder.verbs.show("events", DAYS[4]), "note")[-2:] == [(None,), ("hello",)]
-    assert set(statuses(folder.verbs.verify(pinned=True))) == {"match"}
+    assert "note" not in folder.api.show("events", DAYS[3]).column_names
+    assert tuples(folder.api.show("events", DAYS[4]), "note")[-2:] == [(None,), ("hello",)]
+    assert set(statuses(folder.api.verify(pinned=True))) == {"match"}
 
 
 def test_a_widened_column_still_matches_and_rounds_nothing_into_agreement(folder):
     folder.with_events(*DAILY).backfill()
     edit(folder, "replay.toml", 'amount = "integer"', 'amount = "decimal(24,2)"')
-    assert statuses(folder.verbs.verify(select="events")) == ["match"] * 5
-    assert set(statuses(folder.verbs.verify(pinned=True))) == {"match"}
+    assert statuses(folder.api.verify(select="events")) == ["match"] * 5
+    assert set(statuses(folder.api.verify(pinned=True))) == {"match"}
     folder.deliver("cents.csv", "e4,2,2026-01-05T11:00,16.25")
     outcomes = folder.backfill()
     assert causes(outcomes, "events") == [[]] * 4 + [["backdated_input"]]
     assert causes(outcomes, "totals") == [["code_changed"]] * 4 + [["backdated_input", "code_changed"]]
-    folder.verbs.restate(all=True, reason="cents")
+    folder.api.restate(all=True, reason="cents")
     assert str(shown(folder, "totals", "total")[-1]) == "31.25"
-    assert set(statuses(folder.verbs.verify())) == set(statuses(folder.verbs.verify(pinned=True))) == {"match"}
+    assert set(statuses(folder.api.verify())) == set(statuses(folder.api.verify(pinned=True))) == {"match"}
 
 
 def test_a_grown_scope_applies_to_new_partitions_and_cannot_shrink(folder):
@@ -246,12 +246,12 @@ def test_publishing_fixes_the_calendar(folder, setting):
 
 
 def test_a_newer_format_is_refused_by_name(folder):
-    folder.with_events(*DAILY).verbs.ingest()
+    folder.with_events(*DAILY).api.ingest()
     marker = folder.root / ".replay/store.json"
     marker.write_text(json.dumps(json.loads(marker.read_text()) | {"format": 7}))
     before = stored(folder)
     with pytest.raises(StoreError, match="has format 7"):
-        folder.verbs.fsck()
+        folder.api.fsck()
     assert "has format 7; this release reads up to 2" in folder.replay("backfill", "--direct", status=3).stderr
     assert stored(folder) == before
 

@@ -25,24 +25,24 @@ def test_a_renamed_model_stays_in_the_audit_until_it_is_retired(shop):
     note = f"after is published for {DAYS[0]}, {DAYS[1]}, but is no longer in the project"
     assert note in shop.replay("backfill", "--direct").stderr
     with pytest.warns(UserWarning, match=note):
-        assert statuses(shop.verbs.verify(), "after") == []
+        assert statuses(shop.api.verify(), "after") == []
     assert standing(shop, "after") == ["removed"] * 2
-    assert statuses(shop.verbs.verify(pinned=True), "after") == ["match"] * 2
-    shop.verbs.acknowledge(DAYS[0], DAYS[0], reason="renamed")
+    assert statuses(shop.api.verify(pinned=True), "after") == ["match"] * 2
+    shop.api.acknowledge(DAYS[0], DAYS[0], reason="renamed")
     assert standing(shop, "after") == ["retired", "removed"]
     shop.replay("acknowledge", "--select", "after", "--reason", "renamed")
-    assert "after" not in shop.verbs.status()["asset"].to_pylist()
-    assert statuses([*shop.backfill(), *shop.verbs.verify(pinned=True)], "after") == []
-    assert statuses(shop.verbs.verify(select="after", pinned=True)) == ["match"] * 2
+    assert "after" not in shop.api.status()["asset"].to_pylist()
+    assert statuses([*shop.backfill(), *shop.api.verify(pinned=True)], "after") == []
+    assert statuses(shop.api.verify(select="after", pinned=True)) == ["match"] * 2
     assert "retired" in shop.replay("log", "after", DAYS[0]).stdout
-    assert tuples(shop.verbs.show("after", DAYS[1])) == [(7,)]
+    assert tuples(shop.api.show("after", DAYS[1])) == [(7,)]
 
 
 def test_a_retired_model_that_returns_and_leaves_again_is_removed_again(shop):
     file = shop.root / "models/after.sql"
     text = file.read_text()
     file.unlink()
-    shop.verbs.acknowledge(all=True, reason="gone")
+    shop.api.acknowledge(all=True, reason="gone")
     file.write_text(text)
     assert statuses(shop.backfill(), "after") == ["match"] * 2
     file.unlink()
@@ -52,25 +52,27 @@ def test_a_retired_model_that_returns_and_leaves_again_is_removed_again(shop):
 def test_of_a_removed_python_model_the_stored_rows_are_checked(shop):
     for name in ("after.sql", "doubled.py"):
         (shop.root / "models" / name).unlink()
-    outcomes = shop.verbs.verify(pinned=True)
+    outcomes = shop.api.verify(pinned=True)
     assert set(statuses(outcomes)) == {"match"}
     assert {each.asset for each in outcomes if "Only its stored rows" in "".join(each.explanation)} == {"doubled"}
     spoil(shop, newest(shop, "doubled", DAYS[0]).file)
-    assert [each.causes for each in shop.verbs.verify(select="doubled", pinned=True)] == [["storage_damaged"], []]
+    assert [each.causes for each in shop.api.verify(select="doubled", pinned=True)] == [["storage_damaged"], []]
+    assert statuses(shop.api.acknowledge(select="doubled", reason="gone")) == ["mismatch", "acknowledged"]
+    assert "mismatch: storage_damaged" in shop.api.status(select="doubled")["note"][0].as_py()
 
 
 def test_a_renamed_source_stays_in_the_audit(shop):
     for name in ("replay.toml", "models/totals.sql"):
         shop.write(name, (shop.root / name).read_text().replace("events", "sales"))
     assert standing(shop, "events") == ["removed"] * 2
-    assert statuses(shop.verbs.verify(pinned=True)) == ["match"] * 8
+    assert statuses(shop.api.verify(pinned=True)) == ["match"] * 8
 
 
 def test_no_record_writes_nothing(shop):
     shop.deliver("late.csv", LATE.replace("03T", "02T"))
-    shop.verbs.ingest()
+    shop.api.ingest()
     before = stored(shop)
-    assert statuses(shop.verbs.verify(record=False), "totals") == ["match", "mismatch"]
+    assert statuses(shop.api.verify(record=False), "totals") == ["match", "mismatch"]
     assert "4 match, 4 mismatch" in shop.replay("verify", "--no-record", status=1).stderr
     assert stored(shop) == before
 
@@ -98,7 +100,7 @@ def test_an_audit_of_no_store_says_where_it_looked(folder, command):
     assert f"There is no store at {folder.root / '.replay'}." in folder.replay(command).stderr
     assert not (folder.root / ".replay").exists()
     folder.backfill()
-    getattr(folder.verbs, command)()
+    getattr(folder.api, command)()
     shutil.rmtree(folder.root / ".replay")
     with pytest.warns(UserWarning, match="There is no store"):
-        getattr(folder.verbs, command)()
+        getattr(folder.api, command)()

@@ -1,4 +1,4 @@
-"""Seeded sequences of verbs against books kept in plain Python. REPLAY_TEST_HISTORIES says how many.
+"""Seeded sequences of commands against a model in plain Python. REPLAY_TEST_HISTORIES says how many.
 
 Histories share their beginnings: after each step of a trunk, others branch off from a copy of the project.
 """
@@ -96,12 +96,9 @@ class Books:
         pin = self.newest("events", day).pin
         if asset == "joined" and self.versions[asset, day]:
             return max(pin, self.newest(asset, day).pin)
-        while (
-            asset == "joined"
-            and pin + 1 < len(self.history)
-            and self.at("events", day, pin) == self.at("events", day, pin + 1)
-        ):
-            pin += 1
+        if asset == "joined":
+            later = range(pin, len(self.history))
+            return max(each for each in later if self.at("events", day, each) == self.at("events", day, pin))
         return pin
 
     def compute(self, asset, day, keep_inputs=False):
@@ -206,14 +203,14 @@ class Machine:
         self.delivered += 1
         lines = (f"{name},{revision},{KEYS[day]}T{hour}:00,{amount}" for name, revision, (day, hour), amount in rows)
         self.books.files[self.folder.deliver(f"{self.delivered}.csv", *lines)] = rows
-        backdated = [key for each in self.folder.verbs.ingest() for key in each.backdated]
+        backdated = [key for each in self.folder.api.ingest() for key in each.backdated]
         assert backdated == [KEYS[day] for day in self.books.commit()]
 
     def revoke(self):
         if len(self.books.files) > 1:
             file = self.random.choice(list(self.books.files))
             del self.books.files[file]
-            revoked = self.folder.verbs.revoke("events", file, reason="wrong")
+            revoked = self.folder.api.revoke("events", file, reason="wrong")
             assert revoked.backdated == [KEYS[day] for day in self.books.commit()]
 
     def reorder(self):
@@ -231,7 +228,7 @@ class Machine:
         lost = self.random.choice(sorted(before))
         content = store.read(lost)
         store.remove(lost)
-        assert lost in [each.file for each in self.folder.verbs.fsck().damage]
+        assert lost in [each.file for each in self.folder.api.fsck().damage]
         with suppress(DamageError):
             published = {
                 (each.asset, KEYS.index(each.partition))
@@ -259,7 +256,7 @@ class Machine:
 
     def compare(self, verb, options, **more):
         first, last = sorted(self.random.choices(DAYS, k=2))
-        outcomes = getattr(self.folder.verbs, verb)(KEYS[first], KEYS[last], **options, **more)
+        outcomes = getattr(self.folder.api, verb)(KEYS[first], KEYS[last], **options, **more)
         assert all(each.built for each in outcomes)
         assert {cause for each in outcomes for cause in each.causes} <= {"backdated_input", "code_changed"}
         told = [each for each in outcomes if verb != "restate" or each.status != "match"]
@@ -277,8 +274,8 @@ class Machine:
 
     def inspect(self):
         books = self.books
-        assert self.folder.verbs.fsck().damage == []
-        for asset, key, status in tuples(self.folder.verbs.status(), "asset", "partition", "status"):
+        assert self.folder.api.fsck().damage == []
+        for asset, key, status in tuples(self.folder.api.status(), "asset", "partition", "status"):
             each = asset, KEYS.index(key)
             assert (
                 status == "removed" if asset in books.removed else (status == "missing") != bool(books.versions[each])
@@ -292,11 +289,11 @@ class Machine:
             assert from_warehouse(self.folder, f"FROM {asset} ORDER BY _partition") == expected
 
     def audit(self):
-        verbs, books = self.folder.verbs, self.books
-        assert {each.status for each in verbs.verify(pinned=True)} == {"match"}
+        api, books = self.folder.api, self.books
+        assert {each.status for each in api.verify(pinned=True)} == {"match"}
         for asset, day in self.random.sample(books.published(DAYS), 6):
             number, version = self.random.choice(list(enumerate(books.versions[asset, day], 1)))
-            table = verbs.show(asset, KEYS[day], version=number)
+            table = api.show(asset, KEYS[day], version=number)
             if asset == "events":
                 assert tuples(table, "id", "revision") == [row[:2] for row in version.value]
             elif asset == "joined":

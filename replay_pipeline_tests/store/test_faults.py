@@ -21,11 +21,11 @@ from replay_pipeline_tests.store.formats import copy_project, format_of
 from replay_pipeline_tests.support import statuses
 
 VERBS = {
-    "ingest": lambda verbs: verbs.ingest(),
-    "publish": lambda verbs: verbs.backfill(workers=1),
-    "restate": lambda verbs: verbs.restate(DAYS[0], DAYS[0], reason="late", workers=1),
-    "revoke": lambda verbs: verbs.revoke("events", verbs.config.root / "data/late.csv", reason="wrong"),
-    "upgrade": lambda verbs: verbs.ingest(),
+    "ingest": lambda api: api.ingest(),
+    "publish": lambda api: api.backfill(workers=1),
+    "restate": lambda api: api.restate(DAYS[0], DAYS[0], reason="late", workers=1),
+    "revoke": lambda api: api.revoke("events", api.config.root / "data/late.csv", reason="wrong"),
+    "upgrade": lambda api: api.ingest(),
 }
 
 
@@ -40,10 +40,10 @@ class Trial:
         else:
             with_balance(folder, *DAILY[:2], end=DAYS[1])
         for earlier in [] if verb == "upgrade" else list(VERBS)[: list(VERBS).index(verb)]:
-            VERBS[earlier](folder.verbs)
+            VERBS[earlier](folder.api)
             if earlier == "publish":
                 folder.deliver("late.csv", f"late,1,{DAYS[0]},100")
-                folder.verbs.ingest()
+                folder.api.ingest()
         self.start, self.old = stored(folder), self.state()
         self.run()
         self.new = self.state()
@@ -51,7 +51,7 @@ class Trial:
         self.restore(self.start)
 
     def run(self):
-        return self.verb(self.folder.verbs)
+        return self.verb(self.folder.api)
 
     def restore(self, files):
         shutil.rmtree(self.folder.root / ".replay", ignore_errors=True)
@@ -73,7 +73,7 @@ class Trial:
 
     def state(self):
         """What each log says, without the times."""
-        store = self.folder.verbs.store()
+        store = self.folder.api.store()
         state = {
             day: {name: (each.version, each.digest) for name, each in store.ledger(day).latest().items()}
             for day in DAYS
@@ -84,7 +84,7 @@ class Trial:
         }
 
     def judge(self):
-        assert self.folder.verbs.fsck().damage == []
+        assert self.folder.api.fsck().damage == []
         assert all(state in (self.old[log], self.new[log]) for log, state in self.state().items())
         # Files are named by their checksum or their position, but for those of a delivery, which hold its receipt.
         folders = sorted(name.rpartition("/")[0] for name in stored(self.folder) if not name.endswith(".tmp"))
@@ -92,7 +92,7 @@ class Trial:
         if names not in self._judged:
             self._judged.add(names)
             self.run()
-            assert (self.state(), self.folder.verbs.fsck().damage) == (self.new, [])
+            assert (self.state(), self.folder.api.fsck().damage) == (self.new, [])
 
 
 @contextmanager

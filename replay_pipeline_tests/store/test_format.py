@@ -17,29 +17,29 @@ def old(folder):
 
 
 def test_it_is_whole_and_verifies(old):
-    assert old.verbs.fsck().damage == []
-    assert statuses(old.verbs.verify(pinned=True)) == ["match"] * 12
-    unlike = {(each.asset, each.partition, each.status) for each in old.verbs.verify() if each.status != "match"}
+    assert old.api.fsck().damage == []
+    assert statuses(old.api.verify(pinned=True)) == ["match"] * 12
+    unlike = {(each.asset, each.partition, each.status) for each in old.api.verify() if each.status != "match"}
     assert unlike == {(asset, DAYS[2], "acknowledged") for asset in ("sales", "revenue", "balance")}
 
 
 def test_its_versions_and_records_are_readable(old):
     assert shown(old, "balance", "balance", DAYS[:3], version=1) == [20, 920, 935]
     assert shown(old, "balance", "balance", DAYS[:3]) == [20, 20, 35]
-    assert ("restated", "wrong file revoked") in tuples(old.verbs.log("balance", DAYS[1]), "status", "reason")
-    assert tuples(old.verbs.asof("shops", partition=DAYS[2]), "shop", "region") == [("Alder", "south"), ("Cedar", None)]
+    assert ("restated", "wrong file revoked") in tuples(old.api.log("balance", DAYS[1]), "status", "reason")
+    assert tuples(old.api.asof("shops", partition=DAYS[2]), "shop", "region") == [("Alder", "south"), ("Cedar", None)]
 
 
 def test_it_can_be_written_to(old):
-    assert {each.status for each in old.verbs.ingest()} == {"unchanged", "revoked"}
-    assert statuses(old.verbs.backfill(DAYS[3], DAYS[3])) == ["published"] * 4
+    assert {each.status for each in old.api.ingest()} == {"unchanged", "revoked"}
+    assert statuses(old.api.backfill(DAYS[3], DAYS[3])) == ["published"] * 4
     assert from_warehouse(old, "SELECT max(balance), count(*) FROM balance") == [(35, 4)]
 
 
 def verdicts(folder):
-    outcomes = [*folder.verbs.verify(), *folder.verbs.verify(pinned=True)]
+    outcomes = [*folder.api.verify(), *folder.api.verify(pinned=True)]
     assert {each.status for each in outcomes} == {"match"}
-    assert folder.verbs.fsck().damage == []
+    assert folder.api.fsck().damage == []
     return [(each.asset, each.partition, each.version, each.digest) for each in outcomes]
 
 
@@ -49,9 +49,9 @@ def test_float_sums_over_joins_match_before_and_after_the_upgrade(folder):
     assert {version for _, _, version, _ in digests} == {1, 2}
     assert format_of(folder) == 1
     assert not [name for name in stored(folder) if name.startswith("heads")]
-    folder.verbs.ingest(dry_run=True)
+    folder.api.ingest(dry_run=True)
     assert format_of(folder) == 1
-    folder.verbs.ingest()
+    folder.api.ingest()
     assert format_of(folder) == 2
     assert verdicts(folder) == digests
     after = stored(folder)
@@ -60,30 +60,30 @@ def test_float_sums_over_joins_match_before_and_after_the_upgrade(folder):
 
 
 def test_a_publication_upgrades_it_and_vouches_for_what_was_there(old):
-    old.verbs.backfill(DAYS[3], DAYS[3])
+    old.api.backfill(DAYS[3], DAYS[3])
     assert format_of(old) == 2
     shutil.rmtree(old.root / ".replay/ledger" / DAYS[0])
-    assert {key for each in old.verbs.fsck().damage for key in each.partitions} >= {DAYS[0]}
+    assert {key for each in old.api.fsck().damage for key in each.partitions} >= {DAYS[0]}
 
 
 def test_a_writer_that_opened_it_before_the_upgrade_does_no_harm(old):
     """It goes on as format 1 does, and records no heads."""
-    early = old.verbs
-    with early.together():
-        old.verbs.ingest()
+    early = old.api
+    with early.sharing_store():
+        old.api.ingest()
         early.verify()
-    assert (format_of(old), old.verbs.fsck().damage) == (2, [])
-    old.verbs.verify()
+    assert (format_of(old), old.api.fsck().damage) == (2, [])
+    old.api.verify()
     old.store.remove(f"ledger/{DAYS[0]}/0000000004.json")
-    assert old.verbs.fsck().damage
+    assert old.api.fsck().damage
 
 
 def test_a_history_that_lost_its_end_before_the_upgrade_is_damage(old):
     for position in (3, 4, 5, 6):
         old.store.remove(f"history/sales/log/000000000{position}.json")
-    assert "history/sales/log" in [each.file for each in old.verbs.fsck().damage]
-    with pytest.raises(DamageError, match=r"history/sales/log/0000000003\.json is missing"):
-        old.verbs.ingest()
+    assert "history/sales/log" in [each.file for each in old.api.fsck().damage]
+    with pytest.raises(DamageError, match="The log of sales"):
+        old.api.ingest()
 
 
 def test_rows_that_a_pin_of_format_1_no_longer_gives_are_not_shown(folder):
@@ -96,10 +96,10 @@ def test_rows_that_a_pin_of_format_1_no_longer_gives_are_not_shown(folder):
     other.backfill(DAYS[0], DAYS[2])
     shutil.rmtree(folder.root / ".replay/history/shops")
     shutil.copytree(other.root / ".replay/history/shops", folder.root / ".replay/history/shops")
-    for ask in (lambda verbs: verbs.show("shops", DAYS[0]), lambda verbs: verbs.asof("shops", partition=DAYS[0])):
+    for ask in (lambda api: api.show("shops", DAYS[0]), lambda api: api.asof("shops", partition=DAYS[0])):
         with pytest.raises(DamageError, match="no longer gives the rows of shops"):
-            ask(folder.verbs)
-    assert folder.verbs.verify(DAYS[0], DAYS[0], "shops")[0].causes == ["storage_damaged"]
+            ask(folder.api)
+    assert folder.api.verify(DAYS[0], DAYS[0], "shops")[0].causes == ["storage_damaged"]
 
 
 @pytest.mark.filterwarnings("ignore:gone is published")
@@ -107,7 +107,7 @@ def test_format_2_is_whole_and_readable(folder):
     copy_project("format_2", folder)
     assert {version for _, _, version, _ in verdicts(folder)} == {1, 2}
     assert standing(folder, "gone") == ["retired", "removed", "removed"]
-    assert "'many'" in next(filter(None, folder.verbs.deliveries("payments")["problem"].to_pylist()))
+    assert "'many'" in next(filter(None, folder.api.deliveries("payments")["problem"].to_pylist()))
     assert statuses(folder.backfill(DAYS[3], DAYS[3])) == ["published"] * 6
 
 
@@ -117,4 +117,15 @@ def test_a_feature_that_this_release_lacks_is_refused_by_name(folder, where):
     marker = json.loads(folder.store.read("store.json"))
     folder.store.write(where, json.dumps(marker | {"features": ["teleport"]}).encode())
     with pytest.raises(StoreError, match="needs the feature teleport, which this release lacks"):
-        folder.verbs.status()
+        folder.api.status()
+
+
+def test_a_history_that_lost_only_a_seal_before_the_upgrade_is_damage(old):
+    seal = old.store.read(name := "history/shops/log/0000000003.json")
+    old.store.remove(name)
+    for command in (old.api.ingest, lambda: old.api.backfill(DAYS[3], DAYS[3])):
+        with pytest.raises(DamageError, match="The log of shops"):
+            command()
+    assert format_of(old) == 1
+    old.store.write(name, seal)
+    assert statuses(old.backfill(DAYS[3], DAYS[3])) == ["published"] * 4

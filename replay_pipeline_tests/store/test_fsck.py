@@ -20,9 +20,9 @@ def original(tmp_path_factory):
     folder.backfill()
     folder.deliver("late.csv", LATE)
     refused = folder.deliver("refused.csv", "x,one,2026-02-01,1")
-    folder.verbs.ingest()
-    folder.verbs.revoke("events", refused, reason="unreadable")
-    folder.verbs.restate(all=True, reason="late")
+    folder.api.ingest()
+    folder.api.revoke("events", refused, reason="unreadable")
+    folder.api.restate(all=True, reason="late")
     return folder
 
 
@@ -51,7 +51,7 @@ def tried(folder):
 
 
 def damaged(folder):
-    return {each.file: each for each in folder.verbs.fsck().damage}
+    return {each.file: each for each in folder.api.fsck().damage}
 
 
 def test_a_flipped_bit_or_a_cut_in_any_file_is_found_and_blamed_on_that_file(anywhere):
@@ -90,23 +90,23 @@ def test_swapped_records_are_found_and_never_read(copy, one, other):
         (copy.root / ".replay" / name).write_bytes(content)
     assert set(damaged(copy)) == {one, other}
     with pytest.raises(DamageError):
-        [copy.verbs.show("totals", day) for day in DAYS]
+        [copy.api.show("totals", day) for day in DAYS]
 
 
 def test_damage_names_the_partitions_that_rest_on_it(copy):
-    second = copy.verbs.store().history("events").deliveries[1].versions
+    second = copy.api.store().history("events").deliveries[1].versions
     spoil(copy, second)
     found = damaged(copy)[second]
     assert (found.partitions, sorted(found.assets)) == (DAYS[3:], ["balance", "events", "totals"])
-    assert causes(copy.verbs.verify(pinned=True), "totals")[:2] == [[], []]
-    assert causes(copy.verbs.verify(), "totals")[3:] == [["storage_damaged"]] * 2
+    assert causes(copy.api.verify(pinned=True), "totals")[:2] == [[], []]
+    assert causes(copy.api.verify(), "totals")[3:] == [["storage_damaged"]] * 2
     assert f"for {DAYS[3]}, {DAYS[4]}" in copy.replay("fsck", status=1).stdout
 
 
 def test_a_damaged_output_is_never_shown_and_is_a_mismatch_of_its_own_partition(anywhere):
     spoil(anywhere, newest(anywhere, "totals", DAYS[1]).file)
     with pytest.raises(DamageError, match="fails its checksum"):
-        anywhere.verbs.show("totals", DAYS[1])
+        anywhere.api.show("totals", DAYS[1])
     assert causes(anywhere.backfill(), "totals") == [[], ["storage_damaged"], [], [], []]
 
 
@@ -129,13 +129,13 @@ def test_stray_files_are_no_damage(copy):
             (place / name).write_text("stray")
     shutil.copytree(root / "ledger" / DAYS[0], root / "ledger" / f"{DAYS[0]} copy")
     assert damaged(copy) == {}
-    assert set(statuses(copy.backfill())) == set(statuses(copy.verbs.verify())) == {"match"}
+    assert set(statuses(copy.backfill())) == set(statuses(copy.api.verify())) == {"match"}
 
 
 def test_a_backfill_that_goes_on_meanwhile_is_no_damage(folder):
     folder.with_events(*DAILY).backfill(None, DAYS[0])
     folder.deliver("late.csv", LATE)
-    store = Store.of(folder.verbs.config)
+    store = Store.of(folder.api.config)
     read, waiting = store.files.read, [folder.backfill]
 
     def interrupted(name):

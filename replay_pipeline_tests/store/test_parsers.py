@@ -9,7 +9,7 @@ import pytest
 from replay_pipeline import duck
 from replay_pipeline.compute.guard import parse
 from replay_pipeline.errors import DamageError, ReplayError
-from replay_pipeline.intake.dating import NamePattern
+from replay_pipeline.intake.availability import NamePattern
 from replay_pipeline.project.loading import load
 from replay_pipeline.project.times import parse_duration, parse_moment, spell_duration
 from replay_pipeline.store import Store
@@ -101,7 +101,7 @@ def test_times(zone):
 
 @pytest.mark.parametrize("cadence", ["daily", "hourly"])
 def test_keys(folder, cadence):
-    calendar = folder.with_events(cadence=cadence, timezone="America/New_York", end=None).verbs.config.calendar
+    calendar = folder.with_events(cadence=cadence, timezone="America/New_York", end=None).api.config.calendar
     keys = [*TIMES, "2026-01-10-12:00"]
     survives(calendar.partition, keys, 1000)
     survives(lambda key: calendar.between(key, key, NOW), keys, 1000)

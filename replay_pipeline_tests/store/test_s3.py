@@ -68,8 +68,8 @@ def test_an_hourly_store_has_the_same_names_and_digests_in_a_folder_and_a_bucket
         if each.is_file:
             folder.store.write(each.path.removeprefix(root), client.open_input_file(each.path).read())
     assert f"ledger/{DAYS[0]}-11%3A00/0000000001.json" in stored(folder)
-    assert folder.verbs.status() == remote.verbs.status()
-    assert statuses(folder.verbs.verify()) == ["match"] * 4
+    assert folder.api.status() == remote.api.status()
+    assert statuses(folder.api.verify()) == ["match"] * 4
     assert not [name for name, content in stored(remote).items() if SERVER.password.encode() in content]
 
 
@@ -186,7 +186,7 @@ def test_an_endpoint_that_is_closed_or_silent(tmp_path, monkeypatch, dead_endpoi
 )
 def test_a_wrong_url_is_refused_and_not_quoted(folder, url):
     with pytest.raises(ProjectError, match=r"line 5: project\.store: .*URL") as caught:
-        folder.with_events(store=url.replace("@@", SECRET)).verbs.check()
+        folder.with_events(store=url.replace("@@", SECRET)).api.check()
     assert SECRET not in str(caught.value)
 
 
@@ -207,11 +207,11 @@ def test_a_spoiled_cache_is_fetched_again_and_is_no_damage(shop, proxy):
     cached = {file: file.read_bytes() for file in (shop.root / ".replay-cache").rglob("*.parquet")}
     for file in cached:
         file.write_bytes(b"spoiled")
-    assert shop.verbs.fsck().damage == []
+    assert shop.api.fsck().damage == []
     assert statuses(shop.backfill()) == ["match"] * 6
     assert {file: file.read_bytes() for file in cached} == cached
     proxy.seen.clear()
-    assert tuples(shop.verbs.query("SELECT sum(total) FROM totals", published=True)) == [(4,)]
+    assert tuples(shop.api.query("SELECT sum(total) FROM totals", published=True)) == [(4,)]
     assert not [path for _, path in proxy.seen if path.endswith(".parquet")]
 
 
@@ -220,8 +220,8 @@ def test_a_whole_cache_hides_no_damage_in_the_bucket(shop, s3):
     changed, gone = (newest(shop, "totals", day).file for day in DAYS[:2])
     spoil(shop, changed)
     s3.remove(gone)
-    assert {each.file for each in shop.verbs.fsck().damage} == {changed, gone}
-    assert causes(shop.verbs.verify(), "totals") == [["storage_damaged"]] * 2
+    assert {each.file for each in shop.api.fsck().damage} == {changed, gone}
+    assert causes(shop.api.verify(), "totals") == [["storage_damaged"]] * 2
 
 
 def test_a_first_build_reads_back_the_bucket(shop, s3, proxy):
@@ -230,22 +230,22 @@ def test_a_first_build_reads_back_the_bucket(shop, s3, proxy):
         s3.write(request.path.partition(f"{s3.prefix}/")[2], b"garbled")
         return request.reply(*reply)
 
-    shop.verbs.ingest()
+    shop.api.ingest()
     proxy.meddle = times(1, "PUT", ".parquet", garble)
-    assert causes(shop.verbs.backfill(None, DAYS[0], select="totals"), "totals") == [["storage_damaged"]]
+    assert causes(shop.api.backfill(None, DAYS[0], select="totals"), "totals") == [["storage_damaged"]]
 
 
 def test_a_download_that_breaks_off_is_no_damage_and_is_not_cached(shop, proxy):
-    shop.verbs.ingest()
+    shop.api.ingest()
     shutil.rmtree(shop.root / ".replay-cache", ignore_errors=True)
     proxy.meddle = times(1000, "GET", ".parquet", lambda request: request.reply(*request.forward(), cut=9))
-    assert "could not be read" in failure(shop.verbs.fsck)
-    assert "could not be read" in failure(shop.verbs.backfill)
+    assert "could not be read" in failure(shop.api.fsck)
+    assert "could not be read" in failure(shop.api.backfill)
     assert [file.name for file in (shop.root / ".replay-cache").rglob("*") if file.is_file()] == [".gitignore"]
 
 
 def test_a_dry_run_writes_nothing(shop, s3):
-    assert [each.status for each in shop.verbs.ingest(dry_run=True)] == ["stored"]
+    assert [each.status for each in shop.api.ingest(dry_run=True)] == ["stored"]
     assert s3.names() == []
 
 
@@ -255,7 +255,7 @@ def test_the_probe_works_though_the_server_refuses_a_shifted_clock(shop, monkeyp
     monkeypatch.setattr(probe, "_variations", lambda *given: [max(variations(*given), key=lambda each: each.shift)])
     shop.backfill(None, DAYS[0])
     before = stored(shop)
-    assert {each.status for each in shop.verbs.probe(select="balance")} == {"stable"}
+    assert {each.status for each in shop.api.probe(select="balance")} == {"stable"}
     assert stored(shop) == before
 
 
@@ -266,7 +266,7 @@ def test_a_worker_with_an_empty_disk_gets_a_current_warehouse_that_needs_no_serv
     from replay_pipeline.orchestration.resource import Warehouse
 
     worker = elsewhere(shop, tmp_path)
-    resource = Warehouse.of(worker.verbs.config)
+    resource = Warehouse.of(worker.api.config)
     with pytest.raises(dg.Failure, match="Nothing is published"), resource.get_connection():
         pass
     for day, total in zip(DAYS, (1, 4), strict=False):

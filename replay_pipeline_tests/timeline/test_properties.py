@@ -134,14 +134,14 @@ class Story:
         except Conflict:
             status = "refused"
         given = time if rules.available == "given" else None
-        (result,) = self.folder.verbs.ingest("events", self.write(path, rows), available_at=given)
+        (result,) = self.folder.api.ingest("events", self.write(path, rows), available_at=given)
         assert result.status == status, result
         assert result.backdated == (changed if status == "stored" else [])
         if status == "refused":
-            self.folder.verbs.revoke("events", path, reason="refused")
+            self.folder.api.revoke("events", path, reason="refused")
             self.files.pop(path, None)
         else:
-            number = self.folder.verbs.store().history("events").pin
+            number = self.folder.api.store().history("events").pin
             self.live[number] = replace(delivery, deferred_to=self.now if status == "deferred" else None)
             self.files[path] = time, rows
 
@@ -158,7 +158,7 @@ class Story:
             return
         path = self.live.pop(number).path
         self.files.pop(path, None)
-        result = self.folder.verbs.revoke("events", path, reason="a mistake", delivery=number)
+        result = self.folder.api.revoke("events", path, reason="a mistake", delivery=number)
         assert result.backdated == [key for key, rows in self.snapshots().items() if rows != before[key]]
 
     def add_column(self):
@@ -167,18 +167,18 @@ class Story:
             self.configure()
 
     def publish(self):
-        verbs = self.folder.verbs
-        fresh = [each.partition for each in verbs.backfill(allow_gaps=True, workers=1) if each.status == "published"]
+        api = self.folder.api
+        fresh = [each.partition for each in api.backfill(allow_gaps=True, workers=1) if each.status == "published"]
         for key in fresh:
-            assert tuples(verbs.show("events", key)) == self.expected(CUTOFFS[key])
+            assert tuples(api.show("events", key)) == self.expected(CUTOFFS[key])
         self.published += fresh
 
     def check(self, cutoffs):
-        verbs = self.folder.verbs
+        api = self.folder.api
         for cutoff in cutoffs:
-            assert tuples(verbs.asof("events", cutoff, all_tenants=True)) == self.expected(cutoff), cutoff
+            assert tuples(api.asof("events", cutoff, all_tenants=True)) == self.expected(cutoff), cutoff
         own = [row for row in self.expected(cutoffs[-1]) if row[0] == "A"]
-        assert tuples(verbs.asof("events", cutoffs[-1], tenant="A")) == own
+        assert tuples(api.asof("events", cutoffs[-1], tenant="A")) == own
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -196,7 +196,7 @@ def test_snapshots_equal_brute_force(folder, kind, seed):
     story.check([min(moments, default=START) - TICK, *sorted(moments), FOREVER])
 
     stored = stored_files(folder)
-    assert {result.status for result in folder.verbs.ingest()} <= {"unchanged", "revoked"}
+    assert {result.status for result in folder.api.ingest()} <= {"unchanged", "revoked"}
     assert stored_files(folder) == stored
 
 
@@ -215,10 +215,10 @@ def test_order_and_split_change_no_digest(tmp_path, kind, seed):
             files = [rows[part::parts] for part in range(parts)]
         for number, rows in enumerate(files):
             story.write(f"data/{number}.csv", rows)
-        verbs = story.folder.verbs
-        assert {result.status for result in verbs.ingest()} == {"stored"}
-        digests.append([outcome.digest for outcome in verbs.backfill(workers=1)])
+        api = story.folder.api
+        assert {result.status for result in api.ingest()} == {"stored"}
+        digests.append([outcome.digest for outcome in api.backfill(workers=1)])
         for key, cutoff in CUTOFFS.items():
-            assert tuples(verbs.show("events", key)) == story.expected(cutoff, truth)
+            assert tuples(api.show("events", key)) == story.expected(cutoff, truth)
     assert digests[0] == digests[1]
     assert len(set(digests[0])) == len({tuple(first.expected(cutoff, truth)) for cutoff in CUTOFFS.values()})

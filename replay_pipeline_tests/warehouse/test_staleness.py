@@ -33,13 +33,13 @@ def shop(tmp_path):
 
 
 def from_resource(folder, sql=TOTALS):
-    with Warehouse.of(folder.verbs.config).get_connection() as connection:
+    with Warehouse.of(folder.api.config).get_connection() as connection:
         return connection.execute(sql).fetchall()
 
 
 def publish_elsewhere(shop):
     other = Folder(shop.root.with_name("other")).with_events(*DAILY, store=str(shop.root / ".replay"))
-    other.verbs.backfill(DAYS[1], DAYS[1])
+    other.api.backfill(DAYS[1], DAYS[1])
     return other
 
 
@@ -64,8 +64,8 @@ def test_the_resource_shows_what_another_folder_published_and_restated(shop):
     other = publish_elsewhere(shop)
     assert from_resource(shop) == [(1,), (3,)]
     other.deliver("late.csv", "late,1,2026-01-02T01:00Z,100")
-    other.verbs.ingest()
-    other.verbs.restate(all=True, reason="late")
+    other.api.ingest()
+    other.api.restate(all=True, reason="late")
     assert from_resource(shop) == from_warehouse(shop, TOTALS) == [(1,), (103,)]
 
 
@@ -73,14 +73,14 @@ def test_a_current_file_is_not_written_again(shop):
     file = shop.root / "warehouse.duckdb"
     before = file.stat()
     shop.deliver("late.csv", LATE)
-    shop.verbs.ingest()
-    shop.verbs.verify()
+    shop.api.ingest()
+    shop.api.verify()
     assert from_resource(shop, "SELECT path FROM duckdb_databases() WHERE NOT internal") == [(str(file),)]
     assert (file.stat().st_ino, file.stat().st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
 
 
 def test_an_older_connection_of_the_same_process_holds_no_new_one_back(shop):
-    with Warehouse.of(shop.verbs.config).get_connection() as older:
+    with Warehouse.of(shop.api.config).get_connection() as older:
         publish_elsewhere(shop)
         assert from_resource(shop) == [(1,), (3,)]
         assert older.execute(TOTALS).fetchall() == [(1,)]
@@ -140,7 +140,7 @@ def test_the_resource_does_not_trust_a_view_that_a_client_changed(shop):
 def test_a_view_over_a_damaged_output_fails_alone_until_it_is_restored(shop, fault):
     shop.write("models/sound.sql", "SELECT 7 AS seven")
     shop.backfill(None, DAYS[1])
-    first, second = (shop.verbs.store().ledger(day).latest()["totals"].file for day in DAYS[:2])
+    first, second = (shop.api.store().ledger(day).latest()["totals"].file for day in DAYS[:2])
     backup = shop.store.read(first)
     shop.store.remove(first)
     if fault == "fails its checksum":

@@ -11,12 +11,12 @@ def test_a_view_has_the_newest_version_of_every_published_partition(folder):
     folder.with_events(*DAILY).write("models/same.sql", "SELECT 1 AS _file, 2 AS _label, 3 AS label, 4 AS stored")
     folder.backfill(None, DAYS[3])
     folder.deliver("late.csv", LATE)
-    folder.verbs.ingest()
-    folder.verbs.restate(DAYS[2], DAYS[2], reason="late")
+    folder.api.ingest()
+    folder.api.restate(DAYS[2], DAYS[2], reason="late")
     rows = from_warehouse(folder, "SELECT total, _partition, _version FROM totals ORDER BY _partition")
     assert rows == [(1, DAYS[0], 1), (3, DAYS[1], 1), (107, DAYS[2], 2), (15, DAYS[3], 1)]
     assert from_warehouse(folder, "FROM same ORDER BY _partition") == [(1, 2, 3, 4, day, 1) for day in DAYS[:4]]
-    assert tuples(folder.verbs.query("SELECT sum(total) FROM totals", published=True)) == [(126,)]
+    assert tuples(folder.api.query("SELECT sum(total) FROM totals", published=True)) == [(126,)]
 
 
 def test_a_model_with_nothing_published_or_no_rows_has_its_columns(folder):

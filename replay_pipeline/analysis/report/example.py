@@ -8,10 +8,10 @@ from replay_pipeline import duck
 from replay_pipeline.analysis.revisions import Revisions, change_of
 from replay_pipeline.project.settings import Source
 from replay_pipeline.project.times import from_microseconds
-from replay_pipeline.timeline.rule import known_at
+from replay_pipeline.timeline.as_of import known_at
 
 _MOST_STEPS, _NEIGHBOURS, _CUTOFFS = 60, 9, 5
-Line = list[tuple[datetime, float | None]]
+DecisionIndex = list[tuple[datetime, float | None]]
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,9 @@ class Example:
     column: str
     row: dict[str, str]
     revisions: int
-    steps: Line
+    steps: DecisionIndex
     series: dict[str, str]
-    vintages: dict[datetime, Line]
+    vintages: dict[datetime, DecisionIndex]
 
 
 def example(db: duck.Connection, source: Source, figures: Revisions, zone: ZoneInfo) -> Example | None:
@@ -51,7 +51,7 @@ def example(db: duck.Connection, source: Source, figures: Revisions, zone: ZoneI
     return Example(column, row, times, _line(db, steps, zone), series, vintages)
 
 
-def _vintages(db: duck.Connection, series: list[str], value: str, zone: ZoneInfo) -> dict[datetime, Line]:
+def _vintages(db: duck.Connection, series: list[str], value: str, zone: ZoneInfo) -> dict[datetime, DecisionIndex]:
     """The cutoffs are the first at which the series changed once the chosen row was there, and the last."""
     same = " AND ".join(f"_steps.{each} = _chosen.{each}" for each in map(duck.name, series)) or "true"
     db.execute(f"""
@@ -73,7 +73,7 @@ def _vintages(db: duck.Connection, series: list[str], value: str, zone: ZoneInfo
     return vintages if any(len(line) > 1 for line in vintages.values()) else {}
 
 
-def _line(db: duck.Connection, query: str, zone: ZoneInfo) -> Line:
+def _line(db: duck.Connection, query: str, zone: ZoneInfo) -> DecisionIndex:
     return [(_local(time, zone), value) for time, value in duck.rows(db, f"FROM ({query}) ORDER BY 1")]
 
 

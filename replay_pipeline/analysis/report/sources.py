@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from replay_pipeline import duck
+from replay_pipeline.analysis.read_scope import ReadScope
 from replay_pipeline.analysis.report.example import Example, example
 from replay_pipeline.analysis.report.rules import rules
 from replay_pipeline.analysis.revisions import Revisions, study
-from replay_pipeline.analysis.viewpoint import Viewpoint
+from replay_pipeline.options import ReadOptions
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.times import MICROSECOND, parse_duration
 from replay_pipeline.store import Store
@@ -39,7 +40,9 @@ def profile(config: Config, store: Store, name: str, tenants: Sequence[str]) -> 
     source = config.sources[name]
     own = tenants if source.tenant else ()
     with duck.connect() as db:
-        figures = study(db, Viewpoint(config, store, tenants=own, all_tenants=not own), name, pauses=not tenants)
+        figures = study(
+            db, ReadScope(config, store, ReadOptions(tenant=own, all_tenants=not own)), name, pauses=not tenants
+        )
         return Profile(
             name,
             list(rules(source, config.settings.zone_of(source).key)),

@@ -6,7 +6,7 @@ from replay_pipeline import duck
 from replay_pipeline.errors import UsageError
 from replay_pipeline.project.loading import Config
 from replay_pipeline.store import Store
-from replay_pipeline.timeline.rule import Versions
+from replay_pipeline.timeline.as_of import RowVersions
 
 
 def tenants_of(config: Config, store: Store, named: Sequence[str]) -> list[str]:
@@ -35,7 +35,7 @@ def tenants_of(config: Config, store: Store, named: Sequence[str]) -> list[str]:
 
 def _has_rows(config: Config, store: Store, tenant: str) -> bool:
     stored = (
-        Versions.of(store.blobs, store.history(name), source.snapshot_columns, [tenant])
+        RowVersions.of(store.blobs, store.history(name), source.snapshot_columns, [tenant])
         for name, source in config.sources.items()
         if source.tenant
     )

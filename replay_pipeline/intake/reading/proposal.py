@@ -14,9 +14,9 @@ from replay_pipeline.intake.reading import dates, numbers
 from replay_pipeline.intake.reading.cells import Cells, Refusal, Scratch, excerpt, matches, none_of, trimmed
 from replay_pipeline.intake.reading.columnar import parquet_cells
 from replay_pipeline.intake.reading.delimited import top_rows
-from replay_pipeline.intake.reading.documents import json_cells
 from replay_pipeline.intake.reading.headers import Wanted
 from replay_pipeline.intake.reading.incoming import Request
+from replay_pipeline.intake.reading.json import json_cells
 from replay_pipeline.intake.reading.reader import JSON_SUFFIXES, file_cells, first_accepted, read_cells, refusing
 from replay_pipeline.intake.reading.staging import MISSING
 from replay_pipeline.intake.reading.unpacking import empty_file, unpack

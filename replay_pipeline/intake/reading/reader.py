@@ -15,9 +15,9 @@ from replay_pipeline.errors import InputError
 from replay_pipeline.intake.reading.cells import Cells, Refusal, Scratch
 from replay_pipeline.intake.reading.columnar import arrow_cells, parquet_cells
 from replay_pipeline.intake.reading.delimited import delimited_cells
-from replay_pipeline.intake.reading.documents import json_cells
 from replay_pipeline.intake.reading.headers import Wanted
 from replay_pipeline.intake.reading.incoming import Request, build_incoming
+from replay_pipeline.intake.reading.json import json_cells
 from replay_pipeline.intake.reading.unpacking import unpack
 from replay_pipeline.intake.reading.workbook import workbook_cells
 from replay_pipeline.project.settings import Shape

@@ -10,10 +10,10 @@ from replay_pipeline.compute.graph import REPRODUCIBLE
 from replay_pipeline.errors import UsageError
 from replay_pipeline.orchestration.events import Event, last_evaluation
 from replay_pipeline.orchestration.existing.evaluations import evaluation
-from replay_pipeline.orchestration.existing.place import ACCEPT_JOB, Place
+from replay_pipeline.orchestration.existing.store_location import ACCEPT_JOB, StoreLocation
 from replay_pipeline.orchestration.jobs import REASON, single_step_job
-from replay_pipeline.runs.accepting import accept
-from replay_pipeline.runs.originals import Comparison
+from replay_pipeline.runs.accept_baseline import accept
+from replay_pipeline.runs.baselines import Comparison
 
 
 class Accept(dg.Config):
@@ -29,7 +29,7 @@ class Accept(dg.Config):
 
 def accept_job(store: str | os.PathLike[str], name: str = ACCEPT_JOB) -> dg.JobDefinition:
     """The job that accepts new originals for the `rerun_checks` that use this store."""
-    place = Place(os.fspath(store))
+    place = StoreLocation(os.fspath(store))
     place.name_accept_job(name)
 
     def work(context: dg.OpExecutionContext, config: Accept) -> Iterator[Event]:

@@ -13,11 +13,11 @@ from replay_pipeline.orchestration.events import last_evaluation, target
 from replay_pipeline.orchestration.existing import options
 from replay_pipeline.orchestration.existing.evaluations import evaluation
 from replay_pipeline.orchestration.existing.options import Asset, Names, PerAsset
-from replay_pipeline.orchestration.existing.place import Place
 from replay_pipeline.orchestration.existing.reading import Read, resource_parameters, value_of
+from replay_pipeline.orchestration.existing.store_location import StoreLocation
 from replay_pipeline.orchestration.internals import CODE_VERSION_TAG, disable_dagster_warnings, resolve_dagster_type
 from replay_pipeline.orchestration.store_id import STORE_ID
-from replay_pipeline.runs.originals import Comparison, Seen, Subject, check
+from replay_pipeline.runs.baselines import Comparison, Seen, Subject, check
 from replay_pipeline.store import Store
 
 
@@ -36,14 +36,14 @@ def rerun_checks(
     `key` names the columns that pair rows in a diff, and `ignore` those that are not compared. Each of these three may
     be a mapping by asset. `replaces` is the id of a store that is given up on purpose.
     """
-    found, place = options.by_key(assets), Place(os.fspath(store), replaces)
+    found, place = options.by_key(assets), StoreLocation(os.fspath(store), replaces)
     subjects, readers = options.subjects([*found], key, ignore), options.readers([*found], read)
     with disable_dagster_warnings():  # checks per partition are a preview feature
         return [_definition(name, asset, place, subjects[name], readers[name]) for name, asset in found.items()]
 
 
 def _definition(
-    key: dg.AssetKey, asset: Asset, place: Place, subject: Subject, read: Read | None
+    key: dg.AssetKey, asset: Asset, place: StoreLocation, subject: Subject, read: Read | None
 ) -> dg.AssetChecksDefinition:
     own = asset if isinstance(asset, dg.AssetsDefinition) and asset.is_executable else None
     spec = dg.AssetCheckSpec(

@@ -5,11 +5,11 @@ import json
 import dagster as dg
 
 from replay_pipeline.orchestration import display
-from replay_pipeline.orchestration.existing.place import ACCEPT_JOB
+from replay_pipeline.orchestration.existing.store_location import ACCEPT_JOB
 from replay_pipeline.orchestration.internals import AssetCheckEvaluation, AssetCheckEvaluationTargetMaterializationData
 from replay_pipeline.orchestration.metadata import present
 from replay_pipeline.orchestration.store_id import STORE_ID
-from replay_pipeline.runs.originals import Comparison
+from replay_pipeline.runs.baselines import Comparison
 from replay_pipeline.store import Store
 from replay_pipeline.wording import short
 

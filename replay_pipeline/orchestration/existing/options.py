@@ -9,7 +9,7 @@ import dagster as dg
 from replay_pipeline.compute.graph import REPRODUCIBLE
 from replay_pipeline.errors import UsageError, suggest
 from replay_pipeline.orchestration.existing.reading import Read
-from replay_pipeline.runs.originals import Subject
+from replay_pipeline.runs.baselines import Subject
 
 T = TypeVar("T")
 Asset = dg.AssetsDefinition | dg.AssetSpec | dg.SourceAsset

@@ -19,7 +19,7 @@ _accept_jobs: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
-class Place:
+class StoreLocation:
     """`replaces` is the id of a store that was given up on purpose."""
 
     location: str

@@ -5,7 +5,7 @@ import re
 import textwrap
 
 from replay_pipeline import duck
-from replay_pipeline.intake.drafting.draft import Draft
+from replay_pipeline.intake.scaffold.draft import Draft
 
 _STARTER_SETTINGS = """\
 [project]

@@ -13,13 +13,14 @@ from pydantic import TypeAdapter
 
 from replay_pipeline.store.blobs import checksum
 from replay_pipeline.store.files import Files
+from replay_pipeline.store.ledger import Cause
 from replay_pipeline.store.log import Entry, Log
 
 _ROOT = "ledger/assets"
 _CHECKSUM = re.compile(r"[0-9a-f]{64}")
 
 
-class Sighting(Entry):
+class BaselineEntry(Entry):
     """Rows that a partition was seen to hold. `version` is the one that they became, or were compared with."""
 
     asset: list[str]
@@ -32,31 +33,31 @@ class Sighting(Entry):
     ignored: list[str] = []
     file: str | None = None
     code_version: str | None = None
-    causes: list[str] = []
+    causes: list[Cause] = []
     libraries: dict[str, str]
     author: str
     reason: str | None = None
 
 
-class Originals(Log[Sighting]):
+class BaselineLog(Log[BaselineEntry]):
     """One partition's log."""
 
-    def versions(self) -> list[Sighting]:
+    def versions(self) -> list[BaselineEntry]:
         return [entry for entry in self.entries if entry.status in ("published", "restated")]
 
-    def mismatch(self) -> Sighting | None:
+    def mismatch(self) -> BaselineEntry | None:
         """The last comparison, if it is a mismatch that still stands."""
         return self.entries[-1] if self.entries and self.entries[-1].status == "mismatch" else None
 
 
-def originals(files: Files, asset: Sequence[str], partition: str | None) -> Originals:
-    return Originals(files, f"{_ROOT}/{_name([*asset])}/{_name(partition)}", _adapter()).opened()
+def baseline_log(files: Files, asset: Sequence[str], partition: str | None) -> BaselineLog:
+    return BaselineLog(files, f"{_ROOT}/{_name([*asset])}/{_name(partition)}", _adapter()).opened()
 
 
-def unread_originals(files: Files, asset: Sequence[str] | None = None) -> list[Originals]:
+def unread_baseline_logs(files: Files, asset: Sequence[str] | None = None) -> list[BaselineLog]:
     """The logs of one asset, or of all."""
     assets = _inside(files, _ROOT) if asset is None else [f"{_ROOT}/{_name([*asset])}"]
-    return [Originals(files, folder, _adapter()) for each in assets for folder in _inside(files, each)]
+    return [BaselineLog(files, folder, _adapter()) for each in assets for folder in _inside(files, each)]
 
 
 def _name(key: list[str] | str | None) -> str:
@@ -68,5 +69,5 @@ def _inside(files: Files, folder: str) -> list[str]:
 
 
 @cache
-def _adapter() -> TypeAdapter[Sighting]:
-    return TypeAdapter(Sighting)
+def _adapter() -> TypeAdapter[BaselineEntry]:
+    return TypeAdapter(BaselineEntry)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from replay_pipeline import duck
 from replay_pipeline.project.times import microseconds
 from replay_pipeline.store.blobs import Blobs
-from replay_pipeline.store.history import History, Meaning
+from replay_pipeline.store.history import History, SourceSemantics
 from replay_pipeline.timeline.arrays import Array, at_least_one, to_arrow, to_numpy
 from replay_pipeline.timeline.groups import Groups, RunningMinimum
 from replay_pipeline.timeline.versions import may_overlap, versions
@@ -20,14 +20,14 @@ BATCH_ROWS = 1 << 16
 
 
 @dataclass(frozen=True)
-class Versions:
+class RowVersions:
     """Stored versions, as a query, with what it takes to rank them. Without a `meaning` there are none.
 
     `sealed` has the cutoff with which each partition of the source was sealed.
     """
 
     query: str
-    meaning: Meaning | None
+    meaning: SourceSemantics | None
     columns: Mapping[str, str]
     may_overlap: bool = True
     sealed: Mapping[str, datetime] = field(default_factory=dict)
@@ -35,11 +35,11 @@ class Versions:
     @classmethod
     def of(
         cls, blobs: Blobs, history: History, columns: Mapping[str, str], tenants: Sequence[str] | None
-    ) -> "Versions":
+    ) -> "RowVersions":
         query = versions(blobs, history, columns)
         return cls(query, history.meaning, columns, may_overlap(history), history.cutoffs).within(tenants)
 
-    def within(self, tenants: Sequence[str] | None) -> "Versions":
+    def within(self, tenants: Sequence[str] | None) -> "RowVersions":
         if tenants is None or not (self.meaning and self.meaning.tenant):
             return self
         query = f"SELECT * FROM ({self.query}) WHERE {in_scope(self.meaning.tenant, tenants)}"
@@ -71,7 +71,7 @@ class Versions:
         joined: str = "",
         *,
         narrow: bool = False,
-    ) -> Iterator["Lives"]:
+    ) -> Iterator["ValidityIntervals"]:
         """Every version with its interval, batch by batch in order of identity. The first batch may be empty.
 
         A version is known from its availability until the first availability of any version that outranks it. So
@@ -95,9 +95,9 @@ class Versions:
             if self.can_retract:
                 retracted = to_numpy(rows["_retracted"].cast(pa.int8())).view(bool)
                 replaced_at = replaced.before(np.where(retracted, FOREVER, known_from), following)
-                yield Lives(rows, known_from, known_to, replaced_at, retracted)
+                yield ValidityIntervals(rows, known_from, known_to, replaced_at, retracted)
             else:
-                yield Lives(rows, known_from, known_to, known_to, np.zeros(len(rows), dtype=bool))
+                yield ValidityIntervals(rows, known_from, known_to, known_to, np.zeros(len(rows), dtype=bool))
 
     def write_intervals(
         self,
@@ -168,7 +168,7 @@ class Versions:
 
 
 @dataclass(frozen=True)
-class Lives:
+class ValidityIntervals:
     """Versions with their intervals, in microseconds. `known_to` is exclusive, and an interval may be empty.
 
     `replaced_at` is when a version other than a retraction outranks one. From `known_to` to then, it is retracted.

@@ -8,9 +8,9 @@ from typing import Any
 
 from replay_pipeline import duck
 from replay_pipeline.errors import InputError
-from replay_pipeline.intake.drafting.series import UTC
 from replay_pipeline.intake.reading import read_file, survey
 from replay_pipeline.intake.reading.cells import excerpt
+from replay_pipeline.intake.scaffold.series import UTC
 from replay_pipeline.project.settings import Shape
 
 TABLE = "samples"

@@ -11,7 +11,7 @@ _AT_ONCE = 16
 _THREAD = "replay-fetch"
 
 
-def overlapped(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+def map_concurrently(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """The results in order, or the first item's error. A call inside another adds no threads."""
     items = list(items)
     if len(items) < 2 or threading.current_thread().name.startswith(_THREAD):

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from replay_pipeline import clock, duck
-from replay_pipeline.intake.drafting.roles import Roles, find_roles
-from replay_pipeline.intake.drafting.samples import TABLE, load_samples
-from replay_pipeline.intake.drafting.series import Series, series_of, undated
+from replay_pipeline.intake.scaffold.roles import Roles, find_roles
+from replay_pipeline.intake.scaffold.samples import TABLE, load_samples
+from replay_pipeline.intake.scaffold.series import Series, series_of, undated
 from replay_pipeline.wording import count, listing
 
 _LONGEST_BACKFILL = timedelta(days=1000)

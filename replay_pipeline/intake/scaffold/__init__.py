@@ -6,8 +6,8 @@ import textwrap
 from pathlib import Path
 
 from replay_pipeline.errors import InputError, UsageError
-from replay_pipeline.intake.drafting.draft import Draft, as_name, draft_source
-from replay_pipeline.intake.drafting.writing import drafted_files, starter_files
+from replay_pipeline.intake.scaffold.draft import Draft, as_name, draft_source
+from replay_pipeline.intake.scaffold.writing import drafted_files, starter_files
 from replay_pipeline.project.loading import PROJECT_FILE
 from replay_pipeline.project.settings import Shape
 from replay_pipeline.wording import count

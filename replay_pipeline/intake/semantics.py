@@ -6,12 +6,12 @@ from replay_pipeline.errors import ProjectError
 from replay_pipeline.project.columns import holds_all
 from replay_pipeline.project.loading import PROJECT_FILE, Config
 from replay_pipeline.project.times import spell_duration
-from replay_pipeline.store.history import Delivery, History, Meaning
+from replay_pipeline.store.history import Delivery, History, SourceSemantics
 
 
-def meaning_of(config: Config, name: str) -> Meaning:
+def semantics_of(config: Config, name: str) -> SourceSemantics:
     source = config.sources[name]
-    return Meaning(
+    return SourceSemantics(
         kind=source.kind,
         key=source.key,
         tenant=source.tenant,
@@ -24,12 +24,12 @@ def meaning_of(config: Config, name: str) -> Meaning:
     )
 
 
-def check_meaning(config: Config, name: str, history: History) -> None:
+def check_semantics(config: Config, name: str, history: History) -> None:
     if history.meaning is None:
         return
     written = [commit for commit in history.changes if commit.changes or isinstance(commit, Delivery)]
     stored, declared = written[-1].columns, config.sources[name].columns
-    old, new = history.meaning.model_dump(), meaning_of(config, name).model_dump()
+    old, new = history.meaning.model_dump(), semantics_of(config, name).model_dump()
     if old["retracted"] is None and new["retracted"] not in stored:
         del new["retracted"]  # a column that is new marks no stored row
     faults = [

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from replay_pipeline import duck
-from replay_pipeline.intake.drafting.samples import TABLE, Samples
+from replay_pipeline.intake.scaffold.samples import TABLE, Samples
 
 # Names that say when a row became known, the surest first. No other column is taken for that: most dates say when a
 # thing happened, which is earlier, and a backfill would then see rows before anyone could have.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from replay_pipeline.errors import UsageError
 from replay_pipeline.project.loading import Config
-from replay_pipeline.timeline.rule import in_scope
+from replay_pipeline.timeline.as_of import in_scope
 
 
 def scope(config: Config, source: str, tenants: Sequence[str], all_tenants: bool) -> list[str] | None:

@@ -9,10 +9,11 @@ from typing import Any
 import pyarrow as pa
 
 from replay_pipeline import duck, warehouse
-from replay_pipeline.analysis.viewpoint import Viewpoint
+from replay_pipeline.analysis.read_scope import ReadScope
 from replay_pipeline.compute.evaluation import open_evaluator
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.compute.guard import Select, parse
+from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.models import resolve
 from replay_pipeline.compute.recipes import Snapshot
 from replay_pipeline.compute.sandbox import Parameters, Sandbox, parameters
@@ -24,7 +25,7 @@ from replay_pipeline.store import Store
 from replay_pipeline.store.history import Delivery, Refusal
 from replay_pipeline.store.refusals import problem_of
 from replay_pipeline.timeline.gaps import open_refusals
-from replay_pipeline.timeline.scope import tenant_filter
+from replay_pipeline.timeline.tenants import tenant_filter
 from replay_pipeline.timeline.versions import INSTANT
 
 _QUERY = "the query"
@@ -42,13 +43,13 @@ DELIVERY_COLUMNS = {
 }
 
 
-def asof(view: Viewpoint, source: str) -> pa.Table:
+def asof(view: ReadScope, source: str) -> pa.Table:
     versions, cutoff = view.source(source)[1], view.require_cutoff()
     with duck.connect() as db:
         return versions.snapshot(db, cutoff)
 
 
-def history(view: Viewpoint, source: str, where: Mapping[str, object]) -> pa.Table:
+def history(view: ReadScope, source: str, where: Mapping[str, object]) -> pa.Table:
     """Every version of each row of which any version matches."""
     commits, versions = view.source(source)
     identity = duck.names(versions.identity)
@@ -88,7 +89,7 @@ def deliveries(config: Config, store: Store, source: str) -> Iterator[dict[str, 
         )
 
 
-def query(view: Viewpoint, sql: str) -> pa.Table:
+def query(view: ReadScope, sql: str) -> pa.Table:
     """Over the snapshots at a cutoff. For a partition, its published models can be read as well."""
     config, cutoff = view.config, view.require_cutoff()
     partition = view.partition or Partition("", cutoff, cutoff, cutoff, cutoff.date())
@@ -117,7 +118,7 @@ def query_published(graph: Graph, store: Store, sql: str, tenants: Sequence[str]
         select = parse(db, sql, _QUERY, reproducible=False)
         reads = _reads(select, list(graph.models), "Sources are read with --at or --partition.")
         versions = warehouse.published(store, reads)
-        store.blobs.paths(version.file or "" for partitions in versions.values() for version in partitions.values())
+        store.blobs.paths(version.file for partitions in versions.values() for version in partitions.values())
         for name in reads:
             view = warehouse.view(store, versions[name], graph.columns.get(name))
             condition = tenant_filter(graph.config, name, db.sql(view).columns, tenants)
@@ -130,7 +131,7 @@ def _reads(select: Select, assets: list[str], hint: str) -> list[str]:
     for table, place in select.reads.items():
         if table not in map(str.lower, assets):
             raise UsageError(f"{place}: there is no {table!r} to read here.", f"{suggest(table, assets)} {hint}")
-    return resolve(select, assets)
+    return [read.asset for read in resolve(select, assets)]
 
 
 def _run(sandbox: Sandbox, select: Select, tables: Mapping[str, pa.Table], values: Parameters) -> pa.Table:
@@ -139,7 +140,7 @@ def _run(sandbox: Sandbox, select: Select, tables: Mapping[str, pa.Table], value
             f"${name} has no value here.", "It needs --partition KEY" + (" or --at." if name == "as_of" else ".")
         )
     try:
-        return sandbox.run(select, tables, values, sort=False).table
+        return sandbox.run(select, {InputRef(name): table for name, table in tables.items()}, values, sort=False).table
     except BuildError as error:
         raise UsageError(f"{_QUERY}: {error.problem}", error.remedy) from None
 

@@ -1,86 +1,72 @@
-"""One partition's work: compute, compare, and draft the ledger entry that the run then commits."""
+"""One partition's work: compute, compare, and prepare the ledger entry that the run then commits."""
 
+import logging
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import cached_property
 from typing import Literal
 
-from replay_pipeline import clock
 from replay_pipeline.compute.checks import SAMPLE_ROWS, CheckResult, run_checks
 from replay_pipeline.compute.evaluation import Evaluation
+from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.recipes import Computed, Recipe, Snapshot
 from replay_pipeline.compute.sandbox import Rows, Sandbox
 from replay_pipeline.errors import BuildError, DamageError, NotReady
+from replay_pipeline.options import RunOptions
 from replay_pipeline.project.calendar import Partition
-from replay_pipeline.runs.books import Books
 from replay_pipeline.runs.changes import ChangeFinder
 from replay_pipeline.runs.lineage import Lineage
-from replay_pipeline.runs.outcomes import Outcome, Status
+from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.runs.planning import Planner
 from replay_pipeline.runs.reproduction import Reproduction
-from replay_pipeline.store import author, outputs
+from replay_pipeline.runs.state import RunState
+from replay_pipeline.store import outputs
 from replay_pipeline.store.blobs import name_for
-from replay_pipeline.store.ledger import Rerun, Version
+from replay_pipeline.store.ledger import AssetVersion, ModelBuild, Rerun, Status
 
-
-@dataclass(frozen=True)
-class Options:
-    """`details` adds previews and sample rows to the outcomes. `progress` gets partitions done and their total.
-
-    `now` says which partitions are closed. It and `author` are those of the machine that starts the run. Without
-    `record`, nothing is written; with `record_if_possible`, nothing more once a write has failed.
-    """
-
-    allow_gaps: bool = False
-    workers: int | None = None
-    details: bool = False
-    progress: Callable[[int, int], None] | None = None
-    scheduler: str | None = None
-    record: bool = True
-    record_if_possible: bool = False
-    now: datetime = field(default_factory=lambda: clock.now())
-    author: str = field(default_factory=author)
+_log = logging.getLogger(__name__)
 
 
 @dataclass
-class Draft:
+class PendingCommit:
     partition: Partition
     kind: Literal["build", "restate", "acknowledge"] = "build"
     reason: str | None = None
     outcomes: dict[str, Outcome] = field(default_factory=dict)
-    versions: dict[str, Version] = field(default_factory=dict)
-    rebuilds: dict[str, Version] = field(default_factory=dict)
+    versions: dict[str, AssetVersion] = field(default_factory=dict)
+    rebuilds: dict[str, ModelBuild] = field(default_factory=dict)
     reruns: dict[str, Rerun] = field(default_factory=dict)
     retired: list[str] = field(default_factory=list)
     positions: dict[str, int] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)
 
     def report(self, asset: str, status: Status, error: str | None = None) -> Outcome:
         outcome = self.outcomes[asset] = Outcome(asset, self.partition.key, self.partition.cutoff, status, error=error)
         return outcome
 
 
-class Drafter:
+class PartitionBuilder:
     """The steps that backfill, verify, restate and acknowledge are made of."""
 
-    def __init__(self, books: Books, evaluation: Evaluation, options: Options) -> None:
-        self.books = books
-        self.graph = books.graph
+    def __init__(self, state: RunState, evaluation: Evaluation, options: RunOptions) -> None:
+        self.state = state
+        self.graph = state.graph
         self.evaluation = evaluation
         self.options = options
         self.partition = evaluation.partition
-        self.planner = Planner(books, self.partition)
-        self._lineage = Lineage(books.store, evaluation, self.planner.latest)
-        self.draft = Draft(self.partition, versions=self._lineage.versions, rebuilds=self._lineage.rebuilds)
+        self.planner = Planner(state, self.partition, evaluation)
+        self._lineage = Lineage(state.store, evaluation, self.planner.latest)
+        self.pending = PendingCommit(self.partition, versions=self._lineage.versions, rebuilds=self._lineage.rebuilds)
 
     @cached_property
     def changes(self) -> ChangeFinder:
-        return ChangeFinder(self.books, self.partition)
+        return ChangeFinder(self.state, self.partition)
 
     @cached_property
     def reproduction(self) -> Reproduction:
-        return Reproduction(self.books, self.planner, self.evaluation)
+        return Reproduction(self.state, self.planner, self.evaluation)
 
     @cached_property
     def second_evaluation(self) -> Evaluation:
@@ -90,9 +76,11 @@ class Drafter:
     @contextmanager
     def attempting(self, asset: str, *, rerun: bool = False) -> Iterator[Outcome]:
         """An asset's outcome. What goes wrong inside fails this asset and partition alone."""
-        outcome = self.draft.report(asset, "failed")
+        outcome = self.pending.report(asset, "failed")
         if version := self.planner.latest.get(asset):
             outcome.version, outcome.published_digest = version.version, version.digest
+        started = time.perf_counter()
+        _log.info("%s %s: computing", self.partition.key, asset)
         try:
             yield outcome
         except DamageError as error:
@@ -102,6 +90,9 @@ class Drafter:
             upstream = error.asset not in (None, asset)
             outcome.status = "skipped" if upstream or isinstance(error, NotReady) else "failed"
             outcome.error = f"it needs {error.asset}, which failed: {error}" if upstream else str(error)
+        seconds = time.perf_counter() - started
+        self.pending.seconds[asset] = self.pending.seconds.get(asset, 0) + seconds
+        _log.info("%s %s: %s in %.3f s", self.partition.key, asset, outcome.status, seconds)
 
     def measure(self, outcome: Outcome, recipe: Recipe) -> None:
         digest = self.evaluation.digest(recipe)
@@ -109,49 +100,52 @@ class Drafter:
         if self.options.details:
             outcome.preview = self.evaluation.head(recipe, SAMPLE_ROWS)
 
-    def check(self, recipe: Recipe, recipe_for: Callable[[str], Recipe]) -> list[CheckResult]:
+    def check(self, recipe: Recipe, recipe_for: Callable[[InputRef], Recipe]) -> list[CheckResult]:
         """Today's checks are written for today's definition, so they do not judge a recorded one."""
         name = recipe.asset
         if not isinstance(recipe, Computed) or recipe.model is not self.graph.models.get(name):
             return []
         if fault := self.graph.column_fault(name, self.evaluation.columns(recipe)):
             raise BuildError(*fault)
-        reads = {read for check in self.graph.checks[name].values() for read in check.reads if read != name}
-        return run_checks(
-            self.graph, self.evaluation, name, {read: recipe_for(read) for read in reads} | {name: recipe}
-        )
+        own = InputRef(name)
+        reads = {read for check in self.graph.checks[name].values() for read in check.reads if read != own}
+        return run_checks(self.graph, self.evaluation, name, {read: recipe_for(read) for read in reads} | {own: recipe})
 
-    def publish(self, outcome: Outcome, recipe: Recipe, recipe_for: Callable[[str], Recipe]) -> None:
-        """Draft an asset's next version. Its inputs' newest versions must hold the rows that the recipe reads."""
+    def publish(self, outcome: Outcome, recipe: Recipe, recipe_for: Callable[[InputRef], Recipe]) -> None:
+        """Prepare an asset's next version. Its inputs' newest versions must hold the rows that the recipe reads."""
         gaps = self._allowed_gap(outcome.asset) if isinstance(recipe, Snapshot) else []
         self.measure(outcome, recipe)
         outcome.checks = self.check(recipe, recipe_for)
         if problems := [check.problem for check in outcome.checks if check.problem]:
-            raise BuildError(f"{'; '.join(problems)}.", "Nothing was published. Mend the model or its input.")
-        file = self._stored(recipe) if isinstance(recipe, Computed) else None
-        version = self._lineage.add(recipe, file=file, allowed_gaps=gaps)
+            raise BuildError(f"{'; '.join(problems)}.", "Nothing was published. Fix the model or its input.")
+        version: AssetVersion
+        if isinstance(recipe, Computed):
+            version = self._lineage.add_model(recipe, self._stored(recipe))
+        else:
+            assert isinstance(recipe, Snapshot)
+            version = self._lineage.add_source(recipe, gaps)
         outcome.status = "published" if version.version == 1 else "restated"
         outcome.version, outcome.published_digest = version.version, version.digest
 
     def require_built(self, assets: Iterable[str]) -> None:
         for name in assets:
-            if (found := self.draft.outcomes.get(name)) and not found.built:
+            if (found := self.pending.outcomes.get(name)) and not found.built:
                 reason = found.error or ""
                 raise NotReady(reason if found.status == "skipped" else f"it needs {name}, which failed: {reason}")
 
     def _allowed_gap(self, source: str) -> list[str]:
-        reason = self.books.gap(source, self.partition)
+        reason = self.state.gap(source, self.partition)
         before = self.planner.latest.get(source)
         if reason and not (self.options.allow_gaps or (before and before.allowed_gaps)):
             raise NotReady(f"{source} has a gap here: {reason}.", "To publish without that input, add --allow-gaps.")
-        return [f"{source}: {self.books.gap(source, self.partition, quoting=False)}"] if reason else []
+        return [f"{source}: {self.state.gap(source, self.partition, quoting=False)}"] if reason else []
 
     def _stored(self, recipe: Computed) -> str:
         evaluation = self.evaluation
         content = output_content(evaluation.sandbox, evaluation.rows(recipe), evaluation.digest(recipe).value)
         file = name_for("outputs", content, ".parquet")
-        self.books.store.ensure()
-        self.books.store.blobs.put(file, content)
+        self.state.store.ensure()
+        self.state.store.blobs.put(file, content)
         return file
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from replay_pipeline.errors import InputError
-from replay_pipeline.intake.dating import NamePattern
+from replay_pipeline.intake.availability import NamePattern
 
 UTC = ZoneInfo("UTC")
 _DATED = re.compile(

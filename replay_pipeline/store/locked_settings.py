@@ -6,7 +6,7 @@ from replay_pipeline.project.times import spell_duration
 from replay_pipeline.store.log import Entry, Log
 
 
-class Terms(Entry):
+class LockedSettings(Entry):
     project: str
     cadence: str
     timezone: str
@@ -14,7 +14,7 @@ class Terms(Entry):
     tenants: list[str] | None = None
 
 
-def check_terms(log: Log[Terms], config: Config) -> None:
+def check_locked_settings(log: Log[LockedSettings], config: Config) -> None:
     if not log.entries:
         return
     fixed, wanted = log.entries[-1], _terms(log, config)
@@ -33,10 +33,10 @@ def check_terms(log: Log[Terms], config: Config) -> None:
         )
 
 
-def fix_terms(log: Log[Terms], config: Config) -> None:
+def lock_settings(log: Log[LockedSettings], config: Config) -> None:
     """Record the terms before something is published under them."""
     while True:
-        check_terms(log, config)
+        check_locked_settings(log, config)
         wanted = _terms(log, config)
         if log.entries and log.entries[-1].tenants == wanted.tenants:
             log.confirm()
@@ -45,9 +45,9 @@ def fix_terms(log: Log[Terms], config: Config) -> None:
             return
 
 
-def _terms(log: Log[Terms], config: Config) -> Terms:
+def _terms(log: Log[LockedSettings], config: Config) -> LockedSettings:
     project = config.settings.project
-    return Terms(
+    return LockedSettings(
         at=log.stamp(),
         project=project.name,
         cadence=config.calendar.cron,

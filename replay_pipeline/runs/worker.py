@@ -9,20 +9,20 @@ from pathlib import Path
 from replay_pipeline.compute.discovery import code_files
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.errors import ProjectError, StoreError
+from replay_pipeline.options import RunOptions
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.listing import portable
 from replay_pipeline.project.loading import Config
-from replay_pipeline.runs.books import installed, libraries
-from replay_pipeline.runs.drafts import Options
+from replay_pipeline.runs.libraries import installed, libraries
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.store import Store
 
-Verb = Callable[[Graph, Store, Sequence[Partition], list[str], Options], list[Outcome]]
+Verb = Callable[[Graph, Store, Sequence[Partition], list[str], RunOptions], list[Outcome]]
 _MOST_BYTES = 100_000_000
 
 
 @dataclass(frozen=True)
-class Shipment:
+class WorkerPayload:
     verb: Verb
     config: Config
     code: dict[str, bytes]
@@ -30,10 +30,10 @@ class Shipment:
     store_id: str
     libraries: dict[str, str]
     assets: list[str]
-    options: Options
+    options: RunOptions
 
     @classmethod
-    def of(cls, verb: Verb, graph: Graph, store: Store, assets: list[str], options: Options) -> "Shipment":
+    def of(cls, verb: Verb, graph: Graph, store: Store, assets: list[str], options: RunOptions) -> "WorkerPayload":
         root, files = graph.config.root, code_files(graph.config.root)
         if sum(file.stat().st_size for file in files) > _MOST_BYTES:
             raise ProjectError(
@@ -63,7 +63,7 @@ class Shipment:
             raise StoreError("\n".join(faults), "Install the same versions on every worker, from one lock file.")
 
 
-def compute(shipment: Shipment, partitions: Sequence[Partition]) -> list[Outcome]:
+def compute(payload: WorkerPayload, partitions: Sequence[Partition]) -> list[Outcome]:
     """One range, on a worker. It may run twice: the ledger lets only one run publish, and makes the other a rerun."""
     from distributed import get_worker
 
@@ -75,17 +75,17 @@ def compute(shipment: Shipment, partitions: Sequence[Partition]) -> list[Outcome
         if task.state == "cancelled":
             raise CancelledError
 
-    shipment.require_libraries({worker: {name: installed(name) for name in shipment.libraries}})
+    payload.require_libraries({worker: {name: installed(name) for name in payload.libraries}})
     with tempfile.TemporaryDirectory(prefix="replay-") as scratch:
         folder = Path(scratch).resolve()
-        for name, content in shipment.code.items():
+        for name, content in payload.code.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
-        store = Store.at(shipment.location, folder)
-        if store.id != shipment.store_id:
+        store = Store.at(payload.location, folder)
+        if store.id != payload.store_id:
             raise StoreError(
-                f"The worker {worker} does not find this project's store at {shipment.location}.",
+                f"The worker {worker} does not find this project's store at {payload.location}.",
                 "Keep the store on S3, or on a disk that every worker mounts at the same path.",
             )
-        options = replace(shipment.options, progress=still_wanted)
-        return shipment.verb(Graph(shipment.config, folder), store, partitions, shipment.assets, options)
+        options = replace(payload.options, progress=still_wanted)
+        return payload.verb(Graph(payload.config, folder), store, partitions, payload.assets, options)

@@ -9,13 +9,15 @@ from replay_pipeline.compute.checks import SAMPLE_ROWS
 from replay_pipeline.compute.sandbox import Rows, Sandbox
 from replay_pipeline.compute.values import rows_of, without
 from replay_pipeline.errors import BuildError, DamageError, suggest
-from replay_pipeline.runs.books import libraries
+from replay_pipeline.options import author
+from replay_pipeline.runs.builder import output_content
 from replay_pipeline.runs.differences import compare
-from replay_pipeline.runs.drafts import output_content
-from replay_pipeline.runs.outcomes import Cause, Finding, Status
-from replay_pipeline.store import Store, author, outputs
+from replay_pipeline.runs.libraries import libraries
+from replay_pipeline.runs.outcomes import CauseFound
+from replay_pipeline.store import Store, outputs
+from replay_pipeline.store.baselines import BaselineEntry, BaselineLog, baseline_log
 from replay_pipeline.store.blobs import name_for
-from replay_pipeline.store.originals import Originals, Sighting, originals
+from replay_pipeline.store.ledger import Cause, Status
 from replay_pipeline.wording import listing
 
 _STAMPS = {"at", "position", "previous", "author"}
@@ -95,10 +97,10 @@ class _Check:
     def commit(self, ignored: list[str]) -> Comparison:
         """The loser of a race compares again, with what the winner recorded."""
         self._store.ensure()
-        log = originals(self._store.files, self._subject.asset, self._seen.partition)
+        log = baseline_log(self._store.files, self._subject.asset, self._seen.partition)
         while True:
             comparison = self._compared(log)
-            entry = Sighting(
+            entry = BaselineEntry(
                 at=log.stamp(),
                 asset=[*self._subject.asset],
                 partition=self._seen.partition,
@@ -125,7 +127,7 @@ class _Check:
         self._store.blobs.put(file, content)
         return file
 
-    def _compared(self, log: Originals) -> Comparison:
+    def _compared(self, log: BaselineLog) -> Comparison:
         original = next(reversed(log.versions()), None)
         expected = max([self._seen.version, *(entry.version for entry in log.entries)])
         if expected > (original.version if original else 0):
@@ -138,10 +140,10 @@ class _Check:
             raise BuildError("it has no rows, and was never materialized.", "Materialize it; that is its original.")
         return Comparison("published", 1, self._digest, self._digest)
 
-    def _against(self, original: Sighting, log: Originals) -> Comparison:
+    def _against(self, original: BaselineEntry, log: BaselineLog) -> Comparison:
         comparison = Comparison("match", original.version, original.digest, self._digest)
         left_out = [name for name in original.columns if name in self._subject.ignore]
-        findings: list[Finding] = []
+        findings: list[CauseFound] = []
         try:
             content = self._store.blobs.read(original.file or "")
         except DamageError as error:
@@ -164,11 +166,11 @@ class _Check:
             comparison.explanation[:0] = [text for _, text in findings]
         return comparison
 
-    def _both_empty(self, original: Sighting) -> bool:
+    def _both_empty(self, original: BaselineEntry) -> bool:
         """An empty partition has no columns until another has made its table, and then it has that table's."""
         return not (original.rows or len(self._rows.table) or (original.columns and self._rows.columns))
 
-    def _causes(self, original: Sighting, log: Originals) -> Iterator[Finding]:
+    def _causes(self, original: BaselineEntry, log: BaselineLog) -> Iterator[CauseFound]:
         """The asset cannot be run again here, so its code_version is the only evidence."""
         before, now = original.code_version, self._seen.code_version
         if unseen := [name for name in original.ignored if name in self._rows.columns]:

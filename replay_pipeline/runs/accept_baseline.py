@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from replay_pipeline.errors import UsageError
-from replay_pipeline.store import Store, author, stated
-from replay_pipeline.store.originals import Originals, Sighting, originals, unread_originals
+from replay_pipeline.options import author
+from replay_pipeline.store import Store, checked_reason
+from replay_pipeline.store.baselines import BaselineEntry, BaselineLog, baseline_log, unread_baseline_logs
 from replay_pipeline.wording import listing, short
 
 
@@ -15,18 +16,18 @@ def accept(
     reason: str,
     digest: str | None = None,
     by: str | None = None,
-) -> Iterator[Sighting]:
+) -> Iterator[BaselineEntry]:
     """Without `partitions`, all that mismatch. It takes the rows that the check saw, and reads no asset."""
     name = "/".join(asset)
-    reason = stated(reason)
-    known = [] if partitions else [log.opened() for log in unread_originals(store.files, asset)]
+    reason = checked_reason(reason)
+    known = [] if partitions else [log.opened() for log in unread_baseline_logs(store.files, asset)]
     logs = {log.entries[-1].partition: log for log in known if log.mismatch()}
-    logs |= {partition: originals(store.files, asset, partition) for partition in partitions or ()}
+    logs |= {partition: baseline_log(store.files, asset, partition) for partition in partitions or ()}
     if not logs:
         problem = f"No partition of {name} mismatches." if known else f"The store has no original of {name}."
         raise UsageError(problem, "Take the asset's key from the failed check's next_step.")
     if None in logs and not logs[None].entries:
-        known = [log.opened() for log in unread_originals(store.files, asset)]
+        known = [log.opened() for log in unread_baseline_logs(store.files, asset)]
         if keys := sorted(log.entries[-1].partition or "" for log in known if log.mismatch()):
             remedy = f'Add "partitions" with their keys, or "all": true. These mismatch: {listing(keys)}.'
             raise UsageError(f"{name} has partitions, and the config names none.", remedy)
@@ -43,7 +44,7 @@ def accept(
         yield log.entries[-1]
 
 
-def _pending(store: Store, log: Originals, label: str, digest: str | None) -> Sighting:
+def _pending(store: Store, log: BaselineLog, label: str, digest: str | None) -> BaselineEntry:
     if not log.entries:
         raise UsageError(f"The store has no original of {label}.", "Take the keys from the failed check's next_step.")
     if not (seen := log.mismatch()):

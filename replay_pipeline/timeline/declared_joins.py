@@ -14,10 +14,8 @@ from replay_pipeline.project.calendar import Calendar
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.settings import JoinTable, Roles
 from replay_pipeline.project.times import microseconds
+from replay_pipeline.timeline.as_of import RowVersions
 from replay_pipeline.timeline.joins import Join, instant
-from replay_pipeline.timeline.rule import Versions
-
-SUFFIX = ".json"
 
 
 def definition_of(config: Config, name: str) -> str:
@@ -50,7 +48,7 @@ class DeclaredJoin:
         return list(self.roles)
 
     def answers(
-        self, db: duck.Connection, sources: Mapping[str, Versions], cutoffs: Sequence[datetime]
+        self, db: duck.Connection, sources: Mapping[str, RowVersions], cutoffs: Sequence[datetime]
     ) -> list[pa.Table]:
         """The decisions of these cutoffs in order of `_cutoff`, and then, row for row, what each lookup adds.
 

@@ -1,11 +1,8 @@
 """What a run takes as given: one pin per source, the ledger, and the versions that it is about to commit."""
 
-import platform
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
-from functools import cache
-from importlib import metadata
 
 from replay_pipeline.compute.fresh_process import FreshProcesses
 from replay_pipeline.compute.graph import Graph
@@ -14,20 +11,17 @@ from replay_pipeline.compute.recorded import recorded_model
 from replay_pipeline.errors import DamageError
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.store import Store
-from replay_pipeline.store.ledger import Version
+from replay_pipeline.store.ledger import AssetVersion, ModelBuild
 from replay_pipeline.timeline.gaps import gaps
 
-PACKAGE = "replay-pipeline"
-_ENGINE = (PACKAGE, "duckdb", "pyarrow", "tzdata")
 
-
-class Books:
+class RunState:
     def __init__(self, graph: Graph, store: Store, partitions: Sequence[Partition]) -> None:
         self.config = graph.config
         self.graph = graph
         self.store = store
         self.processes = FreshProcesses()
-        self.pending: dict[str, dict[str, Version]] = {}
+        self.uncommitted: dict[str, dict[str, AssetVersion]] = {}
         self._cutoffs = [partition.cutoff for partition in partitions]
         self._pins: dict[str, int | DamageError] = {}
         self._gaps: dict[str, dict[bool, dict[datetime, str]]] = {}
@@ -76,14 +70,14 @@ class Books:
             found[quoting] = gaps(self.config, self.store.blobs, source, history, self._cutoffs, quoting=quoting)
         return found[quoting].get(partition.cutoff)
 
-    def latest(self, key: str) -> dict[str, Version]:
-        return self.store.ledger(key).latest() | self.pending.get(key, {})
+    def latest(self, key: str) -> dict[str, AssetVersion]:
+        return self.store.ledger(key).latest() | self.uncommitted.get(key, {})
 
-    def version(self, key: str, asset: str, number: int) -> Version:
+    def version(self, key: str, asset: str, number: int) -> AssetVersion:
         versions = self.store.ledger(key).versions(asset)
         if number <= len(versions):
             return versions[number - 1]
-        if (pending := self.pending.get(key, {}).get(asset)) and pending.version == number:
+        if (pending := self.uncommitted.get(key, {}).get(asset)) and pending.version == number:
             return pending
         if number <= len(versions := self.store.unread_ledger(key).opened().versions(asset)):
             return versions[number - 1]  # committed after this ledger was read, and before the one that names it was
@@ -97,9 +91,8 @@ class Books:
             self._before[partition.key] = self.config.calendar.before(partition)
         return self._before[partition.key]
 
-    def recorded_model(self, asset: str, version: Version) -> Model | None:
+    def recorded_model(self, asset: str, version: ModelBuild) -> Model | None:
         """The definition that a version was built with, or None where that cannot be run any more."""
-        assert version.definition is not None
         today = self.graph.models.get(asset)
         if today and (today.definition, today.declared) == (version.definition, version.declared):
             return today
@@ -111,17 +104,3 @@ class Books:
                 return None
             self._recorded.setdefault(key, model)
         return self._recorded[key]
-
-
-def libraries(extra: Sequence[str] = ()) -> dict[str, str]:
-    return {name: installed(name) for name in (*_ENGINE, *extra)}
-
-
-@cache
-def installed(distribution: str) -> str:
-    if distribution == "python":
-        return platform.python_version()
-    try:
-        return metadata.version(distribution)
-    except metadata.PackageNotFoundError:
-        return "absent"

@@ -1,0 +1,184 @@
+"""The commands that write to the store: ingest, revoke, backfill, verify, restate and acknowledge."""
+
+import logging
+import os
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from replay_pipeline import warehouse
+from replay_pipeline.api.context import ProjectContext
+from replay_pipeline.compute.graph import Graph
+from replay_pipeline.errors import DamageError, InputError, UsageError
+from replay_pipeline.intake.ingest import Ingested
+from replay_pipeline.intake.ingest import ingest as ingest_source
+from replay_pipeline.intake.revoke import Revoked
+from replay_pipeline.intake.revoke import revoke as revoke_delivery
+from replay_pipeline.options import Location, Moment, Names, RunOptions, Selection, names_of
+from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.times import parse_moment
+from replay_pipeline.runs import removed, reruns
+from replay_pipeline.runs.backfill import backfill as backfill_partitions
+from replay_pipeline.runs.cluster import run_distributed
+from replay_pipeline.runs.outcomes import Outcome
+from replay_pipeline.runs.restate import restate as restate_partitions
+from replay_pipeline.store import Store, checked_reason
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class BackfillPlan:
+    """The sources to ingest, and then the partitions and assets to build."""
+
+    sources: list[str]
+    partitions: list[Partition]
+    assets: list[str]
+
+
+@dataclass(frozen=True)
+class BackfillResult:
+    sources: list[str]
+    ingested: list[Ingested]
+    outcomes: list[Outcome]
+
+
+def ingest(
+    project: ProjectContext,
+    source: Names = None,
+    files: Location | Sequence[Location] = (),
+    *,
+    available_at: Moment | None = None,
+    dry_run: bool = False,
+) -> list[Ingested]:
+    """Commit what is new. A refused delivery has the status `refused`, and does not stop the others."""
+    config = project.config
+    paths = [Path(files)] if isinstance(files, str | os.PathLike) else [Path(file) for file in files]
+    names = list(config.sources) if source is None else names_of(source)
+    if (paths or available_at is not None) and len(names) != 1:
+        raise UsageError("Files and --available-at are for one source.", "Name the source.")
+    results, real = [], project.store()
+    with real.scratch() if dry_run else nullcontext(real) as store:
+        for name in names:
+            zone = config.settings.zone_of(config.source(name))
+            time = None if available_at is None else parse_moment(available_at, zone)
+            _log.info("Ingesting %s", name)
+            if store.id:
+                store.create()
+            try:
+                results += ingest_source(config, store, name, paths, time, project.progress_of(f"ingest {name}"))
+            except InputError as error:
+                results.append(Ingested(name, error.file, "refused", error=str(error)))
+            store.record_heads()
+    return results
+
+
+def revoke(
+    project: ProjectContext, source: str, file: Location, *, reason: str, delivery: str | int | None = None
+) -> Revoked:
+    """Withdraw a path's newest delivery, or the one named. It is not ingested again."""
+    store, named = project.store(), None if delivery is None else str(delivery)
+    revoked = revoke_delivery(project.config, store, source, Path(file), checked_reason(reason), named)
+    store.record_heads()
+    return revoked
+
+
+def plan_backfill(
+    project: ProjectContext, selection: Selection, options: RunOptions, *, with_ingest: bool = True
+) -> BackfillPlan:
+    """A bad range or model is refused here, before anything is ingested."""
+    partitions = project.config.calendar.between(selection.start, selection.end, options.now)
+    graph = project.graph()
+    assets = graph.select(selection.assets)
+    return BackfillPlan(graph.sources_of(assets) if with_ingest else [], partitions, assets)
+
+
+def backfill(
+    project: ProjectContext, selection: Selection, options: RunOptions, *, with_ingest: bool = True
+) -> BackfillResult:
+    """Ingest, then publish what is missing and rerun what is there."""
+    plan = plan_backfill(project, selection, options, with_ingest=with_ingest)
+    with project.sharing_store():
+        ingested = ingest(project, plan.sources)
+        return BackfillResult(plan.sources, ingested, build(project, plan.partitions, plan.assets, options))
+
+
+def build(
+    project: ProjectContext, partitions: Sequence[Partition], assets: Names, options: RunOptions
+) -> list[Outcome]:
+    """Publish what is missing and rerun what is there, from the history as it stands."""
+    graph, store = project.graph(), project.store()
+    options = replace(options, progress=project.progress_of("backfill"))
+    outcomes = run_distributed(backfill_partitions, graph, store, partitions, graph.select(names_of(assets)), options)
+    for note in removed.notes(graph, store, partitions):
+        project.warn(note)
+    _refresh_warehouse(graph, store, outcomes)
+    return outcomes
+
+
+def verify(
+    project: ProjectContext, selection: Selection, options: RunOptions, *, pinned: bool = False
+) -> list[Outcome]:
+    """Rerun what is published, from today's history and code or, with `pinned`, from the recorded pin and SQL."""
+    graph, store = project.graph(), project.warn_if_missing(project.store())
+    partitions = _published(project, store, selection)
+    assets = removed.with_removed(graph, store, partitions, selection.assets)
+    assets = [asset for asset in assets if pinned or asset in graph]
+    options = replace(options, progress=project.progress_of("verify"), record_if_possible=True)
+    outcomes = run_distributed(partial(reruns.verify, pinned=pinned), graph, store, partitions, assets, options)
+    for note in removed.notes(graph, store, [] if pinned else partitions):
+        project.warn(note)
+    if problem := next((outcome.unrecorded for outcome in outcomes if outcome.unrecorded), None):
+        project.warn(f"{problem} So these verdicts are not recorded, as with --no-record.")
+    return outcomes
+
+
+def restate(
+    project: ProjectContext,
+    selection: Selection,
+    options: RunOptions,
+    *,
+    reason: str,
+    keep_inputs: bool = False,
+    dry_run: bool = False,
+) -> list[Outcome]:
+    """Publish a new version of each partition that differs, and of what depends on it."""
+    _require_range_or_all(selection)
+    options, real = replace(options, progress=project.progress_of("restate")), project.store()
+    with real.scratch() if dry_run else nullcontext(real) as store:
+        graph, partitions = project.graph(), _published(project, store, selection)
+        assets = graph.select(selection.assets)
+        outcomes = restate_partitions(graph, store, partitions, assets, options, checked_reason(reason), keep_inputs)
+    if not dry_run:
+        _refresh_warehouse(graph, store, outcomes)
+    return outcomes
+
+
+def acknowledge(project: ProjectContext, selection: Selection, options: RunOptions, *, reason: str) -> list[Outcome]:
+    """Accept the present mismatches without publishing, and retire removed models."""
+    _require_range_or_all(selection)
+    graph, store = project.graph(), project.store()
+    partitions = _published(project, store, selection)
+    assets = removed.with_removed(graph, store, partitions, selection.assets)
+    options = replace(options, progress=project.progress_of("acknowledge"))
+    return reruns.acknowledge(graph, store, partitions, assets, options, checked_reason(reason))
+
+
+def _published(project: ProjectContext, store: Store, selection: Selection) -> list[Partition]:
+    return project.config.calendar.among(store.partitions(), selection.start, selection.end)
+
+
+def _refresh_warehouse(graph: Graph, store: Store, outcomes: list[Outcome]) -> None:
+    _log.info("Updating the warehouse")
+    try:
+        warehouse.refresh(graph.config, store, {name: graph.columns.get(name) for name in graph.models})
+    except DamageError:
+        if not any("storage_damaged" in outcome.causes for outcome in outcomes):
+            raise
+
+
+def _require_range_or_all(selection: Selection) -> None:
+    if bool(selection.start or selection.end or selection.select) == selection.all:
+        raise UsageError("Give either a range (--from, --to, --select) or --all.")

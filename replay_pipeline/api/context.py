@@ -1,0 +1,64 @@
+"""What every command and query starts from: the settings, the models and the store."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Self
+
+from replay_pipeline.compute.graph import Graph
+from replay_pipeline.errors import DamageError
+from replay_pipeline.intake.semantics import check_semantics
+from replay_pipeline.options import Location
+from replay_pipeline.project.loading import Config, load
+from replay_pipeline.store import Store
+from replay_pipeline.store.locked_settings import check_locked_settings
+
+
+class ProjectContext:
+    """A project's settings as they were when it was loaded. Each command reads the models and the store afresh.
+
+    `progress`, if set, is told a task, how much of it is done, and of how much. `warn` is told what must not go
+    unnoticed and is not a row of a result.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.progress: Callable[[str, int, int], None] | None = None
+        self.warn: Callable[[str], None] = partial(warnings.warn, stacklevel=2)
+        self._shared_store: Store | None = None
+
+    @classmethod
+    def load(cls, path: Location = ".") -> Self:
+        return cls(load(path))
+
+    def graph(self) -> Graph:
+        return Graph(self.config)
+
+    def store(self) -> Store:
+        """The store, after a check that the project file still agrees with what is stored."""
+        store = self._shared_store or Store.of(self.config)
+        check_locked_settings(store.locked_settings, self.config)
+        for name in self.config.sources:
+            with suppress(DamageError):  # it is raised again for whatever needs this source
+                check_semantics(self.config, name, store.history(name))
+        return store
+
+    @contextmanager
+    def sharing_store(self, store: Store | None = None) -> Iterator[None]:
+        """Let the commands inside use one `Store`, so that each log is read once."""
+        outer = self._shared_store
+        self._shared_store = store or outer or Store.of(self.config)
+        try:
+            yield
+        finally:
+            self._shared_store = outer
+
+    def progress_of(self, task: str) -> Callable[[int, int], None] | None:
+        return self.progress and partial(self.progress, task)
+
+    def warn_if_missing(self, store: Store) -> Store:
+        """An audit of a store that is not there finds nothing wrong, as when a disk was not mounted."""
+        if store.id is None:
+            self.warn(f"There is no store at {store.files.location}. If there should be, check store under [project].")
+        return store

@@ -1,0 +1,195 @@
+"""The commands that only read. Rows come as Arrow tables, so nothing here needs pandas."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import pyarrow as pa
+
+from replay_pipeline import clock, duck
+from replay_pipeline.analysis import decisions as joining
+from replay_pipeline.analysis import queries
+from replay_pipeline.analysis.decisions import Decisions, lookup_for
+from replay_pipeline.analysis.leakage import Leakage
+from replay_pipeline.analysis.leakage import leakage as find_leakage
+from replay_pipeline.analysis.read_scope import ReadScope
+from replay_pipeline.api.context import ProjectContext
+from replay_pipeline.errors import UsageError
+from replay_pipeline.intake.arrivals import listed_paths
+from replay_pipeline.intake.availability import dater
+from replay_pipeline.intake.ingest import ingest
+from replay_pipeline.options import JoinOptions, Location, Names, ReadOptions, Selection, names_of
+from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.dagster_cadence import require_dagster_keys
+from replay_pipeline.project.loading import expand
+from replay_pipeline.project.settings import Lookup
+from replay_pipeline.runs import audit, removed
+from replay_pipeline.runs.differences import Difference
+from replay_pipeline.runs.fsck import Inspection
+from replay_pipeline.runs.fsck import fsck as inspect_store
+from replay_pipeline.runs.status import COLUMNS as STATUS_COLUMNS
+from replay_pipeline.runs.status import status as status_rows
+from replay_pipeline.store import Store
+from replay_pipeline.store.refusals import problem_of
+from replay_pipeline.timeline.gaps import pressing_refusals
+
+if TYPE_CHECKING:
+    from replay_pipeline.analysis.probe import Finding
+    from replay_pipeline.analysis.revisions import Revisions
+
+
+class RefusedFile(NamedTuple):
+    source: str
+    path: str
+    problem: str
+
+
+def check(project: ProjectContext) -> pa.Table:
+    """Validate the project file and the models, and list the assets. Builds nothing."""
+    config = project.config
+    require_dagster_keys(config.calendar)
+    graph, rows = project.graph(), []
+    graph.prepare()
+    project.store()
+    for name in graph.order:
+        row: dict[str, object] = {
+            "asset": name,
+            "reads": [*map(str, graph.reads(name))],
+            "columns": [*graph.columns.get(name, ())],
+        }
+        if source := config.sources.get(name):
+            dater(config, name)
+            expand(source.url or "", f"sources.{name}.url")
+            row |= {"kind": source.kind, "files": len(listed_paths(config, name)) if source.path else None}
+        else:
+            row["kind"] = graph.models[name].kind
+        rows.append(row)
+    kinds = {"asset": "VARCHAR", "kind": "VARCHAR", "files": "BIGINT", "reads": "VARCHAR[]", "columns": "VARCHAR[]"}
+    return duck.tabulate(rows, kinds)
+
+
+def deliveries(project: ProjectContext, source: str) -> pa.Table:
+    """Everything that arrived for a source, and what became of it."""
+    return duck.tabulate(queries.deliveries(project.config, project.store(), source), queries.DELIVERY_COLUMNS)
+
+
+def asof(project: ProjectContext, source: str, options: ReadOptions) -> pa.Table:
+    """A source's snapshot, sorted by identity: at a cutoff, or as a published partition read it."""
+    return queries.asof(_scope(project, options), source)
+
+
+def query(project: ProjectContext, sql: str, options: ReadOptions, *, published: bool = False) -> pa.Table:
+    """A SELECT over the snapshots at a cutoff or, with `published`, over the warehouse."""
+    scope = _scope(project, options)
+    if not published:
+        return queries.query(scope, sql)
+    if any(each is not None for each in (options.at, options.received_by, options.partition)):
+        raise UsageError(
+            "--published reads every published partition.", "Leave out --at, --received-by and --partition."
+        )
+    return queries.query_published(project.graph(), scope.store, sql, scope.tenants)
+
+
+def history(project: ProjectContext, source: str, where: Mapping[str, object], options: ReadOptions) -> pa.Table:
+    """Every version of the rows that match `where`, a mapping from column to value, with its times and file."""
+    return queries.history(_scope(project, replace(options, all_tenants=not options.tenant)), source, where)
+
+
+def status(project: ProjectContext, selection: Selection) -> pa.Table:
+    """What is published, missing, touched by backdating or last seen to mismatch. Computes nothing."""
+    partitions = project.config.calendar.between(selection.start, selection.end, clock.now())
+    graph, store = project.graph(), project.warn_if_missing(project.store())
+    assets = removed.with_removed(graph, store, partitions, selection.assets)
+    for note in removed.notes(graph, store, []):
+        project.warn(note)
+    gone = {asset for asset in assets if asset not in graph}
+    rows = status_rows(store, partitions, assets, list(project.config.sources), gone)
+    return duck.tabulate((row for row in rows if selection.assets or row["status"] != "retired"), STATUS_COLUMNS)
+
+
+def refusals(project: ProjectContext) -> list[RefusedFile]:
+    """The refused deliveries that still leave a gap."""
+    store, config, now = project.store(), project.config, clock.now()
+    return [
+        RefusedFile(name, refusal.origin.path, problem_of(store.blobs, refusal))
+        for name in config.sources
+        for refusal in pressing_refusals(config, name, store.history(name), now)
+    ]
+
+
+def show(project: ProjectContext, asset: str, key: str, version: int | None = None, tenant: Names = None) -> pa.Table:
+    """A published partition, by default its newest version."""
+    return audit.show(project.config, project.store(), _partition(project, key), asset, version, names_of(tenant))
+
+
+def log(project: ProjectContext, asset: str, key: str) -> pa.Table:
+    """Each version's digest, pin, definition, time, author and reason, and the reruns since."""
+    return duck.tabulate(audit.log(project.store(), _partition(project, key), asset), audit.LOG_COLUMNS)
+
+
+def diff(project: ProjectContext, asset: str, key: str, versions: tuple[int, int] | None, tenant: Names) -> Difference:
+    """The rows added, removed and changed between a published partition and a rerun, or between two versions."""
+    return audit.diff(project.graph(), project.store(), _partition(project, key), asset, versions, names_of(tenant))
+
+
+def fsck(project: ProjectContext) -> Inspection:
+    """Check every stored file and record."""
+    return inspect_store(project.warn_if_missing(Store.of(project.config)))
+
+
+def probe(project: ProjectContext, selection: Selection, tenant: Names) -> "list[Finding]":
+    """Build models under other clocks, host zones, hash seeds and row orders. New files are read, and not stored."""
+    from replay_pipeline.analysis.probe import probe
+
+    graph = project.graph()
+    partitions = project.config.calendar.between(selection.start, selection.end, clock.now())
+    models = [name for name in graph.with_ancestors(graph.select(selection.assets)) if name in graph.models]
+    with project.store().scratch() as store:
+        for name in graph.sources_of(models):
+            ingest(project.config, store, name)
+        return probe(graph, store, partitions, models, names_of(tenant), project.progress_of("probe"))
+
+
+def join(
+    project: ProjectContext, source: str, decisions: Location | pa.Table, how: JoinOptions, options: ReadOptions
+) -> pa.Table:
+    """Give each decision the fact that was known at its own time: one row for each, in order."""
+    scope, lookup = _scope(project, options), _lookup(project, source, how)
+    return joining.join(scope, Decisions.of(decisions, how.at, how.read), lookup)
+
+
+def leakage(
+    project: ProjectContext, source: str, decisions: Location | pa.Table, how: JoinOptions, options: ReadOptions
+) -> Leakage:
+    """The decisions that a join on today's data would answer differently, and why."""
+    scope, lookup = _scope(project, options), _lookup(project, source, how)
+    return find_leakage(scope, Decisions.of(decisions, how.at, how.read), lookup)
+
+
+def revisions(project: ProjectContext, source: str, options: ReadOptions) -> "Revisions":
+    """Arrival lag, revisions, time to settle, and the `cutoff_offset` that would have caught first arrivals."""
+    from replay_pipeline.analysis.revisions import revisions
+
+    return revisions(_scope(project, options), source)
+
+
+def report(project: ProjectContext, output: Location, tenant: Names) -> Path:
+    """Write one self-contained HTML page on the whole project, and return its path."""
+    from replay_pipeline.analysis.report import write
+
+    write(project.graph(), project.store(), names_of(tenant), Path(output))
+    return Path(output)
+
+
+def _scope(project: ProjectContext, options: ReadOptions) -> ReadScope:
+    return ReadScope(project.config, project.store(), options)
+
+
+def _partition(project: ProjectContext, key: str) -> Partition:
+    return project.config.calendar.partition(str(key))
+
+
+def _lookup(project: ProjectContext, source: str, how: JoinOptions) -> Lookup:
+    settings = {"max_age": how.max_age, "agg": names_of(how.agg), "on_retraction": how.on_retraction}
+    return lookup_for(project.config, source, how.on, **settings)

@@ -1,0 +1,100 @@
+"""Commands that publish and rerun partitions, and show what is published."""
+
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from replay_pipeline.cli import options as o
+from replay_pipeline.cli.app import Command, finish, open_project, tell
+from replay_pipeline.cli.groups import Group
+from replay_pipeline.options import RunOptions
+
+NOTHING_PUBLISHED = "Nothing is published in this range, so nothing was compared. Run `replay backfill` to publish."
+
+
+def backfill(
+    context: typer.Context,
+    *,
+    selection: o.Range,
+    no_ingest: Annotated[bool, typer.Option("--no-ingest", help="Use the history as it stands.")] = False,
+    direct: Annotated[bool, typer.Option("--direct", help="Do the same work with no Dagster run.")] = False,
+    options: Annotated[RunOptions, Group(allow_gaps=o.AllowGaps, workers=o.Workers, scheduler=o.Scheduler)],
+    memory_limit: o.MemoryLimit = None,
+    out: o.Out,
+) -> None:
+    """Ingest, then publish what is missing and rerun what is there, as one Dagster run.
+
+    `replay backfill --from 2026-01-01 --to 2026-01-31 --select daily_totals`
+    """
+    from replay_pipeline.cli.reports import report_ingested, report_outcomes
+
+    if direct:
+        from replay_pipeline.api.commands import backfill as run
+    else:
+        from replay_pipeline.orchestration.launch import backfill as run
+
+    with open_project(context) as project:
+        result = run(project, selection, options, with_ingest=not no_ingest)
+    refusals = report_ingested(result.ingested, result.sources)
+    finish(max(refusals, report_outcomes(result.outcomes, out, "No partition in this range is closed yet.")))
+
+
+def verify(
+    context: typer.Context,
+    *,
+    selection: o.Range,
+    pinned: Annotated[bool, typer.Option("--pinned", help="Use the recorded pin and SQL, not today's.")] = False,
+    no_record: Annotated[bool, typer.Option("--no-record", help="Write nothing to the store.")] = False,
+    options: Annotated[RunOptions, Group(workers=o.Workers, scheduler=o.Scheduler)],
+    memory_limit: o.MemoryLimit = None,
+    out: o.Out,
+) -> None:
+    """Rerun what is published and compare, without ingesting or a Dagster run.
+
+    `replay verify --from 2026-01-01 --format json`
+    """
+    from replay_pipeline.api import commands
+    from replay_pipeline.cli.reports import report_outcomes
+
+    with open_project(context) as project:
+        outcomes = commands.verify(project, selection, replace(options, record=not no_record), pinned=pinned)
+    finish(report_outcomes(outcomes, out, NOTHING_PUBLISHED))
+
+
+def status(context: typer.Context, selection: o.Range, out: o.Out) -> None:
+    """Show what is published, missing, touched by backdating or last seen to mismatch. Computes nothing."""
+    from replay_pipeline.api import queries
+    from replay_pipeline.cli.reports import emit_ranges
+
+    with open_project(context) as project, project.sharing_store():
+        table, refusals = queries.status(project, selection), queries.refusals(project)
+    if out.is_for_reading:
+        emit_ranges(table.to_pylist())
+    else:
+        out.emit(table)
+    for source, path, problem in refusals:
+        tell(f"{source}: {path} was refused, which leaves a gap: {problem}")
+
+
+def show(
+    context: typer.Context,
+    asset: o.Asset,
+    key: o.Key,
+    *,
+    version: o.Version = None,
+    tenant: o.Tenant = None,
+    out: o.Out,
+) -> None:
+    """Print a published partition.
+
+    `replay show daily_totals 2026-01-10 --version 1`
+    """
+    from replay_pipeline.api import queries
+
+    with open_project(context) as project:
+        table = queries.show(project, asset, key, version, tenant)
+    out.emit(table)
+
+
+COMMANDS: list[Command] = [backfill, verify, status, show]
