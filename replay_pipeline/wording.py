@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 
-def listing(items: Sequence[str], most: int = 6) -> str:
+def format_list(items: Sequence[str], most: int = 6) -> str:
     """
-    >>> listing(list("abcdefghij"), most=4)
+    >>> format_list(list("abcdefghij"), most=4)
     'a, b, c, ..., j (10 in all)'
     """
     if len(items) <= most:
@@ -22,7 +22,7 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun if number == 1 else plural}"
 
 
-def short(digest: str | None) -> str:
+def short_digest(digest: str | None) -> str:
     """Enough of a digest to tell it from another."""
     return (digest or "")[:15]
 

@@ -19,8 +19,8 @@ from replay_pipeline.intake.reading import Reading, read_arrow, read_file
 from replay_pipeline.intake.reading.headers import Wanted
 from replay_pipeline.project.columns import header_key, sql_type
 from replay_pipeline.project.joins import entity_columns
-from replay_pipeline.project.loading import Config, first_fault
-from replay_pipeline.project.settings import Lookup, Shape
+from replay_pipeline.project.loading import Config, first_error
+from replay_pipeline.project.settings import Lookup, ReadSettings
 from replay_pipeline.timeline.as_of import RowVersions
 from replay_pipeline.timeline.joins import Join
 
@@ -68,7 +68,7 @@ def lookup_for(config: Config, source: str, on: str | Sequence[str], **settings:
         lookup = Lookup.model_validate({"source": source, "on": columns, **settings})
         lookup.check(config.source(source))
     except ValidationError as error:
-        raise UsageError(first_fault(error, Lookup)) from None
+        raise UsageError(first_error(error, Lookup)) from None
     except ValueError as error:
         raise UsageError(f"{source}: {error}") from None
     return lookup
@@ -119,14 +119,16 @@ def _read(
     if isinstance(given, Path) and not given.is_file():
         raise UsageError(f"There is no file {given}.", "Give its path from the working folder.")
 
-    def shape_with(more: Iterable[str], time: str = entity.get(at, "timestamp")) -> Shape:
+    def shape_with(more: Iterable[str], time: str = entity.get(at, "timestamp")) -> ReadSettings:
         columns = {**entity, at: time, **dict.fromkeys(more, "text")}
         try:
-            return Shape(**{**decisions.settings, "columns": columns, "optional": list(implied)})
+            return ReadSettings(**{**decisions.settings, "columns": columns, "optional": list(implied)})
         except ValidationError as error:
-            raise UsageError(f"The decisions cannot be read so: {first_fault(error, Shape)}") from None
+            raise UsageError(f"The decisions cannot be read so: {first_error(error, ReadSettings)}") from None
 
-    def reading(shape: Shape, moment: str | None = None if at in entity else at) -> AbstractContextManager[Reading]:
+    def reading(
+        shape: ReadSettings, moment: str | None = None if at in entity else at
+    ) -> AbstractContextManager[Reading]:
         zone = view.config.settings.zone_of(shape)
         return (read_file if isinstance(given, Path) else read_arrow)(db, given, shown, shape, zone, moment=moment)
 

@@ -35,7 +35,7 @@ from replay_pipeline.store.files import Overlay
 from replay_pipeline.store.mirror import mirror
 from replay_pipeline.store.s3 import S3Files
 from replay_pipeline.timeline.tenants import tenant_filter
-from replay_pipeline.wording import listing
+from replay_pipeline.wording import format_list
 
 Factor = Literal["chance", "clock", "host_zone", "hash_seed", "row_order", "build_order"]
 _REMEDIES: dict[Factor, str] = {
@@ -138,7 +138,7 @@ def probe(
                 progress(done + 1, len(jobs))
     for finding in findings.values():
         if unstable := [name for name in graph.inputs(finding.asset) if name in findings and findings[name].depends_on]:
-            finding.explanation += [f"It reads {listing(unstable)}; mend that first."] if finding.depends_on else []
+            finding.explanation += [f"It reads {format_list(unstable)}; mend that first."] if finding.depends_on else []
         if not whole_clock and graph.models[finding.asset].kind == "python":
             finding.explanation.append(
                 f"Only Python's clock was moved, not that of SQLite or NumPy. {clocks.GET_FAKETIME}"

@@ -11,7 +11,7 @@ from replay_pipeline.errors import UsageError
 from replay_pipeline.options import ReadOptions, names_of
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.loading import Config
-from replay_pipeline.project.times import parse_moment
+from replay_pipeline.project.times import parse_time
 from replay_pipeline.runs.audit import checked, version_of
 from replay_pipeline.store import Store
 from replay_pipeline.store.history import History
@@ -48,7 +48,7 @@ class ReadScope:
     def cutoff(self) -> datetime | None:
         if self.partition:
             return self.partition.cutoff
-        return None if self.options.at is None else parse_moment(self.options.at, self.config.calendar.zone)
+        return None if self.options.at is None else parse_time(self.options.at, self.config.calendar.zone)
 
     def require_cutoff(self) -> datetime:
         if self.cutoff is None:
@@ -136,4 +136,4 @@ class ReadScope:
         history = self.store.history(source)
         if self.options.received_by is None:
             return history.pin
-        return history.received_by(parse_moment(self.options.received_by, self.config.calendar.zone))
+        return history.received_by(parse_time(self.options.received_by, self.config.calendar.zone))

@@ -13,7 +13,7 @@ from replay_pipeline.analysis.read_scope import ReadScope
 from replay_pipeline.project.calendar import MAX_PARTITIONS, Calendar
 from replay_pipeline.project.columns import is_number
 from replay_pipeline.project.settings import RECEIVED_AT, Source
-from replay_pipeline.project.times import MICROSECOND, microseconds, spell_duration
+from replay_pipeline.project.times import MICROSECOND, format_duration, microseconds
 from replay_pipeline.timeline.as_of import RowVersions
 from replay_pipeline.timeline.joins import instant
 from replay_pipeline.timeline.versions import stored_columns
@@ -85,7 +85,7 @@ class Revisions:
             yield "cutoff_offset", None, "count", offsets.rows, None
             yield "cutoff_offset", None, "caught_now", offsets.caught, None
             for name, offset in (("p95", offsets.p95), ("p99", offsets.p99)):
-                yield "cutoff_offset", None, name, offset.total_seconds(), spell_duration(offset)
+                yield "cutoff_offset", None, name, offset.total_seconds(), format_duration(offset)
         for column in self.columns:
             yield "revisions", column.name, "count", column.revisions, None
             if column.size:
@@ -300,7 +300,7 @@ def _offsets(db: duck.Connection, calendar: Calendar) -> Offsets | None:
 
 def _rounded_up(needed: int) -> timedelta:
     """
-    >>> [spell_duration(_rounded_up(each)) for each in (-5, 1, 61 * _MINUTE, 5 * _HOUR + 1, 4 * _DAY + 1)]
+    >>> [format_duration(_rounded_up(each)) for each in (-5, 1, 61 * _MINUTE, 5 * _HOUR + 1, 4 * _DAY + 1)]
     ['0s', '1s', '61m', '6h', '5d']
     """
     step = next((step for step in (_DAY, _HOUR, _MINUTE) if needed > 3 * step), _SECOND)

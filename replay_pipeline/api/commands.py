@@ -18,7 +18,7 @@ from replay_pipeline.intake.revoke import Revoked
 from replay_pipeline.intake.revoke import revoke as revoke_delivery
 from replay_pipeline.options import Location, Moment, Names, RunOptions, Selection, names_of
 from replay_pipeline.project.calendar import Partition
-from replay_pipeline.project.times import parse_moment
+from replay_pipeline.project.times import parse_time
 from replay_pipeline.runs import removed, reruns
 from replay_pipeline.runs.backfill import backfill as backfill_partitions
 from replay_pipeline.runs.cluster import run_distributed
@@ -63,7 +63,7 @@ def ingest(
     with real.scratch() if dry_run else nullcontext(real) as store:
         for name in names:
             zone = config.settings.zone_of(config.source(name))
-            time = None if available_at is None else parse_moment(available_at, zone)
+            time = None if available_at is None else parse_time(available_at, zone)
             _log.info("Ingesting %s", name)
             if store.id:
                 store.create()

@@ -16,13 +16,13 @@ from replay_pipeline.analysis.leakage import leakage as find_leakage
 from replay_pipeline.analysis.read_scope import ReadScope
 from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.errors import UsageError
-from replay_pipeline.intake.arrivals import listed_paths
-from replay_pipeline.intake.availability import dater
+from replay_pipeline.intake.availability import time_from_path
 from replay_pipeline.intake.ingest import ingest
+from replay_pipeline.intake.pending import listed_paths
 from replay_pipeline.options import JoinOptions, Location, Names, ReadOptions, Selection, names_of
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.dagster_cadence import require_dagster_keys
-from replay_pipeline.project.loading import expand
+from replay_pipeline.project.loading import expand_env
 from replay_pipeline.project.settings import Lookup
 from replay_pipeline.runs import audit, removed
 from replay_pipeline.runs.differences import Difference
@@ -59,8 +59,8 @@ def check(project: ProjectContext) -> pa.Table:
             "columns": [*graph.columns.get(name, ())],
         }
         if source := config.sources.get(name):
-            dater(config, name)
-            expand(source.url or "", f"sources.{name}.url")
+            time_from_path(config, name)
+            expand_env(source.url or "", f"sources.{name}.url")
             row |= {"kind": source.kind, "files": len(listed_paths(config, name)) if source.path else None}
         else:
             row["kind"] = graph.models[name].kind
@@ -176,9 +176,9 @@ def revisions(project: ProjectContext, source: str, options: ReadOptions) -> "Re
 
 def report(project: ProjectContext, output: Location, tenant: Names) -> Path:
     """Write one self-contained HTML page on the whole project, and return its path."""
-    from replay_pipeline.analysis.report import write
+    from replay_pipeline.analysis.report import write_report
 
-    write(project.graph(), project.store(), names_of(tenant), Path(output))
+    write_report(project.graph(), project.store(), names_of(tenant), Path(output))
     return Path(output)
 
 

@@ -7,7 +7,7 @@ import typer
 
 from replay_pipeline.cli.app import Command, finish, open_project, tell
 from replay_pipeline.cli.options import DryRun, MemoryLimit, Out, Reason, Source
-from replay_pipeline.wording import listing
+from replay_pipeline.wording import format_list
 
 
 def ingest(
@@ -67,7 +67,7 @@ def revoke(
         )
     if revoked.backdated:
         tell(
-            f"That changes what was known for the published partitions {listing(revoked.backdated, most=40)}.\n"
+            f"That changes what was known for the published partitions {format_list(revoked.backdated, most=40)}.\n"
             "They stay as published until you run `replay restate`."
         )
 

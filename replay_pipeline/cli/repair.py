@@ -9,7 +9,7 @@ from replay_pipeline.cli.app import Command, finish, open_project, tell
 from replay_pipeline.cli.groups import Group
 from replay_pipeline.cli.publish import NOTHING_PUBLISHED
 from replay_pipeline.options import RunOptions
-from replay_pipeline.wording import count, listing
+from replay_pipeline.wording import count, format_list
 
 
 def log(context: typer.Context, asset: o.Asset, key: o.Key, out: o.Out) -> None:
@@ -111,7 +111,7 @@ def fsck(context: typer.Context, out: o.Out) -> None:
         out.emit(tables.of_inspection(found))
     else:
         for damage in found.damage:
-            touched = f"{listing(damage.assets) or 'the ledger'} for {listing(damage.partitions, most=40)}"
+            touched = f"{format_list(damage.assets) or 'the ledger'} for {format_list(damage.partitions, most=40)}"
             print(f"{damage.problem}\n  It touches {touched if damage.partitions else 'no published partition'}.")
     verdict = f"{len(found.damage):,} damaged. Restore them from a backup" if found.damage else "no damage"
     tell(f"Checked {count(found.records, 'record')} and {count(found.files, 'file')}: {verdict}.")

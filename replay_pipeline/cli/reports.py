@@ -11,9 +11,9 @@ from replay_pipeline.cli.app import printable, tell
 from replay_pipeline.cli.options import Destination, Format
 from replay_pipeline.cli.printing import emit
 from replay_pipeline.intake.ingest import Ingested
-from replay_pipeline.project.times import spell
+from replay_pipeline.project.times import format_time
 from replay_pipeline.runs.outcomes import Outcome, next_steps
-from replay_pipeline.wording import count, listing, short
+from replay_pipeline.wording import count, format_list, short_digest
 
 _MESSAGES = 8
 
@@ -46,7 +46,7 @@ def report_outcomes(outcomes: list[Outcome], out: Destination, nothing: str) -> 
         assets, keys = (list(dict.fromkeys(getattr(each, name) for each in alike)) for name in ("asset", "partition"))
         causes = f" ({', '.join(first.causes)})" if first.causes else ""
         text = "\n".join([first.error] if first.error else first.explanation).replace("\n", "\n  ")
-        tell(f"\n{listing(assets)} {first.status}{causes} for {listing(keys)}:\n  {text}")
+        tell(f"\n{format_list(assets)} {first.status}{causes} for {format_list(keys)}:\n  {text}")
     if len(notable) > _MESSAGES:
         tell(f"\n... and {len(notable) - _MESSAGES:,} more. --format json has them all.")
     for step in next_steps(outcomes):
@@ -76,14 +76,16 @@ def print_log(entries: list[dict[str, Any]]) -> None:
     definition = None
     for entry in entries:
         causes = f" ({', '.join(entry['causes'])})" if entry["causes"] else ""
-        stamp = f"{spell(entry['at'].replace(microsecond=0))} by {entry['author']}"
+        stamp = f"{format_time(entry['at'].replace(microsecond=0))} by {entry['author']}"
         if entry["status"] == "retired":
             print(printable(f"  {'retired':<10}  {stamp}: {entry['reason']}"))
             continue
         if entry["status"] not in ("published", "restated"):
             reason = f": {entry['reason']}" if entry["status"] == "acknowledged" and entry["reason"] else ""
             kind = "pinned rerun" if entry["pin"] else "rerun"
-            print(printable(f"  {kind:<10}  {stamp}  {short(entry['digest'])}  {entry['status']}{causes}{reason}"))
+            print(
+                printable(f"  {kind:<10}  {stamp}  {short_digest(entry['digest'])}  {entry['status']}{causes}{reason}")
+            )
             continue
         print(f"version {entry['version']}, {entry['status']} {stamp}")
         unchanged, definition = entry["definition"] == definition, entry["definition"]

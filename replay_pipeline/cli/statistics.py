@@ -53,7 +53,7 @@ def report(
 
 def _paragraphs(source: str, found: "Revisions") -> Iterator[str]:
     from replay_pipeline.analysis.revisions import Spread
-    from replay_pipeline.project.times import spell_duration
+    from replay_pipeline.project.times import format_duration
 
     if found.rows:
         yield (
@@ -74,8 +74,8 @@ def _paragraphs(source: str, found: "Revisions") -> Iterator[str]:
         yield (
             f"{percent(offsets.caught / offsets.rows)} of {count(offsets.rows, 'first arrival')} came by the cutoff of "
             "the partition that holds their event time.\n"
-            f'  cutoff_offset = "{spell_duration(offsets.p95)}"  # would have caught 95%\n'
-            f'  cutoff_offset = "{spell_duration(offsets.p99)}"  # would have caught 99%'
+            f'  cutoff_offset = "{format_duration(offsets.p95)}"  # would have caught 95%\n'
+            f'  cutoff_offset = "{format_duration(offsets.p99)}"  # would have caught 99%'
         )
     if found.notes:
         yield "\n".join(found.notes)

@@ -16,7 +16,7 @@ from replay_pipeline.errors import ProjectError, UsageError, suggest
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.columns import sql_type
 from replay_pipeline.project.loading import PROJECT_FILE, Config
-from replay_pipeline.project.settings import ModelTable, valid_name
+from replay_pipeline.project.settings import ModelSettings, valid_name
 from replay_pipeline.traversal import inputs_first
 
 KEY_CHECK = "key"
@@ -51,8 +51,8 @@ class Graph:
         for model in self.models.values():
             model.prepare()
 
-    def settings(self, name: str) -> ModelTable:
-        return self.config.settings.models.get(name) or ModelTable()
+    def settings(self, name: str) -> ModelSettings:
+        return self.config.settings.models.get(name) or ModelSettings()
 
     def key(self, name: str) -> list[str]:
         """The columns that pair an asset's rows, if it has any."""

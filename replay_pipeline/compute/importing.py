@@ -17,7 +17,7 @@ from replay_pipeline.compute.data_files import DataFiles, is_library_file
 from replay_pipeline.compute.discovery import ModelFile, ModelSource, functions, is_installed, refuse_shadowed
 from replay_pipeline.compute.exits import MODEL_CODE, ExitRefused, exits_refused, is_interruption
 from replay_pipeline.errors import BuildError, ProjectError, ReplayError
-from replay_pipeline.project.decorator import MARK
+from replay_pipeline.project.decorator import MODEL_MARKER
 
 # A model has the process's modules, generators and settings to itself while it runs.
 ONE_AT_A_TIME = threading.RLock()
@@ -100,7 +100,7 @@ class ImportedModel:
             raise ProjectError(error.problem, "Correct it, so that the file can be imported.") from None
         expected = {function.name for function in functions(file)}
         for name, value in vars(module).items():
-            own = getattr(value, MARK, None) is True and getattr(value, "__module__", None) == module.__name__
+            own = getattr(value, MODEL_MARKER, None) is True and getattr(value, "__module__", None) == module.__name__
             if own and value.__name__ not in expected:
                 raise ProjectError(
                     f"{file.shown}: the model {name} is made while the file runs, so it cannot be seen in its text.",

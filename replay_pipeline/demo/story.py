@@ -31,7 +31,7 @@ from replay_pipeline.orchestration.instance import open_instance, own_home, prep
 from replay_pipeline.orchestration.internals import AssetCheckEvaluation
 from replay_pipeline.orchestration.location import load_definitions
 from replay_pipeline.runs.outcomes import Outcome
-from replay_pipeline.wording import count, short
+from replay_pipeline.wording import count, short_digest
 
 Cell = tuple[str, str]
 _REASON = "An order was missing from the export."
@@ -152,7 +152,7 @@ class _Story:
         entries = [entry for entry in log.entries if "daily_revenue" in entry.versions]
         self._say(f"Both versions of daily_revenue for {key} are kept:")
         rows = [
-            {"version": each.version, "revenue": total, "digest": short(each.digest), "reason": entry.reason}
+            {"version": each.version, "revenue": total, "digest": short_digest(each.digest), "reason": entry.reason}
             for entry, each, total in zip(entries, log.versions("daily_revenue"), totals, strict=True)
         ]
         self._show(_table(rows))

@@ -17,8 +17,8 @@ from replay_pipeline.intake.reading import read_file
 from replay_pipeline.project import s3
 from replay_pipeline.project.listing import spelled
 from replay_pipeline.project.loading import PROJECT_FILE, Config
-from replay_pipeline.project.settings import Shape
-from replay_pipeline.project.times import end_of_day, from_microseconds, localize, spell
+from replay_pipeline.project.settings import ReadSettings
+from replay_pipeline.project.times import end_of_day, format_time, from_microseconds, localize
 
 Dater = Callable[[str], datetime | None]
 _DIRECTIVES = {
@@ -35,7 +35,7 @@ _DIRECTIVES = {
 _NEEDS = (("", "Yy"), ("", "mbBj"), ("HI", "dj"), ("I", "p"), ("MS", "HI"))
 
 
-def dater(config: Config, name: str) -> Dater:
+def time_from_path(config: Config, name: str) -> Dater:
     """A function from a path to its delivery's time: None where the rows or the receipt say. It raises InputError."""
     source = config.sources[name]
     if source.available.filename is not None:
@@ -129,7 +129,7 @@ def _from_manifest(config: Config, name: str) -> Dater:
     @cache
     def entries() -> dict[str, set[datetime]] | InputError:
         formats = {column: source.formats[column]} if column in source.formats else {}
-        shape = Shape(
+        shape = ReadSettings(
             columns={file: "text", column: "timestamp"},
             formats=formats,
             encoding=source.encoding,
@@ -163,7 +163,9 @@ def _from_manifest(config: Config, name: str) -> Dater:
         times = next((listed[spelling] for spelling in spellings if spelling in listed), set())
         if len(times) == 1:
             return min(times)
-        problem = f"gives it several times: {', '.join(map(spell, sorted(times)))}" if times else "gives it no time"
+        problem = (
+            f"gives it several times: {', '.join(map(format_time, sorted(times)))}" if times else "gives it no time"
+        )
         raise InputError(path, "", f"{manifest} {problem}.", "List it there once, or leave it out with exclude.")
 
     return time_of

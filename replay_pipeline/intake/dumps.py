@@ -9,11 +9,11 @@ from datetime import datetime
 from typing import Any
 
 from replay_pipeline import duck
-from replay_pipeline.intake.arrivals import Arrival
 from replay_pipeline.intake.conflicts import Faults
+from replay_pipeline.intake.pending import Arrival
 from replay_pipeline.intake.plan import Plan
 from replay_pipeline.intake.workspace import Workspace, equal
-from replay_pipeline.project.times import end_of_day, shifted, spell, start_of_day
+from replay_pipeline.project.times import end_of_day, format_time, shifted, start_of_day
 from replay_pipeline.store.history import ChangeSet, Delivery, History
 from replay_pipeline.timeline.gaps import revoke_command
 from replay_pipeline.timeline.versions import empty, versions
@@ -116,7 +116,8 @@ class Dumps:
         example = faults.row(f"FROM {both} SEMI JOIN differing USING ({self._identity}) ORDER BY {self._identity}")
         assert rival.origin.time is not None
         raise faults.error(
-            f"another dump at {spell(rival.origin.time)} was stored from {rival.origin.path}, and the two differ in "
+            f"another dump at {format_time(rival.origin.time)} was stored from {rival.origin.path}, "
+            "and the two differ in "
             f"{count(rows, 'row')}, such as {faults.identity(example)}.",
             f"Give this one its own time, withdraw the other with {revoke_command(work.name, history, rival)}, "
             f'or set on_conflict = "last" under [sources.{work.name}].',

@@ -15,7 +15,7 @@ from typing import IO
 
 from replay_pipeline import duck
 from replay_pipeline.errors import InputError
-from replay_pipeline.intake.arrivals import Arrival, FolderArrival, Standing
+from replay_pipeline.intake.pending import Arrival, FolderArrival, Standing
 from replay_pipeline.intake.reading import Reading
 from replay_pipeline.project.listing import is_listed, spelled
 from replay_pipeline.project.loading import Config

@@ -10,25 +10,25 @@ from typing import Literal
 
 from replay_pipeline import clock, duck
 from replay_pipeline.errors import InputError, UsageError
-from replay_pipeline.intake.arrivals import Arrival, FolderArrival, file_arrivals
 from replay_pipeline.intake.backdating import Backdating, backdating
 from replay_pipeline.intake.conflicts import Faults
 from replay_pipeline.intake.databases import database_arrival
 from replay_pipeline.intake.dumps import Dumps
 from replay_pipeline.intake.git import git_arrivals
 from replay_pipeline.intake.logs import LogDelivery
+from replay_pipeline.intake.pending import Arrival, FolderArrival, file_arrivals
 from replay_pipeline.intake.plan import Plan
 from replay_pipeline.intake.reading import Reading
 from replay_pipeline.intake.semantics import check_semantics
 from replay_pipeline.intake.workspace import Workspace
 from replay_pipeline.options import author
 from replay_pipeline.project.loading import Config
-from replay_pipeline.project.times import MICROSECOND, from_microseconds, shifted, spell
+from replay_pipeline.project.times import MICROSECOND, format_time, from_microseconds, shifted
 from replay_pipeline.store import Store
 from replay_pipeline.store.history import Delivery, History, Refusal, Revocation, is_ahead
 from replay_pipeline.store.refusals import put_problem
 from replay_pipeline.timeline.gaps import clock_jump, open_refusals
-from replay_pipeline.wording import listing
+from replay_pipeline.wording import format_list
 
 _log = logging.getLogger(__name__)
 
@@ -103,13 +103,13 @@ def ingest(
 
 
 def _published(keys: Sequence[str], most: int = 6) -> str:
-    return f"the published partition{'s' * (len(keys) > 1)} {listing(keys, most)}"
+    return f"the published partition{'s' * (len(keys) > 1)} {format_list(keys, most)}"
 
 
 def _touched(changed: Backdating) -> str:
     """A join is named where no snapshot shows the change."""
     joins = [name for name, keys in changed.joins.items() if not set(keys) <= set(changed.snapshots)]
-    return _published(changed.partitions) + (f", in the answers of {listing(joins)}" if joins else "")
+    return _published(changed.partitions) + (f", in the answers of {format_list(joins)}" if joins else "")
 
 
 class _Intake:
@@ -184,8 +184,8 @@ class _Intake:
         if last is None or not is_ahead(last, now) or (isinstance(last, Revocation) and last.retry):
             return None
         return (
-            f"{self._work.name}: the clock has jumped: it says {spell(now.replace(microsecond=0))}, but the last "
-            f"{last.kind} was written at {spell(last.at.replace(microsecond=0))}.\n"
+            f"{self._work.name}: the clock has jumped: it says {format_time(now.replace(microsecond=0))}, but the last "
+            f"{last.kind} was written at {format_time(last.at.replace(microsecond=0))}.\n"
             "Deliveries are dated by this machine's clock. If that is the wrong one, set it."
         )
 
@@ -218,7 +218,10 @@ class _Intake:
                 plan = self._plan(arrival, faults, reading, time, received, deferred=True)
                 changed = backdating(work, history, plan)
             if changed.partitions and work.source.on_backdated != "accept":
-                even = f"even from now, {spell(received.replace(microsecond=0))} by this machine's clock, " * deferred
+                even = (
+                    f"even from now, {format_time(received.replace(microsecond=0))} by this machine's clock, "
+                    * deferred
+                )
                 raise faults.error(
                     f"it is backdated: {even}it would change {_touched(changed)}.",
                     f'Revoke it, or set on_backdated = "accept" under [sources.{work.name}] and restate them.',
@@ -322,11 +325,13 @@ class _Intake:
         notes = []
         if undeclared := [header for header in reading.undeclared if header not in self._noted]:
             self._noted.update(undeclared)
-            notes.append(f"Columns that are not declared are left out: {listing(list(map(repr, undeclared)))}.")
+            notes.append(f"Columns that are not declared are left out: {format_list(list(map(repr, undeclared)))}.")
         if deferred_to:
             notes.append(
-                f"It is backdated, and counts from {spell(deferred_to)} so as not to change {_touched(changed)}."
+                f"It is backdated, and counts from {format_time(deferred_to)} so as not to change {_touched(changed)}."
             )
         else:
-            notes += [f"It changes the answers of {name} for {listing(keys)}." for name, keys in changed.joins.items()]
+            notes += [
+                f"It changes the answers of {name} for {format_list(keys)}." for name, keys in changed.joins.items()
+            ]
         return " ".join(notes) or None

@@ -5,7 +5,7 @@ import json
 from replay_pipeline.errors import ProjectError
 from replay_pipeline.project.columns import holds_all
 from replay_pipeline.project.loading import PROJECT_FILE, Config
-from replay_pipeline.project.times import spell_duration
+from replay_pipeline.project.times import format_duration
 from replay_pipeline.store.history import Delivery, History, SourceSemantics
 
 
@@ -19,7 +19,7 @@ def semantics_of(config: Config, name: str) -> SourceSemantics:
         retracted=source.retracted,
         precedence=source.precedence,
         available=source.available.model_dump(include={"rule", "column", "filename"}, exclude_none=True),
-        delay=spell_duration(source.delay),
+        delay=format_duration(source.delay),
         timezone=config.settings.zone_of(source).key,
     )
 

@@ -25,7 +25,7 @@ from replay_pipeline.orchestration.standing import may_be_published
 from replay_pipeline.orchestration.steps import Steps, require_built
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.runs.outcomes import Outcome
-from replay_pipeline.wording import listing
+from replay_pipeline.wording import format_list
 
 OP = "partitions"
 SCHEDULER = "Compute on this Dask cluster: tcp://HOST:PORT."
@@ -69,7 +69,7 @@ def partitioned_assets(graph: Graph, steps: Steps) -> dg.AssetsDefinition:
             sources = today.sources_of(selected)
             held = await_exports(context, project, {name: steps.exports.get(name, ()) for name in sources}, asked)
             if held and config.allow_gaps:
-                context.log.warning(f"Publishing {listing(list(held))} although exports are missing.")
+                context.log.warning(f"Publishing {format_list(list(held))} although exports are missing.")
                 held = {}
             if config.ingest:
                 yield from _ingest(context, steps, project, today, sources)
@@ -173,4 +173,4 @@ def _incomplete(
     for asset, own in found.items():
         key, missing = names.asset_key(project.config, asset), [each.partition for each in own if not each.built]
         if key in context.selected_asset_keys and 0 < len(missing) < len(own):
-            yield AssetCheckEvaluation(key, _ALL_BUILT, False, {"not_built": listing(missing)}, blocking=True)
+            yield AssetCheckEvaluation(key, _ALL_BUILT, False, {"not_built": format_list(missing)}, blocking=True)

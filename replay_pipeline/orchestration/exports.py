@@ -16,7 +16,7 @@ from replay_pipeline.orchestration.internals import BACKFILL_ID_TAG
 from replay_pipeline.orchestration.liveness import end_dead_runs
 from replay_pipeline.orchestration.standing import may_be_published
 from replay_pipeline.project.calendar import Partition
-from replay_pipeline.wording import listing
+from replay_pipeline.wording import format_list
 
 State = Literal["running", "queued", "missing"]
 # A run that waits holds a place in the queue, which may be the very place that a queued export needs.
@@ -127,6 +127,6 @@ def _named(lacks: Sequence[_Lack]) -> str:
     for lack in lacks:
         grouped.setdefault((lack.asset, lack.state), []).append(lack.key)
     return "; ".join(
-        f"{asset.to_user_string()} for {listing(sorted(keys))} ({_SAID[state]})"
+        f"{asset.to_user_string()} for {format_list(sorted(keys))} ({_SAID[state]})"
         for (asset, state), keys in grouped.items()
     )

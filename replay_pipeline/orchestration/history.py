@@ -26,7 +26,7 @@ from replay_pipeline.store import Store
 from replay_pipeline.store.history import Commit, Delivery, History, Revocation, Seal
 from replay_pipeline.store.refusals import problem_of
 from replay_pipeline.timeline.gaps import pressing_refusals
-from replay_pipeline.wording import listing
+from replay_pipeline.wording import format_list
 
 NO_BACKDATING = "no_backdating"
 NO_REFUSED_FILES = "no_refused_files"
@@ -187,8 +187,8 @@ def _backdating(graph: Graph, store: Store, source: str) -> Metadata:
     files = [history.describe(change) for change in history.changes if set(change.backdated) & set(keys)]
     remedy = metadata.restate_or_acknowledge(graph.config, keys[0], keys[-1], graph.select(select))
     return {
-        "partitions": listing(keys, most=40),
-        "changed_by": listing(files),
+        "partitions": format_list(keys, most=40),
+        "changed_by": format_list(files),
         "next_step": f"Materialize these partitions to see what differs. {remedy}",
     }
 
@@ -208,7 +208,7 @@ def _refusals(config: Config, store: Store, source: str, results: Sequence[Inges
     if not problems:
         return {}
     return {
-        "files": listing(list(problems)),
+        "files": format_list(list(problems)),
         "problems": "\n".join(
             problem if problem.startswith(file) else f"{file}: {problem}"
             for file, problem in list(problems.items())[:_FILES_SHOWN]

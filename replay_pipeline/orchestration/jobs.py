@@ -17,7 +17,7 @@ from replay_pipeline.orchestration.history import history_news
 from replay_pipeline.orchestration.steps import Steps, require_built
 from replay_pipeline.orchestration.unreported import unreported
 from replay_pipeline.runs.outcomes import Outcome
-from replay_pipeline.wording import listing
+from replay_pipeline.wording import format_list
 
 REASON = "Why. It is kept in the record."
 
@@ -175,7 +175,7 @@ def _report(
     for outcome in outcomes:
         grouped.setdefault(f"{outcome.asset}, {outcome.status}", []).append(outcome.partition)
     for label, keys in grouped.items():
-        context.log.info(f"{'Dry run: ' if dry_run else ''}{label}: {listing(keys, most=40)}")
+        context.log.info(f"{'Dry run: ' if dry_run else ''}{label}: {format_list(keys, most=40)}")
     graph, store = project.graph(), project.store()
     if not dry_run:
         for source in project.config.sources:

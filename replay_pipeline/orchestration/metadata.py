@@ -10,7 +10,7 @@ from replay_pipeline.compute.checks import CheckResult
 from replay_pipeline.orchestration import display, names
 from replay_pipeline.orchestration.store_id import STORE_ID
 from replay_pipeline.project.loading import Config
-from replay_pipeline.project.times import spell
+from replay_pipeline.project.times import format_time
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.store.history import Revocation
 from replay_pipeline.store.ledger import LedgerEntry
@@ -34,7 +34,7 @@ def of_materialization(outcome: Outcome, store_id: str | None, decision: LedgerE
         "version": outcome.version,
         **of_decision(decision),
         "digest": outcome.published_digest,
-        "cutoff": spell(outcome.cutoff),
+        "cutoff": format_time(outcome.cutoff),
         STORE_ID: store_id,
     }
     if outcome.digest == outcome.published_digest:
@@ -47,7 +47,7 @@ def of_materialization(outcome: Outcome, store_id: str | None, decision: LedgerE
 
 def of_decision(entry: LedgerEntry | Revocation | None) -> Metadata:
     """Who restated, acknowledged or revoked, when and why."""
-    return present({"reason": entry.reason, "author": entry.author, DECIDED_AT: spell(entry.at)}) if entry else {}
+    return present({"reason": entry.reason, "author": entry.author, DECIDED_AT: format_time(entry.at)}) if entry else {}
 
 
 def verdict(outcome: Outcome) -> str:

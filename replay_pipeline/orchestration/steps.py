@@ -14,7 +14,7 @@ from replay_pipeline.orchestration.liveness import process_tags
 from replay_pipeline.orchestration.store_id import require_same_store
 from replay_pipeline.project.loading import Config
 from replay_pipeline.runs.outcomes import Outcome
-from replay_pipeline.wording import listing
+from replay_pipeline.wording import format_list
 
 _REASONS_SHOWN = 5
 
@@ -69,6 +69,6 @@ def require_built(outcomes: Sequence[Outcome]) -> None:
         if not outcome.built:
             stopped.setdefault(f"{outcome.asset} {outcome.status}: {outcome.error}", []).append(outcome.partition)
     if stopped:
-        lines = [f"{listing(keys)}: {reason}" for reason, keys in stopped.items()]
+        lines = [f"{format_list(keys)}: {reason}" for reason, keys in stopped.items()]
         more = [f"... and {len(lines) - _REASONS_SHOWN:,} more."] if len(lines) > _REASONS_SHOWN else []
         raise NotBuilt("\n".join(["Not everything was built.", *lines[:_REASONS_SHOWN], *more]), allow_retries=False)

@@ -9,7 +9,7 @@ from replay_pipeline.compute.graph import REPRODUCIBLE, Graph
 from replay_pipeline.errors import DamageError
 from replay_pipeline.orchestration import leftovers, names
 from replay_pipeline.orchestration.events import last_evaluation
-from replay_pipeline.project.times import spell
+from replay_pipeline.project.times import format_time
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.store import Store
 from replay_pipeline.store.ledger import Ledger, Status
@@ -59,7 +59,7 @@ def _standing(ledger: Ledger, key: str, asset: str) -> tuple[Outcome, datetime]:
     outcome.causes = list(rerun.causes)
     if not outcome.passed:
         outcome.explanation = [
-            f"{entry.author} found this at {spell(entry.at)}. Materialize the partition to see the rows."
+            f"{entry.author} found this at {format_time(entry.at)}. Materialize the partition to see the rows."
         ]
     return outcome, entry.at
 

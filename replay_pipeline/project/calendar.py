@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 
 from replay_pipeline.errors import UsageError
-from replay_pipeline.project.settings import ProjectTable
+from replay_pipeline.project.settings import ProjectSettings
 from replay_pipeline.project.times import MICROSECOND, end_of_day, first_reaching, occurrences, start_of_day
 
 MAX_PARTITIONS = 100_000
@@ -31,7 +31,7 @@ class Partition:
 class Calendar:
     """Raises ValueError for settings that make no calendar: the setting's name, the problem and its remedy."""
 
-    def __init__(self, project: ProjectTable) -> None:
+    def __init__(self, project: ProjectSettings) -> None:
         self.zone = ZoneInfo(project.timezone)
         self.offset = project.cutoff_offset
         self.settle = project.settle

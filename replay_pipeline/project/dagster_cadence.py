@@ -16,7 +16,7 @@ from cronsim import CronSim
 from replay_pipeline.errors import ProjectError
 from replay_pipeline.project.calendar import Calendar, Partition
 from replay_pipeline.project.loading import PROJECT_FILE
-from replay_pipeline.project.settings import ProjectTable
+from replay_pipeline.project.settings import ProjectSettings
 from replay_pipeline.project.zones import clock_changes, offset_at
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def _samples(calendar: Calendar) -> Iterator[tuple[Calendar, list[Partition]]]:
     minute, hour, *days = calendar.cron.split()
     until = calendar.first.start + _CYCLE
     for cron, count in {f"{minute} * * * *": 61, f"0 {hour} * * *": 25, f"0 0 {' '.join(days)}": 400}.items():
-        part = Calendar(ProjectTable(name="part", start=(calendar.first.date - _DAY).isoformat(), cadence=cron))
+        part = Calendar(ProjectSettings(name="part", start=(calendar.first.date - _DAY).isoformat(), cadence=cron))
         if not _NAMED.fullmatch(cron):
             yield part, list(takewhile(lambda each: each.start < until, islice(part.following(part.first), count)))
 

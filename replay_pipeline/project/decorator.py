@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 if TYPE_CHECKING:
     import pandas as pd
 
-MARK = "__replay_model__"
+MODEL_MARKER = "__replay_model__"
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -26,7 +26,7 @@ def model(function: F | None = None, /, *, previous: Sequence[str] = (), past: S
     """
 
     def mark(function: F) -> F:
-        setattr(function, MARK, True)
+        setattr(function, MODEL_MARKER, True)
         return function
 
     return mark if function is None else mark(function)

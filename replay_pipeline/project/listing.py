@@ -42,7 +42,7 @@ def spelled_setting(config: Config, setting: str, name: str) -> str:
     return setting if s3.is_s3(setting) else spelled(config, config.root / setting, name)
 
 
-def portable(config: Config) -> Config:
+def portable_config(config: Config) -> Config:
     """The project for another machine: no database's URL, and no path that depends on this one's home or links."""
 
     def settled(name: str, source: Source) -> Source:

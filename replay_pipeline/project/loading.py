@@ -13,7 +13,15 @@ from pydantic_core import ErrorDetails
 
 from replay_pipeline.errors import ProjectError, UsageError, suggest
 from replay_pipeline.project.calendar import Calendar
-from replay_pipeline.project.settings import JoinTable, Lookup, ModelTable, ProjectTable, Settings, Source, Table
+from replay_pipeline.project.settings import (
+    JoinSettings,
+    Lookup,
+    ModelSettings,
+    ProjectSettings,
+    Settings,
+    Source,
+    StrictSettings,
+)
 from replay_pipeline.project.sql_zones import require_same_rules
 
 PROJECT_FILE = "replay.toml"
@@ -87,7 +95,7 @@ def load(path: str | os.PathLike[str]) -> Config:
     return Config(root, settings, calendar)
 
 
-def expand(value: str, setting: str) -> str:
+def expand_env(value: str, setting: str) -> str:
     """Replace each `${NAME}` with that environment variable."""
 
     def lookup(found: re.Match[str]) -> str:
@@ -108,11 +116,11 @@ def _expanded(value: Any, location: tuple[str, ...]) -> Any:
         return [_expanded(each, location) for each in value]
     # A url is expanded when it is connected to, so that only `ingest` needs, or ever holds, the credentials.
     if isinstance(value, str) and (location[0], *location[2:]) != ("sources", "url"):
-        return expand(value, ".".join(location))
+        return expand_env(value, ".".join(location))
     return value
 
 
-def first_fault(error: ValidationError, table: type[Table]) -> str:
+def first_error(error: ValidationError, table: type[StrictSettings]) -> str:
     """What is wrong with settings that come from a command or a call, and not from the file."""
     fault = error.errors()[0]
     return ": ".join(filter(None, (".".join(_location(fault)), _message(fault, table))))
@@ -120,8 +128,8 @@ def first_fault(error: ValidationError, table: type[Table]) -> str:
 
 def _explain(fault: ErrorDetails, text: str) -> str:
     location = _location(fault)
-    tables: dict[str, type[Table]] = {"project": ProjectTable, "sources": Source, "models": ModelTable}
-    tables["joins"] = Lookup if "with" in location[:-1] else JoinTable
+    tables: dict[str, type[StrictSettings]] = {"project": ProjectSettings, "sources": Source, "models": ModelSettings}
+    tables["joins"] = Lookup if "with" in location[:-1] else JoinSettings
     message = _message(fault, tables[location[0]] if len(location) > 1 else Settings)
     if location[2:-1] == ["columns"] and location[-1] in Source.model_fields:
         message += f" If the setting is meant, move it above [{'.'.join(location[:-1])}]."
@@ -132,7 +140,7 @@ def _location(fault: ErrorDetails) -> list[str]:
     return [part for part in fault["loc"] if isinstance(part, str) and part != "[key]"]
 
 
-def _message(fault: ErrorDetails, table: type[Table]) -> str:
+def _message(fault: ErrorDetails, table: type[StrictSettings]) -> str:
     location = _location(fault)
     if fault["type"] == "extra_forbidden":
         known = [each.alias or name for name, each in table.model_fields.items()]

@@ -12,7 +12,7 @@ from replay_pipeline.errors import suggest
 from replay_pipeline.project import s3
 from replay_pipeline.project.columns import header_key, is_number, normal_type, sql_type
 from replay_pipeline.project.joins import Aggregate, entity_columns
-from replay_pipeline.project.times import parse_duration, spell_duration
+from replay_pipeline.project.times import format_duration, parse_duration
 
 RECEIVED_AT = "_received_at"
 AVAILABLE_AT = "_available_at"
@@ -64,11 +64,11 @@ Texts = Annotated[list[str], BeforeValidator(_listed)]
 Columns = dict[str, Annotated[str, AfterValidator(normal_type)]]
 
 
-class Table(BaseModel):
+class StrictSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, hide_input_in_errors=True)
 
 
-class ProjectTable(Table):
+class ProjectSettings(StrictSettings):
     name: Name
     start: Key
     end: Key | None = None
@@ -80,7 +80,7 @@ class ProjectTable(Table):
     store: Annotated[str, AfterValidator(s3.valid_store)] = ".replay"
 
 
-class Availability(Table):
+class Availability(StrictSettings):
     """Where a version's availability comes from. `rule` is derived from the setting's form."""
 
     rule: Literal["column", "filename", "manifest", "git", "receipt"]
@@ -104,7 +104,7 @@ class Availability(Table):
         )
 
 
-class Shape(Table):
+class ReadSettings(StrictSettings):
     """How a file's cells become typed columns."""
 
     columns: Annotated[Columns, Field(min_length=1)]
@@ -151,7 +151,7 @@ class Shape(Table):
         return self
 
 
-class Source(Shape):
+class Source(ReadSettings):
     path: Location | None = None
     url: str | None = Field(default=None, repr=False)
     query: str | None = None
@@ -243,7 +243,7 @@ class Source(Shape):
         return self
 
 
-class ModelTable(Table):
+class ModelSettings(StrictSettings):
     description: str | None = None
     key: Texts = []
     checks: dict[Name, str] = {}
@@ -251,7 +251,7 @@ class ModelTable(Table):
     columns: Columns = {}
 
 
-class Roles(Table):
+class ColumnRoles(StrictSettings):
     """What a join must know of a source's columns."""
 
     tenant: str | None = None
@@ -260,12 +260,12 @@ class Roles(Table):
     timezone: str
 
 
-class Lookup(Table):
+class Lookup(StrictSettings):
     """One source of a join. An entry of `on` is a column's name, or `THEIRS=OURS` where the decisions have another."""
 
     source: str
     on: Annotated[Texts, Field(min_length=1)]
-    max_age: Annotated[Span, PlainSerializer(spell_duration)] | None = None
+    max_age: Annotated[Span, PlainSerializer(format_duration)] | None = None
     agg: Texts = []
     on_retraction: Literal["fallback", "missing"] = "fallback"
 
@@ -284,7 +284,7 @@ class Lookup(Table):
                 raise ValueError(f"{aggregate.column} is {declared}, which has no {aggregate.function}. Name a number.")
 
 
-class JoinTable(Table):
+class JoinSettings(StrictSettings):
     decisions: str
     at: str
     lookups: Annotated[list[Lookup], Field(alias="with", min_length=1)]
@@ -305,21 +305,21 @@ class JoinTable(Table):
                 )
 
 
-class Settings(Table):
-    project: ProjectTable
+class Settings(StrictSettings):
+    project: ProjectSettings
     sources: Annotated[dict[Name, Source], Field(min_length=1)]
-    models: dict[Name, ModelTable] = {}
-    joins: dict[Name, JoinTable] = {}
+    models: dict[Name, ModelSettings] = {}
+    joins: dict[Name, JoinSettings] = {}
 
     def decision_times(self, name: str) -> set[str]:
         """The columns of a source that joins take as the time of a decision."""
         return {join.at for join in self.joins.values() if join.decisions == name}
 
-    def roles(self, name: str) -> Roles:
+    def roles(self, name: str) -> ColumnRoles:
         source = self.sources[name]
         zone = self.zone_of(source).key
-        return Roles(tenant=source.tenant, event_time=source.event_time, valid_to=source.valid_to, timezone=zone)
+        return ColumnRoles(tenant=source.tenant, event_time=source.event_time, valid_to=source.valid_to, timezone=zone)
 
-    def zone_of(self, shape: Shape) -> ZoneInfo:
+    def zone_of(self, shape: ReadSettings) -> ZoneInfo:
         """The zone of a source's times that carry no offset."""
         return ZoneInfo(shape.timezone or self.project.timezone)

@@ -7,7 +7,7 @@ from replay_pipeline import clock, duck
 from replay_pipeline.errors import ProjectError
 from replay_pipeline.project.calendar import Calendar
 from replay_pipeline.project.settings import Settings
-from replay_pipeline.project.times import EPOCH, spell
+from replay_pipeline.project.times import EPOCH, format_time
 from replay_pipeline.project.zones import clock_changes, offset_at
 
 _DAY = 86400
@@ -50,5 +50,5 @@ def _disagreement(db: duck.Connection, zone: ZoneInfo, since: datetime, until: d
         moment = datetime.fromtimestamp(second, UTC)
         if offset != offset_at(moment, zone).total_seconds():
             theirs, ours = moment + timedelta(seconds=offset), moment.astimezone(zone)
-            return f"{spell(moment)} is {theirs:%H:%M} there by DuckDB, and {ours:%H:%M} by tzdata"
+            return f"{format_time(moment)} is {theirs:%H:%M} there by DuckDB, and {ours:%H:%M} by tzdata"
     return None

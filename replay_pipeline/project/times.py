@@ -24,9 +24,9 @@ def parse_duration(spelling: str) -> timedelta:
     return timedelta(seconds=seconds)
 
 
-def spell_duration(span: timedelta) -> str:
+def format_duration(span: timedelta) -> str:
     """
-    >>> spell_duration(timedelta(minutes=120)), spell_duration(timedelta())
+    >>> format_duration(timedelta(minutes=120)), format_duration(timedelta())
     ('2h', '0s')
     """
     seconds = int(span.total_seconds())
@@ -34,10 +34,10 @@ def spell_duration(span: timedelta) -> str:
     return f"{seconds // _UNITS[unit]}{unit}"
 
 
-def spell(moment: datetime) -> str:
+def format_time(moment: datetime) -> str:
     """ISO 8601 in UTC.
 
-    >>> spell(EPOCH)
+    >>> format_time(EPOCH)
     '1970-01-01T00:00:00Z'
     """
     return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
@@ -95,10 +95,10 @@ def localize(wall: datetime, zone: ZoneInfo, ambiguous: str | None = None) -> da
     return found[-1] if ambiguous == "later" else found[0]
 
 
-def parse_moment(value: Moment, zone: ZoneInfo) -> datetime:
+def parse_time(value: Moment, zone: ZoneInfo) -> datetime:
     """A cutoff or an availability that a user typed or passed.
 
-    >>> spell(parse_moment("2026-01-10", ZoneInfo("Europe/Oslo")))
+    >>> format_time(parse_time("2026-01-10", ZoneInfo("Europe/Oslo")))
     '2026-01-10T22:59:59.999999Z'
     """
     remedy = "Write a date (2026-01-10) or an ISO 8601 time (2026-01-10T12:03, 2026-01-10T12:03:00+01:00)."

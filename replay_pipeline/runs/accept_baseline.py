@@ -6,7 +6,7 @@ from replay_pipeline.errors import UsageError
 from replay_pipeline.options import author
 from replay_pipeline.store import Store, checked_reason
 from replay_pipeline.store.baselines import BaselineEntry, BaselineLog, baseline_log, unread_baseline_logs
-from replay_pipeline.wording import listing, short
+from replay_pipeline.wording import format_list, short_digest
 
 
 def accept(
@@ -29,7 +29,7 @@ def accept(
     if None in logs and not logs[None].entries:
         known = [log.opened() for log in unread_baseline_logs(store.files, asset)]
         if keys := sorted(log.entries[-1].partition or "" for log in known if log.mismatch()):
-            remedy = f'Add "partitions" with their keys, or "all": true. These mismatch: {listing(keys)}.'
+            remedy = f'Add "partitions" with their keys, or "all": true. These mismatch: {format_list(keys)}.'
             raise UsageError(f"{name} has partitions, and the config names none.", remedy)
         if known:
             raise UsageError(f"{name} has partitions, and the config names none.", "None of them mismatches.")
@@ -51,7 +51,7 @@ def _pending(store: Store, log: BaselineLog, label: str, digest: str | None) -> 
         raise UsageError(f"{label} has no mismatch to accept.", "Leave it out, or run its check again.")
     if not seen.digest.startswith(digest or ""):
         raise UsageError(
-            f"{label} last had the digest {short(seen.digest)}, not {short(digest)}.",
+            f"{label} last had the digest {short_digest(seen.digest)}, not {short_digest(digest)}.",
             "Look at its newest check, and take the config from there.",
         )
     store.blobs.read(seen.file or "")

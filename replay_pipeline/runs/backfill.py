@@ -8,7 +8,7 @@ from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.errors import DamageError, NotReady
 from replay_pipeline.options import RunOptions
 from replay_pipeline.project.calendar import Partition
-from replay_pipeline.project.times import spell
+from replay_pipeline.project.times import format_time
 from replay_pipeline.runs.builder import PartitionBuilder
 from replay_pipeline.runs.engine import builds_in_order, execute
 from replay_pipeline.runs.outcomes import Outcome
@@ -41,7 +41,7 @@ def _first_build(builder: PartitionBuilder, asset: str, now: datetime) -> None:
     graph, planner, calendar = builder.graph, builder.planner, builder.graph.config.calendar
     with builder.attempting(asset) as outcome:
         if not calendar.is_closed(builder.partition, now):
-            raise NotReady(f"the partition is not closed until {spell(calendar.closes_at(builder.partition))}.")
+            raise NotReady(f"the partition is not closed until {format_time(calendar.closes_at(builder.partition))}.")
         builder.require_built(name for name in graph.inputs(asset) if name not in planner.latest)
         builder.publish(outcome, planner.first_build(InputRef(asset)), planner.first_build)
         if graph.is_superseded(asset, builder.partition):

@@ -18,7 +18,7 @@ from replay_pipeline.store import Store, outputs
 from replay_pipeline.store.baselines import BaselineEntry, BaselineLog, baseline_log
 from replay_pipeline.store.blobs import name_for
 from replay_pipeline.store.ledger import Cause, Status
-from replay_pipeline.wording import listing
+from replay_pipeline.wording import format_list
 
 _STAMPS = {"at", "position", "previous", "author"}
 
@@ -160,7 +160,7 @@ class _Check:
                         found = compare(self._sandbox.db, old, self._rows, self._subject.key, SAMPLE_ROWS)
                     comparison.sample, comparison.explanation = found.table, [found.summary]
         if left_out:
-            comparison.explanation.append(f"The original is compared without {listing(left_out)}, now in `ignore`.")
+            comparison.explanation.append(f"The original is compared without {format_list(left_out)}, now in `ignore`.")
         if findings:
             comparison.status, comparison.causes = "mismatch", sorted({cause for cause, _ in findings})
             comparison.explanation[:0] = [text for _, text in findings]
@@ -174,7 +174,10 @@ class _Check:
         """The asset cannot be run again here, so its code_version is the only evidence."""
         before, now = original.code_version, self._seen.code_version
         if unseen := [name for name in original.ignored if name in self._rows.columns]:
-            yield "undetermined", f"The original was taken with {listing(unseen)} in `ignore`, and lacks those values."
+            yield (
+                "undetermined",
+                f"The original was taken with {format_list(unseen)} in `ignore`, and lacks those values.",
+            )
         if before is None or now is None:
             yield "undetermined", "Without a code_version on both materializations, nothing tells why they differ."
         elif before == now:

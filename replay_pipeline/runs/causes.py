@@ -14,7 +14,7 @@ from replay_pipeline.runs.differences import difference
 from replay_pipeline.runs.outcomes import CauseFound, Outcome
 from replay_pipeline.store.ledger import AssetVersion, Cause, LineageNode
 from replay_pipeline.traversal import inputs_first
-from replay_pipeline.wording import listing
+from replay_pipeline.wording import format_list
 
 
 def explain(builder: PartitionBuilder, outcome: Outcome, version: AssetVersion, recipe: Recipe) -> None:
@@ -75,7 +75,7 @@ class _Experiment:
             yield from _undetermined([*changes.upgrades, *changes.edits])
             original = None
         elif original != published and changes.unrunnable:
-            lost = listing(changes.unrunnable)
+            lost = format_list(changes.unrunnable)
             problem = f"The earlier definition of {lost} cannot be run, so nothing can show that this is why:"
             yield _finding("undetermined", problem, *changes.upgrades, *changes.edits)
         elif original != published:

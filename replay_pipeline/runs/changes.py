@@ -8,13 +8,13 @@ from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.joins import JoinModel
 from replay_pipeline.compute.recipes import Computed, Earlier, Recipe, Snapshot, computed_inputs
 from replay_pipeline.project.calendar import Partition
-from replay_pipeline.project.times import spell
+from replay_pipeline.project.times import format_time
 from replay_pipeline.runs.libraries import installed
 from replay_pipeline.runs.state import RunState
 from replay_pipeline.store.history import reaches
 from replay_pipeline.store.ledger import LineageNode, ModelBuild, Pin, Result, SourceVersion
 from replay_pipeline.traversal import inputs_first
-from replay_pipeline.wording import listing
+from replay_pipeline.wording import format_list
 
 _DIFF_LINES = 40
 _Pair = tuple[Recipe, LineageNode | None]
@@ -121,7 +121,7 @@ class ChangeFinder:
             before = then.columns_read(str(read))
             if before and not isinstance(recipe, Computed):
                 if moved := set(recipe.columns) ^ set(before.items()):
-                    yield f"The columns of {read} were edited: {listing(sorted({name for name, _ in moved}))}."
+                    yield f"The columns of {read} were edited: {format_list(sorted({name for name, _ in moved}))}."
                 elif recipe.columns != tuple(before.items()):
                     yield f"The columns of {read} were put in another order."
 
@@ -137,17 +137,17 @@ class ChangeFinder:
             ]
         for commit in commits:
             effect = "what was known at the cutoff" if commit in own else "the history before the cutoff"
-            yield f"{snapshot.asset}: {history.describe(commit)}, received {spell(commit.at)}, changed {effect}."
+            yield f"{snapshot.asset}: {history.describe(commit)}, received {format_time(commit.at)}, changed {effect}."
 
 
 def _earlier_partitions(asset: str, read: InputRef, then: ModelBuild, now: Earlier) -> Iterator[str]:
     if not (before := then.earlier.get(str(read))):
         return
     if keys := sorted(key for key, _ in set(now.restated) - before.versions.items()):
-        yield f"{asset} reads {read}, which was restated for {listing(keys)}."
+        yield f"{asset} reads {read}, which was restated for {format_list(keys)}."
     keys = [key for key, _ in now.parts]
     if now.record.first != before.first and (before.first is None or before.first in keys):
         new = keys[: keys.index(before.first)] if before.first else keys
-        yield f"{asset} reads {read}, which has a new earlier partition, since start was moved: {listing(new)}."
+        yield f"{asset} reads {read}, which has a new earlier partition, since start was moved: {format_list(new)}."
     elif now.record.first != before.first:
         yield f"{asset} reads {read}, which no longer has {before.first}, since start was moved."

@@ -7,7 +7,7 @@ from replay_pipeline.compute.graph import Graph
 from replay_pipeline.errors import DamageError
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.store import Store
-from replay_pipeline.wording import listing
+from replay_pipeline.wording import format_list
 
 
 def removed_assets(
@@ -34,11 +34,12 @@ def notes(graph: Graph, store: Store, partitions: Sequence[Partition]) -> Iterat
     """What a run passes over: the removed assets of these partitions, and any partition outside the calendar."""
     for asset, keys in removed_assets(graph, store, partitions).items():
         yield (
-            f"{asset} is published for {listing(keys)}, but is no longer in the project. `replay verify --pinned` "
+            f"{asset} is published for {format_list(keys)}, but is no longer in the project. `replay verify --pinned` "
             f"still checks it. If it is meant to go, retire it: `replay acknowledge --select {asset} --reason ...`"
         )
     if outside := graph.config.calendar.outside(store.partitions()):
         yield (
-            f"Published partitions lie outside the project's start and end, and are not checked: {listing(outside)}. "
+            f"Published partitions lie outside the project's start and end, and are not checked: "
+            f"{format_list(outside)}. "
             "To check them, move start or end back."
         )

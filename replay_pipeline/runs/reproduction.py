@@ -12,7 +12,7 @@ from replay_pipeline.compute.evaluation import Evaluation
 from replay_pipeline.compute.python import PythonModel
 from replay_pipeline.compute.recipes import Computed
 from replay_pipeline.errors import BuildError
-from replay_pipeline.project.times import spell
+from replay_pipeline.project.times import format_time
 from replay_pipeline.runs.changes import moved_libraries, upgrades
 from replay_pipeline.runs.libraries import PACKAGE
 from replay_pipeline.runs.outcomes import CauseFound
@@ -20,7 +20,7 @@ from replay_pipeline.runs.planning import Planner
 from replay_pipeline.runs.state import RunState
 from replay_pipeline.store.ledger import LineageNode, ModelBuild, SourceVersion
 from replay_pipeline.traversal import inputs_first
-from replay_pipeline.wording import listing
+from replay_pipeline.wording import format_list
 
 # Every field of the date and the time is another one then.
 _MUCH_LATER = timedelta(days=437, hours=7, minutes=23, seconds=11)
@@ -98,7 +98,7 @@ class Reproduction:
             with suppress(BuildError):
                 digest = self._state.processes.digest(model, tables, evaluation.partition, at, seed)
                 if digest != evaluation.digest(recipe).value:
-                    when = "to the time of publication" if at == published_at else f"to {spell(at)[:4]}"
+                    when = "to the time of publication" if at == published_at else f"to {format_time(at)[:4]}"
                     rows = "the published rows" if digest == node.version.digest else "yet other rows"
                     return f"{node.asset} gives {rows} in another process, with the clock set {when}."
         return None
@@ -109,7 +109,7 @@ class Reproduction:
         unknown = [name for name in now if not then.get(name)]
         gone = [name for name in then if name not in now]
         return [
-            *([f"It reads {listing(changed)}, which changed. Declare such data as a source."] if changed else []),
-            *([f"It reads {listing(unknown)}, of which the record has no checksum."] if unknown else []),
-            *([f"It read {listing(gone)} then, and does not now."] if gone else []),
+            *([f"It reads {format_list(changed)}, which changed. Declare such data as a source."] if changed else []),
+            *([f"It reads {format_list(unknown)}, of which the record has no checksum."] if unknown else []),
+            *([f"It read {format_list(gone)} then, and does not now."] if gone else []),
         ]

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from replay_pipeline.project.calendar import Partition
-from replay_pipeline.project.times import spell
+from replay_pipeline.project.times import format_time
 from replay_pipeline.store import Store
 from replay_pipeline.store.history import Delivery, Revocation
 from replay_pipeline.store.ledger import AssetVersion, LineageNode, ModelBuild
 from replay_pipeline.traversal import inputs_first
-from replay_pipeline.wording import listing
+from replay_pipeline.wording import format_list
 
 COLUMNS = {
     **dict.fromkeys(("asset", "partition", "status"), "VARCHAR"),
@@ -61,12 +61,12 @@ class _Standing:
             return "mismatch", ", ".join(last.causes)
         seen = entry.positions if entry else {}
         touches = [
-            f"{self._store.history(source).describe(commit)} ({spell(commit.at.replace(microsecond=0))})"
+            f"{self._store.history(source).describe(commit)} ({format_time(commit.at.replace(microsecond=0))})"
             for (source, position), commit in sorted(self._backdating(LineageNode(asset, version)).items())
             if position > seen.get(source, 0)
         ]
         if touches:
-            return "backdated", listing(touches)
+            return "backdated", format_list(touches)
         if last and last.status == "acknowledged":
             return "acknowledged", next(each.reason for each, _ in reversed(compared) if each.kind == "acknowledge")
         return "published", "with --allow-gaps" if version.allowed_gaps else None

@@ -11,7 +11,7 @@ from replay_pipeline.compute.graph import Graph
 from replay_pipeline.errors import ProjectError, StoreError
 from replay_pipeline.options import RunOptions
 from replay_pipeline.project.calendar import Partition
-from replay_pipeline.project.listing import portable
+from replay_pipeline.project.listing import portable_config
 from replay_pipeline.project.loading import Config
 from replay_pipeline.runs.libraries import installed, libraries
 from replay_pipeline.runs.outcomes import Outcome
@@ -42,7 +42,7 @@ class WorkerPayload:
             )
         return cls(
             verb,
-            portable(graph.config),
+            portable_config(graph.config),
             {file.relative_to(root).as_posix(): file.read_bytes() for file in files},
             store.files.location,
             store.id or store.ensure(),

@@ -2,7 +2,7 @@
 
 from replay_pipeline.errors import ProjectError
 from replay_pipeline.project.loading import PROJECT_FILE, Config
-from replay_pipeline.project.times import spell_duration
+from replay_pipeline.project.times import format_duration
 from replay_pipeline.store.log import Entry, Log
 
 
@@ -52,6 +52,6 @@ def _terms(log: Log[LockedSettings], config: Config) -> LockedSettings:
         project=project.name,
         cadence=config.calendar.cron,
         timezone=project.timezone,
-        cutoff_offset=spell_duration(project.cutoff_offset),
+        cutoff_offset=format_duration(project.cutoff_offset),
         tenants=project.tenants and sorted(set(project.tenants)),
     )

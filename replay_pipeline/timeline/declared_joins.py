@@ -12,7 +12,7 @@ from replay_pipeline import duck
 from replay_pipeline.errors import BuildError
 from replay_pipeline.project.calendar import Calendar
 from replay_pipeline.project.loading import Config
-from replay_pipeline.project.settings import JoinTable, Roles
+from replay_pipeline.project.settings import ColumnRoles, JoinSettings
 from replay_pipeline.project.times import microseconds
 from replay_pipeline.timeline.as_of import RowVersions
 from replay_pipeline.timeline.joins import Join, instant
@@ -32,16 +32,16 @@ def definition_of(config: Config, name: str) -> str:
 
 @dataclass(frozen=True)
 class DeclaredJoin:
-    table: JoinTable
-    roles: dict[str, Roles]
+    table: JoinSettings
+    roles: dict[str, ColumnRoles]
     start: str
     calendar: Calendar
 
     @classmethod
     def parse(cls, text: str, calendar: Calendar) -> "DeclaredJoin":
         definition = json.loads(text)
-        roles = {source: Roles(**each) for source, each in definition["sources"].items()}
-        return cls(JoinTable(**definition["join"]), roles, definition["start"], calendar)
+        roles = {source: ColumnRoles(**each) for source, each in definition["sources"].items()}
+        return cls(JoinSettings(**definition["join"]), roles, definition["start"], calendar)
 
     @property
     def sources(self) -> list[str]:

@@ -8,7 +8,7 @@ from datetime import datetime
 from replay_pipeline import clock, duck
 from replay_pipeline.project.listing import is_listed, may_hold_files
 from replay_pipeline.project.loading import Config
-from replay_pipeline.project.times import MICROSECOND, microseconds, shifted, spell, spell_duration
+from replay_pipeline.project.times import MICROSECOND, format_duration, format_time, microseconds, shifted
 from replay_pipeline.store.blobs import Blobs
 from replay_pipeline.store.history import Commit, Delivery, History, Refusal, is_ahead
 from replay_pipeline.store.refusals import problem_of
@@ -61,8 +61,9 @@ def clock_jump(name: str, history: History, now: datetime) -> tuple[str, str] | 
     commands = [revoke_command(name, history, each) for each in ahead[:_COMMANDS_SHOWN]]
     commands += [f"the later ones in `replay deliveries {name}`"] if ahead[_COMMANDS_SHOWN:] else []
     return (
-        f"the clock has jumped: it says {spell(now.replace(microsecond=0))}, but {first.origin.path} was received at "
-        f"{spell(first.at.replace(microsecond=0))}{others}",
+        f"the clock has jumped: it says {format_time(now.replace(microsecond=0))}, but "
+        f"{first.origin.path} was received at "
+        f"{format_time(first.at.replace(microsecond=0))}{others}",
         "If this machine's clock is wrong, set it. If it is right, withdraw what the wrong clock dated, with "
         f"{' and '.join(commands)}, and ingest again",
     )
@@ -101,10 +102,12 @@ def _gaps(
         return
     if source.available.rule == "receipt":
         first = shifted(min(delivery.origin.time or delivery.at for delivery in history.live), source.delay)
-        reason = f"its first delivery became available at {spell(first)}, after the cutoff"
+        reason = f"its first delivery became available at {format_time(first)}, after the cutoff"
         yield from ((cutoff, reason) for cutoff in cutoffs if cutoff < first)
     if source.max_silence is not None and cutoffs:
-        reason = f"nothing became available in the {spell_duration(source.max_silence)} before the cutoff (max_silence)"
+        reason = (
+            f"nothing became available in the {format_duration(source.max_silence)} before the cutoff (max_silence)"
+        )
         times = list(map(microseconds, dumps)) if dumps else _last_availabilities(blobs, history, cutoffs)
         for cutoff in cutoffs:
             seen = bisect_right(times, microseconds(cutoff))

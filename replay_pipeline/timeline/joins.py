@@ -11,7 +11,7 @@ import pyarrow as pa
 from replay_pipeline import duck
 from replay_pipeline.errors import BuildError
 from replay_pipeline.project.joins import Aggregate, entity_columns
-from replay_pipeline.project.settings import Lookup, Roles
+from replay_pipeline.project.settings import ColumnRoles, Lookup
 from replay_pipeline.project.times import MICROSECOND
 from replay_pipeline.timeline.arrays import Array, contiguous, picked, to_arrow, to_numpy, where
 from replay_pipeline.timeline.as_of import FOREVER, RowVersions, ValidityIntervals
@@ -33,7 +33,7 @@ def instant(column: str, kind: str, zone: str, *, end_of_day: bool = False) -> s
     return f"(epoch_us({zoned}) - {int(end_of_day)})"
 
 
-def output_names(lookup: Lookup, roles: Roles, columns: Sequence[str]) -> dict[str, str]:
+def output_names(lookup: Lookup, roles: ColumnRoles, columns: Sequence[str]) -> dict[str, str]:
     """The source's columns that a join adds, each with its name in the output."""
     entity = entity_columns(lookup.on, roles.tenant)
     return {column: f"{lookup.source}_{column}" for column in columns if column not in entity}
@@ -52,7 +52,7 @@ class Join:
     """`decisions` is a table with `_row`, numbered from 0, `_at` in microseconds, and the entity columns."""
 
     def __init__(
-        self, db: duck.Connection, decisions: str, versions: RowVersions, roles: Roles, lookup: Lookup
+        self, db: duck.Connection, decisions: str, versions: RowVersions, roles: ColumnRoles, lookup: Lookup
     ) -> None:
         self._db = db
         self._versions = versions

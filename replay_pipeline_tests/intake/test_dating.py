@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from replay_pipeline.errors import UsageError
-from replay_pipeline.project.times import spell
+from replay_pipeline.project.times import format_time
 from replay_pipeline_tests.intake.helpers import amounts, drop, gap_days, ingested, refusal, stock, stored_files
 from replay_pipeline_tests.support import tuples
 
@@ -14,7 +14,7 @@ MANIFEST = '{ manifest = "data/index.csv", file = "name", column = "published" }
 
 
 def times(folder):
-    return [spell(time) for (time,) in tuples(folder.api.deliveries("stock"), "time")]
+    return [format_time(time) for (time,) in tuples(folder.api.deliveries("stock"), "time")]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from dagster._utils.schedules import cron_string_iterator
 from replay_pipeline.errors import ProjectError
 from replay_pipeline.orchestration.partitions import closing_cron, partitions_definition
 from replay_pipeline.project.calendar import Calendar
-from replay_pipeline.project.settings import ProjectTable
+from replay_pipeline.project.settings import ProjectSettings
 from replay_pipeline_tests.support import statuses
 
 LATER = datetime(2090, 1, 1, tzinfo=UTC)
@@ -48,7 +48,7 @@ def _all_closed():
 
 
 def calendar_of(cadence, timezone="UTC", start="2025-01-01", end=None):
-    return Calendar(ProjectTable(name="shop", cadence=cadence, timezone=timezone, start=start, end=end))
+    return Calendar(ProjectSettings(name="shop", cadence=cadence, timezone=timezone, start=start, end=end))
 
 
 def assert_alike(calendar, theirs):

@@ -5,14 +5,14 @@ from dagster._utils.schedules import cron_string_iterator
 
 from replay_pipeline.orchestration.partitions import closing_cron, partitions_definition
 from replay_pipeline.project.calendar import Calendar
-from replay_pipeline.project.settings import ProjectTable
+from replay_pipeline.project.settings import ProjectSettings
 
 NOW = datetime(2026, 6, 15, 20, 30, tzinfo=UTC)
 NEW_YORK = {"timezone": "America/New_York"}
 
 
 def calendar_of(settings):
-    return Calendar(ProjectTable(name="shop", **settings))
+    return Calendar(ProjectSettings(name="shop", **settings))
 
 
 @pytest.mark.parametrize(

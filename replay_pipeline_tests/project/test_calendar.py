@@ -6,7 +6,7 @@ import pytest
 import time_machine
 
 from replay_pipeline.errors import ProjectError, UsageError
-from replay_pipeline.project.times import parse_moment, spell
+from replay_pipeline.project.times import format_time, parse_time
 from replay_pipeline_tests.support import statuses, tuples
 
 NEW_YORK = "America/New_York"
@@ -18,7 +18,7 @@ def calendar(folder, **project):
 
 
 def cutoffs(folder, **project):
-    return {each.key: spell(each.cutoff) for each in calendar(folder, **project).between(None, None, LATER)}
+    return {each.key: format_time(each.cutoff) for each in calendar(folder, **project).between(None, None, LATER)}
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_windows_tile_time_where_clocks_change(folder, cadence, zone, day):
         assert dates.partition(later.key) == later
         assert dates.before(later) == earlier
         if cadence == "daily":
-            assert earlier.cutoff == parse_moment(earlier.key, ZoneInfo(zone))
+            assert earlier.cutoff == parse_time(earlier.key, ZoneInfo(zone))
 
 
 def test_end_is_inclusive_and_weeks_begin_on_the_weekday_of_start(folder):
@@ -170,7 +170,7 @@ def test_the_calendar_is_fixed_once_anything_is_published(folder, change):
     ],
 )
 def test_times_that_users_type(value, instant):
-    assert spell(parse_moment(value, ZoneInfo(NEW_YORK))) == instant
+    assert format_time(parse_time(value, ZoneInfo(NEW_YORK))) == instant
 
 
 @pytest.mark.parametrize(
@@ -186,4 +186,4 @@ def test_times_that_users_type(value, instant):
 )
 def test_an_invalid_time_is_an_error(value, message):
     with pytest.raises(UsageError, match=message):
-        parse_moment(value, ZoneInfo(NEW_YORK))
+        parse_time(value, ZoneInfo(NEW_YORK))

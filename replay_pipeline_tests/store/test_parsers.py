@@ -11,7 +11,7 @@ from replay_pipeline.compute.guard import parse
 from replay_pipeline.errors import DamageError, ReplayError
 from replay_pipeline.intake.availability import NamePattern
 from replay_pipeline.project.loading import load
-from replay_pipeline.project.times import parse_duration, parse_moment, spell_duration
+from replay_pipeline.project.times import format_duration, parse_duration, parse_time
 from replay_pipeline.store import Store
 from replay_pipeline.store.blobs import checksum
 from replay_pipeline.store.files import LocalFiles
@@ -89,14 +89,14 @@ def test_durations():
     """The project file and the commands turn this ValueError into their own error, with the setting's name."""
 
     def round_trip(text):
-        assert parse_duration(spell_duration(span := parse_duration(text))) == span
+        assert parse_duration(format_duration(span := parse_duration(text))) == span
 
     survives(round_trip, ["90s", "-15m", "+6h", "30d"], 3000, ValueError)
 
 
 @pytest.mark.parametrize("zone", ZONES, ids=str)
 def test_times(zone):
-    survives(lambda text: parse_moment(text, zone), TIMES, 3000)
+    survives(lambda text: parse_time(text, zone), TIMES, 3000)
 
 
 @pytest.mark.parametrize("cadence", ["daily", "hourly"])

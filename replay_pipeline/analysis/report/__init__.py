@@ -18,15 +18,15 @@ from replay_pipeline.analysis.report.tenants import tenants_of
 from replay_pipeline.analysis.report.text import cleaned
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.errors import UsageError
-from replay_pipeline.project.times import spell_duration
+from replay_pipeline.project.times import format_duration
 from replay_pipeline.runs.removed import removed_assets
 from replay_pipeline.store import Store
-from replay_pipeline.wording import count, listing
+from replay_pipeline.wording import count, format_list
 
 _PROJECT_FIELDS = ("name", "start", "cadence", "timezone", "cutoff_offset")
 
 
-def write(graph: Graph, store: Store, tenants: Sequence[str], file: Path) -> None:
+def write_report(graph: Graph, store: Store, tenants: Sequence[str], file: Path) -> None:
     """Replaces the file whole, so that a page that is being served is never half there."""
     if file.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"-o {file}: the report is an HTML page.", "End its name in .html.")
@@ -64,8 +64,8 @@ def _render(graph: Graph, store: Store, named: Sequence[str]) -> str:
     )
     environment.filters.update(
         counted=count,
-        listing=listing,
-        duration=spell_duration,
+        listing=format_list,
+        duration=format_duration,
         roughly=_worded,
         figure=wording.figure,
         percent=wording.percent,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from replay_pipeline.project.settings import RECEIVED_AT, Source
-from replay_pipeline.project.times import spell_duration
+from replay_pipeline.project.times import format_duration
 
 _BACKDATED = {
     "accept": "A delivery that changes a published past is stored, and the partitions that it touches are flagged.",
@@ -23,7 +23,7 @@ def rules(source: Source, zone: str) -> Iterator[tuple[str, str]]:
     if source.max_silence is not None:
         yield (
             "Silence",
-            f"A cutoff after {spell_duration(source.max_silence)} of silence is a gap, and is not published.",
+            f"A cutoff after {format_duration(source.max_silence)} of silence is a gap, and is not published.",
         )
 
 
@@ -44,7 +44,7 @@ def _availability(source: Source, zone: str) -> str:
         "git": "the time of its git commit",
         "receipt": "the time that it was received",
     }[source.available.rule]
-    rule = f"A version counts from {f'{spell_duration(source.delay)} after ' if source.delay else ''}{origin}."
+    rule = f"A version counts from {f'{format_duration(source.delay)} after ' if source.delay else ''}{origin}."
     if source.available.rule in ("git", "receipt"):
         return rule
     return f"{rule} A bare date means the end of that day, and a time without an offset is in {zone}."

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 from replay_pipeline import duck
 from replay_pipeline.digest import Digester
 from replay_pipeline.errors import InputError
-from replay_pipeline.intake.arrivals import Arrival, Standing
 from replay_pipeline.intake.databases import postgres, sqlite
 from replay_pipeline.intake.databases.querying import Failure
+from replay_pipeline.intake.pending import Arrival, Standing
 from replay_pipeline.intake.reading import Reading, read_arrow
 from replay_pipeline.intake.reading.headers import Wanted
-from replay_pipeline.project.loading import Config, expand
+from replay_pipeline.project.loading import Config, expand_env
 from replay_pipeline.store.history import Delivery, History, Origin
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class DatabaseArrival(Arrival):
     def _fetch(self) -> "pa.Table":
         source = self.config.sources[self.name]
         assert source.url and source.query is not None  # noqa: PT018
-        url, wanted = expand(source.url, f"sources.{self.name}.url").strip(), Wanted(source)
+        url, wanted = expand_env(source.url, f"sources.{self.name}.url").strip(), Wanted(source)
 
         def declared(header: str) -> str | None:
             return source.columns.get(wanted.owner(header) or "")

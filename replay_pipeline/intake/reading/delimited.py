@@ -13,7 +13,7 @@ from replay_pipeline.intake.reading.cells import Cell, Cells, Refusal, Scratch, 
 from replay_pipeline.intake.reading.headers import Wanted, check_width
 from replay_pipeline.intake.reading.records import lines_of, records
 from replay_pipeline.intake.reading.unpacking import CHUNK, copy_rest, empty_file, open_text, undecodable
-from replay_pipeline.project.settings import Shape
+from replay_pipeline.project.settings import ReadSettings
 
 # What str.strip takes, so that DuckDB and records.py count the same records.
 _BLANK = "[\t-\r\x1c- \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]*"
@@ -50,7 +50,7 @@ def top_rows(file: Path, suffix: str, encoding: str, separator: str | None) -> I
             yield rows
 
 
-def delimited_cells(scratch: Scratch, file: Path, suffix: str, shape: Shape) -> Iterator[Cells]:
+def delimited_cells(scratch: Scratch, file: Path, suffix: str, shape: ReadSettings) -> Iterator[Cells]:
     """The file as it is; and, should DuckDB reject that, a copy with its layout mended."""
     header = _find_header(file, suffix, shape)
     check_width(len(header.cells), f"line {header.first_line}")
@@ -87,7 +87,7 @@ def delimited_cells(scratch: Scratch, file: Path, suffix: str, shape: Shape) -> 
     yield cells(write_csv(scratch, _even_rows(data(), header.cells)), ",", skip_header=True)
 
 
-def _find_header(file: Path, suffix: str, shape: Shape) -> Row:
+def _find_header(file: Path, suffix: str, shape: ReadSettings) -> Row:
     wanted, seen = Wanted(shape), []
 
     def likeliest() -> Iterator[list[str]]:

@@ -6,13 +6,13 @@ from difflib import get_close_matches
 from replay_pipeline.intake.reading import limits
 from replay_pipeline.intake.reading.cells import IN_SETTINGS, Refusal, excerpt
 from replay_pipeline.project.columns import header_key
-from replay_pipeline.project.settings import Shape
+from replay_pipeline.project.settings import ReadSettings
 
 
 class Wanted:
     """The headers that a shape looks for."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: ReadSettings) -> None:
         self._owners = {
             header_key(header): column
             for column in shape.columns

@@ -15,13 +15,13 @@ from replay_pipeline.intake.reading.numbers import is_number
 from replay_pipeline.intake.reading.spellings import Spellings
 from replay_pipeline.intake.reading.staging import RECORD, ROWS, Column, stage
 from replay_pipeline.project.columns import sql_type
-from replay_pipeline.project.settings import Shape
+from replay_pipeline.project.settings import ReadSettings
 from replay_pipeline.project.times import occurrences
 
 
 @dataclass(frozen=True)
 class Request:
-    shape: Shape
+    shape: ReadSettings
     zone: ZoneInfo
     moment: str | None = None
     event_time: str | None = None

@@ -22,7 +22,7 @@ from replay_pipeline.intake.reading.staging import MISSING
 from replay_pipeline.intake.reading.unpacking import empty_file, unpack
 from replay_pipeline.intake.reading.workbook import sheets
 from replay_pipeline.project.columns import decimal_digits, header_key
-from replay_pipeline.project.settings import Shape
+from replay_pipeline.project.settings import ReadSettings
 
 _UTC = ZoneInfo("UTC")
 _NUMBER = f"{numbers.spelling('.')}|{numbers.spelling(',')}"
@@ -55,14 +55,14 @@ def survey(file: Path, encoding: str = "utf-8") -> Survey:
             raise Refusal("", "it has no named columns.", "Give it a header.")
         aliases = {name: [header] for header, name in names.items() if header_key(name) != header_key(header)}
         settings |= {"headers": aliases} if aliases else {}
-        as_text = Shape(columns=dict.fromkeys(names.values(), "text"), **settings)
+        as_text = ReadSettings(columns=dict.fromkeys(names.values(), "text"), **settings)
         cells, types = first_accepted(
             file_cells(scratch, plain, suffix, as_text, _UTC), lambda cells: (cells, _types(db, cells, as_text))
         )
         while True:
             proposal = {"columns": {name: left[0] for name, left in types.items()}, **settings}
             try:
-                read_cells(scratch, [cells], Request(Shape(**proposal), _UTC))
+                read_cells(scratch, [cells], Request(ReadSettings(**proposal), _UTC))
                 return Survey(proposal, doubts)
             except Refusal as refusal:
                 _give_way(refusal, types, settings, doubts)
@@ -141,7 +141,7 @@ def _names(headers: Sequence[str], doubts: list[str]) -> dict[str, str]:
     return names
 
 
-def _types(db: duck.Connection, cells: Cells, shape: Shape) -> dict[str, list[str]]:
+def _types(db: duck.Connection, cells: Cells, shape: ReadSettings) -> dict[str, list[str]]:
     """For each column, the types to try, in order."""
     types, tests = {}, {}
     for name, position in Wanted(shape).positions(cells.headers, shape.columns, cells.header_place).items():

@@ -20,7 +20,7 @@ from replay_pipeline.intake.reading.incoming import Request, build_incoming
 from replay_pipeline.intake.reading.json import json_cells
 from replay_pipeline.intake.reading.unpacking import unpack
 from replay_pipeline.intake.reading.workbook import workbook_cells
-from replay_pipeline.project.settings import Shape
+from replay_pipeline.project.settings import ReadSettings
 from replay_pipeline.project.times import EPOCH
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def read_file(
     db: duck.Connection,
     file: Path,
     shown: str,
-    shape: Shape,
+    shape: ReadSettings,
     zone: ZoneInfo,
     *,
     moment: str | None = None,
@@ -71,7 +71,7 @@ def read_arrow(
     db: duck.Connection,
     data: "pa.Table | pa.RecordBatchReader",
     shown: str,
-    shape: Shape,
+    shape: ReadSettings,
     zone: ZoneInfo,
     *,
     moment: str | None = None,
@@ -87,7 +87,7 @@ def read_arrow(
         yield reading
 
 
-def file_cells(scratch: Scratch, file: Path, suffix: str, shape: Shape, zone: ZoneInfo) -> Iterable[Cells]:
+def file_cells(scratch: Scratch, file: Path, suffix: str, shape: ReadSettings, zone: ZoneInfo) -> Iterable[Cells]:
     """The ways to scan the file, quickest first."""
     if suffix == ".parquet":
         return [parquet_cells(scratch, file, zone)]

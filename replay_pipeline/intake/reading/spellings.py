@@ -10,7 +10,7 @@ from replay_pipeline import duck
 from replay_pipeline.intake.reading import dates, numbers
 from replay_pipeline.intake.reading.cells import IN_SETTINGS, Cells, Refusal, Scratch, excerpt
 from replay_pipeline.intake.reading.staging import RECORD, ROWS, Column, Staged
-from replay_pipeline.project.settings import Shape
+from replay_pipeline.project.settings import ReadSettings
 
 _PARTS = "reading_parts"
 _VALUES = "reading_values"
@@ -18,7 +18,7 @@ _MARK_REMEDY = f'Set decimal_mark = "." or decimal_mark = "," {IN_SETTINGS}.'
 
 
 class Spellings:
-    def __init__(self, scratch: Scratch, cells: Cells, staged: Staged, shape: Shape) -> None:
+    def __init__(self, scratch: Scratch, cells: Cells, staged: Staged, shape: ReadSettings) -> None:
         self._scratch = scratch
         self._db = scratch.db
         self._cells = cells

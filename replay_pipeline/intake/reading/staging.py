@@ -12,7 +12,7 @@ from replay_pipeline.intake.reading.columnar import INSTANTS
 from replay_pipeline.intake.reading.dates import iso_kind, iso_value, native_time, shadows_iso
 from replay_pipeline.intake.reading.numbers import HINTS_AT_COMMA, as_scientific, is_number, plain_number
 from replay_pipeline.project.columns import sql_type
-from replay_pipeline.project.settings import Shape
+from replay_pipeline.project.settings import ReadSettings
 
 T = TypeVar("T")
 ROWS = "reading_rows"
@@ -60,7 +60,7 @@ class Staged:
     filled: list[int]  # the positions of the columns that have values but no header
 
 
-def stage(scratch: Scratch, cells: Cells, columns: list[Column], shape: Shape) -> Staged:
+def stage(scratch: Scratch, cells: Cells, columns: list[Column], shape: ReadSettings) -> Staged:
     """Fill ROWS. The first try stops at a value that is not plain, and so has nothing to set aside or to look for."""
     point = shape.decimal_mark == "." or (shape.decimal_mark is None and cells.point_is_usual)
     try:
@@ -78,7 +78,7 @@ def stage(scratch: Scratch, cells: Cells, columns: list[Column], shape: Shape) -
 
 
 def _stage(
-    scratch: Scratch, cells: Cells, columns: list[Column], shape: Shape, point: bool, plain_only: bool
+    scratch: Scratch, cells: Cells, columns: list[Column], shape: ReadSettings, point: bool, plain_only: bool
 ) -> Staged:
     nameless = [index for index, header in enumerate(cells.headers) if not header.strip()]
     kept = [f"trim({cells.cell(index, 'text').value}) <> '' AS filled{index}" for index in nameless]
@@ -132,7 +132,7 @@ def _without_nulls(cell: Cell, nulls: list[str]) -> str:
     return f"CASE WHEN {none_of(f'({cell.value})::VARCHAR', nulls)} THEN {cell.value} END" if nulls else cell.value
 
 
-def _plain(column: Column, text: str, shape: Shape, padded: bool, point: bool) -> tuple[str, str]:
+def _plain(column: Column, text: str, shape: ReadSettings, padded: bool, point: bool) -> tuple[str, str]:
     """SQL for the kind of a time, and for the value where it takes no judgement."""
     cell, declared = column.cell, column.declared
     if declared == "text":
@@ -158,7 +158,7 @@ def _plain(column: Column, text: str, shape: Shape, padded: bool, point: bool) -
     return "", plain_number(text, declared, point)
 
 
-def _rest(column: Column, text: str, shape: Shape) -> str:
+def _rest(column: Column, text: str, shape: ReadSettings) -> str:
     if column.declared == "text":
         return "NULL::VARCHAR"
     text = rest = trimmed(f"{text}::VARCHAR")

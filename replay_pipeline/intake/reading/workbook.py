@@ -17,7 +17,7 @@ from replay_pipeline.intake.reading.delimited import csv_scan, write_csv
 from replay_pipeline.intake.reading.headers import Wanted, check_width
 from replay_pipeline.intake.reading.sheet_xml import SheetNotes, Workbook
 from replay_pipeline.intake.reading.unpacking import empty_file
-from replay_pipeline.project.settings import Shape
+from replay_pipeline.project.settings import ReadSettings
 
 # On its way to DuckDB, each cell's text follows one letter that says what the cell was.
 _TEXT, _TYPED, _ROUNDED, _ERROR, _UNCOMPUTED = "stref"
@@ -100,7 +100,7 @@ def _letter(value: object, timed: bool) -> str:
     return f"{_TYPED}{value}"
 
 
-def workbook_cells(scratch: Scratch, file: Path, shape: Shape) -> Cells:
+def workbook_cells(scratch: Scratch, file: Path, shape: ReadSettings) -> Cells:
     sheet, at = _choose(sheets(file, shape.sheet), Wanted(shape))
     data = sheet.rows[at + 1 :]
     width = max(len(cells) for _, cells in sheet.rows)

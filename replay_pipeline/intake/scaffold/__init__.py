@@ -9,7 +9,7 @@ from replay_pipeline.errors import InputError, UsageError
 from replay_pipeline.intake.scaffold.draft import Draft, as_name, draft_source
 from replay_pipeline.intake.scaffold.writing import drafted_files, starter_files
 from replay_pipeline.project.loading import PROJECT_FILE
-from replay_pipeline.project.settings import Shape
+from replay_pipeline.project.settings import ReadSettings
 from replay_pipeline.wording import count
 
 _IGNORED = (".dagster/", "warehouse.duckdb", ".warehouse.duckdb.lock")
@@ -32,7 +32,7 @@ def _draft(sample: Path, root: Path, encoding: str) -> Draft:
     if not sample.is_file():
         raise UsageError(f"There is no file {sample}.", "Give one file of the source, from the working folder.")
     try:
-        Shape(columns={"any": "text"}, encoding=encoding)
+        ReadSettings(columns={"any": "text"}, encoding=encoding)
     except ValueError:
         raise UsageError(f"{encoding!r} is not an encoding.", "Usual ones are utf-8, cp1252 and utf-16.") from None
     try:

@@ -11,7 +11,7 @@ from replay_pipeline import clock, duck
 from replay_pipeline.intake.scaffold.roles import Roles, find_roles
 from replay_pipeline.intake.scaffold.samples import TABLE, load_samples
 from replay_pipeline.intake.scaffold.series import Series, series_of, undated
-from replay_pipeline.wording import count, listing
+from replay_pipeline.wording import count, format_list
 
 _LONGEST_BACKFILL = timedelta(days=1000)
 
@@ -87,7 +87,7 @@ def _about_availability(roles: Roles, series: Series) -> str:
         return f"The draft takes {roles.available}, for its name. {later}"
     if series.pattern:
         return f"The draft takes the date in the file's name, which may be earlier than its arrival. {later}"
-    events = f" {listing(roles.times)} may say when things happened, not when you knew them." if roles.times else ""
+    events = f" {format_list(roles.times)} may say when things happened, not when you knew them." if roles.times else ""
     return (
         f"Nothing in the file says, so the draft takes the time of `replay ingest`, and history begins today.{events} "
         'If a column does tell when each row became known, set available = { column = "..." }, kind = "log" and an '

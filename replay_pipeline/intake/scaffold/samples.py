@@ -11,7 +11,7 @@ from replay_pipeline.errors import InputError
 from replay_pipeline.intake.reading import read_file, survey
 from replay_pipeline.intake.reading.cells import excerpt
 from replay_pipeline.intake.scaffold.series import UTC
-from replay_pipeline.project.settings import Shape
+from replay_pipeline.project.settings import ReadSettings
 
 TABLE = "samples"
 _MOST_FILES = 8
@@ -75,7 +75,7 @@ def _is_code(name: str) -> bool:
 
 
 def _add(db: duck.Connection, samples: Samples, file: Path, position: int) -> None:
-    with read_file(db, file, file.name, Shape(**samples.shape), UTC):
+    with read_file(db, file, file.name, ReadSettings(**samples.shape), UTC):
         into = f"INSERT INTO {TABLE}" if samples.read else f"CREATE OR REPLACE TABLE {TABLE} AS"
         db.execute(f"{into} SELECT *, {position} AS _file FROM incoming")
     samples.read.append(position)

@@ -11,7 +11,7 @@ from replay_pipeline.orchestration.metadata import present
 from replay_pipeline.orchestration.store_id import STORE_ID
 from replay_pipeline.runs.baselines import Comparison
 from replay_pipeline.store import Store
-from replay_pipeline.wording import short
+from replay_pipeline.wording import short_digest
 
 _VERDICTS = {
     "published": "These rows are now the original.",
@@ -68,7 +68,7 @@ def _next_step(
     options = {
         "asset": check.asset_key.to_escaped_user_string(),
         **({} if partition is None else {"partitions": [partition]}),
-        "digest": short(comparison.digest),
+        "digest": short_digest(comparison.digest),
         "reason": "...",
     }
     named = "" if job == ACCEPT_JOB else f", name={job!r}"

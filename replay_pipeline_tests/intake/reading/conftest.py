@@ -11,7 +11,7 @@ import pytest
 from replay_pipeline import duck
 from replay_pipeline.errors import InputError
 from replay_pipeline.intake.reading import Reading, read_arrow, read_file
-from replay_pipeline.project.settings import Shape
+from replay_pipeline.project.settings import ReadSettings
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Reader:
         event_time: str | None = None,
         **settings: Any,
     ) -> AbstractContextManager[Reading]:
-        rest = (name, Shape(columns=columns, **settings), ZoneInfo(zone))
+        rest = (name, ReadSettings(columns=columns, **settings), ZoneInfo(zone))
         if not isinstance(content, str | bytes):
             return read_arrow(self.db, content, *rest, moment=moment, event_time=event_time)
         file = self.folder / name

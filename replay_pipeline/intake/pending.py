@@ -13,7 +13,7 @@ from typing import Literal
 
 from replay_pipeline import clock, duck
 from replay_pipeline.errors import InputError, UsageError
-from replay_pipeline.intake.availability import dater
+from replay_pipeline.intake.availability import time_from_path
 from replay_pipeline.intake.objects import download, listed_objects, named_object
 from replay_pipeline.intake.reading import Reading, read_file
 from replay_pipeline.project.listing import is_listed, list_source, listed_files, spelled
@@ -204,7 +204,7 @@ def file_arrivals(
     for path, file in paths.items():
         if not is_s3(path) and not _may_be_file(file):
             raise UsageError(f"There is no file {file}.", "Give its path from the working folder.")
-    time_of = dater(config, name)
+    time_of = time_from_path(config, name)
     offered, unreadable = _offered(config, name, sorted(paths))
     arrivals: list[Arrival] = []
     for path, found in offered.items():
