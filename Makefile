@@ -2,11 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(shell uv --version >/dev/null 2>&1 && command -v uv || echo $(BIN)/uv)
 # One worker more than two cores, since the browser and the processes under test spend much of their time waiting.
-PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist worksteal
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: install demo test quick lint bench reference lock oldest
+# A test publishes with this release and reruns with the locked one.
+OTHER_DUCKDB := 2.0.0
 
-install: .venv/installed
+.PHONY: install bytecode demo test quick lint bench reference lock oldest
+
+install: .venv/installed .venv/duckdb-$(OTHER_DUCKDB)
 
 .venv/installed: requirements.lock pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -18,13 +21,21 @@ install: .venv/installed
 		|| echo "For 'replay probe -- COMMAND', install faketime: sudo apt-get install faketime, or brew install libfaketime"
 	touch $@
 
+.venv/duckdb-$(OTHER_DUCKDB): | .venv/installed
+	$(UV) pip install --quiet --python $(BIN)/python --no-deps --target $@.new duckdb==$(OTHER_DUCKDB)
+	mv $@.new $@
+
+# With PYTHONDONTWRITEBYTECODE set, every process under test would compile each edited file again.
+bytecode: install
+	@$(BIN)/python -m compileall -q replay_pipeline
+
 demo: install
 	$(BIN)/replay demo
 
-test: install
+test: bytecode
 	$(PYTEST) $(ARGS)
 
-quick: install
+quick: bytecode
 	$(PYTEST) -m "not slow" $(ARGS)
 
 lint: install

@@ -1,11 +1,58 @@
 import os
+import signal
 import socket
 import uuid
+from contextlib import closing
 
 import pytest
 
+from replay_pipeline_tests import fork_server
+from replay_pipeline_tests.database_pool import DatabasePool
 from replay_pipeline_tests.s3 import ENDPOINT, SERVER, Prefix, Proxy, environment, second_client
 from replay_pipeline_tests.support import Folder
+
+
+def pytest_configure(config):
+    # A shell starts a background job with Ctrl-C ignored, and every process under test would inherit that.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    if config.getoption("numprocesses", None) and not hasattr(config, "workerinput"):
+        fork_server.share()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep the tests that share a module's fixture on one worker. Start slow groups first, and end with quick tests."""
+    for item in items:
+        fixtures = item._fixtureinfo.name2fixturedefs.values() if hasattr(item, "_fixtureinfo") else ()
+        if not item.get_closest_marker("xdist_group") and any(each[-1].scope == "module" for each in fixtures):
+            item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}.{item.path.stem}"))
+    slow_modules = {item.path for item in items if item.get_closest_marker("slow") and _grouped(item)}
+
+    def turn(item):
+        if item.path in slow_modules and _grouped(item):
+            return 0
+        return 1 if item.get_closest_marker("slow") and not _grouped(item) else 2
+
+    items.sort(key=turn)
+
+
+def _grouped(item):
+    return item.get_closest_marker("xdist_group") is not None
+
+
+@pytest.fixture(scope="session")
+def _database_pool():
+    with closing(DatabasePool()) as pool:
+        yield pool
+
+
+@pytest.fixture(autouse=True)
+def _reuse_databases(request, _database_pool):
+    with pytest.MonkeyPatch.context() as patch:
+        if not (os.environ.get("REPLAY_TEST_NO_REUSE") or request.node.get_closest_marker("fresh_databases")):
+            _database_pool.install(patch)
+        yield
 
 
 @pytest.fixture

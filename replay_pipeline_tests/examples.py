@@ -19,6 +19,8 @@ import sys
 import textwrap
 from pathlib import Path
 
+from replay_pipeline_tests import fork_server
+
 MARK = re.compile(r"^<!-- example -->", re.MULTILINE)
 BLOCK = re.compile(r"^( *)(`{3,})([^\n]*)\n(.*?)^\1\2 *$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)", re.MULTILINE)
@@ -44,7 +46,8 @@ class Shell:
         self.root = self.folder = scratch / "example"
         self.root.mkdir()
         self._state = scratch / "environment"
-        self._environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+        programs = f"{Path(fork_server.command()).parent}:{Path(sys.executable).parent}"
+        self._environment = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}"}
 
     def follow(self, example):
         for block in BLOCK.finditer(example):

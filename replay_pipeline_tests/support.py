@@ -12,6 +12,7 @@ import pytest
 from replay_pipeline import Project
 from replay_pipeline.api import commands, queries
 from replay_pipeline.options import RunOptions, Selection
+from replay_pipeline_tests import fork_server
 
 REPOSITORY = Path(__file__).parent.parent
 REPLAY = str(Path(sys.executable).with_name("replay"))
@@ -129,10 +130,13 @@ class Folder:
         api.ingest()
         return api.backfill(*args, **kwargs)
 
-    def replay(self, *arguments, status=0, env=None, prefix=()):
-        """Run the real command in the project's folder, and demand an exit status and no traceback."""
+    def replay(self, *arguments, status=0, env=None, prefix=(), fresh=False):
+        """Run the real command in the project's folder, and demand an exit status and no traceback.
+
+        It runs in a fork that has the imports done, unless it has a `prefix` or is to start `fresh`.
+        """
         done = subprocess.run(
-            [*prefix, REPLAY, *map(str, arguments)],
+            [*prefix, REPLAY if prefix or fresh else fork_server.command(), *map(str, arguments)],
             cwd=self.root,
             env={**os.environ, **(env or {})},
             capture_output=True,

@@ -6,6 +6,7 @@ from replay_pipeline.cli.options import Format
 from replay_pipeline.cli.printing import emit
 from replay_pipeline.errors import StoreError
 
+pytestmark = pytest.mark.fresh_databases
 TABLES = "SELECT table_name FROM duckdb_tables()"
 
 

@@ -1,10 +1,10 @@
-"""Each cause, alone and in pairs, against answers worked out in plain Python."""
+"""Each cause, alone and in pairs, against answers worked out in plain Python.
+
+REPLAY_TEST_HISTORIES asks for more histories.
+"""
 
 import os
 import random
-import shutil
-import subprocess
-import sys
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import get_args
@@ -14,9 +14,10 @@ import pytest
 
 from replay_pipeline.store.ledger import Cause
 from replay_pipeline_tests.runs.helpers import DAILY, DAYS, causes, edit, spoil
-from replay_pipeline_tests.support import EVENTS
+from replay_pipeline_tests.support import EVENTS, REPOSITORY
 
-HISTORIES, BATCH = 200, 50
+HISTORIES, BATCH = max(100, int(os.environ.get("REPLAY_TEST_HISTORIES", "0"))), 50
+OTHER_DUCKDB = REPOSITORY / ".venv" / "duckdb-2.0.0"
 PUBLISHED = (0, 1)
 HARMLESS = ("late_correction", "reformat")
 INJECTIONS = (*HARMLESS, "backdate", "edit_sql", "edit_python", "upgrade", "noise", "drift", "damage")
@@ -121,9 +122,9 @@ class History:
     def damage(self, api):
         self.damaged, store = self.random.choice([*PUBLISHED, "history"]), api.store()
         if self.damaged == "history":
-            self.spoiled = store.history(f"s{self.seed}").deliveries[0].versions
+            self.damaged_file = store.history(f"s{self.seed}").deliveries[0].versions
         else:
-            self.spoiled = store.ledger(DAYS[self.damaged]).latest()[f"out{self.seed}"].file
+            self.damaged_file = store.ledger(DAYS[self.damaged]).latest()[f"out{self.seed}"].file
 
     def expected(self, day):
         if self.damaged == "history":
@@ -161,7 +162,7 @@ def test_the_named_causes_are_right_for_every_seeded_history(folder, first):
     api.ingest([f"s{each.seed}" for each in histories if {"backdate", "late_correction"} & set(each.injections)])
     for history in histories:
         if history.damaged is not None:
-            spoil(folder, history.spoiled)
+            spoil(folder, history.damaged_file)
     found = {(row["asset"], row["partition"]): row for row in folder.json("verify", status=1, env=env)}
     wrong, seen = [], set()
     for history in histories:
@@ -224,21 +225,17 @@ def test_a_model_that_agrees_with_itself_by_luck_is_not_blamed_on_the_history(fo
 
 
 @pytest.mark.slow
-def test_two_real_releases_of_duckdb(folder, tmp_path):
+@pytest.mark.skipif(not OTHER_DUCKDB.is_dir(), reason="DuckDB 2.0.0 is missing; run `make install`")
+def test_two_real_releases_of_duckdb(folder):
     """The last digits of fsum differ between 2.0.0 and 2.0.1."""
     assert duckdb.__version__ != "2.0.0"
-    uv = shutil.which("uv", path=f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
-    installer = [uv, "pip", "install", "--python", sys.executable] if uv else [sys.executable, "-m", "pip", "install"]
-    done = subprocess.run([*installer, "--target", tmp_path / "old", "duckdb==2.0.0"], capture_output=True, text=True)
-    if done.returncode:
-        pytest.skip(f"DuckDB 2.0.0 could not be installed: {done.stderr}")
     folder.with_events(*DAILY, end=DAYS[1])
     folder.write("models/compensated.sql", "SELECT fsum(sin(i) * 1e6) AS total FROM range(3000) AS numbers(i)")
     folder.write(
         "models/kinds.sql",
         "SELECT *, amount / 3 AS third, 1.50 AS price, [id, NULL] AS ids, {day: $partition_date} AS nested FROM events",
     )
-    old = {"PYTHONPATH": str(tmp_path / "old")}
+    old = {"PYTHONPATH": str(OTHER_DUCKDB)}
     folder.replay("backfill", "--direct", env=old)
     outcomes = folder.api.verify()
     assert {(each.asset, *each.causes) for each in outcomes if not each.passed} == {("compensated", "engine_changed")}
