@@ -1,8 +1,8 @@
 """Lets the tests' own process use a DuckDB database again, emptied, where the product would start a new one.
 
 Starting one takes 25 ms, which is over half of a small backfill. Each use gets a new connection and a new catalog, and
-a database whose main settings were changed is closed. Nothing is reused under a memory limit, by a command in a process of
-its own, in a test marked `fresh_databases`, or with REPLAY_TEST_NO_REUSE=1.
+a database whose main settings were changed is closed. Nothing is reused under a memory limit, by a command in a
+process of its own, in a test marked `fresh_databases`, or with REPLAY_TEST_NO_REUSE=1.
 """
 
 import os
@@ -17,9 +17,8 @@ from replay_pipeline.compute.inputs import LOOKBACKS
 
 _connect, _new_sandbox = duck.connect, sandbox._in_memory
 _SETTINGS = ("threads", "TimeZone", "Calendar", "memory_limit", "preserve_insertion_order", "lock_configuration")
-_STATE = (
-    "SELECT count(*), " + ", ".join(f"current_setting('{name}')" for name in _SETTINGS) + " FROM duckdb_databases()"
-)
+_VALUES = ", ".join(f"current_setting('{name}')" for name in _SETTINGS)
+_STATE = f"SELECT count(*), {_VALUES} FROM duckdb_databases()"
 _NEW_CATALOG = "ATTACH OR REPLACE ':memory:' AS memory"
 
 

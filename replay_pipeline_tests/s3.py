@@ -61,7 +61,7 @@ class Prefix:
 
 
 class Proxy(ThreadingHTTPServer):
-    """`meddle(request)` may answer in the server's place, and then returns true. `seen` has each method and path."""
+    """`intercept(request)` may answer in the server's place, and then returns true. `seen` has each method and path."""
 
     request_queue_size = 64
 
@@ -69,7 +69,7 @@ class Proxy(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Request)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.seen = []
-        self.meddle = lambda request: False
+        self.intercept = lambda request: False
 
     @contextmanager
     def running(self):
@@ -86,7 +86,7 @@ class _Request(BaseHTTPRequestHandler):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.seen.append((self.command, self.path))
         with suppress(ConnectionError):
-            if not self.server.meddle(self):
+            if not self.server.intercept(self):
                 self.reply(*self.forward())
 
     do_PUT = do_HEAD = do_GET

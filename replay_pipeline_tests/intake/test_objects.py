@@ -132,11 +132,11 @@ def test_an_object_that_changes_while_it_is_read_is_not_stored(shop, s3, proxy, 
     def replace(request):
         if not request.path.endswith(".csv"):
             return False
-        old, proxy.meddle = request.forward(), lambda request: False
+        old, proxy.intercept = request.forward(), lambda request: False
         s3.remove(FIRST) if moment == "deleted" else s3.write(FIRST, rows("b,2"))
         return moment == "during" and request.reply(*old, cut=len("id,amount\na"))
 
-    proxy.meddle = replace
+    proxy.intercept = replace
     if moment == "during":
         with pytest.raises(StoreError, match="could not be read"):
             ingested(shop)
@@ -152,9 +152,9 @@ def test_an_object_that_changes_while_it_is_read_is_not_stored(shop, s3, proxy, 
 def test_a_denied_object_leaves_a_gap_and_stops_no_other(shop, s3, proxy):
     s3.write(SECOND, rows("a,2"))
     s3.write("data/2026-01-04.csv", rows("a,4"))
-    proxy.meddle = lambda request: request.path.endswith(SECOND) and request.refuse(403, "AccessDenied")
+    proxy.intercept = lambda request: request.path.endswith(SECOND) and request.refuse(403, "AccessDenied")
     assert (ingested(shop), gap_days(shop)) == (["stored", "refused", "stored"], [2, 3])
-    proxy.meddle = lambda request: False
+    proxy.intercept = lambda request: False
     assert (ingested(shop), gap_days(shop)) == (["unchanged", "stored", "unchanged"], [])
 
 

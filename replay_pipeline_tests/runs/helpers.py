@@ -37,7 +37,7 @@ def causes(outcomes, asset):
     return [outcome.causes for outcome in outcomes if outcome.asset == asset]
 
 
-def standing(folder, asset):
+def partition_statuses(folder, asset):
     return [status for (status,) in tuples(folder.api.status(select=asset), "status")]
 
 
@@ -50,7 +50,7 @@ def newest(folder, asset, day):
     return folder.api.store().ledger(day).latest()[asset]
 
 
-def spoil(folder, name):
+def corrupt(folder, name):
     """Flip one bit in the middle of a stored file."""
     content = bytearray(folder.store.read(name))
     content[len(content) // 2] ^= 1

@@ -4,7 +4,7 @@ import pytest
 
 from replay_pipeline.errors import StoreError, UsageError
 from replay_pipeline.store.files import LocalFiles
-from replay_pipeline_tests.runs.helpers import DAILY, DAYS, LATE, at_progress, edit, standing
+from replay_pipeline_tests.runs.helpers import DAILY, DAYS, LATE, at_progress, edit, partition_statuses
 from replay_pipeline_tests.support import EVENTS, tuples
 
 
@@ -20,23 +20,23 @@ def restated(folder, monkeypatch):
 
 def test_status_follows_a_partition_through_its_life(folder):
     folder.with_events(*DAILY).backfill(None, DAYS[3])
-    assert standing(folder, "totals") == ["published"] * 4 + ["missing"]
+    assert partition_statuses(folder, "totals") == ["published"] * 4 + ["missing"]
     late = folder.deliver("late.csv", LATE)
     folder.api.ingest()
-    assert standing(folder, "totals")[1:4] == ["published", "backdated", "backdated"]
+    assert partition_statuses(folder, "totals")[1:4] == ["published", "backdated", "backdated"]
     folder.api.verify(pinned=True)
     folder.api.verify(DAYS[3])
-    assert standing(folder, "totals")[1:4] == ["published", "backdated", "mismatch"]
+    assert partition_statuses(folder, "totals")[1:4] == ["published", "backdated", "mismatch"]
     folder.api.revoke("events", late, reason="not ours")
     folder.api.verify()
-    assert standing(folder, "totals")[:4] == ["published"] * 4
+    assert partition_statuses(folder, "totals")[:4] == ["published"] * 4
 
 
 def test_a_rerun_does_not_vouch_for_what_arrived_while_it_ran(folder):
     folder.with_events(*DAILY).backfill()
     folder.deliver("late.csv", LATE)
     at_progress(folder.api, 5, folder.api.ingest).verify()
-    assert standing(folder, "totals") == ["published"] * 2 + ["backdated"] * 3
+    assert partition_statuses(folder, "totals") == ["published"] * 2 + ["backdated"] * 3
 
 
 def test_status_shows_a_seal_that_a_crash_left(folder, monkeypatch):
@@ -51,9 +51,9 @@ def test_status_shows_a_seal_that_a_crash_left(folder, monkeypatch):
         patch.setattr(LocalFiles, "create", no_ledger)
         with pytest.raises(StoreError):
             folder.with_events(*DAILY).backfill(None, DAYS[1])
-    assert standing(folder, "events") == ["sealed"] * 2 + ["missing"] * 3
+    assert partition_statuses(folder, "events") == ["sealed"] * 2 + ["missing"] * 3
     folder.backfill()
-    assert standing(folder, "events") == ["published"] * 5
+    assert partition_statuses(folder, "events") == ["published"] * 5
 
 
 def test_every_version_stays_readable_with_what_it_was_computed_from(restated):

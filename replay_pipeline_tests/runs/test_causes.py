@@ -13,7 +13,7 @@ import duckdb
 import pytest
 
 from replay_pipeline.store.ledger import Cause
-from replay_pipeline_tests.runs.helpers import DAILY, DAYS, causes, edit, spoil
+from replay_pipeline_tests.runs.helpers import DAILY, DAYS, causes, corrupt, edit
 from replay_pipeline_tests.support import EVENTS, REPOSITORY
 
 HISTORIES, BATCH = max(100, int(os.environ.get("REPLAY_TEST_HISTORIES", "0"))), 50
@@ -162,7 +162,7 @@ def test_the_named_causes_are_right_for_every_seeded_history(folder, first):
     api.ingest([f"s{each.seed}" for each in histories if {"backdate", "late_correction"} & set(each.injections)])
     for history in histories:
         if history.damaged is not None:
-            spoil(folder, history.damaged_file)
+            corrupt(folder, history.damaged_file)
     found = {(row["asset"], row["partition"]): row for row in folder.json("verify", status=1, env=env)}
     wrong, seen = [], set()
     for history in histories:

@@ -3,7 +3,7 @@
 import pytest
 import time_machine
 
-from replay_pipeline_tests.runs.helpers import DAILY, DAYS, causes, edit, shown, standing
+from replay_pipeline_tests.runs.helpers import DAILY, DAYS, causes, edit, partition_statuses, shown
 from replay_pipeline_tests.support import statuses
 
 MODEL = """
@@ -123,11 +123,11 @@ def test_a_model_added_below_an_input_that_a_restatement_left_alone_is_not_backd
     folder.api.ingest()
     folder.write("models/early.sql", "SELECT count(*) AS n FROM small")
     folder.api.backfill(select="early")
-    assert standing(folder, "early") == ["backdated"]
+    assert partition_statuses(folder, "early") == ["backdated"]
     folder.api.restate(select="events", reason="late")
     folder.write("models/below.sql", "SELECT sum(amount) AS total FROM small")
     folder.api.backfill(select="below")
-    assert standing(folder, "below") == standing(folder, "early") == ["published"]
+    assert partition_statuses(folder, "below") == partition_statuses(folder, "early") == ["published"]
     folder.deliver("later.csv", "later,1,2026-01-01T09:30,2")
     folder.api.ingest()
-    assert standing(folder, "below") == ["backdated"]
+    assert partition_statuses(folder, "below") == ["backdated"]

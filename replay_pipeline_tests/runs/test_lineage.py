@@ -11,7 +11,7 @@ import pytest
 from replay_pipeline.compute.models import SqlModel
 from replay_pipeline.errors import ProjectError
 from replay_pipeline.project.calendar import Calendar
-from replay_pipeline_tests.runs.helpers import DAILY, DAYS, causes, edit, newest, shown, standing
+from replay_pipeline_tests.runs.helpers import DAILY, DAYS, causes, edit, newest, partition_statuses, shown
 from replay_pipeline_tests.support import REPLAY, statuses, tuples
 
 FLOATS = ["a,1,2026-01-01T10:00,3", "b,1,2026-01-01T10:00,1", "c,1,2026-01-01T10:00,2"]
@@ -166,7 +166,10 @@ def test_questions_about_a_restated_join_read_the_pin_that_it_read(folder):
     folder.backfill()
     folder.deliver("late.csv", "a,2,2026-01-01T10:00,200")
     folder.api.ingest()
-    assert (standing(folder, "events"), standing(folder, "training")) == (["published"], ["backdated"])
+    assert (partition_statuses(folder, "events"), partition_statuses(folder, "training")) == (
+        ["published"],
+        ["backdated"],
+    )
     assert causes(folder.api.restate(all=True, reason="late"), "training") == [["backdated_input"]]
 
     def answer(**version):
@@ -186,7 +189,7 @@ def test_a_new_join_reads_past_a_late_file_that_was_revoked(folder):
     folder.with_events(tables=JOIN, end=DAYS[0]).write("decisions.csv", "id,at\na,2026-01-01T12:00\n")
     folder.backfill()
     assert shown(folder, "training", "events_amount", DAYS[:1]) == [200]
-    assert standing(folder, "training") == ["published"]
+    assert partition_statuses(folder, "training") == ["published"]
     assert set(statuses(folder.api.verify())) == {"match"}
 
 

@@ -1,4 +1,4 @@
-"""Real processes that are killed, interrupted, out of space or racing all end with the digests of one calm run."""
+"""Real processes that are killed, interrupted, out of space or racing end with the digests of an undisturbed run."""
 
 import json
 import random
@@ -54,9 +54,9 @@ def digests(folder):
 
 
 @pytest.fixture(scope="module")
-def calm(tmp_path_factory):
+def undisturbed(tmp_path_factory):
     """The digests after the backfill and after the restatement, and how many files each of them stores."""
-    folder, found = floats(Folder(tmp_path_factory.mktemp("calm"))), {}
+    folder, found = floats(Folder(tmp_path_factory.mktemp("undisturbed"))), {}
     folder.backfill(workers=1)
     found[BACKFILL] = digests(folder), size(folder)
     backdate(folder)
@@ -82,12 +82,12 @@ def started(folder, *arguments):
 
 
 @pytest.mark.parametrize(("number", "times"), [(signal.SIGKILL, 3), (signal.SIGINT, 2)], ids=["kill", "ctrl-c"])
-def test_a_signal_at_seeded_moments(folder, calm, number, times):
+def test_a_signal_at_seeded_moments(folder, undisturbed, number, times):
     """A moment is a number of stored files, so it lies inside the work however fast the machine is."""
     chance, stopped = random.Random(number), 0
     floats(folder)
     for command in (BACKFILL, RESTATE):
-        expected, files = calm[command]
+        expected, files = undisturbed[command]
         for moment in sorted(chance.sample(range(size(folder) + 1, files), times)):
             with started(folder, *command) as process:
                 while process.poll() is None and size(folder) < moment:
@@ -105,7 +105,7 @@ def test_a_signal_at_seeded_moments(folder, calm, number, times):
 
 
 @pytest.mark.skipif(not shutil.which("prlimit"), reason="prlimit is missing")
-def test_a_disk_that_fills_up(folder, calm):
+def test_a_disk_that_fills_up(folder, undisturbed):
     floats(folder)
     for limit in (20, 2_000):
         folder.replay(*BACKFILL, status=3, prefix=("prlimit", f"--fsize={limit}"))
@@ -115,7 +115,7 @@ def test_a_disk_that_fills_up(folder, calm):
         assert "too large" in refused.stderr
         assert folder.api.fsck().damage == []
     folder.backfill()
-    assert digests(folder) == calm[BACKFILL][0]
+    assert digests(folder) == undisturbed[BACKFILL][0]
     assert from_warehouse(folder, "SELECT count(*) FROM totals") == [(PARTITIONS,)]
 
 
@@ -134,7 +134,7 @@ def race(folder, commands):
 
 
 @pytest.mark.parametrize(("place", "racers"), [("folder", 8), ("s3", 3)])
-def test_processes_race_while_the_warehouse_is_read(folder, calm, request, place, racers):
+def test_processes_race_while_the_warehouse_is_read(folder, undisturbed, request, place, racers):
     """First with partitions side by side, and then, in a folder, with a carried balance, which builds in order."""
     if place == "s3":
         folder.on(request.getfixturevalue("s3"))
@@ -144,13 +144,13 @@ def test_processes_race_while_the_warehouse_is_read(folder, calm, request, place
     assert tally == {"published": 3 * PARTITIONS, "match": (racers - 1) * 2 * PARTITIONS}
     assert len(folder.api.store().history("events").deliveries) == 3
     floats(folder).backfill(select="balance")
-    assert digests(folder) == calm[BACKFILL][0]
+    assert digests(folder) == undisturbed[BACKFILL][0]
     if place == "s3":
         return
     backdate(folder)
     tally = race(folder, [RESTATE] * 6 + [("verify", "--pinned"), ("ingest",)])
     assert tally["restated"] == 4 * (PARTITIONS - 1)
-    assert digests(folder) == calm[RESTATE][0]
+    assert digests(folder) == undisturbed[RESTATE][0]
     assert from_warehouse(folder, "SELECT sum(_version) FROM balance") == [(2 * PARTITIONS - 1,)]
 
 

@@ -15,8 +15,8 @@ from replay_pipeline_tests.runs.helpers import (
     causes,
     edit,
     newest,
+    partition_statuses,
     shown,
-    standing,
     stored,
 )
 from replay_pipeline_tests.support import statuses, tuples
@@ -68,7 +68,7 @@ def test_one_bad_day_leaves_the_others_and_their_dependants(folder):
     assert by_asset["fragile"] == ["published", "published", "failed", "published", "published"]
     assert by_asset["after"] == ["published", "published", "skipped", "published", "published"]
     assert all("not today" in row["error"] for row in rows if row["status"] != "published")
-    assert standing(folder, "totals") == ["published"] * 5
+    assert partition_statuses(folder, "totals") == ["published"] * 5
 
 
 @pytest.mark.parametrize(
@@ -176,7 +176,7 @@ def test_a_model_added_after_backdating_reads_the_published_snapshot(folder):
     folder.write("models/largest.sql", "SELECT max(amount) AS amount FROM events")
     assert statuses(folder.backfill(select="largest")) == ["published"] * 5
     assert shown(folder, "largest", "amount") == [1, 2, 4, 8, 16]
-    assert standing(folder, "largest") == ["published"] * 2 + ["backdated"] * 3
+    assert partition_statuses(folder, "largest") == ["published"] * 2 + ["backdated"] * 3
     assert causes(folder.api.verify(), "largest") == BACKDATED
 
 

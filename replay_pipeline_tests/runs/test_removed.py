@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from replay_pipeline_tests.runs.helpers import DAILY, DAYS, LATE, newest, spoil, standing, stored
+from replay_pipeline_tests.runs.helpers import DAILY, DAYS, LATE, corrupt, newest, partition_statuses, stored
 from replay_pipeline_tests.support import statuses, tuples
 
 PYTHON = "import replay_pipeline\n@replay_pipeline.model\ndef doubled(totals):\n    return totals * 2\n"
@@ -26,10 +26,10 @@ def test_a_renamed_model_stays_in_the_audit_until_it_is_retired(shop):
     assert note in shop.replay("backfill", "--direct").stderr
     with pytest.warns(UserWarning, match=note):
         assert statuses(shop.api.verify(), "after") == []
-    assert standing(shop, "after") == ["removed"] * 2
+    assert partition_statuses(shop, "after") == ["removed"] * 2
     assert statuses(shop.api.verify(pinned=True), "after") == ["match"] * 2
     shop.api.acknowledge(DAYS[0], DAYS[0], reason="renamed")
-    assert standing(shop, "after") == ["retired", "removed"]
+    assert partition_statuses(shop, "after") == ["retired", "removed"]
     shop.replay("acknowledge", "--select", "after", "--reason", "renamed")
     assert "after" not in shop.api.status()["asset"].to_pylist()
     assert statuses([*shop.backfill(), *shop.api.verify(pinned=True)], "after") == []
@@ -46,7 +46,7 @@ def test_a_retired_model_that_returns_and_leaves_again_is_removed_again(shop):
     file.write_text(text)
     assert statuses(shop.backfill(), "after") == ["match"] * 2
     file.unlink()
-    assert standing(shop, "after") == ["removed"] * 2
+    assert partition_statuses(shop, "after") == ["removed"] * 2
 
 
 def test_of_a_removed_python_model_the_stored_rows_are_checked(shop):
@@ -55,7 +55,7 @@ def test_of_a_removed_python_model_the_stored_rows_are_checked(shop):
     outcomes = shop.api.verify(pinned=True)
     assert set(statuses(outcomes)) == {"match"}
     assert {each.asset for each in outcomes if "Only its stored rows" in "".join(each.explanation)} == {"doubled"}
-    spoil(shop, newest(shop, "doubled", DAYS[0]).file)
+    corrupt(shop, newest(shop, "doubled", DAYS[0]).file)
     assert [each.causes for each in shop.api.verify(select="doubled", pinned=True)] == [["storage_damaged"], []]
     assert statuses(shop.api.acknowledge(select="doubled", reason="gone")) == ["mismatch", "acknowledged"]
     assert "mismatch: storage_damaged" in shop.api.status(select="doubled")["note"][0].as_py()
@@ -64,7 +64,7 @@ def test_of_a_removed_python_model_the_stored_rows_are_checked(shop):
 def test_a_renamed_source_stays_in_the_audit(shop):
     for name in ("replay.toml", "models/totals.sql"):
         shop.write(name, (shop.root / name).read_text().replace("events", "sales"))
-    assert standing(shop, "events") == ["removed"] * 2
+    assert partition_statuses(shop, "events") == ["removed"] * 2
     assert statuses(shop.api.verify(pinned=True)) == ["match"] * 8
 
 

@@ -23,7 +23,7 @@ HISTORIES = int(os.environ.get("REPLAY_TEST_HISTORIES", "30"))
 STEPS = 14
 BRANCHES = 1 if HISTORIES < 1000 else 3
 CHANGES = ["deliver", "deliver", "revoke", "edit", "reorder", "remove_or_restore"]
-VERBS = ["backfill", "backfill", "restate", "restate", "verify", "acknowledge"]
+COMMANDS = ["backfill", "backfill", "restate", "restate", "verify", "acknowledge"]
 DAYS = range(4)
 # events -> stg -> summed is a chain, `joined` a join, `balance` reads its previous partition, and `totals` may leave.
 ASSETS = ("events", "decisions", "stg", "summed", "joined", "totals", "balance")
@@ -54,8 +54,8 @@ class Version:
     retired: bool = False
 
 
-class Books:
-    """A row is (id, revision, (day, hour) of its availability, amount). Each verb returns {(asset, day): status}.
+class Simulation:
+    """A row is (id, revision, (day, hour) of its availability, amount). Each command returns {(asset, day): status}.
 
     `history` has all the rows after each commit, so a pin is a place in it.
     """
@@ -171,9 +171,9 @@ class Books:
         return found
 
 
-class Machine:
+class CommandSequence:
     def __init__(self, folder, seed):
-        self.folder, self.random, self.books = folder, random.Random(seed), Books()
+        self.folder, self.random, self.simulation = folder, random.Random(seed), Simulation()
         folder.with_events(tables=TABLES, end=KEYS[DAYS[-1]])
         folder.write(
             "decisions.csv", "id,at\n" + "".join(f"{name},{KEYS[day]}T12:00\n" for day in DAYS for name in "abc")
@@ -187,38 +187,38 @@ class Machine:
         self.deliver()
 
     def write_models(self):
-        books, write = self.books, self.folder.write
-        totals, balance = (f"sum(amount * {books.rates[name]})" for name in ("totals", "balance"))
+        simulation, write = self.simulation, self.folder.write
+        totals, balance = (f"sum(amount * {simulation.rates[name]})" for name in ("totals", "balance"))
         write("models/balance.sql", BALANCE.replace("sum(amount)", balance))
-        write("models/stg.sql", f"SELECT {'id, amount' if books.id_first else 'amount, id'} FROM events")
+        write("models/stg.sql", f"SELECT {'id, amount' if simulation.id_first else 'amount, id'} FROM events")
         file = write("models/totals.sql", f"SELECT coalesce({totals}, 0) AS totals FROM events")
-        if books.removed:
+        if simulation.removed:
             file.unlink()
 
     def deliver(self):
-        pick, known = self.random, self.books.history[-1]
+        pick, known = self.random, self.simulation.history[-1]
         times = ((pick.randrange(5), pick.choice([10, 20])) for _ in range(3))
         rows = [(pick.choice("abc"), next(self.revisions), time, pick.randrange(3)) for time in times]
         rows += pick.sample(known, 1) if known and pick.random() < 0.3 else []
         self.delivered += 1
         lines = (f"{name},{revision},{KEYS[day]}T{hour}:00,{amount}" for name, revision, (day, hour), amount in rows)
-        self.books.files[self.folder.deliver(f"{self.delivered}.csv", *lines)] = rows
+        self.simulation.files[self.folder.deliver(f"{self.delivered}.csv", *lines)] = rows
         backdated = [key for each in self.folder.api.ingest() for key in each.backdated]
-        assert backdated == [KEYS[day] for day in self.books.commit()]
+        assert backdated == [KEYS[day] for day in self.simulation.commit()]
 
     def revoke(self):
-        if len(self.books.files) > 1:
-            file = self.random.choice(list(self.books.files))
-            del self.books.files[file]
+        if len(self.simulation.files) > 1:
+            file = self.random.choice(list(self.simulation.files))
+            del self.simulation.files[file]
             revoked = self.folder.api.revoke("events", file, reason="wrong")
-            assert revoked.backdated == [KEYS[day] for day in self.books.commit()]
+            assert revoked.backdated == [KEYS[day] for day in self.simulation.commit()]
 
     def reorder(self):
-        self.books.id_first = not self.books.id_first
+        self.simulation.id_first = not self.simulation.id_first
         self.write_models()
 
     def remove_or_restore(self):
-        self.books.removed ^= {"totals"}
+        self.simulation.removed ^= {"totals"}
         self.write_models()
 
     def lose_a_file(self):
@@ -235,11 +235,11 @@ class Machine:
                 for each in self.folder.backfill()
                 if each.status == "published"
             }
-            assert not any(self.books.versions[each] for each in published)
+            assert not any(self.simulation.versions[each] for each in published)
         assert lost not in store.names() or store.read(lost) == content
 
     def edit(self):
-        self.books.rates[self.random.choice(list(self.books.rates))] = self.random.randint(1, 3)
+        self.simulation.rates[self.random.choice(list(self.simulation.rates))] = self.random.randint(1, 3)
         self.write_models()
 
     def backfill(self):
@@ -254,45 +254,54 @@ class Machine:
     def restate(self):
         self.compare("restate", {"keep_inputs": self.random.random() < 0.3}, reason="late")
 
-    def compare(self, verb, options, **more):
+    def compare(self, command, options, **more):
         first, last = sorted(self.random.choices(DAYS, k=2))
-        outcomes = getattr(self.folder.api, verb)(KEYS[first], KEYS[last], **options, **more)
+        outcomes = getattr(self.folder.api, command)(KEYS[first], KEYS[last], **options, **more)
         assert all(each.built for each in outcomes)
         assert {cause for each in outcomes for cause in each.causes} <= {"backdated_input", "code_changed"}
-        told = [each for each in outcomes if verb != "restate" or each.status != "match"]
-        found = {(each.asset, KEYS.index(each.partition)): each.status for each in told}
-        assert found == getattr(self.books, verb)(DAYS[first : last + 1], **options), (verb, first, last, options)
+        reported = [each for each in outcomes if command != "restate" or each.status != "match"]
+        found = {(each.asset, KEYS.index(each.partition)): each.status for each in reported}
+        assert found == getattr(self.simulation, command)(DAYS[first : last + 1], **options), (
+            command,
+            first,
+            last,
+            options,
+        )
 
     @contextmanager
     def branch(self):
-        root, books = self.folder.root, copy.deepcopy(self.books)
+        root, simulation = self.folder.root, copy.deepcopy(self.simulation)
         kept = shutil.copytree(root, root.with_name("trunk"))
         yield
         shutil.rmtree(root)
         kept.rename(root)
-        self.books = books
+        self.simulation = simulation
 
     def inspect(self):
-        books = self.books
+        simulation = self.simulation
         assert self.folder.api.fsck().damage == []
         for asset, key, status in tuples(self.folder.api.status(), "asset", "partition", "status"):
             each = asset, KEYS.index(key)
             assert (
-                status == "removed" if asset in books.removed else (status == "missing") != bool(books.versions[each])
+                status == "removed"
+                if asset in simulation.removed
+                else (status == "missing") != bool(simulation.versions[each])
             )
             if asset in ("events", "stg", "joined") and status == "published":
-                assert books.compute(*each) == books.newest(*each).value
+                assert simulation.compute(*each) == simulation.newest(*each).value
         views = {name for (name,) in from_warehouse(self.folder, "SHOW TABLES")}
         for asset in {"summed", "balance"} | ({"totals"} & views):
-            days = [day for day in DAYS if books.versions[asset, day]]
-            expected = [(books.newest(asset, day).value, KEYS[day], len(books.versions[asset, day])) for day in days]
+            days = [day for day in DAYS if simulation.versions[asset, day]]
+            expected = [
+                (simulation.newest(asset, day).value, KEYS[day], len(simulation.versions[asset, day])) for day in days
+            ]
             assert from_warehouse(self.folder, f"FROM {asset} ORDER BY _partition") == expected
 
     def audit(self):
-        api, books = self.folder.api, self.books
+        api, simulation = self.folder.api, self.simulation
         assert {each.status for each in api.verify(pinned=True)} == {"match"}
-        for asset, day in self.random.sample(books.published(DAYS), 6):
-            number, version = self.random.choice(list(enumerate(books.versions[asset, day], 1)))
+        for asset, day in self.random.sample(simulation.published(DAYS), 6):
+            number, version = self.random.choice(list(enumerate(simulation.versions[asset, day], 1)))
             table = api.show(asset, KEYS[day], version=number)
             if asset == "events":
                 assert tuples(table, "id", "revision") == [row[:2] for row in version.value]
@@ -306,17 +315,17 @@ class Machine:
 
 
 @pytest.mark.parametrize("seed", range(math.ceil(HISTORIES / (1 + STEPS * BRANCHES))))
-def test_the_verbs_keep_the_same_books_as_plain_python(folder, seed):
-    machine = Machine(folder, seed)
-    machine.backfill()
-    for step in machine.random.choices(["deliver", *CHANGES, *VERBS], k=STEPS):
-        getattr(machine, step)()
-        for verb in machine.random.sample(sorted(set(VERBS)), BRANCHES):
-            with machine.branch():
-                getattr(machine, machine.random.choice(CHANGES))()
-                getattr(machine, verb)()
-                machine.inspect()
-                if machine.random.random() < 0.4:
-                    machine.lose_a_file()
-    machine.inspect()
-    machine.audit()
+def test_the_commands_agree_with_a_simulation_in_plain_python(folder, seed):
+    sequence = CommandSequence(folder, seed)
+    sequence.backfill()
+    for step in sequence.random.choices(["deliver", *CHANGES, *COMMANDS], k=STEPS):
+        getattr(sequence, step)()
+        for command in sequence.random.sample(sorted(set(COMMANDS)), BRANCHES):
+            with sequence.branch():
+                getattr(sequence, sequence.random.choice(CHANGES))()
+                getattr(sequence, command)()
+                sequence.inspect()
+                if sequence.random.random() < 0.4:
+                    sequence.lose_a_file()
+    sequence.inspect()
+    sequence.audit()

@@ -20,7 +20,7 @@ from replay_pipeline_tests.runs.helpers import DAILY, DAYS, from_warehouse, stor
 from replay_pipeline_tests.store.formats import copy_project, format_of
 from replay_pipeline_tests.support import statuses
 
-VERBS = {
+COMMANDS = {
     "ingest": lambda api: api.ingest(),
     "publish": lambda api: api.backfill(workers=1),
     "restate": lambda api: api.restate(DAYS[0], DAYS[0], reason="late", workers=1),
@@ -30,17 +30,17 @@ VERBS = {
 
 
 class Trial:
-    """One verb, about to run on a small project, with the states before and after a calm run."""
+    """One command, about to run on a small project, with the states before and after an undisturbed run."""
 
-    def __init__(self, folder, verb):
-        self.folder, self.verb, self._judged = folder, VERBS[verb], set()
-        self.source = "sales" if verb == "upgrade" else "events"
-        if verb == "upgrade":
+    def __init__(self, folder, command):
+        self.folder, self.command, self._recovered = folder, COMMANDS[command], set()
+        self.source = "sales" if command == "upgrade" else "events"
+        if command == "upgrade":
             copy_project("format_1", folder)
         else:
             with_balance(folder, *DAILY[:2], end=DAYS[1])
-        for earlier in [] if verb == "upgrade" else list(VERBS)[: list(VERBS).index(verb)]:
-            VERBS[earlier](folder.api)
+        for earlier in [] if command == "upgrade" else list(COMMANDS)[: list(COMMANDS).index(command)]:
+            COMMANDS[earlier](folder.api)
             if earlier == "publish":
                 folder.deliver("late.csv", f"late,1,{DAYS[0]},100")
                 folder.api.ingest()
@@ -51,7 +51,7 @@ class Trial:
         self.restore(self.start)
 
     def run(self):
-        return self.verb(self.folder.api)
+        return self.command(self.folder.api)
 
     def restore(self, files):
         shutil.rmtree(self.folder.root / ".replay", ignore_errors=True)
@@ -68,7 +68,7 @@ class Trial:
             self.run()
             finished = True
         assert not finished or self.state() == self.new
-        self.judge()
+        self.check_recovery()
         return calls
 
     def state(self):
@@ -83,14 +83,14 @@ class Trial:
             "format": self.source == "sales" and format_of(self.folder),
         }
 
-    def judge(self):
+    def check_recovery(self):
         assert self.folder.api.fsck().damage == []
         assert all(state in (self.old[log], self.new[log]) for log, state in self.state().items())
         # Files are named by their checksum or their position, but for those of a delivery, which hold its receipt.
         folders = sorted(name.rpartition("/")[0] for name in stored(self.folder) if not name.endswith(".tmp"))
         names = (*folders, self.state()["format"])
-        if names not in self._judged:
-            self._judged.add(names)
+        if names not in self._recovered:
+            self._recovered.add(names)
             self.run()
             assert (self.state(), self.folder.api.fsck().damage) == (self.new, [])
 
@@ -119,29 +119,29 @@ def failing(owner, methods, error, chosen, *, late=False):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("verb", VERBS)
-def test_the_nth_storage_call_fails_once_from_then_on_or_after_it_took_effect(folder, verb):
-    trial, every = Trial(folder, verb), ("read", "list", "create", "confirm", "repair")
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_nth_storage_call_fails_once_from_then_on_or_after_it_took_effect(folder, command):
+    trial, every = Trial(folder, command), ("read", "list", "create", "confirm", "repair")
     calls_made = partial(trial.calls_made, LocalFiles)
-    calm = calls_made(every, lambda _: False)
-    assert "create" in calm
-    for nth in range(len(calm)):
+    undisturbed = calls_made(every, lambda _: False)
+    assert "create" in undisturbed
+    for nth in range(len(undisturbed)):
         # Where no call follows the one that fails, failing from then on is the same trial.
         if len(calls_made(every, nth.__eq__)) > nth + 1:
             calls_made(every, nth.__le__)
-    for nth in range(calm.count("create") + calm.count("repair")):
+    for nth in range(undisturbed.count("create") + undisturbed.count("repair")):
         calls_made(["create", "repair"], nth.__eq__, late=True)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("verb", ["ingest", "publish", "upgrade"])
-def test_the_nth_write_to_s3_fails(folder, s3, verb):
+@pytest.mark.parametrize("command", ["ingest", "publish", "upgrade"])
+def test_the_nth_write_to_s3_fails(folder, s3, command):
     """By turns before it took effect, and after."""
-    calls_made = partial(Trial(folder.on(s3), verb).calls_made, S3Files, ["create", "repair"])
-    calm = calls_made(lambda _: False)
-    assert calm
-    for nth in range(len(calm)):
-        for late in (False, True) if verb == "upgrade" else (nth % 2 == 1,):
+    calls_made = partial(Trial(folder.on(s3), command).calls_made, S3Files, ["create", "repair"])
+    undisturbed = calls_made(lambda _: False)
+    assert undisturbed
+    for nth in range(len(undisturbed)):
+        for late in (False, True) if command == "upgrade" else (nth % 2 == 1,):
             calls_made(nth.__eq__, late=late)
 
 
@@ -185,9 +185,9 @@ class Disk:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("verb", VERBS)
-def test_a_power_cut_loses_nothing_that_was_reported_and_leaves_nothing_half(folder, verb):
-    trial = Trial(folder, verb)
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_power_cut_loses_nothing_that_was_reported_and_leaves_nothing_half(folder, command):
+    trial = Trial(folder, command)
     disk = Disk(folder.root / ".replay")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "fsync", disk.fsync)
@@ -196,7 +196,7 @@ def test_a_power_cut_loses_nothing_that_was_reported_and_leaves_nothing_half(fol
     assert trial.state() == trial.new
     for image in disk.images:
         trial.restore(image)
-        trial.judge()
+        trial.check_recovery()
 
 
 @pytest.mark.parametrize("late", [False, True])

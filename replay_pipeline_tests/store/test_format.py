@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from replay_pipeline.errors import DamageError, StoreError
-from replay_pipeline_tests.runs.helpers import DAYS, from_warehouse, shown, standing, stored
+from replay_pipeline_tests.runs.helpers import DAYS, from_warehouse, partition_statuses, shown, stored
 from replay_pipeline_tests.store.formats import copy_project, format_of
 from replay_pipeline_tests.support import statuses, tuples
 
@@ -106,7 +106,7 @@ def test_rows_that_a_pin_of_format_1_no_longer_gives_are_not_shown(folder):
 def test_format_2_is_whole_and_readable(folder):
     copy_project("format_2", folder)
     assert {version for _, _, version, _ in verdicts(folder)} == {1, 2}
-    assert standing(folder, "gone") == ["retired", "removed", "removed"]
+    assert partition_statuses(folder, "gone") == ["retired", "removed", "removed"]
     assert "'many'" in next(filter(None, folder.api.deliveries("payments")["problem"].to_pylist()))
     assert statuses(folder.backfill(DAYS[3], DAYS[3])) == ["published"] * 6
 

@@ -5,7 +5,7 @@ import pytest
 from replay_pipeline.errors import DamageError, StoreError
 from replay_pipeline.runs.fsck import fsck
 from replay_pipeline.store import Store
-from replay_pipeline_tests.runs.helpers import DAILY, DAYS, LATE, causes, newest, spoil, stored, with_balance
+from replay_pipeline_tests.runs.helpers import DAILY, DAYS, LATE, causes, corrupt, newest, stored, with_balance
 from replay_pipeline_tests.support import Folder, statuses
 
 FIRST = "0000000001.json"
@@ -57,7 +57,7 @@ def damaged(folder):
 def test_a_flipped_bit_or_a_cut_in_any_file_is_found_and_blamed_on_that_file(anywhere):
     assert damaged(anywhere) == {}
     for name, content in tried(anywhere).items():
-        spoil(anywhere, name)
+        corrupt(anywhere, name)
         assert list(damaged(anywhere)) == [name]
         anywhere.store.write(name, content[:-1])
         assert list(damaged(anywhere)) == [name]
@@ -95,7 +95,7 @@ def test_swapped_records_are_found_and_never_read(copy, one, other):
 
 def test_damage_names_the_partitions_that_rest_on_it(copy):
     second = copy.api.store().history("events").deliveries[1].versions
-    spoil(copy, second)
+    corrupt(copy, second)
     found = damaged(copy)[second]
     assert (found.partitions, sorted(found.assets)) == (DAYS[3:], ["balance", "events", "totals"])
     assert causes(copy.api.verify(pinned=True), "totals")[:2] == [[], []]
@@ -104,7 +104,7 @@ def test_damage_names_the_partitions_that_rest_on_it(copy):
 
 
 def test_a_damaged_output_is_never_shown_and_is_a_mismatch_of_its_own_partition(anywhere):
-    spoil(anywhere, newest(anywhere, "totals", DAYS[1]).file)
+    corrupt(anywhere, newest(anywhere, "totals", DAYS[1]).file)
     with pytest.raises(DamageError, match="fails its checksum"):
         anywhere.api.show("totals", DAYS[1])
     assert causes(anywhere.backfill(), "totals") == [[], ["storage_damaged"], [], [], []]

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from replay_pipeline.errors import DamageError
-from replay_pipeline_tests.runs.helpers import DAILY, DAYS, LATE, shown, spoil, standing, stored
+from replay_pipeline_tests.runs.helpers import DAILY, DAYS, LATE, corrupt, partition_statuses, shown, stored
 from replay_pipeline_tests.support import statuses
 
 
@@ -46,11 +46,11 @@ def test_a_lost_ledger_is_damage_until_it_is_restored(shop):
     assert (shop.api.fsck().damage, shown(shop, "totals", "total", DAYS[:3])) == ([], [1, 3, 7])
 
 
-@pytest.mark.parametrize("verb", ["verify", "acknowledge", "restate"])
-def test_a_lost_last_word_is_damage(shop, verb):
+@pytest.mark.parametrize("command", ["verify", "acknowledge", "restate"])
+def test_a_lost_last_word_is_damage(shop, command):
     shop.deliver("late.csv", LATE)
     shop.api.ingest()
-    getattr(shop.api, verb)(**({} if verb == "verify" else {"all": True, "reason": "late"}))
+    getattr(shop.api, command)(**({} if command == "verify" else {"all": True, "reason": "late"}))
     lose(shop, f"ledger/{DAYS[2]}", keep=1)
     assert [each.partitions for each in shop.api.fsck().damage] == [[DAYS[2]]]
     with pytest.raises(DamageError, match="is missing"):
@@ -98,7 +98,7 @@ def test_a_pin_knows_its_entry_even_when_the_heads_are_lost_too(shop):
 
 
 def test_damaged_heads_are_written_anew_once_they_are_deleted(shop):
-    spoil(shop, "heads/0000000001.json")
+    corrupt(shop, "heads/0000000001.json")
     assert [each.file for each in shop.api.fsck().damage] == ["heads/0000000001.json"]
     with pytest.raises(DamageError, match="delete the folder heads; the next ingest writes it anew"):
         shop.api.verify()
@@ -106,6 +106,6 @@ def test_damaged_heads_are_written_anew_once_they_are_deleted(shop):
     assert [each.file for each in shop.api.fsck().damage] == ["heads"]
     shop.api.verify(DAYS[2], DAYS[2])
     shop.api.ingest()
-    assert standing(shop, "totals") == ["published"] * 3
+    assert partition_statuses(shop, "totals") == ["published"] * 3
     lose(shop, f"ledger/{DAYS[0]}")
     assert [each.partitions for each in shop.api.fsck().damage] == [[DAYS[0]]]

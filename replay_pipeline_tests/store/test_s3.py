@@ -16,7 +16,16 @@ from replay_pipeline.errors import ProjectError, StoreError
 from replay_pipeline.store import Store, aws
 from replay_pipeline.store.history import Seal
 from replay_pipeline.store.s3 import PROBE
-from replay_pipeline_tests.runs.helpers import DAILY, DAYS, causes, from_warehouse, newest, spoil, stored, with_balance
+from replay_pipeline_tests.runs.helpers import (
+    DAILY,
+    DAYS,
+    causes,
+    corrupt,
+    from_warehouse,
+    newest,
+    stored,
+    with_balance,
+)
 from replay_pipeline_tests.s3 import SERVER, second_client
 from replay_pipeline_tests.support import Folder, statuses, tuples
 
@@ -79,7 +88,7 @@ def test_a_listing_has_every_page(s3, proxy, tmp_path):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda key: s3.write(f"ledger/{key}", b""), keys))
     slow = [lambda request: request.refuse(503, "SlowDown")]
-    proxy.meddle = lambda request: "continuation-token" in request.path and slow and slow.pop()(request)
+    proxy.intercept = lambda request: "continuation-token" in request.path and slow and slow.pop()(request)
     assert (store.partitions(), slow) == (keys, [])
     assert len(store.files.walk("ledger")) == len(keys)
 
@@ -97,7 +106,7 @@ MISHAPS = {
 @pytest.mark.parametrize("mishap", MISHAPS)
 def test_a_commit_outlasts_a_mishap_and_counts_once(s3, proxy, tmp_path, mishap):
     log = Store.at(s3.url, tmp_path).log("events")
-    proxy.meddle = times(2, "PUT", ".json", MISHAPS[mishap])
+    proxy.intercept = times(2, "PUT", ".json", MISHAPS[mishap])
     assert seal(log)
     assert sorted(s3.names()) == [PROBE, "history/events/log/0000000001.json"]
 
@@ -105,7 +114,7 @@ def test_a_commit_outlasts_a_mishap_and_counts_once(s3, proxy, tmp_path, mishap)
 @pytest.mark.parametrize("mishap", ["conflict", "slow down", "request lost"])
 def test_a_mishap_that_lasts_is_an_error_and_never_taken_for_an_existing_file(s3, proxy, tmp_path, mishap):
     blobs = Store.at(s3.url, tmp_path).blobs
-    proxy.meddle = times(1000, "PUT", ".sql", MISHAPS[mishap])
+    proxy.intercept = times(1000, "PUT", ".sql", MISHAPS[mishap])
     assert "could not be written" in failure(lambda: blobs.put("definitions/a.sql", b"a"))
     assert s3.names() == [PROBE]
 
@@ -113,7 +122,7 @@ def test_a_mishap_that_lasts_is_an_error_and_never_taken_for_an_existing_file(s3
 def test_a_conflict_with_a_writer_who_then_wins_is_a_lost_race(s3, proxy, tmp_path):
     store = Store.at(s3.url, tmp_path)
     ours, theirs = store.unread_log("events"), store.unread_log("events")
-    proxy.meddle = times(1, "PUT", ".json", lambda request: seal(theirs, "b") and MISHAPS["conflict"](request))
+    proxy.intercept = times(1, "PUT", ".json", lambda request: seal(theirs, "b") and MISHAPS["conflict"](request))
     assert not seal(ours)
     assert [list(entry.cutoffs) for entry in ours.entries] == [["b"]]
 
@@ -125,7 +134,7 @@ def test_a_server_that_ignores_the_condition_is_refused(shop, s3, proxy):
             return request.reply(200, b"", {"ETag": '"0"'})
         return False
 
-    proxy.meddle = overwrite
+    proxy.intercept = overwrite
     assert "ignores If-None-Match" in failure(shop.backfill)
     assert s3.names() == [PROBE]
 
@@ -134,7 +143,7 @@ def test_a_missing_bucket_is_not_an_empty_store(folder, s3, proxy):
     folder.with_events(*DAILY, store="s3://no-such-bucket/shop")
     assert "has no bucket no-such-bucket" in folder.replay("status", status=3).stderr
     files = Store.at(s3.url, folder.root).files
-    proxy.meddle = lambda request: request.refuse(404, "NoSuchBucket")
+    proxy.intercept = lambda request: request.refuse(404, "NoSuchBucket")
     for method in (files.read, files.exists, files.checksum, files.list):
         assert "has no bucket" in failure(lambda method=method: method("store.json"))
 
@@ -165,7 +174,7 @@ def test_wrong_settings_are_named_and_not_quoted(s3, tmp_path, monkeypatch, sett
 )
 def test_a_refusal_is_explained_without_the_servers_words(s3, proxy, tmp_path, status, code, message):
     files = Store.at(s3.url, tmp_path).files
-    proxy.meddle = lambda request: request.refuse(status, code, SECRET)
+    proxy.intercept = lambda request: request.refuse(status, code, SECRET)
     shown = failure(lambda: files.read("store.json"))
     assert message in shown
     assert SECRET not in shown
@@ -202,11 +211,11 @@ def test_a_missing_client_names_its_install_command(folder):
     assert (done.returncode, "obstore>=" in done.stderr) == (2, True), done.stderr
 
 
-def test_a_spoiled_cache_is_fetched_again_and_is_no_damage(shop, proxy):
+def test_a_corrupted_cache_is_fetched_again_and_is_no_damage(shop, proxy):
     shop.backfill()
     cached = {file: file.read_bytes() for file in (shop.root / ".replay-cache").rglob("*.parquet")}
     for file in cached:
-        file.write_bytes(b"spoiled")
+        file.write_bytes(b"corrupted")
     assert shop.api.fsck().damage == []
     assert statuses(shop.backfill()) == ["match"] * 6
     assert {file: file.read_bytes() for file in cached} == cached
@@ -218,7 +227,7 @@ def test_a_spoiled_cache_is_fetched_again_and_is_no_damage(shop, proxy):
 def test_a_whole_cache_hides_no_damage_in_the_bucket(shop, s3):
     shop.backfill()
     changed, gone = (newest(shop, "totals", day).file for day in DAYS[:2])
-    spoil(shop, changed)
+    corrupt(shop, changed)
     s3.remove(gone)
     assert {each.file for each in shop.api.fsck().damage} == {changed, gone}
     assert causes(shop.api.verify(), "totals") == [["storage_damaged"]] * 2
@@ -231,14 +240,14 @@ def test_a_first_build_reads_back_the_bucket(shop, s3, proxy):
         return request.reply(*reply)
 
     shop.api.ingest()
-    proxy.meddle = times(1, "PUT", ".parquet", garble)
+    proxy.intercept = times(1, "PUT", ".parquet", garble)
     assert causes(shop.api.backfill(None, DAYS[0], select="totals"), "totals") == [["storage_damaged"]]
 
 
 def test_a_download_that_breaks_off_is_no_damage_and_is_not_cached(shop, proxy):
     shop.api.ingest()
     shutil.rmtree(shop.root / ".replay-cache", ignore_errors=True)
-    proxy.meddle = times(1000, "GET", ".parquet", lambda request: request.reply(*request.forward(), cut=9))
+    proxy.intercept = times(1000, "GET", ".parquet", lambda request: request.reply(*request.forward(), cut=9))
     assert "could not be read" in failure(shop.api.fsck)
     assert "could not be read" in failure(shop.api.backfill)
     assert [file.name for file in (shop.root / ".replay-cache").rglob("*") if file.is_file()] == [".gitignore"]

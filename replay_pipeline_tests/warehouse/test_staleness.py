@@ -112,12 +112,12 @@ def test_the_resource_gives_no_rows_of_a_store_that_is_gone(shop):
         from_resource(shop)
 
 
-@pytest.mark.parametrize("mend", [Folder.backfill, from_resource])
-def test_a_log_that_a_client_left_is_never_replayed(shop, mend):
+@pytest.mark.parametrize("refresh", [Folder.backfill, from_resource])
+def test_a_log_that_a_client_left_is_never_replayed(shop, refresh):
     with client(shop) as execute:
         execute(MEDDLING)
     assert (shop.root / "warehouse.duckdb.wal").exists()
-    mend(shop)
+    refresh(shop)
     assert from_warehouse(shop, "SHOW TABLES") == [("totals",)]
     assert from_warehouse(shop, TOTALS)[0] == (1,)
 

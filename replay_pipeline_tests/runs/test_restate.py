@@ -13,11 +13,11 @@ from replay_pipeline_tests.runs.helpers import (
     LATE,
     at_progress,
     causes,
+    corrupt,
     edit,
     newest,
+    partition_statuses,
     shown,
-    spoil,
-    standing,
     stored,
     with_balance,
 )
@@ -51,7 +51,7 @@ def test_a_restatement_is_one_commit_with_inputs_and_dependants_and_is_carried_f
     assert {("balance", day) for day in DAYS[2:]} <= restated(outcomes)
     assert shown(late, "balance", "balance") == [1, 3, 107, 115, 131]
     assert shown(late, "balance", "balance", version=1) == [1, 3, 7, 15, 31]
-    assert standing(late, "any_rows") == ["published"] * 5
+    assert partition_statuses(late, "any_rows") == ["published"] * 5
     assert set(statuses(late.api.verify())) == set(statuses(late.api.verify(pinned=True))) == {"match"}
 
 
@@ -75,7 +75,11 @@ def test_keep_inputs_takes_the_edit_and_leaves_the_late_row(late):
     assert restated(outcomes) == {(asset, day) for asset in ("totals", "doubled") for day in DAYS}
     assert causes(outcomes, "doubled") == [["code_changed"]] * 5
     assert shown(late, "doubled", "total") == [-2, -6, -14, -30, -62]
-    assert standing(late, "totals") == standing(late, "any_rows") == ["published"] * 2 + ["backdated"] * 3
+    assert (
+        partition_statuses(late, "totals")
+        == partition_statuses(late, "any_rows")
+        == ["published"] * 2 + ["backdated"] * 3
+    )
     assert causes(late.api.verify(), "doubled") == [[]] * 2 + [["backdated_input"]] * 3
 
 
@@ -137,7 +141,7 @@ def test_an_edit_that_reads_a_new_model_publishes_that_too(folder):
 
 def test_restating_writes_a_damaged_output_again(folder):
     folder.with_events(*DAILY).backfill()
-    spoil(folder, newest(folder, "totals", DAYS[1]).file)
+    corrupt(folder, newest(folder, "totals", DAYS[1]).file)
     assert restated(folder.api.restate(all=True, reason="bad disk")) == {("totals", DAYS[1])}
     assert folder.api.fsck().damage == []
 
@@ -150,7 +154,7 @@ def test_an_acknowledged_digest_passes_and_any_other_does_not(late):
     assert tuples(late.api.status(DAYS[4], None, "totals"), "status", "note") == [("acknowledged", "books are closed")]
     late.replay("verify")
     backdate(late, "later,1,2026-01-05T09:00,1000")
-    assert standing(late, "totals")[3:] == ["acknowledged", "backdated"]
+    assert partition_statuses(late, "totals")[3:] == ["acknowledged", "backdated"]
     assert statuses(late.api.verify(), "totals")[3:] == ["acknowledged", "mismatch"]
 
 
@@ -163,20 +167,20 @@ def test_an_acknowledgement_does_not_outlive_its_version(late):
 
 
 def test_damage_cannot_be_acknowledged(late):
-    spoil(late, newest(late, "totals", DAYS[4]).file)
+    corrupt(late, newest(late, "totals", DAYS[4]).file)
     assert statuses(late.api.acknowledge(all=True, reason="closed"), "totals")[3:] == ["acknowledged", "mismatch"]
 
 
-@pytest.mark.parametrize("verb", ["restate", "acknowledge"])
+@pytest.mark.parametrize("command", ["restate", "acknowledge"])
 @pytest.mark.parametrize(
     "options", [{"reason": "x"}, {"reason": " ", "all": True}, {"reason": "x", "all": True, "end": DAYS[0]}]
 )
-def test_mending_needs_a_range_and_a_reason(folder, verb, options):
+def test_restating_and_acknowledging_need_a_range_and_a_reason(folder, command, options):
     with pytest.raises(UsageError):
-        getattr(folder.with_events(*DAILY).api, verb)(**options)
+        getattr(folder.with_events(*DAILY).api, command)(**options)
 
 
-def test_the_advice_after_a_mismatch_mends_all_of_it(late):
+def test_the_advice_after_a_mismatch_fixes_all_of_it(late):
     advice = re.search(r"`replay (restate [^`]*) \.\.\.`", late.replay("verify", status=1).stderr)[1]
     assert f"--from {DAYS[2]} --to {DAYS[4]}" in advice
     late.replay(*shlex.split(advice), "late invoice")
