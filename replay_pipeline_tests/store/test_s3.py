@@ -48,7 +48,7 @@ def seal(log, key="a"):
 
 
 def times(count, method, ending, action):
-    """Meddle with the first requests of a kind."""
+    """Intercept the first requests of a kind."""
     left = [action] * count
     return lambda request: request.command == method and request.path.endswith(ending) and left and left.pop()(request)
 
