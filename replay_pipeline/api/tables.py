@@ -1,4 +1,4 @@
-"""Each verb's result as an Arrow table."""
+"""Each command's result as an Arrow table."""
 
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any

@@ -96,7 +96,7 @@ class Evaluation:
         return first_rows(self.table(recipe), limit)
 
     def rows(self, recipe: Recipe) -> Rows:
-        """ModelInputs first, by a stack of its own: a chain of models may be longer than Python's."""
+        """Inputs first, by a stack of its own: a chain of models may be longer than Python's."""
         stack = [(recipe, _models_read(recipe))]
         while recipe not in self._rows:
             current, inputs = stack[-1]

@@ -1,4 +1,4 @@
-"""Read a SELECT through DuckDB's own parse tree: what it reads, and whether it reads the clock, chance or a file."""
+"""Read a SELECT through DuckDB's own parse tree: its inputs, and any use of the clock, randomness or a file."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -19,7 +19,7 @@ CLOCK = _CLOCK_KEYWORDS | {
     *("now", "today", "ago", "get_current_time", "get_current_timestamp", "transaction_timestamp"),
     *("current_localtime", "current_localtimestamp", "pg_conf_load_time", "pg_postmaster_start_time"),
 }
-CHANCE = {"random", "setseed", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "reservoir_quantile"}
+RANDOM = {"random", "setseed", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "reservoir_quantile"}
 SURROUNDINGS = {
     *("nextval", "currval", "setval", "txid_current", "current_transaction_id", "current_connection_id"),
     *("current_query", "current_query_id", "current_setting", "getvariable", "getenv", "version", "stats"),
@@ -49,7 +49,7 @@ class Select:
 
 
 def parse(db: duck.Connection, sql: str, shown: str, *, reproducible: bool = True) -> Select:
-    """Raises ProjectError. A query that need not be `reproducible` may read the clock and chance, but still no file."""
+    """Raises ProjectError. Unless it must be `reproducible`, a query may use the clock and randomness."""
     encoded = sql.encode()
 
     def place(offset: int | None) -> str:
@@ -132,9 +132,9 @@ def _check_reproducible(node: Tree, refuse: Refuse) -> None:
         refuse(node, "age with one argument counts from the worker's clock.", "Write age($as_of, ...).")
     if node.get("type_name", "").lower() in ("timetz", "time with time zone"):
         refuse(node, "a TIMETZ takes the zone's offset from the worker's clock.", "Use TIME or TIMESTAMPTZ.")
-    if function in CHANCE or "sample" in node:
+    if function in RANDOM or "sample" in node:
         remedy = "Derive it from the data, as in md5(id::VARCHAR || $partition_date)."
-        refuse(node, f"{function or 'a SAMPLE'} reads chance, so a rerun would differ.", remedy)
+        refuse(node, f"{function or 'a SAMPLE'} is random, so a rerun would differ.", remedy)
     if function in SURROUNDINGS or node.get("type") == "SHOW_REF":
         refuse(
             node, f"{function or 'DESCRIBE, SHOW or SUMMARIZE'} reads the engine's state, not the data.", "Remove it."

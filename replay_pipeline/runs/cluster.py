@@ -11,13 +11,14 @@ from importlib import metadata
 from itertools import pairwise
 from typing import Any
 
+from replay_pipeline import clock
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.errors import StoreError, UsageError, missing_extra
 from replay_pipeline.options import RunOptions
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.runs.engine import builds_in_order
 from replay_pipeline.runs.outcomes import Outcome
-from replay_pipeline.runs.worker import Verb, WorkerPayload, compute
+from replay_pipeline.runs.worker import Operation, WorkerPayload, compute
 from replay_pipeline.store import Store
 
 # Each range pays for a pass over the history, so there are only enough of them to even out the workers' loads.
@@ -26,14 +27,19 @@ _AGAIN = "What was committed so far stands."
 
 
 def run_distributed(
-    verb: Verb, graph: Graph, store: Store, partitions: Sequence[Partition], assets: list[str], options: RunOptions
+    operation: Operation,
+    graph: Graph,
+    store: Store,
+    partitions: Sequence[Partition],
+    assets: list[str],
+    options: RunOptions,
 ) -> list[Outcome]:
-    """What `verb` returns, computed on the cluster that the options name, or else here."""
+    """What `operation` returns, computed on the cluster that the options name, or else here."""
     if options.scheduler is None or not partitions:
-        return verb(graph, store, partitions, assets, options)
+        return operation(graph, store, partitions, assets, options)
     graph.prepare()
     with _connected(options.scheduler) as client:
-        payload = WorkerPayload.of(verb, graph, store, assets, options)
+        payload = WorkerPayload.of(operation, graph, store, assets, options)
         workers = _workers(client)
         payload.require_libraries(_libraries(client, workers, list(payload.libraries)))
         threads = sum(worker["nthreads"] for worker in workers.values())
@@ -67,7 +73,7 @@ def _workers(client: Any) -> dict[str, Any]:
         if time.monotonic() > deadline:
             problem = f"The Dask scheduler at {client.scheduler.address} has no workers."
             raise StoreError(problem, f"{_AGAIN} Start one with `dask worker {client.scheduler.address}`.")
-        time.sleep(0.2)
+        clock.pause(0.2)
     return dict(workers)
 
 
@@ -78,8 +84,8 @@ def _libraries(client: Any, workers: dict[str, Any], names: list[str]) -> dict[s
     """
     found: dict[str, dict[str, str]] = {address: {} for address in workers}
     for name in names:
-        question = (platform.python_version,) if name == "python" else (metadata.version, name)
-        for address, answer in client.run(*question, workers=list(workers), on_error="return").items():
+        call = (platform.python_version,) if name == "python" else (metadata.version, name)
+        for address, answer in client.run(*call, workers=list(workers), on_error="return").items():
             if isinstance(answer, str | metadata.PackageNotFoundError):
                 found[address][name] = answer if isinstance(answer, str) else "absent"
     return {str(workers[address]["name"]): each for address, each in found.items() if len(each) == len(names)}

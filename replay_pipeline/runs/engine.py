@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from replay_pipeline import clock
 from replay_pipeline.compute.evaluation import Evaluator, open_evaluator
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.compute.sandbox import Sandbox
@@ -105,7 +106,7 @@ class _Run:
                 sandbox.interrupt()
             if self._busy:
                 self._evaluator.snapshots.interrupt()
-            time.sleep(0.002)
+            clock.pause(0.002)
 
     def over(self, partitions: Sequence[Partition]) -> list[Outcome]:
         done: dict[str, PendingCommit] = {}

@@ -1,4 +1,4 @@
-"""What a run takes as given: one pin per source, the ledger, and the versions that it is about to commit."""
+"""The state that a run's partitions share: one pin per source, the ledger, and the versions not yet committed."""
 
 from collections.abc import Sequence
 from contextlib import suppress

@@ -17,13 +17,13 @@ from replay_pipeline.runs.libraries import installed, libraries
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.store import Store
 
-Verb = Callable[[Graph, Store, Sequence[Partition], list[str], RunOptions], list[Outcome]]
+Operation = Callable[[Graph, Store, Sequence[Partition], list[str], RunOptions], list[Outcome]]
 _MOST_BYTES = 100_000_000
 
 
 @dataclass(frozen=True)
 class WorkerPayload:
-    verb: Verb
+    operation: Operation
     config: Config
     code: dict[str, bytes]
     location: str
@@ -33,7 +33,9 @@ class WorkerPayload:
     options: RunOptions
 
     @classmethod
-    def of(cls, verb: Verb, graph: Graph, store: Store, assets: list[str], options: RunOptions) -> "WorkerPayload":
+    def of(
+        cls, operation: Operation, graph: Graph, store: Store, assets: list[str], options: RunOptions
+    ) -> "WorkerPayload":
         root, files = graph.config.root, code_files(graph.config.root)
         if sum(file.stat().st_size for file in files) > _MOST_BYTES:
             raise ProjectError(
@@ -41,7 +43,7 @@ class WorkerPayload:
                 "Move the large files to a place that the workers can read.",
             )
         return cls(
-            verb,
+            operation,
             portable_config(graph.config),
             {file.relative_to(root).as_posix(): file.read_bytes() for file in files},
             store.files.location,
@@ -88,4 +90,4 @@ def compute(payload: WorkerPayload, partitions: Sequence[Partition]) -> list[Out
                 "Keep the store on S3, or on a disk that every worker mounts at the same path.",
             )
         options = replace(payload.options, progress=still_wanted)
-        return payload.verb(Graph(payload.config, folder), store, partitions, payload.assets, options)
+        return payload.operation(Graph(payload.config, folder), store, partitions, payload.assets, options)

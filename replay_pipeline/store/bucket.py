@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple, Never, TypeVar
 
+from replay_pipeline import clock
 from replay_pipeline.errors import ReplayError, StoreError
 from replay_pipeline.store import aws
 from replay_pipeline.store.s3_faults import Fault
@@ -128,7 +129,7 @@ class Bucket:
             again = fault.passing or (writes and fault.unanswered)
             if not again or attempt >= aws.RETRIES or time.monotonic() > deadline:
                 break
-            time.sleep(random.SystemRandom().uniform(0.5, 1) * aws.FIRST_PAUSE * 2**attempt)
+            clock.pause(random.SystemRandom().uniform(0.5, 1) * aws.FIRST_PAUSE * 2**attempt)
         # Raised out here, so that obstore's error does not stay attached as its context.
         reason, remedy = fault.explained(self.name)
         problem = f"{self._subject} could not be {'written' if writes else 'read'}: {reason}."

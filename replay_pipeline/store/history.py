@@ -204,7 +204,7 @@ class History:
 
     @cached_property
     def refusals(self) -> list[Refusal]:
-        """Every refusal that was not revoked, mended ones too."""
+        """Every refusal that was not revoked, corrected ones too."""
         return [commit for commit in self.commits if type(commit) is Refusal and commit.position not in self.revoked]
 
     @cached_property

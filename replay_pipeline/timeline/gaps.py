@@ -29,7 +29,7 @@ def gaps(
 
 
 def open_refusals(config: Config, name: str, history: History) -> list[Refusal]:
-    """The refused deliveries that were not mended, excluded or revoked."""
+    """The refused deliveries that were not corrected, excluded or revoked."""
 
     def is_wanted(refusal: Refusal) -> bool:
         if refusal.folder:
@@ -90,7 +90,7 @@ def _gaps(
         within = [at for at in cutoffs if (begin is None or at >= begin) and (end is None or at < end)]
         problem = f" ({problem_of(blobs, refusal).rstrip('.')})" if quoting and within else ""
         commit = refusal.origin.commit
-        advice = "Withdraw" if commit else "Mend it and ingest again, or withdraw"
+        advice = "Withdraw" if commit else "Correct it and ingest again, or withdraw"
         reason = (
             f"{refusal.origin.path}{f' at commit {commit[:10]}' if commit else ''} was refused{problem}. "
             f"{advice} it with {revoke_command(name, history, refusal)}"

@@ -1,6 +1,6 @@
 """Decisions in one line, by entity and time, so that the decisions which see a fact are a range of places in it.
 
-Each question is then a few passes over arrays, and its cost does not depend on how facts and decisions pair up: one
+Each lookup is then a few passes over arrays, and its cost does not depend on how facts and decisions pair up: one
 entity with a fifth of all rows costs a logarithm more, not a square.
 """
 
@@ -24,7 +24,7 @@ class DecisionIndex:
     """
 
     def __init__(self, entities: Array, times: Array, numbers: int) -> None:
-        """No entity, here or in a later question, has a number as high as `numbers`."""
+        """No entity, here or in a later lookup, has a number as high as `numbers`."""
         self.times = times
         self._earliest, self._latest = (int(times.min()), int(times.max())) if len(times) else (0, 0)
         self._bounds = np.concatenate([[0], np.bincount(entities, minlength=numbers).cumsum()]).astype(np.int32)

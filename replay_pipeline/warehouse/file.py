@@ -80,7 +80,7 @@ def _replace(root: Path, store: Store, models: Models) -> list[View]:
     except (OSError, duck.Error) as error:
         raise _Unwritable(
             f"{target} could not be written: {error}",
-            "What was published stands. Free some space or mend the permissions; the next backfill rebuilds the file.",
+            "What was published stands. Free some space or fix the permissions; the next backfill rebuilds the file.",
         ) from None
     return wanted
 
