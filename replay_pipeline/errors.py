@@ -1,4 +1,4 @@
-"""The errors that users see. Each says what is wrong and what to do next, and knows its exit status."""
+"""The errors that users see. Each says what is wrong and what to do next, and has an exit status."""
 
 import shlex
 import sys
@@ -33,8 +33,8 @@ class ProjectError(ReplayError):
 class InputError(ReplayError):
     """A delivery is refused.
 
-    `place` is where in the file ("line 412", "row 7"), or empty where the whole file is meant. `earliest` is the
-    lowest availability that the file states, where that could still be read.
+    `place` is where in the file ("line 412", "row 7"), or empty if the whole file is at fault. `earliest` is the
+    earliest availability in the file, if that could still be read.
     """
 
     def __init__(self, file: str, place: str, problem: str, remedy: str, earliest: datetime | None = None) -> None:
@@ -44,9 +44,12 @@ class InputError(ReplayError):
         self.place = place
         self.earliest = earliest
 
+    @property
+    def location(self) -> str:
+        return f"{self.file}, {self.place}" if self.place else self.file
+
     def __str__(self) -> str:
-        where = f"{self.file}, {self.place}" if self.place else self.file
-        return f"{where}: {self.problem}\nNothing from this file was stored. {self.remedy}".rstrip()
+        return f"{self.location}: {self.problem}\nNothing from this file was stored. {self.remedy}".rstrip()
 
 
 class BuildError(ReplayError):
@@ -86,10 +89,10 @@ def missing_extra(what: str, extra: str) -> ProjectError:
 
 
 def _packages_of(extra: str) -> list[str]:
-    """What an extra requires; nothing, where this package runs without being installed.
+    """The packages that an extra requires, or none if this package runs without being installed.
 
-    This package is on no registry, and the checkout, wheel or URL that it came from may have changed or gone. Naming
-    the requirements themselves needs none of those.
+    A remedy names these, and not the extra. This package is on no registry, and the checkout, wheel or URL that it was
+    installed from may have changed or gone.
     """
     from importlib import metadata  # slow to import, and every command imports this module
 

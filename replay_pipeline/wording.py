@@ -1,4 +1,4 @@
-"""Small phrases that messages share."""
+"""Formats for the lists, counts and figures in messages."""
 
 from collections.abc import Sequence
 
@@ -23,7 +23,7 @@ def count(number: int, noun: str) -> str:
 
 
 def short_digest(digest: str | None) -> str:
-    """Enough of a digest to tell it from another."""
+    """The start of a digest: enough to tell it from another."""
     return (digest or "")[:15]
 
 
@@ -46,7 +46,7 @@ def figure(value: float) -> str:
 
 
 def percent(share: float) -> str:
-    """Never rounded to none or all.
+    """Never rounded to 0% or 100%.
 
     >>> percent(0.9999), percent(1), percent(0.0432), percent(0.00001), percent(25)
     ('>99.9%', '100%', '4.3%', '<0.1%', '2,500%')

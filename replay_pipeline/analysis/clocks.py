@@ -20,7 +20,7 @@ def has_faketime() -> bool:
     return shutil.which("faketime") is not None
 
 
-def under(clock: timedelta | datetime, command: list[str]) -> tuple[list[str], dict[str, str]]:
+def with_fake_clock(clock: timedelta | datetime, command: list[str]) -> tuple[list[str], dict[str, str]]:
     """A command and its environment, with the clock moved by a span or stopped at an instant."""
     setting = f"{clock.total_seconds():+.0f}" if isinstance(clock, timedelta) else f"{clock.timestamp():.0f}"
     environment = {**os.environ, "FAKETIME_FMT": "%s", "NO_FAKE_STAT": "1"}

@@ -15,8 +15,8 @@ from replay_pipeline import duck
 from replay_pipeline.analysis.read_scope import ReadScope
 from replay_pipeline.compute.joins import side_by_side
 from replay_pipeline.errors import BuildError, InputError, UsageError
-from replay_pipeline.intake.reading import Reading, read_arrow, read_file
-from replay_pipeline.intake.reading.headers import Wanted
+from replay_pipeline.intake.reading import ReadResult, read_input
+from replay_pipeline.intake.reading.headers import HeaderMatcher
 from replay_pipeline.project.columns import header_key, sql_type
 from replay_pipeline.project.joins import entity_columns
 from replay_pipeline.project.loading import Config, first_error
@@ -53,8 +53,8 @@ class Decisions:
 
 
 @dataclass(frozen=True)
-class Prepared:
-    """`own` has the decisions' columns, and the table `_decisions` on `db` has what the join looks at."""
+class PreparedJoin:
+    """`own` has the decisions' own columns. The table `_decisions` on `db` has their entities and times."""
 
     db: duck.Connection
     own: pa.Table
@@ -74,66 +74,67 @@ def lookup_for(config: Config, source: str, on: str | Sequence[str], **settings:
     return lookup
 
 
-def join(view: ReadScope, decisions: Decisions, lookup: Lookup) -> pa.Table:
-    with prepared(view, decisions, lookup) as ready:
+def join(scope: ReadScope, decisions: Decisions, lookup: Lookup) -> pa.Table:
+    with prepare_join(scope, decisions, lookup) as ready:
         return side_by_side([ready.own, ready.join.answers()])
 
 
 @contextmanager
-def prepared(view: ReadScope, decisions: Decisions, lookup: Lookup) -> Iterator[Prepared]:
-    config = view.config
+def prepare_join(scope: ReadScope, decisions: Decisions, lookup: Lookup) -> Iterator[PreparedJoin]:
+    config = scope.config
     source, roles = config.source(lookup.source), config.settings.roles(lookup.source)
     entity = {theirs: source.columns[column] for column, theirs in entity_columns(lookup.on, source.tenant).items()}
     # Where the scope is one tenant, decisions without a tenant column are that tenant's.
-    scope = view.tenants or config.settings.project.tenants or ()
-    implied = {source.tenant: scope[0]} if source.tenant in entity and len(scope) == 1 else {}
+    tenants = scope.tenants or config.settings.project.tenants or ()
+    implied = {source.tenant: tenants[0]} if source.tenant in entity and len(tenants) == 1 else {}
     with duck.shared() as db, ThreadPoolExecutor(1) as pool:
-        checked = pool.submit(_versions, view, lookup.source)  # the checksums take as long as reading the decisions
+        checked = pool.submit(_versions, scope, lookup.source)  # the checksums take as long as reading the decisions
         try:
             try:
-                own = _read(db, view, decisions, entity, implied)
+                own = _read(db, scope, decisions, entity, implied)
             finally:
                 versions = checked.result()
-            yield Prepared(db, own, Join(db, "_decisions", versions, roles, lookup), versions)
+            yield PreparedJoin(db, own, Join(db, "_decisions", versions, roles, lookup), versions)
         except InputError as error:
-            where = f"{error.file}, {error.place}" if error.place else error.file
             remedy = error.remedy.replace("in this source's settings", "with --read")
-            raise UsageError(f"{where}: {error.problem}", remedy) from None
+            raise UsageError(f"{error.location}: {error.problem}", remedy) from None
         except BuildError as error:
             raise UsageError(f"The join cannot be made: {error.problem}", error.remedy) from None
 
 
-def _versions(view: ReadScope, source: str) -> RowVersions:
-    versions = view.source(source)[1]
-    if view.cutoff is None:
+def _versions(scope: ReadScope, source: str) -> RowVersions:
+    versions = scope.source(source)[1]
+    if scope.cutoff is None:
         return versions
-    return replace(versions, query=f"FROM ({versions.query}) WHERE _available_at <= {duck.instant(view.cutoff)}")
+    return replace(versions, query=f"FROM ({versions.query}) WHERE _available_at <= {duck.instant(scope.cutoff)}")
 
 
 def _read(
-    db: duck.Connection, view: ReadScope, decisions: Decisions, entity: dict[str, str], implied: Mapping[Any, str]
+    db: duck.Connection, scope: ReadScope, decisions: Decisions, entity: dict[str, str], implied: Mapping[Any, str]
 ) -> pa.Table:
-    """Typed inputs keep their own columns as they are. In any other file, all but entity and time stays text."""
+    """Read the decisions. Typed inputs keep their column types. In other files only the entity and time are typed."""
     given, at = decisions.given, decisions.at
     shown = str(given) if isinstance(given, Path) else "the decisions"
     if isinstance(given, Path) and not given.is_file():
         raise UsageError(f"There is no file {given}.", "Give its path from the working folder.")
 
-    def shape_with(more: Iterable[str], time: str = entity.get(at, "timestamp")) -> ReadSettings:
+    def settings_with(more: Iterable[str], time: str = entity.get(at, "timestamp")) -> ReadSettings:
         columns = {**entity, at: time, **dict.fromkeys(more, "text")}
         try:
             return ReadSettings(**{**decisions.settings, "columns": columns, "optional": list(implied)})
         except ValidationError as error:
-            raise UsageError(f"The decisions cannot be read so: {first_error(error, ReadSettings)}") from None
+            raise UsageError(
+                f"The decisions cannot be read with these settings: {first_error(error, ReadSettings)}"
+            ) from None
 
     def reading(
-        shape: ReadSettings, moment: str | None = None if at in entity else at
-    ) -> AbstractContextManager[Reading]:
-        zone = view.config.settings.zone_of(shape)
-        return (read_file if isinstance(given, Path) else read_arrow)(db, given, shown, shape, zone, moment=moment)
+        settings: ReadSettings, time_column: str | None = None if at in entity else at
+    ) -> AbstractContextManager[ReadResult]:
+        zone = scope.config.settings.zone_of(settings)
+        return read_input(db, given, shown, settings, zone, time_column=time_column)
 
-    with reading(shape := shape_with(())) as first:
-        owners = {header: Wanted(shape).owner(header) for header in first.headers if header_key(header)}
+    with reading(settings := settings_with(())) as first:
+        owners = {header: HeaderMatcher(settings).owner(header) for header in first.headers if header_key(header)}
         columns = ", ".join(
             duck.name(name)
             if name in owners.values() or name not in implied
@@ -143,13 +144,13 @@ def _read(
         placed = f"{'NULL::BIGINT' if at in entity else 'epoch_us(_stated_at)'} AS _at, _record - 1 AS _row"
         db.execute(f"CREATE TEMP TABLE _decisions AS SELECT {columns}, {placed} FROM incoming")
     if at in entity:  # as an entity it was read like the source's column, and as a time a date is the end of its day
-        with reading(shape_with((), "timestamp"), at):
+        with reading(settings_with((), "timestamp"), at):
             db.execute("UPDATE _decisions SET _at = epoch_us(_stated_at) FROM incoming WHERE _row = _record - 1")
     if not isinstance(given, Path):
         return given
     if given.suffix.lower() == ".parquet":
         return db.sql(f"FROM {duck.parquet([given])}").to_arrow_table()
-    with reading(shape_with(header_key(header) for header, owner in owners.items() if owner is None)):
+    with reading(settings_with(header_key(header) for header, owner in owners.items() if owner is None)):
         selected = ", ".join(
             duck.name(owner) if owner else f"{duck.name(header_key(header))} AS {duck.name(header.strip())}"
             for header, owner in owners.items()

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from replay_pipeline import duck
-from replay_pipeline.analysis.decisions import Decisions, prepared
+from replay_pipeline.analysis.decisions import Decisions, prepare_join
 from replay_pipeline.analysis.read_scope import ReadScope
 from replay_pipeline.compute.joins import side_by_side
 from replay_pipeline.project.columns import is_number
@@ -55,14 +55,14 @@ class Leakage:
         return "\n".join(lines)
 
 
-def leakage(view: ReadScope, decisions: Decisions, lookup: Lookup) -> Leakage:
-    source, roles = view.config.source(lookup.source), view.config.settings.roles(lookup.source)
+def leakage(scope: ReadScope, decisions: Decisions, lookup: Lookup) -> Leakage:
+    source, roles = scope.config.source(lookup.source), scope.config.settings.roles(lookup.source)
     # A version that was only delivered again gives the same answer.
     aside = {source.revision, source.available_column, source.retracted} - {source.event_time}
     declared = [column for column in source.columns if column not in aside]
     names = output_names(lookup, roles, declared)
     measures = [each for each in names if each not in source.identity and is_number(source.columns[each])]
-    with prepared(view, decisions, lookup) as ready:
+    with prepare_join(scope, decisions, lookup) as ready:
         db, identity = ready.db, ready.versions.identity
         columns = list(dict.fromkeys([*names, *identity]))
         numbers = to_arrow(np.arange(len(ready.own)))

@@ -1,7 +1,7 @@
 """Build models under other clocks, host zones, hash seeds and row orders, and see which of these they depend on.
 
-Each variation differs from the first build in one thing. The clock stands still in all of them, so that a model
-which reads it is not mistaken for one that reads chance.
+Each variation differs from the first build in one thing. The clock is frozen in all of them, so that a model which
+reads it is not mistaken for a random one.
 """
 
 import os
@@ -20,7 +20,7 @@ import pyarrow as pa
 
 from replay_pipeline import clock, duck
 from replay_pipeline.analysis import clocks, probe_worker
-from replay_pipeline.analysis.probe_worker import Job, Results
+from replay_pipeline.analysis.probe_worker import ProbeJob, Results
 from replay_pipeline.compute.checks import SAMPLE_ROWS
 from replay_pipeline.compute.fresh_process import python_command
 from replay_pipeline.compute.graph import Graph
@@ -42,7 +42,7 @@ _REMEDIES: dict[Factor, str] = {
     "chance": "Seed every generator with run.seed, and read nothing but the model's inputs.",
     "clock": "Take the time from run.as_of or run.partition_date, and bucket by event time or by receipt.",
     "host_zone": "Name the zone in each conversion; run.as_of.tz is the project's.",
-    "hash_seed": "Sort a set before going through it, and use hashlib in place of hash().",
+    "hash_seed": "Sort a set before iterating over it, and use hashlib in place of hash().",
     "row_order": "Sort by columns that break every tie before taking a first, a last or a limit.",
     "build_order": "Keep no state between calls: make generators and caches inside the function.",
 }
@@ -113,7 +113,7 @@ def probe(
     now = clock.now().replace(microsecond=0)
     variations = _variations(now, partitions[0])
     with tempfile.TemporaryDirectory(prefix="replay-") as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
-        first = Job(
+        first = ProbeJob(
             graph.config.root, store.files.scratch, Path(folder, "first"), list(partitions), models, now, None, None
         )
         expected, whole_clock = _run(first, variations[0])
@@ -138,7 +138,7 @@ def probe(
                 progress(done + 1, len(jobs))
     for finding in findings.values():
         if unstable := [name for name in graph.inputs(finding.asset) if name in findings and findings[name].depends_on]:
-            finding.explanation += [f"It reads {format_list(unstable)}; mend that first."] if finding.depends_on else []
+            finding.explanation += [f"It reads {format_list(unstable)}; fix that first."] if finding.depends_on else []
         if not whole_clock and graph.models[finding.asset].kind == "python":
             finding.explanation.append(
                 f"Only Python's clock was moved, not that of SQLite or NumPy. {clocks.GET_FAKETIME}"
@@ -146,11 +146,13 @@ def probe(
     return list(findings.values())
 
 
-def _run(job: Job, variation: _Variation) -> tuple[Results, bool]:
+def _run(job: ProbeJob, variation: _Variation) -> tuple[Results, bool]:
     job.folder.mkdir()
     (job.folder / "job").write_bytes(pickle.dumps(job))
     command = [*python_command(probe_worker.__name__), str(job.folder)]
-    command, environment = clocks.under(job.now, command) if clocks.has_faketime() else (command, dict(os.environ))
+    command, environment = (
+        clocks.with_fake_clock(job.now, command) if clocks.has_faketime() else (command, dict(os.environ))
+    )
     environment |= {"TZ": variation.zone, "PYTHONHASHSEED": str(variation.seed)}
     done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     if done.returncode:
@@ -171,12 +173,12 @@ def _judge(
     graph: Graph,
     finding: Finding,
     variation: _Variation,
-    first: Job,
-    job: Job,
+    first: ProbeJob,
+    job: ProbeJob,
     results: Results,
     tenants: Sequence[str],
 ) -> None:
-    """Beside chance, which makes every variation differ, no other factor can be told."""
+    """Add a variation's result to a finding. A random model differs in every variation, which hides other factors."""
     model, expected = finding.asset, job.expected or {}
     built = [each.key for each in job.partitions if isinstance(expected[model, each.key], str)]
     differing = [key for key in built if results[model, key] != expected[model, key]]
@@ -205,7 +207,7 @@ def _judge(
 
 
 def _sample(db: duck.Connection, graph: Graph, model: str, table: pa.Table, tenants: Sequence[str]) -> list[str]:
-    """Rows that cannot be told apart by tenant are not shown to one."""
+    """Sample rows for these tenants, or none if the model's rows cannot be filtered by tenant."""
     try:
         return _lines(db, table, tenant_filter(graph.config, model, table.column_names, tenants), SAMPLE_ROWS)
     except UsageError:

@@ -17,20 +17,18 @@ from pathlib import Path
 
 from replay_pipeline import clock
 from replay_pipeline.analysis import clocks
-from replay_pipeline.analysis.artifacts import contents
 from replay_pipeline.analysis.probe import Finding
+from replay_pipeline.analysis.probe_output import output_lines
 from replay_pipeline.compute.checks import SAMPLE_ROWS
 from replay_pipeline.errors import BuildError, UsageError
 from replay_pipeline.wording import count
 
 _SHIFTS = {**dict(reversed(clocks.SHIFTS.items())), "400 days ago": timedelta(days=-400)}
-_UNSEEN = (
-    "A clock read in a database server, a container, another machine or a static program that it starts is not moved."
-)
+_UNSEEN = "The probe cannot move the clock of a database server, a container, another machine or a static program."
 
 
 def probe_command(output: Path, command: list[str]) -> Finding:
-    """Whatever is at `output` beforehand is there afterwards, and each run starts from a copy of it."""
+    """Each run starts from a copy of what is at `output`, and the original is put back at the end."""
     program = shutil.which(command[0]) if command else None
     if program is None:
         raise UsageError(
@@ -62,9 +60,9 @@ class _Runner:
         elif self.original:
             shutil.copy2(self.original, self.output)
         before = _stamps(self.output)
-        _execute(*clocks.under(moved, command), timeout)
+        _execute(*clocks.with_fake_clock(moved, command), timeout)
         if _stamps(self.output) != before and self.output.exists():
-            return contents(self.output)
+            return output_lines(self.output)
         if self.original is None:
             raise BuildError(f"it wrote nothing at {self.output}.")
         self.original = None  # it skips work that is done, so it must start from nothing
@@ -75,12 +73,12 @@ def _compare(runner: _Runner, command: list[str]) -> Finding:
     finding, started = Finding(shlex.join(command)), time.monotonic()
     try:
         first = runner.run(command, timedelta())
-        patience = 10 * (time.monotonic() - started) + 10
-        # Where two runs differ anyway, a clock that stands still tells whether the clock is why.
-        if (second := runner.run(command, timedelta())) != first and not _same_when_stopped(runner, command, patience):
+        timeout = 10 * (time.monotonic() - started) + 10
+        # If two plain runs differ, two more with a frozen clock show whether the clock is the cause.
+        if (second := runner.run(command, timedelta())) != first and not _same_when_stopped(runner, command, timeout):
             finding.status, finding.depends_on, finding.sample = "unstable", ["chance"], _sample(first, second)
             finding.explanation.append(
-                "Two runs differ even with the clock stopped, so it reads chance or changing input."
+                "Two runs differ even with the clock stopped, so it is random or its input changes."
             )
     except BuildError as error:
         raise UsageError(f"{finding.asset}: {error}", "Make it work on its own first, and check --output.") from None
@@ -89,7 +87,7 @@ def _compare(runner: _Runner, command: list[str]) -> Finding:
             shifted = runner.run(command, shift)
         except BuildError as error:
             finding.status = "unknown" if finding.status == "stable" else finding.status
-            finding.explanation.append(f"With the clock at {name}, {error} That run tells nothing.")
+            finding.explanation.append(f"With the clock at {name}, {error} That run proves nothing.")
             continue
         moved = clocks.buckets_moved(first - shifted, shifted - first, shift)
         if shifted != first and (moved or "chance" not in finding.depends_on):
@@ -104,10 +102,10 @@ def _compare(runner: _Runner, command: list[str]) -> Finding:
     return finding
 
 
-def _same_when_stopped(runner: _Runner, command: list[str], patience: float) -> bool:
+def _same_when_stopped(runner: _Runner, command: list[str], timeout: float) -> bool:
     now = clock.now()
     try:
-        return runner.run(command, now, patience) == runner.run(command, now, patience)
+        return runner.run(command, now, timeout) == runner.run(command, now, timeout)
     except BuildError:
         return True  # it waits on the clock; the shifted runs decide
 
@@ -118,7 +116,7 @@ def _sample(before: Counter[str], after: Counter[str]) -> list[str]:
 
 
 def _execute(command: list[str], environment: dict[str, str], timeout: float | None) -> None:
-    """Its own process group lets all that it started be ended before the original output is put back."""
+    """The command gets its own process group, so that its children can be killed before the output is put back."""
     process = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=2, start_new_session=True)
     try:
         if status := process.wait(timeout):
@@ -136,9 +134,9 @@ def _check_faketime() -> None:
     if not clocks.has_faketime():
         raise UsageError("Moving another program's clock takes faketime, which is not installed.", clocks.GET_FAKETIME)
     shift = clocks.SHIFTS["400 days ahead"]
-    command, environment = clocks.under(shift, [sys.executable, "-c", "import time; print(int(time.time()))"])
-    told = subprocess.run(command, env=environment, capture_output=True, text=True, check=False).stdout.strip()
-    if not told.isdigit() or abs(int(told) - (clock.now() + shift).timestamp()) > 3600:
+    command, environment = clocks.with_fake_clock(shift, [sys.executable, "-c", "import time; print(int(time.time()))"])
+    printed = subprocess.run(command, env=environment, capture_output=True, text=True, check=False).stdout.strip()
+    if not printed.isdigit() or abs(int(printed) - (clock.now() + shift).timestamp()) > 3600:
         raise UsageError(
             "faketime is installed, but it does not move the clock here.", "Run the probe on Linux, outside faketime."
         )

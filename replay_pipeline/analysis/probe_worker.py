@@ -27,8 +27,8 @@ Results = dict[tuple[str, str], str | ReplayError]
 
 
 @dataclass(frozen=True)
-class Job:
-    """Without `expected` it keeps the rows of everything; with it, those of each model's first that differs."""
+class ProbeJob:
+    """Without `expected`, all rows are kept. With it, only those of each model's first partition that differs."""
 
     root: Path
     scratch: Path
@@ -44,7 +44,7 @@ class Job:
         return self.folder / f"{self.models.index(model)}-{[each.key for each in self.partitions].index(key)}"
 
 
-def _build(job: Job) -> Results:
+def _build(job: ProbeJob) -> Results:
     config = load(job.root)
     mirrored = is_s3(config.settings.project.store)
     graph = Graph(config)
@@ -71,7 +71,7 @@ def _build(job: Job) -> Results:
 
 
 def main(folder: Path) -> None:
-    job: Job = pickle.loads((folder / "job").read_bytes())
+    job: ProbeJob = pickle.loads((folder / "job").read_bytes())
     # Where faketime is absent, Python's own clock can still be stopped.
     stopped = clock.now() == job.now
     with nullcontext() if stopped else time_machine.travel(job.now.timestamp(), tick=False):

@@ -43,21 +43,21 @@ DELIVERY_COLUMNS = {
 }
 
 
-def asof(view: ReadScope, source: str) -> pa.Table:
-    versions, cutoff = view.source(source)[1], view.require_cutoff()
+def asof(scope: ReadScope, source: str) -> pa.Table:
+    versions, cutoff = scope.source(source)[1], scope.require_cutoff()
     with duck.connect() as db:
         return versions.snapshot(db, cutoff)
 
 
-def history(view: ReadScope, source: str, where: Mapping[str, object]) -> pa.Table:
+def history(scope: ReadScope, source: str, where: Mapping[str, object]) -> pa.Table:
     """Every version of each row of which any version matches."""
-    commits, versions = view.source(source)
+    commits, versions = scope.source(source)
     identity = duck.names(versions.identity)
     declared = [column for column in versions.columns if not column.startswith("_")]
-    known = f"_available_at <= {duck.instant(view.cutoff)}" if view.cutoff else "true"
+    known = f"_available_at <= {duck.instant(scope.cutoff)}" if scope.cutoff else "true"
     paths = [{"_delivery": each.position, "_file": each.origin.path} for each in commits.deliveries]
     files = duck.tabulate(paths, {"_delivery": "BIGINT", "_file": "VARCHAR"})
-    zone = view.config.settings.zone_of(view.config.sources[source]).key
+    zone = scope.config.settings.zone_of(scope.config.sources[source]).key
     with duck.connect(zone) as db, duck.registered(db, {"files": files}):
         matches = " AND ".join(_equals(db, versions.columns, *each) for each in where.items()) or "true"
         return db.sql(f"""
@@ -71,13 +71,13 @@ def history(view: ReadScope, source: str, where: Mapping[str, object]) -> pa.Tab
 def deliveries(config: Config, store: Store, source: str) -> Iterator[dict[str, Any]]:
     config.source(source)
     log = store.history(source)
-    unmended = {refusal.position for refusal in open_refusals(config, source, log)}
+    still_open = {refusal.position for refusal in open_refusals(config, source, log)}
     for commit in log.commits:
         if isinstance(commit, Delivery):
             own = commit.model_dump(include={"rows", "added", "backdated"})
             own["status"] = "deferred" if commit.deferred else "stored"
         elif isinstance(commit, Refusal):
-            own = {"status": "refused" if commit.position in unmended else "mended"}
+            own = {"status": "refused" if commit.position in still_open else "mended"}
             own["problem"] = problem_of(store.blobs, commit)
         else:
             continue
@@ -89,26 +89,26 @@ def deliveries(config: Config, store: Store, source: str) -> Iterator[dict[str, 
         )
 
 
-def query(view: ReadScope, sql: str) -> pa.Table:
+def query(scope: ReadScope, sql: str) -> pa.Table:
     """Over the snapshots at a cutoff. For a partition, its published models can be read as well."""
-    config, cutoff = view.config, view.require_cutoff()
-    partition = view.partition or Partition("", cutoff, cutoff, cutoff, cutoff.date())
-    values = parameters(partition) if view.partition else {"as_of": cutoff}
-    models = [*view.store.ledger(partition.key).latest().keys() - config.sources.keys()] if view.partition else []
+    config, cutoff = scope.config, scope.require_cutoff()
+    partition = scope.partition or Partition("", cutoff, cutoff, cutoff, cutoff.date())
+    values = parameters(partition) if scope.partition else {"as_of": cutoff}
+    models = [*scope.store.ledger(partition.key).latest().keys() - config.sources.keys()] if scope.partition else []
     with (
-        open_evaluator(view.store, config.settings.project.timezone, [cutoff]) as evaluator,
+        open_evaluator(scope.store, config.settings.project.timezone, [cutoff]) as evaluator,
         evaluator.partition(partition) as evaluation,
     ):
         db = evaluation.sandbox.db
         select = parse(db, sql, _QUERY)
         reads = _reads(select, [*config.sources, *models], "Models are read with --published or --partition.")
         sources, models = [each for each in reads if each in config.sources], [each for each in reads if each in models]
-        pins = view.pins(sources, models)
+        pins = scope.pins(sources, models)
         tables = {name: evaluation.table(Snapshot.of(name, pin, cutoff), select.wanted) for name, pin in pins.items()}
-        for name, version in view.published(reads).items() if models else ():
+        for name, version in scope.published(reads).items() if models else ():
             if name in models:
                 with duck.registered(db, {"_rows": evaluation.table(checked(evaluation, name, version))}):
-                    condition = tenant_filter(config, name, list(version.columns), view.tenants)
+                    condition = tenant_filter(config, name, list(version.columns), scope.tenants)
                     tables[name] = db.sql(f"FROM _rows WHERE {condition}").to_arrow_table()
         return _run(evaluation.sandbox, select, tables, values)
 
@@ -120,9 +120,9 @@ def query_published(graph: Graph, store: Store, sql: str, tenants: Sequence[str]
         versions = warehouse.published(store, reads)
         store.blobs.paths(version.file for partitions in versions.values() for version in partitions.values())
         for name in reads:
-            view = warehouse.view(store, versions[name], graph.columns.get(name))
-            condition = tenant_filter(graph.config, name, db.sql(view).columns, tenants)
-            db.execute(f"CREATE VIEW {duck.name(name)} AS FROM ({view}) WHERE {condition}")
+            view_sql = warehouse.view(store, versions[name], graph.columns.get(name))
+            condition = tenant_filter(graph.config, name, db.sql(view_sql).columns, tenants)
+            db.execute(f"CREATE VIEW {duck.name(name)} AS FROM ({view_sql}) WHERE {condition}")
         with closing(Sandbox(db)) as sandbox:
             return _run(sandbox, select, {}, {})
 
@@ -150,15 +150,15 @@ def _equals(db: duck.Connection, columns: Mapping[str, str], column: str, value:
         raise UsageError(f"There is no column {column!r}.", suggest(column, columns))
     if value in (None, ""):
         return f"{duck.name(column)} IS NULL"
-    kind, spelling = columns[column], str(value)
-    literal = f"TRY_CAST({duck.text(spelling)} AS {kind})"
+    kind, text = columns[column], str(value)
+    literal = f"TRY_CAST({duck.text(text)} AS {kind})"
     (held,) = duck.row(db, f"SELECT {literal}::VARCHAR")
     if held is None:
         raise UsageError(f"{value!r} is not a value of {column}, which is {_TYPE_NAMES.get(kind, kind.lower())}.")
-    if kind == INSTANT and re.fullmatch(r"\d{4}-\d\d-\d\d", spelling):
-        return f"{duck.name(column)}::DATE = DATE '{spelling}'"
+    if kind == INSTANT and re.fullmatch(r"\d{4}-\d\d-\d\d", text):
+        return f"{duck.name(column)}::DATE = DATE '{text}'"
     # A cast to a number rounds, and 1.5 must not find the rows with 2.
     with suppress(InvalidOperation):
-        if kind.startswith(("BIGINT", "DECIMAL")) and Decimal(spelling) != Decimal(held):
+        if kind.startswith(("BIGINT", "DECIMAL")) and Decimal(text) != Decimal(held):
             return "false"
     return f"{duck.name(column)} = {literal}"

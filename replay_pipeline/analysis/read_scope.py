@@ -56,12 +56,12 @@ class ReadScope:
         return self.cutoff
 
     def published(self, assets: Sequence[str]) -> dict[str, AssetVersion]:
-        """The assets' versions as they stood together when the wanted version was committed."""
+        """The assets' versions at the moment when the requested version was committed."""
         assert self.partition is not None
-        found = self._standing(assets)
+        found = self._versions_then(assets)
         return {asset: found.get(asset) or version_of(self.store, self.partition, asset, 1) for asset in assets}
 
-    def _standing(self, assets: Sequence[str]) -> dict[str, AssetVersion]:
+    def _versions_then(self, assets: Sequence[str]) -> dict[str, AssetVersion]:
         assert self.partition is not None
         entries = self.store.ledger(self.partition.key).entries
         if self.options.of is not None or self.options.version is not None:
@@ -80,16 +80,17 @@ class ReadScope:
         return {asset: version for entry in entries for asset, version in entry.versions.items()}
 
     def _published_pin(self, source: str, assets: Sequence[str]) -> Pin | None:
-        """The pin that `of` read, or else the latest that the partition had read. It gives the published snapshot.
+        """The pin that the asset `of` read, or else the latest that any model of the partition read.
 
-        A join can be restated for history that leaves the snapshot, and so the source's own pin, as it was.
+        Either gives the published snapshot. They can be later than the source's own pin, because a join can be restated
+        for new history that leaves the snapshot unchanged.
         """
         assert self.partition is not None
-        standing, version = self._standing(assets), self.published(assets)[source]
+        versions, version = self._versions_then(assets), self.published(assets)[source]
         if not isinstance(version, SourceVersion):
             return None
         ledger, of = self.store.ledger(self.partition.key), self.options.of
-        nodes = ledger.lineage(of, standing[of]) if of else starmap(LineageNode, standing.items())
+        nodes = ledger.lineage(of, versions[of]) if of else starmap(LineageNode, versions.items())
         builds = (node.version for node in nodes if isinstance(node.version, ModelBuild))
         reads = [read for build in builds if (read := build.inputs.get(source))]
         if of and reads and isinstance(as_read := ledger.input(source, reads[-1]), SourceVersion):

@@ -27,8 +27,8 @@ _FLOAT_NOISE = 1e-12
 _LONG_PAUSE = 5
 
 
-class Spread(NamedTuple):
-    """Each quantile is one of the values: the least that so many of them do not exceed."""
+class Quantiles(NamedTuple):
+    """Discrete quantiles: each is one of the values, not an interpolation."""
 
     size: int
     median: float
@@ -44,13 +44,13 @@ class ColumnChanges:
     name: str
     revisions: int
     upward: int
-    size: Spread | None
-    relative: Spread | None
+    size: Quantiles | None
+    relative: Quantiles | None
 
 
 @dataclass(frozen=True)
 class Offsets:
-    """Of `rows` first arrivals, the project's own offset has `caught` so many."""
+    """`caught` of `rows` first arrivals came by their cutoff. `p95` and `p99` are offsets that catch that share."""
 
     rows: int
     caught: int
@@ -60,15 +60,15 @@ class Offsets:
 
 @dataclass(frozen=True)
 class Revisions:
-    """`lag` and `settling` are in seconds. `notes` says what was left out, and what cannot be told."""
+    """`lag` and `settling` are in seconds. `notes` says what was left out, and what cannot be measured."""
 
     rows: int
     revised_rows: int
     revisions: int
     retractions: int
     columns: list[ColumnChanges]
-    lag: Spread | None
-    settling: Spread | None
+    lag: Quantiles | None
+    settling: Quantiles | None
     offsets: Offsets | None
     notes: list[str]
 
@@ -78,8 +78,8 @@ class Revisions:
     def _figures(self) -> Iterator[tuple[Any, ...]]:
         for measure in ("rows", "revised_rows", "revisions", "retractions"):
             yield measure, None, "count", getattr(self, measure), None
-        for measure, spread in (("arrival_lag", self.lag), ("time_to_settle", self.settling)):
-            for name, value in zip(("count", *STATISTICS), spread or (), strict=False):
+        for measure, quantiles in (("arrival_lag", self.lag), ("time_to_settle", self.settling)):
+            for name, value in zip(("count", *STATISTICS), quantiles or (), strict=False):
                 yield measure, None, name, value, None if name == "count" else roughly(value)
         if offsets := self.offsets:
             yield "cutoff_offset", None, "count", offsets.rows, None
@@ -90,18 +90,18 @@ class Revisions:
             yield "revisions", column.name, "count", column.revisions, None
             if column.size:
                 yield "revisions", column.name, "upward", column.upward, None
-            for measure, spread in (("size", column.size), ("relative_size", column.relative)):
-                for name, value in zip(("count", *STATISTICS), spread or (), strict=False):
+            for measure, quantiles in (("size", column.size), ("relative_size", column.relative)):
+                for name, value in zip(("count", *STATISTICS), quantiles or (), strict=False):
                     yield measure, column.name, name, value, None
         yield from (("note", None, None, None, note) for note in self.notes)
 
 
-def revisions(view: ReadScope, name: str) -> Revisions:
+def revisions(scope: ReadScope, name: str) -> Revisions:
     with duck.connect() as db:
-        return study(db, view, name)
+        return measure_revisions(db, scope, name)
 
 
-def study(db: duck.Connection, view: ReadScope, name: str, *, pauses: bool = True) -> Revisions:
+def measure_revisions(db: duck.Connection, scope: ReadScope, name: str, *, pauses: bool = True) -> Revisions:
     """The figures. It leaves two tables in `db`, with times in microseconds:
 
     `_steps` has each version that was ever the known one, with `_revised` and, per column, `_change:COLUMN`.
@@ -109,16 +109,16 @@ def study(db: duck.Connection, view: ReadScope, name: str, *, pauses: bool = Tru
 
     `pauses` adds a note on the times of the source's dumps, which hold every tenant's rows.
     """
-    source, (history, versions) = view.config.source(name), view.source(name)
+    source, (history, versions) = scope.config.source(name), scope.source(name)
     dated = source.event_time not in (None, RECEIVED_AT)
     event = "NULL::BIGINT"
     if dated and source.event_time:
-        zone = view.config.settings.zone_of(source).key
+        zone = scope.config.settings.zone_of(source).key
         event = instant(source.event_time, versions.columns[source.event_time], zone)
     aside = {*source.identity, source.revision, source.available_column, source.retracted}
     values = {column: kind for column, kind in source.columns.items() if source.key and column not in aside}
     _make_steps(db, versions, values, event)
-    _make_windows(db, view.config.calendar)
+    _make_windows(db, scope.config.calendar)
     first_dump = microseconds(min(history.dumps) + source.delay) if source.kind == "dump" and history.dumps else None
     _make_rows(db, versions, first_dump)
     rows, revised_rows, revised, retractions, backlog, undated, outside = duck.row(
@@ -141,9 +141,9 @@ def study(db: duck.Connection, view: ReadScope, name: str, *, pauses: bool = Tru
         revised,
         retractions,
         [_column_changes(db, column, kind) for column, kind in values.items()] if rows else [],
-        _spread(db, "_lag / 1e6", "_rows"),
-        _spread(db, "_settling / 1e6", "_rows"),
-        _offsets(db, view.config.calendar),
+        _quantiles(db, "_lag / 1e6", "_rows"),
+        _quantiles(db, "_settling / 1e6", "_rows"),
+        _offsets(db, scope.config.calendar),
         notes,
     )
 
@@ -155,13 +155,13 @@ def change_of(column: str) -> str:
 
 def _notes(source: Source, dated: bool, backlog: int, undated: int, outside: int) -> Iterator[str]:
     if not dated:
-        yield "Arrival lag and a cutoff_offset cannot be told: the source names no column as its event_time."
+        yield "Arrival lag and a cutoff_offset cannot be measured: the source names no column as its event_time."
     if not source.key:
-        yield "Revisions cannot be told: without a key, every record is a row of its own."
+        yield "Revisions cannot be measured: without a key, every record is a row of its own."
     if backlog:
         yield (
             f"Left out of lag, offsets and time to settle: {count(backlog, 'row')} already there when the history "
-            "begins. When they first became available cannot be told. Their later revisions are counted."
+            "begins. When they first became available is unknown. Their later revisions are counted."
         )
     if dated and undated:
         yield f"Left out of lag and offsets: {count(undated, 'row')} with an empty event time."
@@ -170,7 +170,7 @@ def _notes(source: Source, dated: bool, backlog: int, undated: int, outside: int
 
 
 def _pause(dumps: list[datetime]) -> Iterator[str]:
-    """All that happens in a long pause arrives at its end, which can be the whole tail of every figure."""
+    """A note on a long pause between dumps. All its changes arrive at its end, and can dominate the high quantiles."""
     pauses = sorted((after - before, before) for before, after in pairwise(dumps))
     if pauses and pauses[-1][0] > _LONG_PAUSE * (usual := pauses[len(pauses) // 2][0]):
         longest, since = pauses[-1]
@@ -236,7 +236,7 @@ def _make_windows(db: duck.Connection, calendar: Calendar) -> None:
 
 
 def _make_rows(db: duck.Connection, versions: RowVersions, first_dump: int | None) -> None:
-    """The backlog is the first dump; and a tenant's very first rows, if they are about more than one window."""
+    """Create `_rows`. The backlog is the first dump, and a tenant's first rows if their events span several windows."""
     dumped = "false" if first_dump is None else f"_opened = {first_dump}"
     db.execute(f"""
         CREATE TEMP TABLE _rows AS
@@ -262,10 +262,10 @@ def _make_rows(db: duck.Connection, versions: RowVersions, first_dump: int | Non
     """)
 
 
-def _spread(db: duck.Connection, value: str, table: str) -> Spread | None:
+def _quantiles(db: duck.Connection, value: str, table: str) -> Quantiles | None:
     values = f"(SELECT {value} AS x FROM {table}) WHERE isfinite(x)"
     size, quantiles = duck.row(db, f"SELECT count(*), quantile_disc(x, [0.5, 0.95, 0.99, 1]) FROM {values}")
-    return Spread(size, *quantiles) if size else None
+    return Quantiles(size, *quantiles) if size else None
 
 
 def _column_changes(db: duck.Connection, column: str, kind: str) -> ColumnChanges:
@@ -274,8 +274,8 @@ def _column_changes(db: duck.Connection, column: str, kind: str) -> ColumnChange
         return ColumnChanges(column, changed, 0, None, None)
     change, old = change_of(column), duck.name(f"_old:{column}")
     (upward,) = duck.row(db, f"SELECT count(*) FROM _steps WHERE {change} > 0")
-    relative = _spread(db, f"abs({change} / nullif({old}::DOUBLE, 0))", "_steps")
-    return ColumnChanges(column, changed, upward, _spread(db, f"abs({change})", "_steps"), relative)
+    relative = _quantiles(db, f"abs({change} / nullif({old}::DOUBLE, 0))", "_steps")
+    return ColumnChanges(column, changed, upward, _quantiles(db, f"abs({change})", "_steps"), relative)
 
 
 def _offsets(db: duck.Connection, calendar: Calendar) -> Offsets | None:

@@ -6,7 +6,7 @@ import signal
 import sys
 
 from replay_pipeline.cli import analysis, intake, publish, queries, repair, setup, statistics
-from replay_pipeline.cli.app import build_app, tell
+from replay_pipeline.cli.app import build_app, print_stderr
 from replay_pipeline.errors import ReplayError, StoreError
 
 app = build_app(
@@ -30,13 +30,15 @@ def main() -> None:
     try:
         app(prog_name="replay")
     except ReplayError as error:
-        tell(str(error))
+        print_stderr(str(error))
         sys.exit(error.exit_status)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
     except OSError as error:
-        tell(f"{error}.\nNothing is half stored. Check the permissions and free space, then run the command again.")
+        print_stderr(
+            f"{error}.\nNothing is half stored. Check the permissions and free space, then run the command again."
+        )
         sys.exit(StoreError.exit_status)
     finally:
         gc.freeze()  # nor need they be searched at exit

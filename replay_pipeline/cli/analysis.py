@@ -8,15 +8,18 @@ from typing import Annotated
 import typer
 
 from replay_pipeline.cli import options as o
-from replay_pipeline.cli.app import Command, finish, open_project, open_project_reading, printable, tell
-from replay_pipeline.cli.groups import Group
+from replay_pipeline.cli.app import Command, exit_with, open_project, open_project_reading, print_stderr, printable
+from replay_pipeline.cli.option_groups import OptionGroup
 from replay_pipeline.errors import UsageError
 from replay_pipeline.options import JoinOptions, ReadOptions
 
 _EXAMPLES = 10
 Decisions = Annotated[Path, typer.Argument(metavar="DECISIONS", help="A file with one decision in each row.")]
 On = Annotated[
-    str, typer.Option(metavar="COLS", help="The entity's columns, with commas. THEIRS=OURS pairs two names.")
+    str,
+    typer.Option(
+        metavar="COLS", help="Columns to join on, with commas. THEIRS=OURS pairs the decisions' name with the source's."
+    ),
 ]
 DecidedAt = Annotated[str, typer.Option(metavar="COL", help="The column with each decision's time.")]
 MaxAge = Annotated[str | None, typer.Option(metavar="D", help="A fact whose event time is older than this is stale.")]
@@ -25,11 +28,11 @@ Aggregates = Annotated[
     typer.Option(metavar="F:COLUMN:D", help="A window aggregate, such as sum:amount:7d. Repeat for more."),
 ]
 OnRetraction = Annotated[
-    str, typer.Option(metavar="fallback|missing", help="Whether an older fact stands in for a retracted one.")
+    str, typer.Option(metavar="fallback|missing", help="If a fact is retracted: use an older one, or none.")
 ]
 Read = Annotated[
     list[str] | None,
-    typer.Option(metavar="SETTING", help="How to read the file, as a source's line of TOML: formats, encoding, sheet."),
+    typer.Option(metavar="SETTING", help="A read setting in TOML, as for a source: formats, encoding, sheet."),
 ]
 
 
@@ -42,9 +45,9 @@ def probe(
     *,
     selection: o.Range,
     tenant: o.Tenant = None,
-    out: Annotated[o.Destination, Group(style=o.Formatted, output=o.ShortOutput)],
+    out: Annotated[o.Destination, OptionGroup(style=o.Formatted, output=o.ShortOutput)],
 ) -> None:
-    """Find out whether models, or any other program, depend on the clock and the like. Publishes nothing.
+    """Find out whether models, or any other program, are nondeterministic. Publishes nothing.
 
     Models are built under other clocks, host zones, hash seeds and row orders. A program is run now and under shifted
     clocks, and needs no project.
@@ -71,7 +74,7 @@ def probe(
             factors = ", ".join(factor.replace("_", " ") for factor in finding.depends_on)
             verdict = f"{finding.asset}: {finding.status}{f', depends on {factors}' if factors else ''}"
             print(printable("\n  ".join([verdict, *finding.explanation, *(f"  {row}" for row in finding.sample)])))
-    finish(0 if all(finding.status == "stable" for finding in findings) else 1)
+    exit_with(0 if all(finding.status == "stable" for finding in findings) else 1)
 
 
 def join(
@@ -79,9 +82,11 @@ def join(
     source: o.Source,
     decisions: Decisions,
     *,
-    how: Annotated[JoinOptions, Group(on=On, at=DecidedAt, max_age=MaxAge, agg=Aggregates, on_retraction=OnRetraction)],
+    how: Annotated[
+        JoinOptions, OptionGroup(on=On, at=DecidedAt, max_age=MaxAge, agg=Aggregates, on_retraction=OnRetraction)
+    ],
     read: Read = None,
-    options: Annotated[ReadOptions, Group(**o.TENANTS, **o.PINNED)],
+    options: Annotated[ReadOptions, OptionGroup(**o.TENANTS, **o.PINNED)],
     memory_limit: o.MemoryLimit = None,
     out: o.Out,
 ) -> None:
@@ -100,10 +105,10 @@ def leakage(
     source: o.Source,
     decisions: Decisions,
     *,
-    how: Annotated[JoinOptions, Group(on=On, at=DecidedAt, max_age=MaxAge)],
+    how: Annotated[JoinOptions, OptionGroup(on=On, at=DecidedAt, max_age=MaxAge)],
     summary: Annotated[bool, typer.Option("--summary", help="Print the totals as rows, not the decisions.")] = False,
     read: Read = None,
-    options: Annotated[ReadOptions, Group(**o.TENANTS)],
+    options: Annotated[ReadOptions, OptionGroup(**o.TENANTS)],
     out: o.Out,
 ) -> None:
     """Show the decisions that a join on today's data would answer differently, and why.
@@ -116,7 +121,7 @@ def leakage(
         found = queries.leakage(project, source, decisions, replace(how, read=_settings(read)), options)
         if summary or not out.is_for_reading:
             out.emit(found.summary if summary else found.table)
-            tell(found.verdict)
+            print_stderr(found.verdict)
             return
         print(printable(found.verdict))
         if len(found.table):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from replay_pipeline.cli.groups import with_groups_expanded
+from replay_pipeline.cli.option_groups import with_groups_expanded
 from replay_pipeline.cli.options import MemoryLimit, Verbose
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def open_project(context: typer.Context) -> Iterator["ProjectContext"]:
     from replay_pipeline.api.context import ProjectContext
 
     project = ProjectContext.load(context.obj)
-    project.warn = tell
+    project.warn = print_stderr
     if not sys.stderr.isatty():
         yield project
         return
@@ -86,8 +86,11 @@ def open_project(context: typer.Context) -> Iterator["ProjectContext"]:
 
 @contextmanager
 def open_project_reading(context: typer.Context, source: str, *, pinned: bool = False) -> Iterator["ProjectContext"]:
-    """The project, for a query about a source's history. Unless an earlier one is `pinned`, its checksums are made
-    while DuckDB and Arrow load. So import those inside the block. Print there too, to use the same database."""
+    """The project, for a query about a source's history.
+
+    Unless an earlier history is `pinned`, its checksums are verified in the background while DuckDB and Arrow load. So
+    import those inside the block. Print inside it too, to reuse the connection.
+    """
     from replay_pipeline.project.loading import load
     from replay_pipeline.store import Store
 
@@ -103,14 +106,14 @@ def open_project_reading(context: typer.Context, source: str, *, pinned: bool = 
 
 
 def printable(text: str) -> str:
-    """Messages quote users' text, which must not steer the terminal."""
+    """Escape control characters: messages quote users' text, which must not control the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
-def tell(message: str) -> None:
+def print_stderr(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
-def finish(status: int) -> None:
+def exit_with(status: int) -> None:
     if status:
         raise typer.Exit(status)

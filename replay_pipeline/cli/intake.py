@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from replay_pipeline.cli.app import Command, finish, open_project, tell
+from replay_pipeline.cli.app import Command, exit_with, open_project, print_stderr
 from replay_pipeline.cli.options import DryRun, MemoryLimit, Out, Reason, Source
 from replay_pipeline.wording import format_list
 
@@ -16,13 +16,13 @@ def ingest(
     files: Annotated[list[Path] | None, typer.Argument(metavar="[FILE]...", help="Only these files.")] = None,
     *,
     available_at: Annotated[
-        str | None, typer.Option(metavar="T", help="When it became available, whatever the source's rule says.")
+        str | None, typer.Option(metavar="T", help="When it became available. Overrides the source's rule.")
     ] = None,
     dry_run: DryRun = False,
     memory_limit: MemoryLimit = None,
     out: Out,
 ) -> None:
-    """Commit what is new: each file whole or not at all. A bad file does not stop the others.
+    """Store new deliveries, each file whole or not at all. A bad file does not stop the others.
 
     `replay ingest prices drops/late.csv --available-at 2026-01-10T09:00`
     """
@@ -37,8 +37,8 @@ def ingest(
         out.emit(tables.of_ingested(news).select(["source", "file", "status", "rows", "added"]))
     status = report_ingested(results, [source] if source else project.config.sources)
     if dry_run:
-        tell("This was a dry run: nothing was stored.")
-    finish(status)
+        print_stderr("This was a dry run: nothing was stored.")
+    exit_with(status)
 
 
 def revoke(
@@ -48,7 +48,7 @@ def revoke(
     reason: Reason,
     delivery: Annotated[
         str | None,
-        typer.Option(metavar="ID", help="Not the newest but this one: a number from `deliveries`, or a commit's hash."),
+        typer.Option(metavar="ID", help="A number from `deliveries`, or a commit's hash. Default: the newest."),
     ] = None,
 ) -> None:
     """Withdraw a delivery. It is not ingested again, and earlier pins still read it.
@@ -59,21 +59,21 @@ def revoke(
 
     with open_project(context) as project:
         revoked = commands.revoke(project, source, file, reason=reason, delivery=delivery)
-    tell(f"Delivery {revoked.delivery} of {source}, {revoked.file}, is revoked.")
+    print_stderr(f"Delivery {revoked.delivery} of {source}, {revoked.file}, is revoked.")
     if revoked.retry:
-        tell(
+        print_stderr(
             "It was received later than this machine's clock says it is now, so the next `replay ingest` takes the "
             f"file again.\nIf you know when it really came: `replay ingest {source} FILE --available-at TIME`."
         )
     if revoked.backdated:
-        tell(
+        print_stderr(
             f"That changes what was known for the published partitions {format_list(revoked.backdated, most=40)}.\n"
             "They stay as published until you run `replay restate`."
         )
 
 
 def deliveries(context: typer.Context, source: Source, out: Out) -> None:
-    """List everything that arrived for a source, and what became of it."""
+    """List everything that arrived for a source, with its status."""
     from replay_pipeline.api import queries
 
     with open_project(context) as project:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from replay_pipeline.cli.groups import Group
+from replay_pipeline.cli.option_groups import OptionGroup
 from replay_pipeline.errors import UsageError
 from replay_pipeline.options import ReadOptions, Selection
 
@@ -51,9 +51,11 @@ def _log_steps(wanted: bool) -> None:
 
 
 def _writable(file: Path | None) -> Path | None:
-    """Refused before the work is done, not after."""
+    """Check the output path before the work starts."""
     if file and file.suffix.lower() not in (".csv", ".json", ".parquet"):
-        raise UsageError(f"-o {file}: its ending does not say what to write.", "End it in .csv, .json or .parquet.")
+        raise UsageError(
+            f"-o {file}: its extension does not say which format to write.", "End it in .csv, .json or .parquet."
+        )
     if file and (not file.parent.is_dir() or file.is_dir()):
         raise UsageError(f"-o {file}: no file can be written there.", "Name a file in a folder that exists.")
     return file
@@ -69,10 +71,12 @@ def _limit_memory(limit: str | None) -> None:
 
 Source = Annotated[str, Argument(metavar="SOURCE", help="A source's name.")]
 Asset = Annotated[str, Argument(metavar="ASSET", help="A source's or model's name.")]
-Key = Annotated[str, Argument(metavar="KEY", help="A partition: 2026-01-10, or 2026-01-10-12:03 below a day.")]
+Key = Annotated[
+    str, Argument(metavar="KEY", help="A partition: 2026-01-10, or 2026-01-10-12:03 if shorter than a day.")
+]
 
 Formatted = Annotated[Format, Option("--format", help="How to print the rows.")]
-_OUTPUT_HELP = "Write the rows to a .csv, .json or .parquet."
+_OUTPUT_HELP = "Write the rows to a .csv, .json or .parquet file."
 Output = Annotated[Path | None, Option("-o", "--output", metavar="FILE", callback=_writable, help=_OUTPUT_HELP)]
 ShortOutput = Annotated[Path | None, Option("-o", metavar="FILE", callback=_writable, help=_OUTPUT_HELP)]
 MemoryLimit = Annotated[
@@ -85,29 +89,29 @@ MemoryLimit = Annotated[
 ]
 
 Start = Annotated[str | None, Option("--from", metavar="KEY", help="The first partition.")]
-End = Annotated[str | None, Option("--to", metavar="KEY", help="The last partition; else the newest closed one.")]
+End = Annotated[str | None, Option("--to", metavar="KEY", help="The last partition. Default: the newest closed one.")]
 Select = Annotated[list[str] | None, Option(metavar="ASSET", help="Only this asset. Repeat for more.")]
 Everything = Annotated[bool, Option("--all", help="Every published partition of every asset.")]
-Workers = Annotated[int | None, Option(min=1, metavar="N", help="Partitions to compute side by side.")]
+Workers = Annotated[int | None, Option(min=1, metavar="N", help="How many partitions to compute in parallel.")]
 Scheduler = Annotated[str | None, Option(metavar="URL", help="Compute on this Dask cluster: tcp://HOST:PORT.")]
-AllowGaps = Annotated[bool, Option("--allow-gaps", help="Publish where input is missing too. This is recorded.")]
-Reason = Annotated[str, Option(metavar="TEXT", help="Why. It is kept in the record.")]
+AllowGaps = Annotated[bool, Option("--allow-gaps", help="Publish even where input is missing. This is recorded.")]
+Reason = Annotated[str, Option(metavar="TEXT", help="The reason, which is kept in the record.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show what would happen, and store nothing.")]
 
 At = Annotated[str | None, Option(metavar="T", help="The cutoff. A bare date is the end of that day.")]
 Tenant = Annotated[list[str] | None, Option(metavar="NAME", help="Only this tenant's rows. Repeat for more.")]
 AllTenants = Annotated[bool, Option("--all-tenants", help="Every tenant in the project's scope.")]
 ReceivedBy = Annotated[str | None, Option(metavar="T", help="Only what the store held at this time.")]
-Partition = Annotated[str | None, Option(metavar="KEY", help="A published partition's cutoff and pin.")]
-Version = Annotated[int | None, Option(metavar="N", help="This version, and not the newest.")]
-Of = Annotated[str | None, Option(metavar="ASSET", help="Whose versions --version counts, such as a model's.")]
+Partition = Annotated[str | None, Option(metavar="KEY", help="Use a published partition's cutoff and pin.")]
+Version = Annotated[int | None, Option(metavar="N", help="Read this version instead of the newest.")]
+Of = Annotated[str | None, Option(metavar="ASSET", help="The asset that --version refers to, such as a model.")]
 Verbose = Annotated[
     bool, Option("-v", "--verbose", callback=_log_steps, help="Log each step, and how long each model took.")
 ]
 
-Out = Annotated[Destination, Group(style=Formatted, output=Output)]
-Range = Annotated[Selection, Group(start=Start, end=End, select=Select)]
-RangeOrAll = Annotated[Selection, Group(start=Start, end=End, select=Select, all=Everything)]
+Out = Annotated[Destination, OptionGroup(style=Formatted, output=Output)]
+Range = Annotated[Selection, OptionGroup(start=Start, end=End, select=Select)]
+RangeOrAll = Annotated[Selection, OptionGroup(start=Start, end=End, select=Select, all=Everything)]
 TENANTS = {"tenant": Tenant, "all_tenants": AllTenants}
 PINNED = {"received_by": ReceivedBy, "partition": Partition, "version": Version, "of": Of}
-AsOf = Annotated[ReadOptions, Group(at=At, **TENANTS, **PINNED)]
+AsOf = Annotated[ReadOptions, OptionGroup(at=At, **TENANTS, **PINNED)]

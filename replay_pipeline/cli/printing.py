@@ -11,7 +11,7 @@ import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
 from replay_pipeline import duck
-from replay_pipeline.cli.app import tell
+from replay_pipeline.cli.app import print_stderr
 from replay_pipeline.cli.options import Format
 from replay_pipeline.errors import UsageError
 
@@ -94,7 +94,7 @@ def _print_table(db: duck.Connection, columns: Columns) -> None:
         sys.stdout.write("".join(batch.column(0).to_pylist()))
     if widths != list(longest):
         sys.stdout.flush()
-        tell("Long cells are cut. --format csv or --format json has them whole.")
+        print_stderr("Long cells are cut. --format csv or --format json prints them in full.")
 
 
 def _cut(text: str, width: int) -> str:

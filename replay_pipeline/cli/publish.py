@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from replay_pipeline.cli import options as o
-from replay_pipeline.cli.app import Command, finish, open_project, tell
-from replay_pipeline.cli.groups import Group
+from replay_pipeline.cli.app import Command, exit_with, open_project, print_stderr
+from replay_pipeline.cli.option_groups import OptionGroup
 from replay_pipeline.options import RunOptions
 
 NOTHING_PUBLISHED = "Nothing is published in this range, so nothing was compared. Run `replay backfill` to publish."
@@ -17,13 +17,13 @@ def backfill(
     context: typer.Context,
     *,
     selection: o.Range,
-    no_ingest: Annotated[bool, typer.Option("--no-ingest", help="Use the history as it stands.")] = False,
-    direct: Annotated[bool, typer.Option("--direct", help="Do the same work with no Dagster run.")] = False,
-    options: Annotated[RunOptions, Group(allow_gaps=o.AllowGaps, workers=o.Workers, scheduler=o.Scheduler)],
+    no_ingest: Annotated[bool, typer.Option("--no-ingest", help="Do not ingest first.")] = False,
+    direct: Annotated[bool, typer.Option("--direct", help="Do the same work without a Dagster run.")] = False,
+    options: Annotated[RunOptions, OptionGroup(allow_gaps=o.AllowGaps, workers=o.Workers, scheduler=o.Scheduler)],
     memory_limit: o.MemoryLimit = None,
     out: o.Out,
 ) -> None:
-    """Ingest, then publish what is missing and rerun what is there, as one Dagster run.
+    """Ingest, then publish the missing partitions and rerun the published ones, as one Dagster run.
 
     `replay backfill --from 2026-01-01 --to 2026-01-31 --select daily_totals`
     """
@@ -37,7 +37,7 @@ def backfill(
     with open_project(context) as project:
         result = run(project, selection, options, with_ingest=not no_ingest)
     refusals = report_ingested(result.ingested, result.sources)
-    finish(max(refusals, report_outcomes(result.outcomes, out, "No partition in this range is closed yet.")))
+    exit_with(max(refusals, report_outcomes(result.outcomes, out, "No partition in this range is closed yet.")))
 
 
 def verify(
@@ -46,7 +46,7 @@ def verify(
     selection: o.Range,
     pinned: Annotated[bool, typer.Option("--pinned", help="Use the recorded pin and SQL, not today's.")] = False,
     no_record: Annotated[bool, typer.Option("--no-record", help="Write nothing to the store.")] = False,
-    options: Annotated[RunOptions, Group(workers=o.Workers, scheduler=o.Scheduler)],
+    options: Annotated[RunOptions, OptionGroup(workers=o.Workers, scheduler=o.Scheduler)],
     memory_limit: o.MemoryLimit = None,
     out: o.Out,
 ) -> None:
@@ -59,11 +59,11 @@ def verify(
 
     with open_project(context) as project:
         outcomes = commands.verify(project, selection, replace(options, record=not no_record), pinned=pinned)
-    finish(report_outcomes(outcomes, out, NOTHING_PUBLISHED))
+    exit_with(report_outcomes(outcomes, out, NOTHING_PUBLISHED))
 
 
 def status(context: typer.Context, selection: o.Range, out: o.Out) -> None:
-    """Show what is published, missing, touched by backdating or last seen to mismatch. Computes nothing."""
+    """Show which partitions are published, missing or backdated, or mismatched when last rerun. Computes nothing."""
     from replay_pipeline.api import queries
     from replay_pipeline.cli.reports import emit_ranges
 
@@ -74,7 +74,7 @@ def status(context: typer.Context, selection: o.Range, out: o.Out) -> None:
     else:
         out.emit(table)
     for source, path, problem in refusals:
-        tell(f"{source}: {path} was refused, which leaves a gap: {problem}")
+        print_stderr(f"{source}: {path} was refused, which leaves a gap: {problem}")
 
 
 def show(

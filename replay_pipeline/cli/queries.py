@@ -58,7 +58,7 @@ def history(
     for condition in conditions or ():
         column, equals, value = condition.partition("=")
         if not equals or where.setdefault(column, value) != value:
-            raise UsageError(f"{condition!r} is not a condition of its own.", "Write COLUMN=VALUE, once for a column.")
+            raise UsageError(f"{condition!r} is not a valid condition.", "Write COLUMN=VALUE, once for each column.")
     with open_project(context) as project:
         table = queries.history(project, source, where, options)
     out.emit(table)

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from replay_pipeline.cli import options as o
-from replay_pipeline.cli.app import Command, finish, open_project, tell
-from replay_pipeline.cli.groups import Group
+from replay_pipeline.cli.app import Command, exit_with, open_project, print_stderr
+from replay_pipeline.cli.option_groups import OptionGroup
 from replay_pipeline.cli.publish import NOTHING_PUBLISHED
 from replay_pipeline.options import RunOptions
 from replay_pipeline.wording import count, format_list
@@ -48,8 +48,8 @@ def diff(
     with open_project(context) as project:
         found = queries.diff(project, asset, key, versions, tenant)
     out.emit(found.table)
-    tell(found.summary)
-    finish(1 if found and not versions else 0)
+    print_stderr(found.summary)
+    exit_with(1 if found and not versions else 0)
 
 
 def restate(
@@ -59,7 +59,7 @@ def restate(
     selection: o.RangeOrAll,
     keep_inputs: Annotated[bool, typer.Option("--keep-inputs", help="Run today's code on the recorded pins.")] = False,
     dry_run: o.DryRun = False,
-    options: Annotated[RunOptions, Group(allow_gaps=o.AllowGaps, workers=o.Workers)],
+    options: Annotated[RunOptions, OptionGroup(allow_gaps=o.AllowGaps, workers=o.Workers)],
     memory_limit: o.MemoryLimit = None,
     out: o.Out,
 ) -> None:
@@ -76,20 +76,20 @@ def restate(
         )
     status = report_outcomes(outcomes, out, NOTHING_PUBLISHED)
     if dry_run:
-        tell("This was a dry run: nothing was stored.")
-    finish(status)
+        print_stderr("This was a dry run: nothing was stored.")
+    exit_with(status)
 
 
 def acknowledge(
     context: typer.Context,
     reason: o.Reason,
     selection: o.RangeOrAll,
-    options: Annotated[RunOptions, Group(workers=o.Workers)],
+    options: Annotated[RunOptions, OptionGroup(workers=o.Workers)],
     out: o.Out,
 ) -> None:
     """Accept the present mismatches without publishing, and retire removed models.
 
-    If a later rerun gives yet another digest, that is a mismatch again.
+    If a later rerun gives a different digest from the accepted one, that is a new mismatch.
 
     `replay acknowledge --to 2025-12-31 --reason "the year's books are closed"`
     """
@@ -98,7 +98,7 @@ def acknowledge(
 
     with open_project(context) as project:
         outcomes = commands.acknowledge(project, selection, options, reason=reason)
-    finish(report_outcomes(outcomes, out, NOTHING_PUBLISHED))
+    exit_with(report_outcomes(outcomes, out, NOTHING_PUBLISHED))
 
 
 def fsck(context: typer.Context, out: o.Out) -> None:
@@ -114,8 +114,8 @@ def fsck(context: typer.Context, out: o.Out) -> None:
             touched = f"{format_list(damage.assets) or 'the ledger'} for {format_list(damage.partitions, most=40)}"
             print(f"{damage.problem}\n  It touches {touched if damage.partitions else 'no published partition'}.")
     verdict = f"{len(found.damage):,} damaged. Restore them from a backup" if found.damage else "no damage"
-    tell(f"Checked {count(found.records, 'record')} and {count(found.files, 'file')}: {verdict}.")
-    finish(1 if found.damage else 0)
+    print_stderr(f"Checked {count(found.records, 'record')} and {count(found.files, 'file')}: {verdict}.")
+    exit_with(1 if found.damage else 0)
 
 
 COMMANDS: list[Command] = [log, diff, restate, acknowledge, fsck]

@@ -7,7 +7,7 @@ from typing import Any
 
 from replay_pipeline import duck
 from replay_pipeline.api import tables
-from replay_pipeline.cli.app import printable, tell
+from replay_pipeline.cli.app import print_stderr, printable
 from replay_pipeline.cli.options import Destination, Format
 from replay_pipeline.cli.printing import emit
 from replay_pipeline.intake.ingest import Ingested
@@ -22,17 +22,17 @@ def report_ingested(results: list[Ingested], sources: Iterable[str]) -> int:
     """Returns the exit status."""
     for result in results:
         for message in filter(None, (result.warning, result.note and f"{result.file}: {result.note}")):
-            tell(message)
+            print_stderr(message)
     for source in sources:
         own = [result for result in results if result.source == source]
         tally = ", ".join(f"{number:,} {status}" for status, number in Counter(each.status for each in own).items())
         added = count(sum(result.added for result in own), "new version")
-        tell(f"{source}: {tally}; {added}." if own else f"{source}: no file matches its path.")
+        print_stderr(f"{source}: {tally}; {added}." if own else f"{source}: no file matches its path.")
     return 2 if any(result.status == "refused" for result in results) else 0
 
 
 def report_outcomes(outcomes: list[Outcome], out: Destination, nothing: str) -> int:
-    """Returns the exit status. `nothing` is what to say where there is no outcome."""
+    """Returns the exit status. `nothing` is the message to print if there are no outcomes."""
     if not out.is_for_reading:
         out.emit(tables.of_outcomes(outcomes))
     elif outcomes:
@@ -46,13 +46,13 @@ def report_outcomes(outcomes: list[Outcome], out: Destination, nothing: str) -> 
         assets, keys = (list(dict.fromkeys(getattr(each, name) for each in alike)) for name in ("asset", "partition"))
         causes = f" ({', '.join(first.causes)})" if first.causes else ""
         text = "\n".join([first.error] if first.error else first.explanation).replace("\n", "\n  ")
-        tell(f"\n{format_list(assets)} {first.status}{causes} for {format_list(keys)}:\n  {text}")
+        print_stderr(f"\n{format_list(assets)} {first.status}{causes} for {format_list(keys)}:\n  {text}")
     if len(notable) > _MESSAGES:
-        tell(f"\n... and {len(notable) - _MESSAGES:,} more. --format json has them all.")
+        print_stderr(f"\n... and {len(notable) - _MESSAGES:,} more. --format json has them all.")
     for step in next_steps(outcomes):
-        tell(f"\n{step}")
+        print_stderr(f"\n{step}")
     tally = ", ".join(f"{number:,} {status}" for status, number in Counter(each.status for each in outcomes).items())
-    tell(f"{chr(10) if notable else ''}{tally}." if outcomes else nothing)
+    print_stderr(f"{chr(10) if notable else ''}{tally}." if outcomes else nothing)
     return 0 if all(outcome.passed for outcome in outcomes) else 1
 
 

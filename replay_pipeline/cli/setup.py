@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from replay_pipeline.cli.app import Command, finish, open_project, tell
+from replay_pipeline.cli.app import Command, exit_with, open_project, print_stderr
 from replay_pipeline.cli.options import Out
 
 
@@ -25,7 +25,7 @@ def demo(
 
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write it.")],
-    sample: Annotated[Path | None, typer.Option("--from", metavar="FILE", help="Draft a source from this.")] = None,
+    sample: Annotated[Path | None, typer.Option("--from", metavar="FILE", help="Draft a source from it.")] = None,
     encoding: Annotated[str, typer.Option(metavar="NAME", help="The encoding of that file's text.")] = "utf-8",
 ) -> None:
     """Write a new project.
@@ -46,19 +46,19 @@ def check(context: typer.Context, out: Out) -> None:
     out.emit(assets)
     for row in assets.to_pylist():
         if row["files"] == 0:
-            tell(f"{row['asset']}: no file matches {project.config.sources[row['asset']].path} yet.")
-    tell("The project file and the models are valid.")
+            print_stderr(f"{row['asset']}: no file matches {project.config.sources[row['asset']].path} yet.")
+    print_stderr("The project file and the models are valid.")
 
 
 def ui(
     context: typer.Context, port: Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="The port.")] = 3000
 ) -> None:
-    """Start the Dagster UI and daemon for this project, on loopback, with lasting run history."""
+    """Start the Dagster UI and daemon for this project, on loopback, with persistent run history."""
     from replay_pipeline.orchestration.ui import serve
 
     with open_project(context) as project:
         project.graph()
-    finish(serve(project.config, port))
+    exit_with(serve(project.config, port))
 
 
 COMMANDS: list[Command] = [demo, init, check, ui]

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from replay_pipeline.cli import options as o
-from replay_pipeline.cli.app import Command, open_project, printable, tell
-from replay_pipeline.cli.groups import Group
+from replay_pipeline.cli.app import Command, open_project, print_stderr, printable
+from replay_pipeline.cli.option_groups import OptionGroup
 from replay_pipeline.options import ReadOptions
 from replay_pipeline.wording import count, figure, percent, roughly
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def revisions(
     context: typer.Context,
     source: o.Source,
-    options: Annotated[ReadOptions, Group(**o.TENANTS, received_by=o.ReceivedBy)],
+    options: Annotated[ReadOptions, OptionGroup(**o.TENANTS, received_by=o.ReceivedBy)],
     out: o.Out,
 ) -> None:
     """Measure how late a source's rows arrive, how much they change, and which cutoff_offset would catch them.
@@ -48,11 +48,11 @@ def report(
     from replay_pipeline.api import queries
 
     with open_project(context) as project:
-        tell(f"Wrote {queries.report(project, output, tenant)}")
+        print_stderr(f"Wrote {queries.report(project, output, tenant)}")
 
 
 def _paragraphs(source: str, found: "Revisions") -> Iterator[str]:
-    from replay_pipeline.analysis.revisions import Spread
+    from replay_pipeline.analysis.revisions import Quantiles
     from replay_pipeline.project.times import format_duration
 
     if found.rows:
@@ -61,11 +61,14 @@ def _paragraphs(source: str, found: "Revisions") -> Iterator[str]:
             f"({percent(found.revised_rows / found.rows)}) revised. "
             f"{count(found.revisions, 'revision')}, {count(found.retractions, 'retraction')}."
         )
-    spreads: list[tuple[str, Spread | None, Callable[[float], str]]]
-    spreads = [("arrival lag", found.lag, roughly), ("time to settle", found.settling, roughly)]
+    measures: list[tuple[str, Quantiles | None, Callable[[float], str]]]
+    measures = [("arrival lag", found.lag, roughly), ("time to settle", found.settling, roughly)]
     for column in found.columns:
-        spreads += [(f"change in {column.name}", column.size, figure), ("  of its old value", column.relative, percent)]
-    lines = [[name, f"{each.size:,}", *map(spell, each[1:])] for name, each, spell in spreads if each]
+        measures += [
+            (f"change in {column.name}", column.size, figure),
+            ("  of its old value", column.relative, percent),
+        ]
+    lines = [[name, f"{each.size:,}", *map(as_text, each[1:])] for name, each, as_text in measures if each]
     if lines:
         yield _aligned([["", "count", "median", "95%", "99%", "max"], *lines])
     if changed := [f"{column.name} {column.revisions:,}" for column in found.columns if column.revisions]:

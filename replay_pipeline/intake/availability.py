@@ -1,4 +1,4 @@
-"""The time of a whole delivery, from its file's name or from a manifest."""
+"""The availability of a whole delivery, from its file's name or from a manifest."""
 
 import os
 import re
@@ -12,15 +12,15 @@ from zoneinfo import ZoneInfo
 
 from replay_pipeline import duck
 from replay_pipeline.errors import InputError, ProjectError
-from replay_pipeline.intake.objects import download
-from replay_pipeline.intake.reading import read_file
+from replay_pipeline.intake.reading import read_input
+from replay_pipeline.intake.s3_objects import download
 from replay_pipeline.project import s3
-from replay_pipeline.project.listing import spelled
+from replay_pipeline.project.listing import stored_path
 from replay_pipeline.project.loading import PROJECT_FILE, Config
 from replay_pipeline.project.settings import ReadSettings
 from replay_pipeline.project.times import end_of_day, format_time, from_microseconds, localize
 
-Dater = Callable[[str], datetime | None]
+TimeFromPath = Callable[[str], datetime | None]
 _DIRECTIVES = {
     **dict.fromkeys("ymdHIMS", r"\d\d"),
     **dict.fromkeys("bBaA", r"[A-Za-z]{3,9}"),
@@ -35,8 +35,11 @@ _DIRECTIVES = {
 _NEEDS = (("", "Yy"), ("", "mbBj"), ("HI", "dj"), ("I", "p"), ("MS", "HI"))
 
 
-def time_from_path(config: Config, name: str) -> Dater:
-    """A function from a path to its delivery's time: None where the rows or the receipt say. It raises InputError."""
+def time_from_path(config: Config, name: str) -> TimeFromPath:
+    """A function that gives a path's availability, or raises InputError.
+
+    It gives None if the source is dated by a column or by receipt.
+    """
     source = config.sources[name]
     if source.available.filename is not None:
         pattern = NamePattern(source.available.filename, name)
@@ -66,9 +69,9 @@ class NamePattern:
     def time_in(self, path: str, zone: ZoneInfo, ambiguous: str | None) -> datetime:
         remedy = "Rename the file, leave it out with exclude, or give its time with --available-at."
         times = {}
-        for spelling in self._regex.findall(s3.below_bucket(path)):
+        for text in self._regex.findall(s3.below_bucket(path)):
             try:
-                times[datetime.strptime(spelling, self._pattern)] = spelling
+                times[datetime.strptime(text, self._pattern)] = text
             except ValueError:
                 continue
         if not times:
@@ -78,7 +81,7 @@ class NamePattern:
                 path,
                 "",
                 f"its path holds several times: {' and '.join(times.values())}.",
-                "Add the text that stands beside the right one to the filename pattern.",
+                "Extend the filename pattern with the text next to the right one.",
             )
         try:
             return self._instant(times.popitem()[0], zone, ambiguous)
@@ -121,7 +124,7 @@ def _on_disk(config: Config, manifest: str) -> Iterator[Path]:
         raise InputError(manifest, "", "there is no such file.", "Correct its path under available.")
 
 
-def _from_manifest(config: Config, name: str) -> Dater:
+def _from_manifest(config: Config, name: str) -> TimeFromPath:
     source = config.sources[name]
     manifest, file, column = source.available.manifest, source.available.file, source.available.column
     assert manifest and file and column  # noqa: PT018
@@ -129,7 +132,7 @@ def _from_manifest(config: Config, name: str) -> Dater:
     @cache
     def entries() -> dict[str, set[datetime]] | InputError:
         formats = {column: source.formats[column]} if column in source.formats else {}
-        shape = ReadSettings(
+        settings = ReadSettings(
             columns={file: "text", column: "timestamp"},
             formats=formats,
             encoding=source.encoding,
@@ -141,12 +144,12 @@ def _from_manifest(config: Config, name: str) -> Dater:
             with (
                 _on_disk(config, manifest) as location,
                 duck.connect() as db,
-                read_file(db, location, manifest, shape, zone, moment=column),
+                read_input(db, location, manifest, settings, zone, time_column=column),
             ):
                 query = f"SELECT {duck.name(file)} AS file, epoch_us(_stated_at) AS time FROM incoming"
                 for entry, time in duck.rows(db, f"FROM ({query}) WHERE file IS NOT NULL AND time IS NOT NULL"):
-                    spelling = PurePosixPath(entry.replace("\\", "/")).as_posix()
-                    found.setdefault(spelling, set()).add(from_microseconds(time))
+                    text = PurePosixPath(entry.replace("\\", "/")).as_posix()
+                    found.setdefault(text, set()).add(from_microseconds(time))
         except InputError as error:
             return error
         return found
@@ -154,13 +157,13 @@ def _from_manifest(config: Config, name: str) -> Dater:
     def time_of(path: str) -> datetime:
         listed = entries()
         if isinstance(listed, InputError):
-            where = f"{manifest}, {listed.place}" if listed.place else manifest
-            raise InputError(path, "", f"its manifest cannot be read. {where}: {listed.problem}", listed.remedy)
-        parts = [part for place, part in enumerate(path.split("/")) if part or not place]  # as entries are spelled
+            problem = f"its manifest cannot be read. {listed.location}: {listed.problem}"
+            raise InputError(path, "", problem, listed.remedy)
+        parts = [part for place, part in enumerate(path.split("/")) if part or not place]  # normalized like entries
         folder = (Path(manifest) if s3.is_s3(manifest) else config.root / manifest).parent
-        beside = spelled(config, folder, name) + "/"
-        spellings = [path.removeprefix(beside), *("/".join(parts[n:]) for n in range(len(parts)))]
-        times = next((listed[spelling] for spelling in spellings if spelling in listed), set())
+        beside = stored_path(config, folder, name) + "/"
+        candidates = [path.removeprefix(beside), *("/".join(parts[n:]) for n in range(len(parts)))]
+        times = next((listed[text] for text in candidates if text in listed), set())
         if len(times) == 1:
             return min(times)
         problem = (

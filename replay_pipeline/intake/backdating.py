@@ -1,4 +1,4 @@
-"""The one definition of backdating: a commit changes something published, be it a snapshot or a join's answers."""
+"""Detect backdating: a commit that changes a published snapshot, or the answers of a published join."""
 
 import threading
 from collections.abc import Iterator, Mapping
@@ -12,8 +12,8 @@ import pyarrow as pa
 from replay_pipeline import duck
 from replay_pipeline.digest import Digester
 from replay_pipeline.errors import BuildError, DamageError, UsageError
-from replay_pipeline.intake.plan import Plan
-from replay_pipeline.intake.workspace import Workspace
+from replay_pipeline.intake.commit_plan import CommitPlan
+from replay_pipeline.intake.context import IngestContext
 from replay_pipeline.project.columns import sql_type
 from replay_pipeline.project.times import microseconds
 from replay_pipeline.store.history import History, in_reach
@@ -28,7 +28,7 @@ Scope = tuple[str, ...] | None
 
 @dataclass(frozen=True)
 class Backdating:
-    """The published partitions that a commit changes: all of them, those by their snapshot, and those by each join."""
+    """The published partitions that a commit changes: all of them, those whose snapshot changes, and by join."""
 
     partitions: list[str]
     snapshots: list[str]
@@ -36,7 +36,7 @@ class Backdating:
 
     @property
     def fields(self) -> dict[str, Any]:
-        """As the commit records it."""
+        """The fields that the commit records."""
         apart = {"backdated_snapshots": self.snapshots, "backdated_joins": self.joins} if self.joins else {}
         return {"backdated": self.partitions, **apart}
 
@@ -48,13 +48,13 @@ class _PublishedJoin:
     scopes: tuple[tuple[str, Scope], ...]
 
 
-def backdating(work: Workspace, history: History, plan: Plan) -> Backdating:
-    """Each partition is judged within the tenant scope that it was published for."""
+def backdating(ctx: IngestContext, history: History, plan: CommitPlan) -> Backdating:
+    """Each partition is compared for the tenants that it was published for."""
     cutoffs = {key: cutoff for key, cutoff in history.cutoffs.items() if in_reach(plan.earliest, cutoff)}
-    snapshots = set(_changed_snapshots(work, history, plan, cutoffs))
+    snapshots = set(_changed_snapshots(ctx, history, plan, cutoffs))
     joins: dict[str, set[str]] = {}
-    for join, published in _published_joins(work, history, cutoffs).items():
-        if changed := _changed_answers(work, history, plan, join, published):
+    for join, published in _published_joins(ctx, history, cutoffs).items():
+        if changed := _changed_answers(ctx, history, plan, join, published):
             joins.setdefault(join.name, set()).update(changed)
 
     def in_order(keys: set[str]) -> list[str]:
@@ -64,13 +64,13 @@ def backdating(work: Workspace, history: History, plan: Plan) -> Backdating:
     return Backdating(in_order(snapshots.union(*joins.values())), in_order(snapshots), by_join)
 
 
-def _changed_snapshots(work: Workspace, history: History, plan: Plan, cutoffs: Cutoffs) -> Iterator[str]:
+def _changed_snapshots(ctx: IngestContext, history: History, plan: CommitPlan, cutoffs: Cutoffs) -> Iterator[str]:
     scopes: dict[Scope, Cutoffs] = {}
     for key, cutoff in cutoffs.items():
         scopes.setdefault(_scope(history.sealed[key].tenants), {})[key] = cutoff
     for tenants, own in scopes.items():
         before, after = (
-            SnapshotSeries(work.db, threading.RLock(), work.ranked(query).within(tenants), own.values())
+            SnapshotSeries(ctx.db, threading.RLock(), ctx.row_versions(query).within(tenants), own.values())
             for query in (plan.before, plan.after)
         )
         yield from (key for key, cutoff in own.items() if before.digest(cutoff) != after.digest(cutoff))
@@ -78,59 +78,64 @@ def _changed_snapshots(work: Workspace, history: History, plan: Plan, cutoffs: C
         after.close()
 
 
-def _published_joins(work: Workspace, history: History, cutoffs: Cutoffs) -> dict[_PublishedJoin, Cutoffs]:
-    """The joins that read this source, each with those of the partitions that hold it."""
+def _published_joins(ctx: IngestContext, history: History, cutoffs: Cutoffs) -> dict[_PublishedJoin, Cutoffs]:
+    """The published joins that read this source, each with the partitions that have it."""
     found: dict[_PublishedJoin, Cutoffs] = {}
-    work.store.read_ahead(cutoffs)
+    ctx.store.read_ahead(cutoffs)
     for key, cutoff in cutoffs.items():
-        for join in _joins_of(work, history, key):
+        for join in _joins_of(ctx, history, key):
             found.setdefault(join, {})[key] = cutoff
     return found
 
 
-def _joins_of(work: Workspace, history: History, key: str) -> Iterator[_PublishedJoin]:
-    """The ledger knows what a release that sealed no joins has published, and a seal what is about to be."""
+def _joins_of(ctx: IngestContext, history: History, key: str) -> Iterator[_PublishedJoin]:
+    """A partition's joins, from its ledger and from its seals.
+
+    Both are needed: older releases sealed no joins, and a join that is being published is not in the ledger yet.
+    """
     entries = []
-    with suppress(DamageError):  # that fails the partition, and must not stop the others by failing the ingest
-        entries = work.store.ledger(key).entries
+    with suppress(DamageError):  # a damaged ledger fails its own partition, and must not fail the ingest
+        entries = ctx.store.ledger(key).entries
     newest = {asset: entry for entry in entries for asset in entry.versions}
     for name, entry in newest.items():
         version = entry.versions[name]
-        if isinstance(version, ModelVersion) and version.is_join and work.name in version.inputs:
+        if isinstance(version, ModelVersion) and version.is_join and ctx.name in version.inputs:
             scopes = ((source, _scope(read.pin.tenants)) for source, read in version.inputs.items() if read.pin)
             yield _PublishedJoin(name, version.definition, tuple(sorted(scopes)))
     for name, seal in history.sealed_joins.get(key, {}).items():
-        if name not in newest or newest[name].positions.get(work.name, 0) < seal.position:
-            sources = work.declared_join(seal.joins[name]).sources
-            seals = {source: work.store.history(source).sealed.get(key, seal) for source in sources} | {work.name: seal}
+        if name not in newest or newest[name].positions.get(ctx.name, 0) < seal.position:
+            sources = ctx.declared_join(seal.joins[name]).sources
+            seals = {source: ctx.store.history(source).sealed.get(key, seal) for source in sources} | {ctx.name: seal}
             scopes = ((source, _scope(each.tenants)) for source, each in seals.items())
             yield _PublishedJoin(name, seal.joins[name], tuple(sorted(scopes)))
 
 
 def _changed_answers(
-    work: Workspace, history: History, plan: Plan, published: _PublishedJoin, cutoffs: Cutoffs
+    ctx: IngestContext, history: History, plan: CommitPlan, published: _PublishedJoin, cutoffs: Cutoffs
 ) -> list[str]:
-    """The join's other sources are taken as they stand."""
-    join, scopes = work.declared_join(published.definition), dict(published.scopes)
-    others = {source: _standing(work, source, scopes[source]) for source in join.sources if source != work.name}
-    own = (replace(work.ranked(query), sealed=history.cutoffs).within(scopes[work.name]) for query in plan.whole(work))
+    """The partitions where the join's answers change. Its other sources are read with their current history."""
+    join, scopes = ctx.declared_join(published.definition), dict(published.scopes)
+    others = {source: _current_versions(ctx, source, scopes[source]) for source in join.sources if source != ctx.name}
+    own = (
+        replace(ctx.row_versions(query), sealed=history.cutoffs).within(scopes[ctx.name]) for query in plan.whole(ctx)
+    )
     try:
-        before, after = (_hashed_answers(work.db, join, others | {work.name: each}, cutoffs) for each in own)
-    except (BuildError, UsageError):  # the join no longer fits the project, so nothing shows that its answers stand
+        before, after = (_hashed_answers(ctx.db, join, others | {ctx.name: each}, cutoffs) for each in own)
+    except (BuildError, UsageError):  # the join no longer fits the project, so assume that all its answers change
         return list(cutoffs)
-    with duck.registered(work.db, {"_before": before, "_after": after}):
+    with duck.registered(ctx.db, {"_before": before, "_after": after}):
         differing = "(FROM _before EXCEPT ALL FROM _after) UNION ALL (FROM _after EXCEPT ALL FROM _before)"
-        changed = {cutoff for (cutoff,) in duck.rows(work.db, f"SELECT DISTINCT _cutoff FROM ({differing})")}
+        changed = {cutoff for (cutoff,) in duck.rows(ctx.db, f"SELECT DISTINCT _cutoff FROM ({differing})")}
     return [key for key, cutoff in cutoffs.items() if microseconds(cutoff) in changed]
 
 
-def _standing(work: Workspace, source: str, tenants: Scope) -> RowVersions:
+def _current_versions(ctx: IngestContext, source: str, tenants: Scope) -> RowVersions:
     """A source that has left the project keeps the columns of its last delivery."""
-    history = work.store.history(source)
+    history = ctx.store.history(source)
     columns = {name: sql_type(kind) for each in history.deliveries[-1:] for name, kind in each.columns.items()}
-    if source in work.config.sources:
-        columns = work.config.sources[source].snapshot_columns
-    return RowVersions.of(work.store.blobs, history, columns, tenants)
+    if source in ctx.config.sources:
+        columns = ctx.config.sources[source].snapshot_columns
+    return RowVersions.of(ctx.store.blobs, history, columns, tenants)
 
 
 def _hashed_answers(

@@ -1,11 +1,11 @@
-"""A log's delivery against its history: which rows are new versions, which are repeats, and which conflict."""
+"""Compare a log's delivery with its history: which rows are new versions, which are repeats, and which conflict."""
 
 from typing import Any
 
 from replay_pipeline import duck
-from replay_pipeline.intake.conflicts import Faults
-from replay_pipeline.intake.plan import Plan
-from replay_pipeline.intake.workspace import Workspace, equal
+from replay_pipeline.intake.commit_plan import CommitPlan
+from replay_pipeline.intake.context import IngestContext, equal_rows
+from replay_pipeline.intake.validation import DeliveryValidator
 from replay_pipeline.store.history import Delivery, History
 from replay_pipeline.timeline.gaps import revoke_command
 from replay_pipeline.timeline.versions import LINK, empty, repeat_columns, repeats_of
@@ -17,54 +17,56 @@ _REPEATS = """
 """
 
 
-class LogDelivery:
-    """Judges the rows in the view `arrived`. `by_receipt` says that they state no availability of their own."""
+class LogPlanner:
+    """Plans the commit of the rows in the view `arrived`. `by_receipt` means they are dated by time of receipt."""
 
-    def __init__(self, work: Workspace, history: History, faults: Faults, path: str, by_receipt: bool) -> None:
-        self._work = work
+    def __init__(
+        self, ctx: IngestContext, history: History, validator: DeliveryValidator, path: str, by_receipt: bool
+    ) -> None:
+        self._ctx = ctx
         self._history = history
-        self._faults = faults
+        self._validator = validator
         self._path = path
         self._by_receipt = by_receipt
-        self._version = work.meaning.version
+        self._version = ctx.semantics.version
         # With neither a revision nor a stated availability, a version is its content: no stored row can conflict.
         self._by_content = by_receipt and "_stated_at" in self._version
 
-    def plan(self, rows: int) -> Plan:
-        work = self._work
-        stored = work.stored(self._history) if self._history.live else empty(work.columns | LINK)
-        before = f"FROM ({stored}) SEMI JOIN arrived USING ({duck.names(work.meaning.identity)})"
-        compared = work.meaning.identity if self._by_content else self._version
+    def plan(self, rows: int) -> CommitPlan:
+        ctx = self._ctx
+        stored = ctx.stored(self._history) if self._history.live else empty(ctx.columns | LINK)
+        before = f"FROM ({stored}) SEMI JOIN arrived USING ({duck.names(ctx.semantics.identity)})"
+        compared = ctx.semantics.identity if self._by_content else self._version
         rivals = f"FROM ({stored}) SEMI JOIN arrived USING ({duck.names(compared)})"
-        seen = self._history.live and duck.rows(work.db, f"SELECT 1 {rivals} LIMIT 1")
-        if seen or self._faults.has_duplicates("arrived", self._version):
-            work.table("touched", rivals)
-            self._judge(equal(compared, "new", "old"))
+        seen = self._history.live and duck.rows(ctx.db, f"SELECT 1 {rivals} LIMIT 1")
+        if seen or self._validator.has_duplicates("arrived", self._version):
+            ctx.table("touched", rivals)
+            self._judge(equal_rows(compared, "new", "old"))
             fresh = "FROM judged WHERE _first_record IS NULL"
-            added, overlaps = duck.row(work.db, f"SELECT count(*), bool_or(_overlaps) FROM ({fresh})")
+            added, overlaps = duck.row(ctx.db, f"SELECT count(*), bool_or(_overlaps) FROM ({fresh})")
         else:
             fresh, added, overlaps = "FROM arrived", rows, False
 
         def write() -> dict[str, Any]:
-            first = self._history.deliveries[0].columns if self._history.deliveries else work.source.columns
-            own = repeat_columns(work.meaning, work.source.snapshot_columns, first)
+            first = self._history.deliveries[0].columns if self._history.deliveries else ctx.source.columns
+            own = repeat_columns(ctx.semantics, ctx.source.snapshot_columns, first)
             return {
-                "versions": work.write(fresh, work.columns) if added else None,
-                "repeats": work.write(_REPEATS, own | LINK) if added < rows else None,
+                "versions": ctx.write(fresh, ctx.columns) if added else None,
+                "repeats": ctx.write(_REPEATS, own | LINK) if added < rows else None,
                 "overlaps": bool(overlaps),
             }
 
-        untouched = f"FROM ({stored}) ANTI JOIN arrived USING ({duck.names(work.meaning.identity)})"
-        return Plan(before, work.union(before, fresh), work.earliest(fresh), added, write, untouched)
+        untouched = f"FROM ({stored}) ANTI JOIN arrived USING ({duck.names(ctx.semantics.identity)})"
+        return CommitPlan(before, ctx.union(before, fresh), ctx.earliest(fresh), added, write, untouched)
 
     def _judge(self, pairing: str) -> None:
-        """Make `judged`: the arrived rows, where a repeat has the place of the row that it repeats.
+        """Create the table `judged`: the arrived rows, where each repeat points at the row that it repeats.
 
-        `touched` holds the stored rows that they may repeat or contradict, and `pairing` says which go together.
+        The table `touched` holds the stored rows that they may repeat or contradict. `pairing` is the join condition.
         """
-        work, version, same = self._work, duck.names(self._version), self._same()
+        ctx, version, same = self._ctx, duck.names(self._version), self._same()
         repeated = f"FILTER ({same} AND old._stated_at <= new._stated_at)"
-        work.table(
+        ctx.table(
             "matched",
             f"""
             SELECT arrived.*, matches.* EXCLUDE (_record) FROM arrived LEFT JOIN (
@@ -79,20 +81,20 @@ class LogDelivery:
             """,
         )
         contenders = "(FROM matched WHERE _original IS NULL)" if self._by_content else "matched"
-        contents = duck.names(dict.fromkeys([*self._version, *work.values]))
-        disputed = work.table(
+        contents = duck.names(dict.fromkeys([*self._version, *ctx.values]))
+        disputed = ctx.table(
             "disputed",
             f"""
             SELECT {version} FROM (SELECT DISTINCT {contents} FROM {contenders}) GROUP BY ALL HAVING count(*) > 1
             UNION SELECT {version} FROM matched WHERE _differs
             """,
         )
-        if disputed and work.source.on_conflict == "reject":
-            self._faults.check_agreement(contenders, self._version)
+        if disputed and ctx.source.on_conflict == "reject":
+            self._validator.check_agreement(contenders, self._version)
             self._refuse_change(pairing, same)
         if disputed and not self._by_content:
             # Every row of a disputed version is stored, so that the later wins, except those that are carried over.
-            work.table(
+            ctx.table(
                 "matched",
                 f"""
                 SELECT matched.* REPLACE (CASE WHEN _disputed THEN _carried ELSE _original END AS _original)
@@ -101,7 +103,7 @@ class LogDelivery:
                 """,
             )
         siblings = f"PARTITION BY {version}, _original IS NULL ORDER BY _stated_at, _record"
-        work.table(
+        ctx.table(
             "judged",
             f"""
             SELECT matched.* REPLACE (coalesce(_first_received, _received_at) AS _received_at),
@@ -114,18 +116,18 @@ class LogDelivery:
         )
 
     def _same(self) -> str:
-        """Whether the rows `new` and `old` agree, but for the columns added since `old` was stored."""
+        """A condition that the rows `new` and `old` agree, ignoring columns that were added after `old` was stored."""
         conditions = []
-        for column in self._work.values:
+        for column in self._ctx.values:
             since = next((each.position for each in self._history.deliveries if column in each.columns), None)
             if since is not None:
-                conditions.append(f"(old._first_delivery < {since} OR {equal([column], 'new', 'old')})")
+                conditions.append(f"(old._first_delivery < {since} OR {equal_rows([column], 'new', 'old')})")
         return f"({' AND '.join([*conditions, 'new._retracted = old._retracted'])})"
 
     def _carried_over(self, pairing: str, same: str) -> str:
-        """The rows that begin by saying, of their version, all that this path's previous delivery said of it.
+        """A query for the rows that only repeat, in order, all that this path's previous delivery had for a version.
 
-        A file that grew has not overruled another file's correction by still holding its own old rows.
+        A file that has grown still holds its old rows. They must not overrule a correction from another file.
         """
         previous = next((each for each in reversed(self._history.live) if each.origin.path == self._path), None)
         if previous is None:
@@ -136,7 +138,7 @@ class LogDelivery:
             UNION ALL BY NAME
             SELECT DISTINCT ON (again._record)
                 touched.* EXCLUDE (_delivery, _record, _stated_at), again.* EXCLUDE ({duck.names(LINK)})
-            FROM touched JOIN ({repeats_of(self._work.store.blobs, previous)}) AS again USING ({duck.names(LINK)})
+            FROM touched JOIN ({repeats_of(self._ctx.store.blobs, previous)}) AS again USING ({duck.names(LINK)})
         """
         new, old = (
             f"""
@@ -155,27 +157,27 @@ class LogDelivery:
         """
 
     def _refuse_change(self, pairing: str, same: str) -> None:
-        faults = self._faults
+        validator = self._validator
         record, position, stored_record = duck.row(
-            self._work.db,
+            self._ctx.db,
             f"""
             SELECT new._record, old._delivery, old._record FROM arrived AS new JOIN touched AS old
                 ON {pairing} AND NOT {same} ORDER BY ALL LIMIT 1
             """,
         )
-        new = faults.row(f"FROM arrived WHERE _record = {record}")
-        old = faults.row(f"FROM touched WHERE _delivery = {position} AND _record = {stored_record}")
-        if not self._work.source.key:
-            raise faults.error(
-                f"this record was stored before with other values: {faults.difference(old, new)}.",
+        new = validator.row(f"FROM arrived WHERE _record = {record}")
+        old = validator.row(f"FROM touched WHERE _delivery = {position} AND _record = {stored_record}")
+        if not self._ctx.source.key:
+            raise validator.error(
+                f"this record was stored before with other values: {validator.difference(old, new)}.",
                 "Without a key a file may only grow. Restore it, or save the new content under another name.",
                 record,
             )
         delivery = self._history.commits[position - 1]
         assert isinstance(delivery, Delivery)
-        raise faults.error(
-            f"{faults.version(new)} twice, with {faults.difference(old, new)}. "
+        raise validator.error(
+            f"{validator.version(new)} twice, with {validator.difference(old, new)}. "
             f"The first was stored from {delivery.origin.path}, record {stored_record}.",
-            faults.remedy(f"withdraw the first with {revoke_command(self._work.name, self._history, delivery)}"),
+            validator.remedy(f"withdraw the first with {revoke_command(self._ctx.name, self._history, delivery)}"),
             record,
         )

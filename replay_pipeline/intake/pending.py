@@ -1,4 +1,4 @@
-"""What a source has to offer right now, and which of it the history has seen already."""
+"""The deliveries that are waiting to be ingested, and whether the history already has each."""
 
 import hashlib
 import os
@@ -9,14 +9,14 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from replay_pipeline import clock, duck
 from replay_pipeline.errors import InputError, UsageError
 from replay_pipeline.intake.availability import time_from_path
-from replay_pipeline.intake.objects import download, listed_objects, named_object
-from replay_pipeline.intake.reading import Reading, read_file
-from replay_pipeline.project.listing import is_listed, list_source, listed_files, spelled
+from replay_pipeline.intake.reading import ReadResult, read_input
+from replay_pipeline.intake.s3_objects import download, listed_objects, named_object
+from replay_pipeline.project.listing import is_listed, list_source, listed_files, stored_path
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.s3 import is_s3
 from replay_pipeline.store.blobs import Blobs, checksum
@@ -25,12 +25,18 @@ from replay_pipeline.store.history import Delivery, History, Origin, Refusal, is
 from replay_pipeline.store.refusals import problem_of
 from replay_pipeline.timeline.gaps import is_mended
 
-Standing = Literal["new", "unchanged", "revoked"]
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+PendingStatus = Literal["new", "unchanged", "revoked"]
 
 
 @dataclass
-class Arrival(ABC):
-    """A delivery to be. Its `origin` is complete once it has been read."""
+class PendingDelivery(ABC):
+    """A file, object, git commit or query result that may become a delivery.
+
+    Its `origin` is complete once it has been read.
+    """
 
     config: Config
     name: str
@@ -42,14 +48,14 @@ class Arrival(ABC):
         return self.origin.path
 
     @abstractmethod
-    def read(self, db: duck.Connection) -> AbstractContextManager[Reading]:
+    def read(self, db: duck.Connection) -> AbstractContextManager[ReadResult]:
         """Type the rows into the table `incoming`, or raise InputError."""
 
     def extends(self, earlier: Origin) -> bool:
-        """Whether these bytes only add to those of an earlier delivery, which was then read half copied."""
+        """Whether this file is an earlier delivery plus more bytes, which means that one was read half copied."""
         return False
 
-    def standing(self, history: History) -> Standing:
+    def status(self, history: History) -> PendingStatus:
         seen = history.by_path.get(self.origin.path, [])
         kept = [commit for commit in seen if commit.position not in history.revoked]
         if kept and isinstance(kept[-1], Delivery) and self._is(kept[-1].origin):
@@ -59,7 +65,7 @@ class Arrival(ABC):
         return "new"
 
     def was_refused(self, blobs: Blobs, history: History, earliest: datetime | None, problem: str) -> bool:
-        """Whether this refusal is on record already, and still leaves its gap."""
+        """Whether the same refusal is already recorded and its gap is still open."""
         seen = history.by_path.get(self.origin.path, [])
         last = next((commit for commit in reversed(seen) if commit.origin.commit == self.origin.commit), None)
         if not isinstance(last, Refusal) or last.position in history.revoked or not self._is(last.origin):
@@ -68,7 +74,7 @@ class Arrival(ABC):
             return False
         if self.config.sources[self.name].available.rule == "receipt":
             return not is_ahead(last, clock.now()) or bool(history.ahead(clock.now()))
-        # What could not be read at all may fail in other words each time.
+        # A file that cannot be read at all may give a different error each time, so its text is not compared.
         return last.earliest == earliest and (not self.origin.sha256 or problem_of(blobs, last) == problem)
 
     def _is(self, other: Origin) -> bool:
@@ -76,37 +82,39 @@ class Arrival(ABC):
         remembered = other.time_given and not mine.time_given
         return mine.sha256 == other.sha256 and (mine.time in (None, other.time) or remembered)
 
-    def _read_file(self, db: duck.Connection, file: Path, shown: str) -> AbstractContextManager[Reading]:
+    def _read_input(
+        self, db: duck.Connection, data: "Path | pa.Table", shown: str
+    ) -> AbstractContextManager[ReadResult]:
         source = self.config.sources[self.name]
         zone = self.config.settings.zone_of(source)
-        return read_file(
+        return read_input(
             db,
-            file,
+            data,
             shown,
             source,
             zone,
-            moment=source.available_column,
+            time_column=source.available_column,
             event_time=source.event_time,
-            decided=self.config.settings.decision_times(self.name),
+            decision_columns=self.config.settings.decision_times(self.name),
         )
 
 
 @dataclass
-class FileArrival(Arrival):
-    fault: InputError | None = None
+class PendingFile(PendingDelivery):
+    error: InputError | None = None
     fingerprint: tuple[int, ...] = ()
     file: Path = field(default_factory=Path)
 
     @contextmanager
-    def read(self, db: duck.Connection) -> Iterator[Reading]:
-        if self.fault:
-            raise self.fault
-        with self._read_file(db, self.file, self.shown) as reading:
+    def read(self, db: duck.Connection) -> Iterator[ReadResult]:
+        if self.error:
+            raise self.error
+        with self._read_input(db, self.file, self.shown) as reading:
             self.check_unchanged()
             yield reading
 
     def check_unchanged(self) -> None:
-        """The checksum and the rows must be of the same bytes."""
+        """Refuse a file that changed after its checksum was taken, since the rows must match the checksum."""
         if not self.file.exists() or _fingerprint(self.file) != self.fingerprint:
             raise _changed(self.shown)
 
@@ -122,12 +130,12 @@ class FileArrival(Arrival):
 
 
 @dataclass
-class ObjectArrival(FileArrival):
-    """An object on S3. It is downloaded only where its ETag does not tell its checksum, or its rows are needed."""
+class PendingObject(PendingFile):
+    """An object on S3. It is downloaded only if its rows are needed, or no earlier delivery has its ETag."""
 
     copy: tempfile.TemporaryDirectory[str] | None = None
 
-    def standing(self, history: History) -> Standing:
+    def status(self, history: History) -> PendingStatus:
         if not self.origin.sha256:
             mine, seen = self.origin, (commit.origin for commit in history.by_path.get(self.origin.path, []))
             known = [each for each in seen if each.sha256 and (each.etag, each.size) == (mine.etag, mine.size)]
@@ -135,12 +143,12 @@ class ObjectArrival(FileArrival):
                 self.origin = mine.model_copy(update={"sha256": known[-1].sha256})
             elif mine.path in history.by_path:
                 self._fetch()
-        if (standing := super().standing(history)) != "new":
+        if (status := super().status(history)) != "new":
             self._discard()
-        return standing
+        return status
 
     @contextmanager
-    def read(self, db: duck.Connection) -> Iterator[Reading]:
+    def read(self, db: duck.Connection) -> Iterator[ReadResult]:
         try:
             self._fetch()
             with super().read(db) as reading:
@@ -155,11 +163,11 @@ class ObjectArrival(FileArrival):
         self.file = Path(self.copy.name, "object")
         try:
             sha256, etag = download(self.origin.path, self.file)
-            # Other bytes than those listed may have another time too, in a manifest that was read before.
+            # The object was replaced after the listing, so the manifest that was read then may be out of date too.
             if etag and self.origin.etag and etag != self.origin.etag:
                 raise _changed(self.shown)
         except InputError as error:
-            self.fault = error
+            self.error = error
             return
         self.fingerprint = _fingerprint(self.file)
         self.origin = self.origin.model_copy(update={"sha256": sha256, "size": self.fingerprint[0]})
@@ -171,20 +179,20 @@ class ObjectArrival(FileArrival):
 
 
 @dataclass
-class FolderArrival(Arrival):
+class UnreadableFolder(PendingDelivery):
     """A folder whose files cannot be listed. It is always refused, since nobody knows what it holds."""
 
-    fault: InputError = field(kw_only=True)
+    error: InputError = field(kw_only=True)
 
     @property
     def shown(self) -> str:
-        return self.fault.file
+        return self.error.file
 
-    def read(self, db: duck.Connection) -> AbstractContextManager[Reading]:
-        raise self.fault
+    def read(self, db: duck.Connection) -> AbstractContextManager[ReadResult]:
+        raise self.error
 
-    def standing(self, history: History) -> Standing:
-        """A revocation holds until a file has come from the folder again."""
+    def status(self, history: History) -> PendingStatus:
+        """A revoked folder stays revoked until a file from it has been delivered again."""
         seen, inside = history.by_path.get(self.origin.path), f"{self.origin.path}/".removeprefix("./")
         if not seen or seen[-1].position not in history.barred:
             return "new"
@@ -196,53 +204,53 @@ def listed_paths(config: Config, name: str) -> list[str]:
     return list(listed_objects(config, name)) if is_s3(config.sources[name].path) else listed_files(config, name)
 
 
-def file_arrivals(
+def pending_files(
     config: Config, name: str, history: History, files: Sequence[Path], available_at: datetime | None
-) -> list[Arrival]:
-    """The given files, or else all that the source lists: dumps by their time, and otherwise by path."""
-    paths = {spelled(config, file, name): file for file in files}
+) -> list[PendingDelivery]:
+    """The given files, or else all that match the source's path. Dumps are sorted by time, logs by path."""
+    paths = {stored_path(config, file, name): file for file in files}
     for path, file in paths.items():
         if not is_s3(path) and not _may_be_file(file):
             raise UsageError(f"There is no file {file}.", "Give its path from the working folder.")
     time_of = time_from_path(config, name)
-    offered, unreadable = _offered(config, name, sorted(paths))
-    arrivals: list[Arrival] = []
-    for path, found in offered.items():
-        arrival = _undated(config, name, path) if found is None else _undated_object(config, name, path, found)
-        arrival.listed = not files or is_listed(config, name, path)
-        # Without file names, --available-at is meant for what is new, not for all that was delivered before.
-        given = available_at if available_at and (files or arrival.standing(history) == "new") else None
+    listed, unreadable = _list_paths(config, name, sorted(paths))
+    deliveries: list[PendingDelivery] = []
+    for path, found in listed.items():
+        pending = _undated(config, name, path) if found is None else _undated_object(config, name, path, found)
+        pending.listed = not files or is_listed(config, name, path)
+        # Without file names, --available-at applies only to new files, not to those delivered before.
+        given = available_at if available_at and (files or pending.status(history) == "new") else None
         last = history.by_path.get(path, [None])[-1]
         retried = isinstance(last, Refusal) or (last is not None and history.is_retried(last))
         if given is None and last and retried and last.origin.time_given:
             given = last.origin.time
         try:
-            dated = {"time": given or time_of(arrival.origin.path), "time_given": given is not None}
-            arrival.origin = arrival.origin.model_copy(update=dated)
+            dated = {"time": given or time_of(pending.origin.path), "time_given": given is not None}
+            pending.origin = pending.origin.model_copy(update=dated)
         except InputError as error:
-            arrival.fault = arrival.fault or error
-        arrivals.append(arrival)
+            pending.error = pending.error or error
+        deliveries.append(pending)
     if config.sources[name].kind == "dump":
-        arrivals.sort(key=lambda arrival: (arrival.origin.time is None, arrival.origin.time or 0))
-    return [*(_unreadable(config, name, folder, reason) for folder, reason in unreadable.items()), *arrivals]
+        deliveries.sort(key=lambda pending: (pending.origin.time is None, pending.origin.time or 0))
+    return [*(_unreadable(config, name, folder, reason) for folder, reason in unreadable.items()), *deliveries]
 
 
 def _may_be_file(file: Path) -> bool:
     try:
         return file.is_file()
-    except OSError:  # reading it says why
+    except OSError:  # reading it will report the error
         return True
 
 
-def _unreadable(config: Config, name: str, folder: str, reason: str) -> FolderArrival:
-    shown = _printable(folder)
+def _unreadable(config: Config, name: str, folder: str, reason: str) -> UnreadableFolder:
+    shown = _escaped(folder)
     remedy = f'Make it readable and ingest again, or add "{shown}/*" to exclude under [sources.{name}].'
-    fault = InputError(shown, "", f"this folder cannot be read: {reason}.", remedy)
-    return FolderArrival(config, name, Origin(path=shown, sha256="", size=0), fault=fault)
+    error = InputError(shown, "", f"this folder cannot be read: {reason}.", remedy)
+    return UnreadableFolder(config, name, Origin(path=shown, sha256="", size=0), error=error)
 
 
-def _offered(config: Config, name: str, paths: list[str]) -> tuple[Mapping[str, Listed | None], dict[str, str]]:
-    """Each path, with what S3 says of it where it is an object's; and each folder that cannot be read, with why."""
+def _list_paths(config: Config, name: str, paths: list[str]) -> tuple[Mapping[str, Listed | None], dict[str, str]]:
+    """Returns the paths, each with its S3 listing if it is an object, and the unreadable folders with the reason."""
     if paths:
         return {path: named_object(path) if is_s3(path) else None for path in paths}, {}
     if is_s3(config.sources[name].path):
@@ -251,25 +259,25 @@ def _offered(config: Config, name: str, paths: list[str]) -> tuple[Mapping[str, 
     return dict.fromkeys(found.files), found.unreadable
 
 
-def _undated_object(config: Config, name: str, url: str, found: Listed) -> FileArrival:
-    return ObjectArrival(config, name, Origin(path=url, sha256="", size=found.size, etag=found.etag))
+def _undated_object(config: Config, name: str, url: str, found: Listed) -> PendingFile:
+    return PendingObject(config, name, Origin(path=url, sha256="", size=found.size, etag=found.etag))
 
 
-def _undated(config: Config, name: str, path: str) -> FileArrival:
+def _undated(config: Config, name: str, path: str) -> PendingFile:
     file = Path(os.path.normpath(os.path.join(config.root, path)))
-    shown = _printable(path)
-    arrival = FileArrival(config, name, Origin(path=shown, sha256="", size=0), file=file)
+    shown = _escaped(path)
+    pending = PendingFile(config, name, Origin(path=shown, sha256="", size=0), file=file)
     if shown != path:
-        arrival.fault = InputError(shown, "", "its name is not valid UTF-8.", "Rename it.")
+        pending.error = InputError(shown, "", "its name is not valid UTF-8.", "Rename it.")
     try:
-        arrival.fingerprint = _fingerprint(file)
-        arrival.origin = Origin(path=shown, sha256=checksum(file), size=arrival.fingerprint[0])
+        pending.fingerprint = _fingerprint(file)
+        pending.origin = Origin(path=shown, sha256=checksum(file), size=pending.fingerprint[0])
     except OSError as error:
-        arrival.fault = InputError(shown, "", f"it cannot be read: {error.strerror}.", "Check its permissions.")
-    return arrival
+        pending.error = InputError(shown, "", f"it cannot be read: {error.strerror}.", "Check its permissions.")
+    return pending
 
 
-def _printable(path: str) -> str:
+def _escaped(path: str) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")
 
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from replay_pipeline import clock, duck
 from replay_pipeline.errors import UsageError, suggest
 from replay_pipeline.intake.backdating import backdating
-from replay_pipeline.intake.dumps import Dumps
-from replay_pipeline.intake.plan import Plan
-from replay_pipeline.intake.workspace import Workspace
+from replay_pipeline.intake.commit_plan import CommitPlan
+from replay_pipeline.intake.context import IngestContext
+from replay_pipeline.intake.dumps import DumpPlanner
 from replay_pipeline.options import author
-from replay_pipeline.project.listing import spelled
+from replay_pipeline.project.listing import stored_path
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.s3 import is_s3
 from replay_pipeline.store import Store
@@ -21,7 +21,7 @@ from replay_pipeline.timeline.versions import availabilities, versions
 
 @dataclass(frozen=True)
 class Revoked:
-    """`backdated` holds the published partitions that it changed. With `retry`, the file will be ingested again."""
+    """`backdated` lists the published partitions that changed. With `retry`, the file will be ingested again."""
 
     source: str
     file: str
@@ -38,44 +38,47 @@ def revoke(config: Config, store: Store, name: str, file: Path, reason: str, del
     target = _target(store.history(name), name, path, delivery)
     store.create()
     with duck.connect() as db:
-        work = Workspace(db, config, store, name)
+        ctx = IngestContext(db, config, store, name)
         while target.position not in (history := store.history(name)).revoked:
             revokes = [target.position]
             if isinstance(target, Refusal) and delivery is None:
                 revokes = [each.position for each in open_refusals(config, name, history) if each.origin.path == path]
             revocation = Revocation(
                 at=log.stamp(),
-                columns=work.source.columns,
+                columns=ctx.source.columns,
                 revokes=revokes or [target.position],
                 reason=reason,
                 author=author(),
                 retry=(isinstance(target, Delivery) and is_ahead(target, clock.now())) or None,
             )
             if isinstance(target, Delivery):
-                plan = _plan(work, history, target, revocation)
-                effects = {"earliest": plan.earliest, **backdating(work, history, plan).fields, **plan.write()}
+                plan = _plan(ctx, history, target, revocation)
+                effects = {"earliest": plan.earliest, **backdating(ctx, history, plan).fields, **plan.write()}
                 revocation = revocation.model_copy(update=effects)
             if log.append(revocation):
                 return Revoked(name, path, target.position, revocation.backdated, bool(revocation.retry))
     return Revoked(name, path, target.position, [])
 
 
-def _plan(work: Workspace, history: History, target: Delivery, revocation: Revocation) -> Plan:
-    if work.source.kind == "dump":
-        return Dumps(work).plan_removal(history, target)
-    blobs = work.store.blobs
-    before, after = (versions(blobs, each, work.columns) for each in (history, History([*history.commits, revocation])))
-    return Plan(before, after, work.earliest(availabilities(blobs, History([target]))), 0, dict)
+def _plan(ctx: IngestContext, history: History, target: Delivery, revocation: Revocation) -> CommitPlan:
+    if ctx.source.kind == "dump":
+        return DumpPlanner(ctx).plan_removal(history, target)
+    blobs = ctx.store.blobs
+    before, after = (versions(blobs, each, ctx.columns) for each in (history, History([*history.commits, revocation])))
+    return CommitPlan(before, after, ctx.earliest(availabilities(blobs, History([target]))), 0, dict)
 
 
 def _path(config: Config, name: str, history: History, file: Path) -> str:
-    """The file need not exist any more. It is taken from the working folder, or else as messages spell it."""
-    for path in (spelled(config, file, name), file.as_posix()):
+    """The path as the history has it. It may be given from the working folder or as messages print it.
+
+    The file need not exist any more.
+    """
+    for path in (stored_path(config, file, name), file.as_posix()):
         if path in history.by_path:
             return path
-    nearest = suggest(spelled(config, file, name), history.by_path)
-    remedy = nearest if nearest.startswith("Did") else f"`replay deliveries {name}` lists what was."
-    shown = url if is_s3(url := spelled(config, file, name)) else file
+    nearest = suggest(stored_path(config, file, name), history.by_path)
+    remedy = nearest if nearest.startswith("Did") else f"`replay deliveries {name}` lists the deliveries."
+    shown = url if is_s3(url := stored_path(config, file, name)) else file
     raise UsageError(f"Nothing was delivered from {shown}.", remedy)
 
 

@@ -31,8 +31,8 @@ def check_semantics(config: Config, name: str, history: History) -> None:
     stored, declared = written[-1].columns, config.sources[name].columns
     old, new = history.meaning.model_dump(), semantics_of(config, name).model_dump()
     if old["retracted"] is None and new["retracted"] not in stored:
-        del new["retracted"]  # a column that is new marks no stored row
-    faults = [
+        del new["retracted"]  # a new column cannot retract any stored row
+    problems = [
         f"{setting} is {_as_written(new[setting]) or 'not set'}, "
         f"but its history was stored with {_as_written(old[setting]) or 'none'}"
         for setting in new
@@ -40,19 +40,19 @@ def check_semantics(config: Config, name: str, history: History) -> None:
     ]
     for column, kind in declared.items():
         if column in stored and not holds_all(kind, stored[column]):
-            faults.append(f"column {column} is declared {kind}, but its history was stored as {stored[column]}")
+            problems.append(f"column {column} is declared {kind}, but its history was stored as {stored[column]}")
         elif column not in stored and any(column in commit.columns for commit in written):
-            faults.append(f"column {column} was dropped and deliveries were stored without it, so it cannot return")
-    if faults:
+            problems.append(f"column {column} was dropped and deliveries were stored without it, so it cannot return")
+    if problems:
         raise ProjectError(
-            f"{PROJECT_FILE}: sources.{name}: {'; '.join(faults)}. The stored history would mean something else.",
+            f"{PROJECT_FILE}: sources.{name}: {'; '.join(problems)}. The stored history would mean something else.",
             f"Put it back, or give the source a new name, such as [sources.{name}_v2], to ingest its files afresh. "
             "If nothing in the store is worth keeping yet, delete the store's folder instead.",
         )
 
 
 def _as_written(value: object) -> str:
-    """A setting as the project file spells it, or nothing where it is left out."""
+    """A setting as it is written in the project file, or an empty string if it is not set."""
     if not isinstance(value, dict):
         return json.dumps(value, ensure_ascii=False) if value else ""
     rule = value["rule"]

@@ -16,7 +16,7 @@ from replay_pipeline.project.times import MICROSECOND, end_of_day, first_reachin
 MAX_PARTITIONS = 100_000
 _SECOND = timedelta(seconds=1)
 # Partitions lie well inside the years that Python can hold. A later `end`, such as 9999-12-31, is no end.
-_DAWN, _HORIZON = datetime(1000, 1, 2, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
+_EARLIEST, _LATEST = datetime(1000, 1, 2, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True)
@@ -29,20 +29,20 @@ class Partition:
 
 
 class Calendar:
-    """Raises ValueError for settings that make no calendar: the setting's name, the problem and its remedy."""
+    """The project's partitions. Raises ValueError for invalid settings, with a message that begins with the setting."""
 
     def __init__(self, project: ProjectSettings) -> None:
         self.zone = ZoneInfo(project.timezone)
         self.offset = project.cutoff_offset
         self.settle = project.settle
         begin = self._span(project.start, "start")[0]
-        if not _DAWN <= begin < _HORIZON:
+        if not _EARLIEST <= begin < _LATEST:
             raise ValueError(f"start {project.start!r} is outside the years 1000 to 8999. Write 2026-01-10, say.")
         self.cron = _cron(project.cadence, begin.astimezone(self.zone))
         minute, hour = self.cron.split()[:2]
         self._time_of_day = time(int(hour), int(minute)) if minute.isdigit() and hour.isdigit() else None
         self.key_format = "%Y-%m-%d" if self._time_of_day is not None else "%Y-%m-%d-%H:%M"
-        self._last_start = min(self._span(project.end, "end")[1], _HORIZON) if project.end else _HORIZON
+        self._last_start = min(self._span(project.end, "end")[1], _LATEST) if project.end else _LATEST
         first = next(self._from(begin), None)
         if first is None:
             raise ValueError("end comes before the first partition begins. Move end later, or change cadence.")
@@ -53,7 +53,7 @@ class Calendar:
     @property
     def last(self) -> Partition | None:
         """The last partition, where the project has an end."""
-        return None if self._last_start == _HORIZON else self._at_or_before(self._last_start)
+        return None if self._last_start == _LATEST else self._at_or_before(self._last_start)
 
     def partition(self, key: str) -> Partition:
         found = next(self._starting_in(key, key), None)
@@ -177,7 +177,7 @@ class Calendar:
         return first_reaching(datetime.combine(day, self._time_of_day) + offset, self.zone)
 
     def _at_or_before(self, moment: datetime) -> Partition:
-        """Where clocks change, cron's ticks backwards are not quite those forwards. So step back, then walk on."""
+        """Around a clock change, cron gives different ticks backwards than forwards. So step back, then go forwards."""
         for tick in CronSim(self.cron, (moment + _SECOND).astimezone(self.zone), reverse=True):
             if found := list(takewhile(lambda each: each.start <= moment, self._from(tick.astimezone(UTC)))):
                 return found[-1]

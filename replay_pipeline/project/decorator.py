@@ -1,4 +1,4 @@
-"""The mark that makes a function a model, and the `run` that such a function may ask for."""
+"""The `@model` decorator, and the `run` argument that a Python model may take."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -19,10 +19,10 @@ def model(*, previous: Sequence[str] = (), past: Sequence[str] = ()) -> Callable
 
 
 def model(function: F | None = None, /, *, previous: Sequence[str] = (), past: Sequence[str] = ()) -> Any:
-    """Mark a function in `models/` as a model of its own name. It stays an ordinary function.
+    """Make a function in `models/` a model, named after the function. It stays an ordinary function.
 
-    Calls such as `run.previous("balance")` are found in the file's text. Where a name is computed, list it in
-    `previous` or `past`.
+    Calls such as `run.previous("balance")` are found in the file's text. If a name is computed, list it in the
+    decorator: `@model(previous=["balance"])`.
     """
 
     def mark(function: F) -> F:
@@ -34,7 +34,10 @@ def model(function: F | None = None, /, *, previous: Sequence[str] = (), past: S
 
 @dataclass(frozen=True)
 class Run:
-    """The partition being built: a Python model's only source of time and chance. Times are in the project's zone."""
+    """The partition being built: a Python model's only source of time and randomness.
+
+    Times are in the project's zone.
+    """
 
     partition: str
     as_of: "pd.Timestamp"

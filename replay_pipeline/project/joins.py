@@ -1,4 +1,4 @@
-"""What a point-in-time join is asked for, from the project file or from a command."""
+"""The parts of a point-in-time join's settings, from the project file or from a command."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -19,20 +19,20 @@ class Aggregate:
     name: str
 
     @classmethod
-    def parse(cls, spelling: str) -> "Aggregate":
+    def parse(cls, text: str) -> "Aggregate":
         """
         >>> Aggregate.parse("sum:amount:7d").name, Aggregate.parse("count:*:1h").name
         ('amount_sum_7d', 'count_1h')
         """
-        function, _, rest = spelling.partition(":")
+        function, _, rest = text.partition(":")
         column, _, window = rest.rpartition(":")
         function = function.strip().lower()
         if not rest or (column in ("", "*") and function != "count"):
-            raise ValueError(f"{spelling!r} is not an aggregate. Write FUNCTION:COLUMN:WINDOW, as in sum:amount:7d.")
+            raise ValueError(f"{text!r} is not an aggregate. Write FUNCTION:COLUMN:WINDOW, as in sum:amount:7d.")
         if function not in _FUNCTIONS:
             raise ValueError(f"{function!r} is not an aggregate. {suggest(function, _FUNCTIONS)}")
         if (span := parse_duration(window)) <= timedelta():
-            raise ValueError(f"the window of {spelling!r} is empty. Give a positive duration.")
+            raise ValueError(f"the window of {text!r} is empty. Give a positive duration.")
         named = None if column in ("", "*") else column
         return cls(function, named, span, "_".join(filter(None, (named, function, window.strip()))))
 

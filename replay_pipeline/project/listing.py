@@ -1,4 +1,4 @@
-"""Which files belong to a source. A path is spelled with `/`, and as a rule relative to the project, or a URL."""
+"""Which files belong to a source. A stored path uses `/`, and is usually relative to the project, or is a URL."""
 
 import os
 from collections.abc import Collection
@@ -9,12 +9,12 @@ from pathlib import Path
 
 from replay_pipeline.errors import UsageError
 from replay_pipeline.project import s3
+from replay_pipeline.project.globbing import GlobResult, glob_files
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.settings import Source
-from replay_pipeline.project.walking import Listing, walk
 
 
-def spelled(config: Config, file: Path, name: str | None = None) -> str:
+def stored_path(config: Config, file: Path, name: str | None = None) -> str:
     """A file's path as the history of the source `name` records it. It must not change when the project moves.
 
     So it is relative to the project, unless the file lies outside it and the source's own path is absolute. Links in
@@ -37,22 +37,22 @@ def spelled(config: Config, file: Path, name: str | None = None) -> str:
     return Path(os.path.relpath(absolute, config.root)).as_posix()
 
 
-def spelled_setting(config: Config, setting: str, name: str) -> str:
-    """A path or a pattern from the project file, as `spelled` would have it."""
-    return setting if s3.is_s3(setting) else spelled(config, config.root / setting, name)
+def stored_pattern(config: Config, setting: str, name: str) -> str:
+    """A path or a pattern from the project file, in the form that `stored_path` gives."""
+    return setting if s3.is_s3(setting) else stored_path(config, config.root / setting, name)
 
 
 def portable_config(config: Config) -> Config:
-    """The project for another machine: no database's URL, and no path that depends on this one's home or links."""
+    """The project, to send to another machine: without database URLs, and with `~` and links in paths resolved."""
 
     def settled(name: str, source: Source) -> Source:
         path, manifest = source.path, source.available.manifest
         return source.model_copy(
             update={
                 "url": source.url and "withheld",
-                "path": path and spelled_setting(config, os.path.expanduser(path), name),
+                "path": path and stored_pattern(config, os.path.expanduser(path), name),
                 "available": source.available.model_copy(
-                    update={"manifest": manifest and spelled_setting(config, manifest, name)}
+                    update={"manifest": manifest and stored_pattern(config, manifest, name)}
                 ),
             }
         )
@@ -61,8 +61,8 @@ def portable_config(config: Config) -> Config:
     return replace(config, settings=config.settings.model_copy(update={"sources": sources}))
 
 
-def globbed(config: Config, name: str, urls: Collection[str]) -> list[str]:
-    """Those that `listed_files` would give if they were files."""
+def matching_urls(config: Config, name: str, urls: Collection[str]) -> list[str]:
+    """The URLs that match the source's path, by the same rules as for files."""
     pattern = config.sources[name].path or ""
     found = [url for url in urls if _matches(url.split("/"), pattern.split("/"), hidden=False)]
     return sorted(url for url in ([pattern] if pattern in urls else found) if not _is_excluded(config, name, url))
@@ -72,25 +72,25 @@ def listed_files(config: Config, name: str) -> list[str]:
     return list_source(config, name).files
 
 
-def list_source(config: Config, name: str) -> Listing:
+def list_source(config: Config, name: str) -> GlobResult:
     pattern = os.path.expanduser(config.sources[name].path or "")
-    found = Listing([pattern]) if os.path.isfile(config.root / pattern) else walk(config.root, pattern)
-    # Spelling a path is slow beside listing it, so each folder is spelled once.
-    folder_of = cache(lambda folder: spelled(config, config.root / folder / "_", name).removesuffix("_"))
+    found = GlobResult([pattern]) if os.path.isfile(config.root / pattern) else glob_files(config.root, pattern)
+    # `stored_path` is much slower than the listing, so it is called once for each folder.
+    folder_of = cache(lambda folder: stored_path(config, config.root / folder / "_", name).removesuffix("_"))
     paths = {folder_of(folder) + file for folder, file in map(os.path.split, found.files)}
-    folders = {spelled(config, Path(folder), name): reason for folder, reason in sorted(found.unreadable.items())}
-    return Listing(
+    folders = {stored_path(config, Path(folder), name): reason for folder, reason in sorted(found.unreadable.items())}
+    return GlobResult(
         sorted(path for path in paths if not _is_excluded(config, name, path)),
         {path: reason for path, reason in folders.items() if path not in paths and may_hold_files(config, name, path)},
     )
 
 
 def may_hold_files(config: Config, name: str, folder: str) -> bool:
-    """Whether the source's settings take in some path below this folder."""
+    """Whether a file below this folder could match the source's path and not be excluded."""
     pattern = config.sources[name].path
     if pattern is None or s3.is_s3(pattern):
         return False
-    patterns = spelled_setting(config, os.path.expanduser(pattern), name).split("/")
+    patterns = stored_pattern(config, os.path.expanduser(pattern), name).split("/")
     parts = [] if folder == "." else folder.rstrip("/").split("/")
     depths = range(len(patterns) + (patterns[-1] == "**"))
     on_the_way = any(_matches([*parts, ""], [*patterns[:depth], "*"]) for depth in depths)
@@ -100,19 +100,19 @@ def may_hold_files(config: Config, name: str, folder: str) -> bool:
 
 
 def is_listed(config: Config, name: str, path: str) -> bool:
-    """Whether the source's settings take in this path, be there a file or not."""
+    """Whether this path matches the source's path and is not excluded. The file need not exist."""
     pattern = config.sources[name].path
     if pattern is None:
         return True
     if s3.is_s3(path) != s3.is_s3(pattern):
         return False
-    pattern = spelled_setting(config, os.path.expanduser(pattern), name)
+    pattern = stored_pattern(config, os.path.expanduser(pattern), name)
     matches = path == pattern or _matches(path.split("/"), pattern.split("/"))
     return matches and not _is_excluded(config, name, path)
 
 
 def _matches(parts: list[str], patterns: list[str], hidden: bool = True) -> bool:
-    """Without `hidden`, no wildcard stands for the dot that begins a name."""
+    """With `hidden` false, a wildcard does not match the dot that begins a name."""
     if not parts or not patterns:
         return not parts and not patterns
     if patterns[0] == "**":
@@ -127,7 +127,7 @@ def _is_excluded(config: Config, name: str, path: str) -> bool:
     source = config.sources[name]
     file, manifest = path.rpartition("/")[2], source.available.manifest
     # Excel keeps a lock file named ~$BOOK.xlsx beside an open workbook.
-    if file.startswith("~$") or (manifest and path == spelled_setting(config, manifest, name)):
+    if file.startswith("~$") or (manifest and path == stored_pattern(config, manifest, name)):
         return True
-    spellings = (path, file, s3.below_bucket(path))
-    return any(fnmatchcase(spelling, pattern) for pattern in source.exclude for spelling in spellings)
+    forms = (path, file, s3.below_bucket(path))
+    return any(fnmatchcase(form, pattern) for pattern in source.exclude for form in forms)

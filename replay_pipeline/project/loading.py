@@ -78,10 +78,10 @@ def load(path: str | os.PathLike[str]) -> Config:
     try:
         settings = Settings.model_validate(_expanded(document, ()))
     except ValidationError as error:
-        faults = error.errors()
-        if any(fault["type"] == "extra_forbidden" for fault in faults):  # a misspelled setting is missing, too
-            faults = [fault for fault in faults if fault["type"] != "missing"]
-        raise ProjectError("\n".join(_explain(fault, text) for fault in faults)) from None
+        details = error.errors()
+        if any(detail["type"] == "extra_forbidden" for detail in details):  # a misspelled setting is missing, too
+            details = [detail for detail in details if detail["type"] != "missing"]
+        raise ProjectError("\n".join(_explain(detail, text) for detail in details)) from None
     for name, join in settings.joins.items():
         try:
             join.check(settings.sources)
@@ -121,40 +121,43 @@ def _expanded(value: Any, location: tuple[str, ...]) -> Any:
 
 
 def first_error(error: ValidationError, table: type[StrictSettings]) -> str:
-    """What is wrong with settings that come from a command or a call, and not from the file."""
-    fault = error.errors()[0]
-    return ": ".join(filter(None, (".".join(_location(fault)), _message(fault, table))))
+    """The first error in settings that were passed to a command or a function, and so have no line in the file."""
+    detail = error.errors()[0]
+    return ": ".join(filter(None, (".".join(_location(detail)), _message(detail, table))))
 
 
-def _explain(fault: ErrorDetails, text: str) -> str:
-    location = _location(fault)
+def _explain(detail: ErrorDetails, text: str) -> str:
+    location = _location(detail)
     tables: dict[str, type[StrictSettings]] = {"project": ProjectSettings, "sources": Source, "models": ModelSettings}
     tables["joins"] = Lookup if "with" in location[:-1] else JoinSettings
-    message = _message(fault, tables[location[0]] if len(location) > 1 else Settings)
+    message = _message(detail, tables[location[0]] if len(location) > 1 else Settings)
     if location[2:-1] == ["columns"] and location[-1] in Source.model_fields:
         message += f" If the setting is meant, move it above [{'.'.join(location[:-1])}]."
     return _located(location, message, text)
 
 
-def _location(fault: ErrorDetails) -> list[str]:
-    return [part for part in fault["loc"] if isinstance(part, str) and part != "[key]"]
+def _location(detail: ErrorDetails) -> list[str]:
+    return [part for part in detail["loc"] if isinstance(part, str) and part != "[key]"]
 
 
-def _message(fault: ErrorDetails, table: type[StrictSettings]) -> str:
-    location = _location(fault)
-    if fault["type"] == "extra_forbidden":
+def _message(detail: ErrorDetails, table: type[StrictSettings]) -> str:
+    location = _location(detail)
+    if detail["type"] == "extra_forbidden":
         known = [each.alias or name for name, each in table.model_fields.items()]
         return f"there is no such setting. {suggest(location[-1], known)}"
-    if fault["type"] == "missing":
+    if detail["type"] == "missing":
         where = f"under [{'.'.join(location[:-1])}]" if len(location) > 1 else "as a table"
         return f"this setting is required. Add {location[-1]} {where}."
-    if fault["type"] == "value_error":
-        return str(fault["ctx"]["error"])
-    return _WRONG_KIND.get(fault["type"], f"{fault['msg'].replace('Input', 'the value', 1)}.")
+    if detail["type"] == "value_error":
+        return str(detail["ctx"]["error"])
+    return _WRONG_KIND.get(detail["type"], f"{detail['msg'].replace('Input', 'the value', 1)}.")
 
 
 def _located(location: Sequence[str], message: str, text: str) -> str:
-    """A message with the setting's name and line, or else its table's. One about a table begins with the setting."""
+    """Prefix a message with the setting's name and line, or its table's line if the setting is not in the file.
+
+    If `location` is a table, the message's first word is taken as the setting.
+    """
     lines: dict[tuple[str, ...], int] = {}
     table: tuple[str, ...] = ()
     for number, line in enumerate(text.split("\n"), 1):

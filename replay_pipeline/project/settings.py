@@ -1,4 +1,4 @@
-"""What `replay.toml` may say. Each validator's message is the problem followed by its remedy."""
+"""The schema of `replay.toml`. Each validator's message is the problem followed by its remedy."""
 
 import codecs
 import re
@@ -130,7 +130,7 @@ class ReadSettings(StrictSettings):
             )
 
     @model_validator(mode="after")
-    def _consistent_shape(self) -> Self:
+    def _consistent_headers(self) -> Self:
         for setting, columns in (("headers", self.headers), ("optional", self.optional)):
             for column in columns:
                 self.require(setting, column)
@@ -209,7 +209,7 @@ class Source(ReadSettings):
     @model_validator(mode="after")
     def _consistent_rules(self) -> Self:
         dump, database, rule = self.kind == "dump", self.url is not None, self.available.rule
-        faults = {
+        problems = {
             'give one place to read from. Set either path = "data/*.csv", or url and query.': (
                 (self.path is not None) == database or database != (self.query is not None)
             ),
@@ -237,7 +237,7 @@ class Source(ReadSettings):
                 not self.key and self.on_conflict == "last"
             ),
         }
-        for message, found in faults.items():
+        for message, found in problems.items():
             if found:
                 raise ValueError(message)
         return self
@@ -271,7 +271,7 @@ class Lookup(StrictSettings):
 
     @property
     def aggregates(self) -> list[Aggregate]:
-        return [Aggregate.parse(spelling) for spelling in self.agg]
+        return [Aggregate.parse(text) for text in self.agg]
 
     def check(self, source: Source) -> None:
         """Raises ValueError."""
@@ -320,6 +320,6 @@ class Settings(StrictSettings):
         zone = self.zone_of(source).key
         return ColumnRoles(tenant=source.tenant, event_time=source.event_time, valid_to=source.valid_to, timezone=zone)
 
-    def zone_of(self, shape: ReadSettings) -> ZoneInfo:
+    def zone_of(self, settings: ReadSettings) -> ZoneInfo:
         """The zone of a source's times that carry no offset."""
-        return ZoneInfo(shape.timezone or self.project.timezone)
+        return ZoneInfo(settings.timezone or self.project.timezone)

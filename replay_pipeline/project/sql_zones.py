@@ -1,4 +1,4 @@
-"""DuckDB carries zone rules of its own. Where they are not the calendar's, a cutoff would be another time in SQL."""
+"""Check that DuckDB's own time zone rules agree with tzdata's. If not, a cutoff would be another time in SQL."""
 
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo

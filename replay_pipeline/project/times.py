@@ -13,14 +13,14 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
-def parse_duration(spelling: str) -> timedelta:
+def parse_duration(text: str) -> timedelta:
     """
     >>> parse_duration("-90s").total_seconds()
     -90.0
     """
-    found = re.fullmatch(r"([+-]?\d{1,9})\s*([smhd])", spelling.strip())
+    found = re.fullmatch(r"([+-]?\d{1,9})\s*([smhd])", text.strip())
     if not found or abs(seconds := int(found[1]) * _UNITS[found[2]]) > 36500 * 86400:
-        raise ValueError(f'{spelling!r} is not a duration. Write "90s", "15m", "6h" or "30d", up to 100 years.')
+        raise ValueError(f'{text!r} is not a duration. Write "90s", "15m", "6h" or "30d", up to 100 years.')
     return timedelta(seconds=seconds)
 
 
@@ -116,11 +116,11 @@ def parse_time(value: Moment, zone: ZoneInfo) -> datetime:
         raise UsageError(f"{str(value)!r} is not a valid time{reason}.", remedy) from None
 
 
-def _read(spelling: str) -> date:
-    spelling = re.sub(r"^(\d{4}-\d\d-\d\d)-(?=\d\d:)", r"\1T", spelling.strip().upper())
+def _read(text: str) -> date:
+    text = re.sub(r"^(\d{4}-\d\d-\d\d)-(?=\d\d:)", r"\1T", text.strip().upper())
     # Left to itself, Python would take the first eight digits of a Unix time for a date.
-    if re.fullmatch(r"\d{4}-\d\d-\d\d|\d{8}", spelling):
-        return date.fromisoformat(spelling)
-    if not re.match(r"(\d{4}-\d\d-\d\d|\d{8})[T ]", spelling):
+    if re.fullmatch(r"\d{4}-\d\d-\d\d|\d{8}", text):
+        return date.fromisoformat(text)
+    if not re.match(r"(\d{4}-\d\d-\d\d|\d{8})[T ]", text):
         raise ValueError("it is not in ISO 8601 form")
-    return datetime.fromisoformat(spelling)
+    return datetime.fromisoformat(text)

@@ -209,7 +209,7 @@ def test_what_cannot_be_told_is_said(folder):
     folder.api.ingest()
     printed = folder.replay("revisions", "events").stdout
     assert "1 revision," in printed
-    assert "cannot be told: the source names no column as its event_time" in printed
+    assert "cannot be measured: the source names no column as its event_time" in printed
     assert "would have caught" not in printed
     settled = {"measure": "time_to_settle", "column": None, "statistic": "max", "value": 86400, "text": "24h"}
     assert settled in folder.json("revisions", "events")

@@ -121,5 +121,11 @@ def test_the_command_reference_is_current():
 
 def test_every_setting_is_documented():
     page = (REPOSITORY / "docs" / "project-file.md").read_text()
-    for table in (settings.ProjectTable, settings.Source, settings.ModelTable, settings.JoinTable, settings.Lookup):
+    for table in (
+        settings.ProjectSettings,
+        settings.Source,
+        settings.ModelSettings,
+        settings.JoinSettings,
+        settings.Lookup,
+    ):
         assert [name for name, field in table.model_fields.items() if f"`{field.alias or name}`" not in page] == []

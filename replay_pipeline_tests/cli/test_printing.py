@@ -23,7 +23,7 @@ def test_one_long_cell_is_cut_and_does_not_pad_every_row(capsys, columns, most, 
     assert len(printed.out) < 500_000
     assert "éé... (200,0" in lines[2]
     assert lines[-1].split() == ["1999"]
-    assert "--format csv or --format json has them whole" in printed.err
+    assert "--format csv or --format json prints them in full" in printed.err
 
 
 def test_a_long_header_is_cut(capsys):

@@ -19,7 +19,7 @@ import pytest
 
 from replay_pipeline import duck
 from replay_pipeline.errors import InputError, ProjectError
-from replay_pipeline.intake.databases import database_arrival
+from replay_pipeline.intake.databases import pending_query
 from replay_pipeline.timeline.gaps import gaps
 from replay_pipeline_tests.support import statuses, tuples
 
@@ -332,7 +332,7 @@ def test_credentials_appear_nowhere(postgres, monkeypatch):
         for url, cause in urls.items():
             result = postgres.declare(url=url).ingest()
             assert cause in result.error if cause else result.status == "stored"
-            arrival = database_arrival(folder.api.config, "stock", None)
+            arrival = pending_query(folder.api.config, "stock", None)
             said += [repr(result), repr(arrival)]
             if cause:
                 with pytest.raises(InputError) as raised, duck.connect() as db, arrival.read(db):

@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from replay_pipeline import clock, wording
 from replay_pipeline.analysis.report import charts, sources, states
-from replay_pipeline.analysis.report.records import Records
+from replay_pipeline.analysis.report.audit_trail import AuditTrail
 from replay_pipeline.analysis.report.tenants import tenants_of
 from replay_pipeline.analysis.report.text import cleaned
 from replay_pipeline.compute.graph import Graph
@@ -45,8 +45,8 @@ def _worded(seconds: float) -> str:
     >>> _worded(900), _worded(60)
     ('15 minutes', '1 minute')
     """
-    spelling = wording.roughly(seconds)
-    number, unit = spelling[:-1], {"s": "second", "m": "minute", "h": "hour", "d": "day"}[spelling[-1]]
+    text = wording.roughly(seconds)
+    number, unit = text[:-1], {"s": "second", "m": "minute", "h": "hour", "d": "day"}[text[-1]]
     return f"{number} {unit}{'' if number == '1' else 's'}"
 
 
@@ -79,8 +79,8 @@ def _render(graph: Graph, store: Store, named: Sequence[str]) -> str:
         tenants=tenants,
         states=states.STATES,
         charts=charts,
-        standing=states.standing(graph, store, partitions, removed),
+        standing=states.partition_states(graph, store, partitions, removed),
         removed=removed,
-        records=Records() if tenants else Records.read(config, store),
+        records=AuditTrail() if tenants else AuditTrail.read(config, store),
         sources=[sources.profile(config, store, name, tenants) for name in config.sources],
     )

@@ -12,8 +12,8 @@ import altair as alt
 import vl_convert
 from markupsafe import Markup
 
-from replay_pipeline.analysis.report.example import DecisionIndex
-from replay_pipeline.analysis.report.states import STATES, Standing
+from replay_pipeline.analysis.report.example import Points
+from replay_pipeline.analysis.report.states import STATES, PartitionStates
 from replay_pipeline.wording import percent
 
 _WIDTH = 420
@@ -32,7 +32,7 @@ _CONFIG = {
 }
 
 
-def calendar(standing: Standing) -> Markup:
+def calendar(standing: PartitionStates) -> Markup:
     layout = standing.layout
     rows = list(dict.fromkeys(cell.row for cell in standing.cells))
     width = (_WIDTH - 70) / layout.columns
@@ -66,7 +66,7 @@ def histogram(counts: Mapping[str, int]) -> Markup:
     return _svg(chart, len(bands) * (26 if len(bands) < 8 else 20))
 
 
-def steps(line: DecisionIndex) -> Markup:
+def steps(line: Points) -> Markup:
     """The last value is drawn on for a little, since it still holds."""
     points = [{"time": _wall(time), "value": value} for time, value in line]
     first, last = _wall(line[0][0]), _wall(line[-1][0])
@@ -83,7 +83,7 @@ def steps(line: DecisionIndex) -> Markup:
     return _svg(chart, 180)
 
 
-def vintages(lines: Mapping[datetime, DecisionIndex]) -> Markup:
+def vintages(lines: Mapping[datetime, Points]) -> Markup:
     """Older vintages are drawn last, so that each shows where it ends."""
     spelling = "%Y-%m-%d" if len({cutoff.date() for cutoff in lines}) == len(lines) else "%m-%d %H:%M:%S"
     names = {cutoff: cutoff.strftime(spelling) for cutoff in lines}

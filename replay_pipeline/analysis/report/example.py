@@ -1,4 +1,4 @@
-"""A much-revised number as it was known over time, and the series around it. Read from what `study` leaves."""
+"""The report's example: a much-revised number over time. It reads the tables that `measure_revisions` leaves."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,7 +11,7 @@ from replay_pipeline.project.times import from_microseconds
 from replay_pipeline.timeline.as_of import known_at
 
 _MOST_STEPS, _NEIGHBOURS, _CUTOFFS = 60, 9, 5
-DecisionIndex = list[tuple[datetime, float | None]]
+Points = list[tuple[datetime, float | None]]
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,9 @@ class Example:
     column: str
     row: dict[str, str]
     revisions: int
-    steps: DecisionIndex
+    steps: Points
     series: dict[str, str]
-    vintages: dict[datetime, DecisionIndex]
+    vintages: dict[datetime, Points]
 
 
 def example(db: duck.Connection, source: Source, figures: Revisions, zone: ZoneInfo) -> Example | None:
@@ -37,8 +37,8 @@ def example(db: duck.Connection, source: Source, figures: Revisions, zone: ZoneI
         SELECT {identity}, count({change}) AS _times, min(_known_from) AS _first, min(_event) AS _about FROM _steps
         GROUP BY ALL ORDER BY _times DESC, sum(abs({change})) DESC, {identity} LIMIT 1
     """)
-    spelled = ", ".join(f"{duck.name(each)}::VARCHAR" for each in source.identity)
-    times, *key = duck.row(db, f"SELECT _times, {spelled} FROM _chosen")
+    as_text = ", ".join(f"{duck.name(each)}::VARCHAR" for each in source.identity)
+    times, *key = duck.row(db, f"SELECT _times, {as_text} FROM _chosen")
     row = dict(zip(source.identity, key, strict=True))
     value = f"CASE WHEN NOT _retracted AND isfinite({duck.name(column)}::DOUBLE) THEN {duck.name(column)}::DOUBLE END"
     steps = f"""
@@ -51,7 +51,7 @@ def example(db: duck.Connection, source: Source, figures: Revisions, zone: ZoneI
     return Example(column, row, times, _line(db, steps, zone), series, vintages)
 
 
-def _vintages(db: duck.Connection, series: list[str], value: str, zone: ZoneInfo) -> dict[datetime, DecisionIndex]:
+def _vintages(db: duck.Connection, series: list[str], value: str, zone: ZoneInfo) -> dict[datetime, Points]:
     """The cutoffs are the first at which the series changed once the chosen row was there, and the last."""
     same = " AND ".join(f"_steps.{each} = _chosen.{each}" for each in map(duck.name, series)) or "true"
     db.execute(f"""
@@ -73,11 +73,11 @@ def _vintages(db: duck.Connection, series: list[str], value: str, zone: ZoneInfo
     return vintages if any(len(line) > 1 for line in vintages.values()) else {}
 
 
-def _line(db: duck.Connection, query: str, zone: ZoneInfo) -> DecisionIndex:
+def _line(db: duck.Connection, query: str, zone: ZoneInfo) -> Points:
     return [(_local(time, zone), value) for time, value in duck.rows(db, f"FROM ({query}) ORDER BY 1")]
 
 
 def _local(time: int, zone: ZoneInfo) -> datetime:
-    """Data may use the first or last day of the calendar as a placeholder, which no other zone can spell."""
+    """Data may use the first or last day of the calendar as a placeholder, which no other zone can represent."""
     moment = from_microseconds(time)
     return moment.astimezone(zone) if 1 < moment.year < 9999 else moment

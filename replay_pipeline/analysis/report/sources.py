@@ -8,7 +8,7 @@ from replay_pipeline import duck
 from replay_pipeline.analysis.read_scope import ReadScope
 from replay_pipeline.analysis.report.example import Example, example
 from replay_pipeline.analysis.report.rules import rules
-from replay_pipeline.analysis.revisions import Revisions, study
+from replay_pipeline.analysis.revisions import Revisions, measure_revisions
 from replay_pipeline.options import ReadOptions
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.times import MICROSECOND, parse_duration
@@ -40,7 +40,7 @@ def profile(config: Config, store: Store, name: str, tenants: Sequence[str]) -> 
     source = config.sources[name]
     own = tenants if source.tenant else ()
     with duck.connect() as db:
-        figures = study(
+        figures = measure_revisions(
             db, ReadScope(config, store, ReadOptions(tenant=own, all_tenants=not own)), name, pauses=not tenants
         )
         return Profile(

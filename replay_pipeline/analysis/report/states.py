@@ -1,4 +1,4 @@
-"""Where the partitions stand, and their places in a calendar that stays small however many they are."""
+"""The partitions' states, and their places in a calendar that stays small however many partitions there are."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
@@ -22,7 +22,7 @@ class State(NamedTuple):
     meaning: str
 
 
-# The most pressing comes first. A removed asset comes last, so that it does not colour every partition.
+# The most urgent comes first. A removed asset comes last, so that it does not colour every partition.
 STATES = {
     "mismatch": State("#a8340c", "#ffffff", "\N{MULTIPLICATION SIGN}", "the last rerun differed"),
     "backdated": State("#f5b83d", "#1c2530", "!", "its past has changed since it was last run"),
@@ -92,7 +92,7 @@ _LAYOUTS = (
 )
 
 
-class Cell(NamedTuple):
+class CalendarCell(NamedTuple):
     row: str
     column: int
     day: int
@@ -100,10 +100,10 @@ class Cell(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Standing:
-    """A partition has the most pressing state among its assets, and a cell that among its partitions.
+class PartitionStates:
+    """A partition takes the most urgent state of its assets, and a calendar cell the most urgent of its partitions.
 
-    `runs` has, for each state, its stretches of consecutive partitions.
+    `runs` has, for each state, its ranges of consecutive partitions.
     """
 
     keys: list[str]
@@ -111,10 +111,12 @@ class Standing:
     assets: dict[str, Counter[str]]
     runs: dict[str, list[str]]
     layout: Layout
-    cells: list[Cell]
+    cells: list[CalendarCell]
 
 
-def standing(graph: Graph, store: Store, partitions: Sequence[Partition], removed: Collection[str] = ()) -> Standing:
+def partition_states(
+    graph: Graph, store: Store, partitions: Sequence[Partition], removed: Collection[str] = ()
+) -> PartitionStates:
     assets = {asset: Counter[str]() for asset in [*graph.order, *removed]}
     states: dict[str, str] = {}
     for row in status(store, partitions, list(assets), list(graph.config.sources), removed):
@@ -122,20 +124,22 @@ def standing(graph: Graph, store: Store, partitions: Sequence[Partition], remove
             continue
         state = "restated" if row["status"] == "published" and row["version"] > 1 else row["status"]
         assets[row["asset"]][state] += 1
-        states[row["partition"]] = _pressing(state, states.get(row["partition"], state))
+        states[row["partition"]] = _most_urgent(state, states.get(row["partition"], state))
     runs: dict[str, list[str]] = {}
     for state, run in groupby(states, states.__getitem__):
         first, *rest = run
         runs.setdefault(state, []).append(f"{first} to {rest[-1]}" if rest else first)
-    layout, cells = _layout(partitions), dict[tuple[str, int], Cell]()
+    layout, cells = _layout(partitions), dict[tuple[str, int], CalendarCell]()
     for partition in partitions:
         start, state = partition.start.astimezone(graph.config.calendar.zone), states[partition.key]
         place = layout.place(start)
-        cells[place] = Cell(*place, start.day, _pressing(state, cells[place].state if place in cells else state))
-    return Standing(list(states), Counter(states.values()), assets, runs, layout, list(cells.values()))
+        cells[place] = CalendarCell(
+            *place, start.day, _most_urgent(state, cells[place].state if place in cells else state)
+        )
+    return PartitionStates(list(states), Counter(states.values()), assets, runs, layout, list(cells.values()))
 
 
-def _pressing(*states: str) -> str:
+def _most_urgent(*states: str) -> str:
     return min(states, key=_RANK.__getitem__)
 
 

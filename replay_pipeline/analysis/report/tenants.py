@@ -1,4 +1,4 @@
-"""Whose report it is."""
+"""Which tenants a report covers."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Users' text, made fit for a page that gets mailed."""
+"""Sanitize users' text for a page that may be mailed."""
 
 import re
 
@@ -8,6 +8,6 @@ _LONGEST = 600
 
 
 def cleaned(text: str) -> str:
-    """Without urls, which may hold credentials, and without what would reorder or swamp the page."""
+    """Remove urls, which may hold credentials, and control characters, and cut text that is too long."""
     text = _CONTROL.sub("\ufffd", _URL.sub("(url withheld)", text))
     return text if len(text) <= _LONGEST else f"{text[:_LONGEST]}…"

@@ -10,10 +10,10 @@ from replay_pipeline import duck
 from replay_pipeline.digest import Digester
 from replay_pipeline.errors import InputError
 from replay_pipeline.intake.databases import postgres, sqlite
-from replay_pipeline.intake.databases.querying import Failure
-from replay_pipeline.intake.pending import Arrival, Standing
-from replay_pipeline.intake.reading import Reading, read_arrow
-from replay_pipeline.intake.reading.headers import Wanted
+from replay_pipeline.intake.databases.querying import DatabaseError
+from replay_pipeline.intake.pending import PendingDelivery, PendingStatus
+from replay_pipeline.intake.reading import ReadResult
+from replay_pipeline.intake.reading.headers import HeaderMatcher
 from replay_pipeline.project.loading import Config, expand_env
 from replay_pipeline.store.history import Delivery, History, Origin
 
@@ -25,12 +25,12 @@ LABEL = "database"
 
 
 @dataclass
-class DatabaseArrival(Arrival):
-    def standing(self, history: History) -> Standing:
-        if not self.origin.sha256:  # only the rows can tell
+class PendingQuery(PendingDelivery):
+    def status(self, history: History) -> PendingStatus:
+        if not self.origin.sha256:  # not read yet
             return "new"
         seen = history.by_path.get(LABEL, [])
-        # A table may come back to the rows of a revoked read. They are only held back until it has had others.
+        # The rows of a revoked read are skipped only until the query returns other rows. After that they may return.
         last_read = next((commit for commit in reversed(seen) if commit.origin.sha256), None)
         if last_read and last_read.position in history.barred and self._is(last_read.origin):
             return "revoked"
@@ -46,19 +46,9 @@ class DatabaseArrival(Arrival):
         return "unchanged" if self._is(last.origin) else "new"
 
     @contextmanager
-    def read(self, db: duck.Connection) -> Iterator[Reading]:
+    def read(self, db: duck.Connection) -> Iterator[ReadResult]:
         source = self.config.sources[self.name]
-        zone = self.config.settings.zone_of(source)
-        with read_arrow(
-            db,
-            self._fetch(),
-            LABEL,
-            source,
-            zone,
-            moment=source.available_column,
-            event_time=source.event_time,
-            decided=self.config.settings.decision_times(self.name),
-        ) as reading:
+        with self._read_input(db, self._fetch(), LABEL) as reading:
             digest = Digester(db, f"SELECT {duck.names(source.columns)} FROM incoming").of(db, "incoming")
             self.origin = self.origin.model_copy(update={"sha256": digest.value.rpartition(":")[2]})
             yield reading
@@ -66,10 +56,10 @@ class DatabaseArrival(Arrival):
     def _fetch(self) -> "pa.Table":
         source = self.config.sources[self.name]
         assert source.url and source.query is not None  # noqa: PT018
-        url, wanted = expand_env(source.url, f"sources.{self.name}.url").strip(), Wanted(source)
+        url, matcher = expand_env(source.url, f"sources.{self.name}.url").strip(), HeaderMatcher(source)
 
         def declared(header: str) -> str | None:
-            return source.columns.get(wanted.owner(header) or "")
+            return source.columns.get(matcher.owner(header) or "")
 
         try:
             if url.startswith(("postgresql://", "postgres://")):
@@ -78,12 +68,12 @@ class DatabaseArrival(Arrival):
                 return sqlite.fetch(self.config.root / url.removeprefix("sqlite:///"), source.query, declared)
             problem = "its url is not that of a PostgreSQL or SQLite database."
             remedy = "Begin it with postgresql:// or sqlite:///."
-        except Failure as failure:
+        except DatabaseError as failure:
             problem, remedy = failure.problem, failure.remedy
         # Raised out here, so that no error of the driver's stays attached as its context.
         raise InputError(LABEL, "", problem, remedy)
 
 
-def database_arrival(config: Config, name: str, available_at: datetime | None) -> Arrival:
+def pending_query(config: Config, name: str, available_at: datetime | None) -> PendingDelivery:
     origin = Origin(path=LABEL, sha256="", size=0, time=available_at, time_given=available_at is not None)
-    return DatabaseArrival(config, name, origin)
+    return PendingQuery(config, name, origin)

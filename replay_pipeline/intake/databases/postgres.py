@@ -1,7 +1,7 @@
 """A PostgreSQL query's result, with every value exact.
 
 The driver gives money in cents, turns infinite times into finite ones, and hands on the wire bytes of the types that
-it does not know. So the server spells as text whatever is not a plain number, boolean or string of bytes.
+it does not know. So the server casts to text whatever is not a plain number, boolean or string of bytes.
 """
 
 import os
@@ -9,14 +9,21 @@ import re
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from replay_pipeline.intake.databases.querying import PATIENCE_SECONDS, Declared, Failure, driver, session, subquery
-from replay_pipeline.intake.reading.numbers import is_number
+from replay_pipeline.intake.databases.querying import (
+    TIMEOUT_SECONDS,
+    DatabaseError,
+    DeclaredType,
+    driver,
+    session,
+    subquery,
+)
+from replay_pipeline.project.columns import is_number
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 _EXACT_TYPES = ("bool", "int2", "int4", "int8", "float4", "float8", "bytea")
-_SPELL_URL = (
+_CHECK_URL = (
     "Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE, and percent-encode any @ / ? & % or space in the "
     "password (@ is %40)."
 )
@@ -24,7 +31,7 @@ _CHECK_SERVER = "Check that the server runs, at the host and port in the url, an
 _CHECK_LOGIN = "Check the user and the password in the url."
 # libpq quotes whatever part of a url it stumbles on, so its messages are recognized and never passed on.
 _CAUSES = {
-    "in URI|URI query|percent-encod|unexpected spaces|invalid .*(value|port)": ("its url is malformed", _SPELL_URL),
+    "in URI|URI query|percent-encod|unexpected spaces|invalid .*(value|port)": ("its url is malformed", _CHECK_URL),
     "authentication failed": ("the server rejects the user or the password", _CHECK_LOGIN),
     "no password supplied": ("the server asks for a password, and the url has none", _CHECK_LOGIN),
     "role .* (does not exist|is not permitted)": ("the server has no such user who may log in", _CHECK_LOGIN),
@@ -41,7 +48,7 @@ _CAUSES = {
 _UNKNOWN_CAUSE = ("the reason is withheld, since it may quote the url", "Try the same url with psql to see it.")
 
 
-def fetch(url: str, query: str, declared: Declared) -> "pa.Table":
+def fetch(url: str, query: str, declared: DeclaredType) -> "pa.Table":
     dbapi = driver("postgresql")
     with session(dbapi, _connect(dbapi, url)) as cursor:
         cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
@@ -73,12 +80,12 @@ def _value(column: str, field: "pa.Field", declared: str | None) -> str:
 def _connect(dbapi: ModuleType, url: str) -> Any:
     # With a bare @ or / in the password, libpq would look up a part of it as the host's name.
     if not re.fullmatch(r"\w+://([^@/]*@)?+[^@?]*(\?.*)?", url):
-        raise Failure("the database cannot be reached: its url is malformed.", _SPELL_URL)
+        raise DatabaseError("the database cannot be reached: its url is malformed.", _CHECK_URL)
     if "connect_timeout=" not in url and "PGCONNECT_TIMEOUT" not in os.environ:
         has_options = re.match(r"\w+://([^@/]*@)?+[^?]*\?.", url)
-        url = f"{url.rstrip('?&')}{'&' if has_options else '?'}connect_timeout={PATIENCE_SECONDS}"
+        url = f"{url.rstrip('?&')}{'&' if has_options else '?'}connect_timeout={TIMEOUT_SECONDS}"
     try:
         return dbapi.connect(url, autocommit=True)
     except (dbapi.Error, UnicodeError) as error:
         cause, remedy = next((each for said, each in _CAUSES.items() if re.search(said, str(error))), _UNKNOWN_CAUSE)
-    raise Failure(f"the database cannot be reached: {cause}.", remedy)
+    raise DatabaseError(f"the database cannot be reached: {cause}.", remedy)

@@ -1,4 +1,4 @@
-"""What both drivers share: a session whose errors are plain sentences, and the shape of a result."""
+"""What both database drivers share: a session that gives plain errors, and wrapping the user's query."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -10,12 +10,12 @@ from typing import Any
 from replay_pipeline.errors import missing_extra
 
 # From a result's header to the type that it is declared with, or None where the source leaves it out.
-Declared = Callable[[str], str | None]
-PATIENCE_SECONDS = 30
+DeclaredType = Callable[[str], str | None]
+TIMEOUT_SECONDS = 30
 
 
-class Failure(Exception):
-    """Why a database gave no rows. Neither sentence holds any part of the url."""
+class DatabaseError(Exception):
+    """A connection or query failed. Neither the problem nor the remedy holds any part of the url."""
 
     def __init__(self, problem: str, remedy: str) -> None:
         super().__init__(problem, remedy)
@@ -37,7 +37,7 @@ def session(dbapi: ModuleType, connection: Any) -> Iterator[Any]:
         with connection, connection.cursor() as cursor:
             yield cursor
     except (dbapi.Error, OSError) as error:
-        raise Failure(
+        raise DatabaseError(
             f"the query failed: {_cause(str(error))}.",
             "Check that query is one SELECT, which this database lets its user run, and ingest again.",
         ) from None

@@ -1,31 +1,38 @@
 """A SQLite query's result, with every value exact.
 
 Any cell may have any type. The driver guesses one for each column from its first batch of rows, rounds the others to
-fit, and fails on a later one that does not. So SQLite spells every value as text, and NULL as the empty one.
+fit, and fails on a later one that does not. So SQLite casts every value to text, and NULL to ''.
 """
 
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from replay_pipeline.intake.databases.querying import PATIENCE_SECONDS, Declared, Failure, driver, session, subquery
-from replay_pipeline.intake.reading.numbers import is_number
+from replay_pipeline.intake.databases.querying import (
+    TIMEOUT_SECONDS,
+    DatabaseError,
+    DeclaredType,
+    driver,
+    session,
+    subquery,
+)
+from replay_pipeline.project.columns import is_number
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 
-def fetch(file: Path, query: str, declared: Declared) -> "pa.Table":
+def fetch(file: Path, query: str, declared: DeclaredType) -> "pa.Table":
     dbapi = driver("sqlite")
     try:
         connection = dbapi.connect(f"{file.as_uri()}?mode=ro", autocommit=True)
     except dbapi.Error:
-        raise Failure(
+        raise DatabaseError(
             "the database cannot be reached: there is no readable file at its url.",
             "Write sqlite:///shop.db for a file in the project's folder, or sqlite:////data/shop.db from the root.",
         ) from None
     with session(dbapi, connection) as cursor:
-        cursor.execute(f"PRAGMA busy_timeout = {PATIENCE_SECONDS * 1000}").fetchall()
+        cursor.execute(f"PRAGMA busy_timeout = {TIMEOUT_SECONDS * 1000}").fetchall()
         cursor.execute("BEGIN")
         headers = _headers(cursor.execute(f"SELECT * FROM {subquery(query)} LIMIT 0").fetch_arrow_table().column_names)
         columns = [f"c{index}" for index in range(len(headers))]
@@ -37,7 +44,7 @@ def fetch(file: Path, query: str, declared: Declared) -> "pa.Table":
 
 
 def _headers(names: list[str]) -> list[str]:
-    """Undo the numbers by which a subquery tells twin columns apart, so that the reader refuses them.
+    """Undo the numbers by which a subquery tells duplicate columns apart, so that the reader refuses them.
 
     >>> _headers(["id", "id:1", "ratio 2:1"])
     ['id', 'id', 'ratio 2:1']

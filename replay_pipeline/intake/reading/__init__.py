@@ -1,6 +1,10 @@
-"""The bytes of one file, or an Arrow table, as a typed DuckDB table. docs/files.md states the rules."""
+"""Read a file or an Arrow table into a typed DuckDB view. docs/files.md states the rules.
 
-from replay_pipeline.intake.reading.proposal import Survey, survey
-from replay_pipeline.intake.reading.reader import Reading, read_arrow, read_file
+A format's module gives untyped columns (`raw.py`). `staging.py` casts the plain values in one pass, `fallback.py`
+parses the rest, and `incoming_view.py` applies time zones and creates the view.
+"""
 
-__all__ = ["Reading", "Survey", "read_arrow", "read_file", "survey"]
+from replay_pipeline.intake.reading.inference import InferredSettings, infer_settings
+from replay_pipeline.intake.reading.reader import ReadResult, read_input
+
+__all__ = ["InferredSettings", "ReadResult", "infer_settings", "read_input"]

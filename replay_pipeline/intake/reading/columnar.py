@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from replay_pipeline import duck
-from replay_pipeline.intake.reading.cells import Cell, Cells, Refusal, Scratch
 from replay_pipeline.intake.reading.headers import check_width
+from replay_pipeline.intake.reading.raw import RawColumn, RawTable, ReadError, Scratch
 from replay_pipeline.project.columns import decimal_digits, holds_all, sql_type
 
 if TYPE_CHECKING:
@@ -19,8 +19,8 @@ _TIMES = ("DATE", "TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS")
 INSTANTS = ("TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ_NS")
 
 
-def parquet_cells(scratch: Scratch, file: Path, zone: ZoneInfo) -> Cells:
-    """The schema's tree tells what a scan hides: it renames twin columns, and reads wide decimals as floats."""
+def parquet_cells(scratch: Scratch, file: Path, zone: ZoneInfo) -> RawTable:
+    """The schema's tree tells what a scan hides: it renames duplicate columns, and reads wide decimals as floats."""
     schema = duck.rows(scratch.db, f"SELECT name, num_children, precision FROM parquet_schema({duck.path(file)})")
     _check_pages(file)
     headers: list[str] = []
@@ -35,7 +35,7 @@ def parquet_cells(scratch: Scratch, file: Path, zone: ZoneInfo) -> Cells:
     return _cells(scratch, duck.parquet([file]), headers, zone, too_wide)
 
 
-def arrow_cells(scratch: Scratch, data: "pa.Table | pa.RecordBatchReader", zone: ZoneInfo) -> Cells:
+def arrow_cells(scratch: Scratch, data: "pa.Table | pa.RecordBatchReader", zone: ZoneInfo) -> RawTable:
     table = data.read_all() if hasattr(type(data), "read_all") else data
     scratch.db.register("reading_arrow", table.rename_columns([f"c{index}" for index in range(table.num_columns)]))
     scratch.callback(scratch.db.unregister, "reading_arrow")
@@ -57,20 +57,22 @@ def _check_pages(file: Path) -> None:
                 pass
     except (OSError, pa.ArrowInvalid) as error:
         said = str(error).partition("\n")[0]
-        raise Refusal("", f"the Parquet file is damaged ({said}).", "Export or copy it again.") from None
+        raise ReadError("", f"the Parquet file is damaged ({said}).", "Export or copy it again.") from None
 
 
-def _cells(scratch: Scratch, scan: str, headers: Sequence[str], zone: ZoneInfo, too_wide: Sequence[int] = ()) -> Cells:
+def _cells(
+    scratch: Scratch, scan: str, headers: Sequence[str], zone: ZoneInfo, too_wide: Sequence[int] = ()
+) -> RawTable:
     check_width(len(headers), "")
     relation = f"{scan} AS cells({', '.join(f'c{index}' for index in range(len(headers)))})"
     types = [str(each) for each in scratch.db.sql(f"FROM {relation}").types]
 
-    def cell(index: int, declared: str) -> Cell:
+    def cell(index: int, declared: str) -> RawColumn:
         if index in too_wide and declared != "float":
             return _unfit(f"c{index}", "a decimal of over 38 digits")
         return _cell(f"c{index}", types[index], declared, zone)
 
-    return Cells(
+    return RawTable(
         headers=headers,
         relation=relation,
         cell=cell,
@@ -79,31 +81,31 @@ def _cells(scratch: Scratch, scan: str, headers: Sequence[str], zone: ZoneInfo, 
     )
 
 
-def _cell(column: str, found: str, declared: str, zone: ZoneInfo) -> Cell:
+def _cell(column: str, found: str, declared: str, zone: ZoneInfo) -> RawColumn:
     """The column as it is where its type suits the declared one; else as text, which the exact parsers judge."""
     if _suits(found, declared):
-        return Cell(column, found)
+        return RawColumn(column, found)
     if found.endswith("]") or found.startswith(("STRUCT", "MAP", "UNION")):
         return _unfit(column, "a nested value")
     if found == "BLOB":
         text = f"try(decode({column}))"
-        return Cell(
+        return RawColumn(
             text, unfit=f"CASE WHEN {column} IS NOT NULL AND {text} IS NULL THEN 'bytes that are not UTF-8' END"
         )
     if found in ("FLOAT", "DOUBLE"):  # integers beside NULLs arrive as floats, and 42.0 is the key 42
         whole = f"printf('%.0f', {column})"
-        return Cell(f"CASE WHEN {column} = trunc({column}) THEN {whole} ELSE {column}::VARCHAR END", typed="true")
+        return RawColumn(f"CASE WHEN {column} = trunc({column}) THEN {whole} ELSE {column}::VARCHAR END", typed="true")
     if found in INSTANTS and declared == "date":
         utc = f"{column}::VARCHAR"
         local = f"timezone({duck.text(zone.key)}, {column}::TIMESTAMPTZ)::VARCHAR"
-        return Cell(
+        return RawColumn(
             f"CASE WHEN {utc} LIKE '% 00:00:00+00' OR {utc} LIKE '%.%' THEN {utc} ELSE {local} END", typed="true"
         )
-    return Cell(f"{column}::VARCHAR", typed=str(found != "VARCHAR" and not found.startswith("ENUM")).lower())
+    return RawColumn(f"{column}::VARCHAR", typed=str(found != "VARCHAR" and not found.startswith("ENUM")).lower())
 
 
-def _unfit(column: str, content: str) -> Cell:
-    return Cell("NULL::VARCHAR", unfit=f"CASE WHEN {column} IS NOT NULL THEN '{content}' END")
+def _unfit(column: str, content: str) -> RawColumn:
+    return RawColumn("NULL::VARCHAR", unfit=f"CASE WHEN {column} IS NOT NULL THEN '{content}' END")
 
 
 def _suits(found: str, declared: str) -> bool:

@@ -4,7 +4,7 @@ import re
 from enum import IntEnum
 
 from replay_pipeline import duck
-from replay_pipeline.intake.reading.cells import matches
+from replay_pipeline.intake.reading.raw import matches
 
 
 class Kind(IntEnum):
@@ -23,7 +23,7 @@ _MONTH_NUMBERS = {name: number for number, month in enumerate(_MONTHS.split(), 1
     "sept": 9
 }
 _PARTS = ("a", "b", "c", "hour", "minute", "second", "fraction", "half", "utc", "shift")
-SPELLED = (
+DATE_PATTERN = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]? +)?"
     r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., ]+(\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?[-/., ]+(\d{1,4})"
     r"(?:(?:T|,? +(?:at )?)(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?[ \x{a0}\x{202f}]*(?:([ap])\.?m\.?)?"
@@ -62,8 +62,8 @@ def native_time(column: str, found: str, declared: str, zoned: bool) -> tuple[st
     return f"{kind}::TINYINT", value
 
 
-def parts_of(spellings: str) -> str:
-    """A query that adds each spelling's `part`, and the `layout` of its date."""
+def parts_of(texts: str) -> str:
+    """A query that adds each text's `part`, and the `layout` of its date."""
     dashed = r"regexp_replace(cell, '^(\d{4})(\d\d)(\d\d)($|[T ])', '\1-\2-\3\4')"
     expanded = rf"regexp_replace({dashed}, 'T(\d\d)(\d\d)(\d\d)', 'T\1:\2:\3')"
     return f"""
@@ -73,10 +73,10 @@ def parts_of(spellings: str) -> str:
                 WHEN length(part.c) <> 4 THEN NULL
                 WHEN {matches("part.a || part.b", "[0-9]+")} THEN 'either'
                 WHEN part.a[1] > '9' THEN 'month first' ELSE 'day first' END AS layout
-        FROM (SELECT *, regexp_extract({expanded}, {duck.text(SPELLED)}, {list(_PARTS)}) AS part FROM {spellings})"""
+        FROM (SELECT *, regexp_extract({expanded}, {duck.text(DATE_PATTERN)}, {list(_PARTS)}) AS part FROM {texts})"""
 
 
-def spelled_times(parts: str, declared: str, day_first: bool) -> str:
+def parse_times(parts: str, declared: str, day_first: bool) -> str:
     """A query that adds `kind` and `value`, by way of ISO 8601."""
     day_leads = f"(layout = 'day first' OR (layout = 'either' AND {day_first}))"
     month = f"lower(if(layout = 'year first' OR {day_leads}, part.b, part.a))"
@@ -93,7 +93,7 @@ def spelled_times(parts: str, declared: str, day_first: bool) -> str:
     )
 
 
-def patterned_times(spellings: str, declared: str, pattern: str) -> str:
+def parse_times_by_pattern(texts: str, declared: str, pattern: str) -> str:
     """A query that adds `kind` and `value` by a strptime pattern. ISO 8601 stays readable beside it."""
     directives = set(re.findall(r"%-?(.)", pattern))
     if pattern == "%s":
@@ -109,7 +109,7 @@ def patterned_times(spellings: str, declared: str, pattern: str) -> str:
         iso = f"CASE WHEN regexp_matches(cell, '[0-9]') AND {whole_year} THEN {written} END"
     if not shadows_iso(pattern):
         iso = f"coalesce({iso}, cell)"
-    return _from_iso(f"SELECT cell, record, {iso} AS iso FROM {spellings}", declared)
+    return _from_iso(f"SELECT cell, record, {iso} AS iso FROM {texts}", declared)
 
 
 def shadows_iso(pattern: str) -> bool:

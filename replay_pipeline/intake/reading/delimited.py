@@ -1,4 +1,4 @@
-"""CSV and its kin."""
+"""CSV, TSV and other delimited text."""
 
 import csv
 import re
@@ -9,10 +9,10 @@ from pathlib import Path
 
 from replay_pipeline import duck
 from replay_pipeline.intake.reading import limits
-from replay_pipeline.intake.reading.cells import Cell, Cells, Refusal, Scratch, matches
-from replay_pipeline.intake.reading.headers import Wanted, check_width
+from replay_pipeline.intake.reading.decoding import CHUNK, copy_rest, empty_file, open_text, undecodable
+from replay_pipeline.intake.reading.headers import HeaderMatcher, check_width
+from replay_pipeline.intake.reading.raw import RawColumn, RawTable, ReadError, Scratch, matches
 from replay_pipeline.intake.reading.records import lines_of, records
-from replay_pipeline.intake.reading.unpacking import CHUNK, copy_rest, empty_file, open_text, undecodable
 from replay_pipeline.project.settings import ReadSettings
 
 # What str.strip takes, so that DuckDB and records.py count the same records.
@@ -20,7 +20,7 @@ _BLANK = "[\t-\r\x1c- \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]
 
 
 @dataclass(frozen=True)
-class Row:
+class CandidateRow:
     """One way to read a record near the top of the file."""
 
     separator: str
@@ -29,7 +29,7 @@ class Row:
     cells: list[str]
 
 
-def top_rows(file: Path, suffix: str, encoding: str, separator: str | None) -> Iterator[list[Row]]:
+def top_rows(file: Path, suffix: str, encoding: str, separator: str | None) -> Iterator[list[CandidateRow]]:
     """For each line that could be the header, how each possible separator reads it."""
     with open_text(file, encoding) as text:
         lines = list(islice(lines_of(text), limits.TITLE_LINES + 1))
@@ -42,34 +42,34 @@ def top_rows(file: Path, suffix: str, encoding: str, separator: str | None) -> I
         for each in separators:
             try:
                 found = next(records(lines[index:], each, index + 1), None) if lines[index].strip() else None
-            except Refusal:  # a title may hold any quotes
+            except ReadError:  # a title may hold any quotes
                 found = (index + 1, index + 1, [lines[index].strip()])
             if found and found[0] == index + 1:
-                rows.append(Row(each, *found))
+                rows.append(CandidateRow(each, *found))
         if rows:
             yield rows
 
 
-def delimited_cells(scratch: Scratch, file: Path, suffix: str, shape: ReadSettings) -> Iterator[Cells]:
-    """The file as it is; and, should DuckDB reject that, a copy with its layout mended."""
-    header = _find_header(file, suffix, shape)
+def delimited_cells(scratch: Scratch, file: Path, suffix: str, settings: ReadSettings) -> Iterator[RawTable]:
+    """The ways to scan the file: first as it is, and then, if DuckDB rejects that, as a normalized copy."""
+    header = _find_header(file, suffix, settings)
     check_width(len(header.cells), f"line {header.first_line}")
 
     def data() -> Iterator[tuple[int, int, list[str]]]:
-        with open_text(file, shape.encoding) as text:
+        with open_text(file, settings.encoding) as text:
             yield from records(islice(lines_of(text), header.last_line, None), header.separator, header.last_line + 1)
 
     def place(record: int) -> str:
         return next((f"line {line}" for line, _, _ in islice(data(), record - 1, None)), f"record {record}")
 
-    def cells(source: Path, separator: str, skip_header: bool) -> Cells:
+    def cells(source: Path, separator: str, skip_header: bool) -> RawTable:
         width = len(header.cells)
         blank = matches(f"concat({', '.join(f'c{index}' for index in range(width))})", _BLANK)
         filled = f"CASE WHEN c0 BETWEEN '!' AND '~' THEN true ELSE NOT {blank} END"
-        return Cells(
+        return RawTable(
             headers=[cell.strip() for cell in header.cells],
             relation=f"(FROM {csv_scan(source, width, separator, skip_header)} WHERE {filled})",
-            cell=lambda index, _: Cell(f"c{index}"),
+            cell=lambda index, _: RawColumn(f"c{index}"),
             place=place,
             header_place=f"line {header.first_line}",
             padded=True,
@@ -77,8 +77,8 @@ def delimited_cells(scratch: Scratch, file: Path, suffix: str, shape: ReadSettin
         )
 
     source = file
-    if header.last_line > 1 or shape.encoding != "utf-8":
-        with open_text(file, shape.encoding) as text:
+    if header.last_line > 1 or settings.encoding != "utf-8":
+        with open_text(file, settings.encoding) as text:
             for _ in islice(lines_of(text), header.last_line):
                 pass
             source = copy_rest(scratch, text)
@@ -87,22 +87,22 @@ def delimited_cells(scratch: Scratch, file: Path, suffix: str, shape: ReadSettin
     yield cells(write_csv(scratch, _even_rows(data(), header.cells)), ",", skip_header=True)
 
 
-def _find_header(file: Path, suffix: str, shape: ReadSettings) -> Row:
-    wanted, seen = Wanted(shape), []
+def _find_header(file: Path, suffix: str, settings: ReadSettings) -> CandidateRow:
+    matcher, seen = HeaderMatcher(settings), []
 
     def likeliest() -> Iterator[list[str]]:
-        for rows in top_rows(file, suffix, shape.encoding, shape.separator):
-            seen.append(max(rows, key=lambda row: (len(wanted.found(row.cells)), len(row.cells))))
+        for rows in top_rows(file, suffix, settings.encoding, settings.separator):
+            seen.append(max(rows, key=lambda row: (len(matcher.found(row.cells)), len(row.cells))))
             yield seen[-1].cells
 
-    index = wanted.header_among(likeliest())
+    index = matcher.header_among(likeliest())
     if index is None:
         raise empty_file()
     return seen[index]
 
 
 def csv_scan(file: Path, width: int, separator: str = ",", skip_header: bool = True) -> str:
-    """Columns c0, c1, ... as text. No cell equals the null string, so DuckDB forgives no surplus empty cell."""
+    """Columns c0, c1, ... as text. No cell can equal the null string, so DuckDB rejects a surplus empty cell too."""
     columns = ", ".join(f"c{index}: 'VARCHAR'" for index in range(width))
     return f"""read_csv({duck.path(file)}, columns = {{{columns}}}, delim = {duck.text(separator)},
         header = {skip_header}, auto_detect = false, quote = '"', escape = '"', comment = '', strict_mode = true,
@@ -146,8 +146,8 @@ def _even_rows(data: Iterator[tuple[int, int, list[str]]], headers: list[str]) -
         yield cells[:width] + [""] * (width - len(cells))
 
 
-def _ragged(line: int, cells: int, width: int) -> Refusal:
-    return Refusal(
+def _ragged(line: int, cells: int, width: int) -> ReadError:
+    return ReadError(
         f"line {line}",
         f"the row has {cells} cell{'s' * (cells != 1)}, and the header has {width}.",
         "Put quotes around a value that holds the separator."

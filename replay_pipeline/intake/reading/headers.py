@@ -4,22 +4,22 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 from replay_pipeline.intake.reading import limits
-from replay_pipeline.intake.reading.cells import IN_SETTINGS, Refusal, excerpt
+from replay_pipeline.intake.reading.raw import IN_SETTINGS, ReadError, excerpt
 from replay_pipeline.project.columns import header_key
 from replay_pipeline.project.settings import ReadSettings
 
 
-class Wanted:
-    """The headers that a shape looks for."""
+class HeaderMatcher:
+    """Matches a file's headers to the declared columns."""
 
-    def __init__(self, shape: ReadSettings) -> None:
+    def __init__(self, settings: ReadSettings) -> None:
         self._owners = {
             header_key(header): column
-            for column in shape.columns
-            for header in (column, *shape.headers.get(column, ()))
+            for column in settings.columns
+            for header in (column, *settings.headers.get(column, ()))
         }
-        self.columns = list(shape.columns)
-        self._required = [column for column in shape.columns if column not in shape.optional]
+        self.columns = list(settings.columns)
+        self._required = [column for column in settings.columns if column not in settings.optional]
 
     def owner(self, header: str) -> str | None:
         return self._owners.get(header_key(header))
@@ -32,9 +32,9 @@ class Wanted:
         return bool(found) and found.issuperset(self._required)
 
     def header_among(self, rows: Iterable[Sequence[str]]) -> int | None:
-        """The first row that names most of the columns, else the likeliest, or None if all are empty.
+        """The index of the first row that names most of the columns, else of the likeliest, or None if all are empty.
 
-        Waiting for a row that names them all would pass over a faulty header and the data below it as titles.
+        Requiring every column would skip a faulty header, and the data below it, as if they were title lines.
         """
         ranks = {}
         for index, row in enumerate(rows):
@@ -53,18 +53,18 @@ class Wanted:
         for index, header in enumerate(headers):
             column = self.owner(header)
             if column is not None and column in columns and positions.setdefault(column, index) != index:
-                raise twins(place, headers[positions[column]], header, column)
+                raise duplicate_header(place, headers[positions[column]], header, column)
         missing = [column for column in self._required if column in columns and column not in positions]
         if missing or not positions:
             raise self._missing(missing or sorted(columns), headers, place)
         return positions
 
-    def _missing(self, missing: list[str], headers: Sequence[str], place: str) -> Refusal:
+    def _missing(self, missing: list[str], headers: Sequence[str], place: str) -> ReadError:
         named = [header for header in headers if header.strip()]
         listed = ", ".join(map(excerpt, named[:30])) + (", ..." if len(named) > 30 else "")
         spare = [header for header in named if not self.owner(header)]
         nearest = next(iter(get_close_matches(missing[0], spare, n=1)), "its header")
-        return Refusal(
+        return ReadError(
             place,
             f"no header matches {', '.join(map(repr, missing))}. The headers found are: {listed or 'none'}.",
             f'If it has another name here, add headers = {{ "{missing[0]}" = ["{nearest}"] }} {IN_SETTINGS}. '
@@ -72,11 +72,11 @@ class Wanted:
         )
 
 
-def twins(place: str, first: str, second: str, column: str) -> Refusal:
+def duplicate_header(place: str, first: str, second: str, column: str) -> ReadError:
     problem = f"the headers {excerpt(first)} and {excerpt(second)} both match the column {column!r}."
-    return Refusal(place, problem, "Rename or remove one of them.")
+    return ReadError(place, problem, "Rename or remove one of them.")
 
 
 def check_width(columns: int, place: str) -> None:
     if columns > limits.COLUMNS:
-        raise Refusal(place, f"there are over {limits.COLUMNS:,} columns.", "Deliver only the columns that you need.")
+        raise ReadError(place, f"there are over {limits.COLUMNS:,} columns.", "Deliver only the columns that you need.")

@@ -10,9 +10,9 @@ import duckdb
 
 from replay_pipeline import duck
 from replay_pipeline.intake.reading import limits
-from replay_pipeline.intake.reading.cells import Cell, Cells, Refusal, Scratch, excerpt
-from replay_pipeline.intake.reading.headers import Wanted, check_width, twins
-from replay_pipeline.intake.reading.unpacking import CHUNK, copy_rest, empty_file, open_text
+from replay_pipeline.intake.reading.decoding import CHUNK, copy_rest, empty_file, open_text
+from replay_pipeline.intake.reading.headers import HeaderMatcher, check_width, duplicate_header
+from replay_pipeline.intake.reading.raw import RawColumn, RawTable, ReadError, Scratch, excerpt
 from replay_pipeline.project.columns import header_key
 
 _TEXTS = "reading_texts"
@@ -25,13 +25,13 @@ _PUNCTUATION = re.compile(r"[ \t\n]*(.?)[ \t\n]*")
 _FORMS = "Deliver an array of objects, or one object to a line."
 
 
-def json_cells(scratch: Scratch, file: Path, suffix: str, encoding: str, wanted: Wanted | None) -> Cells:
-    """Without `wanted`, any array of objects counts as the records."""
+def json_cells(scratch: Scratch, file: Path, suffix: str, encoding: str, matcher: HeaderMatcher | None) -> RawTable:
+    """Without `matcher`, any array of objects counts as the records."""
     db = scratch.db
     with open_text(file, encoding, newline=None) as text:
         source = copy_rest(scratch, text)
     form = _form(source, suffix)
-    if form == "unstructured" and (array := _wrapped_array(source, wanted)):
+    if form == "unstructured" and (array := _wrapped_array(source, matcher)):
         source.write_text(array, encoding="utf-8")
         form = "array"
 
@@ -50,19 +50,19 @@ def json_cells(scratch: Scratch, file: Path, suffix: str, encoding: str, wanted:
         f"""SELECT starts_with(json, '{{') AS is_object, json_keys(json) AS keys,
             json_extract_string(json, '$.*') AS texts, json_type(json, '$.*') AS types FROM {_TEXTS}""",
     )
-    spellings = _keys(db, place, wanted)
-    headers = [each[0] for each in spellings]
+    aliases = _keys(db, place, matcher)
+    headers = [each[0] for each in aliases]
 
-    def cell(index: int, _: str) -> Cell:
-        at = f"coalesce({', '.join(f'list_position(keys, {duck.text(key)})' for key in spellings[index])})"
+    def cell(index: int, _: str) -> RawColumn:
+        at = f"coalesce({', '.join(f'list_position(keys, {duck.text(key)})' for key in aliases[index])})"
         typed = f"starts_with(texts[{at}], '{_NUMBER_MARK}')"
-        return Cell(
+        return RawColumn(
             f"if({typed}, texts[{at}][2:], texts[{at}])",
             typed=typed,
             unfit=f"CASE WHEN types[{at}] IN ('OBJECT', 'ARRAY') THEN 'a nested value' END",
         )
 
-    return Cells(headers, _OBJECTS, cell, place)
+    return RawTable(headers, _OBJECTS, cell, place)
 
 
 def _form(source: Path, suffix: str) -> str:
@@ -83,17 +83,17 @@ def _load(scratch: Scratch, source: Path, form: str) -> None:
         scratch.create("TABLE", _TEXTS, query)
     except (duckdb.InvalidInputException, UnicodeDecodeError) as error:
         if "maximum_object_size" in str(error):
-            raise Refusal("", f"one JSON value is over {limits.JSON_RECORD_BYTES:,} bytes long.", _FORMS) from None
-        _locate_fault(source, form)
+            raise ReadError("", f"one JSON value is over {limits.JSON_RECORD_BYTES:,} bytes long.", _FORMS) from None
+        _raise_syntax_error(source, form)
         raise
     if form == "array":  # DuckDB takes the end of the file for the end of an array
         with source.open("rb") as raw:
             raw.seek(max(0, source.stat().st_size - CHUNK))
             if not raw.read().rstrip().endswith(b"]"):
-                _locate_fault(source, form)
+                _raise_syntax_error(source, form)
 
 
-def _locate_fault(source: Path, form: str) -> None:
+def _raise_syntax_error(source: Path, form: str) -> None:
     """DuckDB counts bytes within a buffer; people need the line."""
     decoder = json.JSONDecoder(parse_int=str, object_pairs_hook=lambda _: None)
     with source.open(encoding="utf-8", newline="\n") as text:
@@ -107,7 +107,7 @@ def _locate_fault(source: Path, form: str) -> None:
             except json.JSONDecodeError as error:
                 problem = f"this is not valid JSON: {error.msg.lower().removesuffix(' at')} at column {error.colno}."
                 remedy = "Correct the file. If it was cut short, deliver it again."
-                raise Refusal(f"line {line + error.lineno - 1}", problem, remedy) from None
+                raise ReadError(f"line {line + error.lineno - 1}", problem, remedy) from None
             except RecursionError:
                 raise _too_deep() from None
 
@@ -123,12 +123,12 @@ def _check_depth(db: duck.Connection) -> None:
             raise _too_deep()
 
 
-def _too_deep() -> Refusal:
-    return Refusal("", f"the JSON is nested over {limits.JSON_DEPTH} levels deep.", _FORMS)
+def _too_deep() -> ReadError:
+    return ReadError("", f"the JSON is nested over {limits.JSON_DEPTH} levels deep.", _FORMS)
 
 
-def _wrapped_array(source: Path, wanted: Wanted | None) -> str | None:
-    """The text of the array in a lone object; None where the file is records itself, or is left for DuckDB to judge."""
+def _wrapped_array(source: Path, matcher: HeaderMatcher | None) -> str | None:
+    """The text of the array that a lone object wraps. None if there is none, or the file is left to DuckDB."""
     if source.stat().st_size > limits.JSON_WRAPPER_BYTES:
         return None
     text = source.read_text(encoding="utf-8")
@@ -138,12 +138,12 @@ def _wrapped_array(source: Path, wanted: Wanted | None) -> str | None:
         return None
     arrays = [(key, value, span) for key, value, span in members if isinstance(value, list)]
     filled = [each for each in arrays if any(isinstance(item, tuple) for item in each[1])]
-    fitting = [each for each in filled if wanted is None or wanted.fits(_all_keys(each[1]))]
-    if not fitting and wanted and wanted.fits(key for key, _, _ in members):
+    fitting = [each for each in filled if matcher is None or matcher.fits(_all_keys(each[1]))]
+    if not fitting and matcher and matcher.fits(key for key, _, _ in members):
         return None
     if len(rivals := fitting or filled) > 1:
         names = ", ".join(excerpt(key) for key, _, _ in rivals[:10])
-        raise Refusal("", f"the object holds several arrays that could be the records: {names}.", _FORMS)
+        raise ReadError("", f"the object holds several arrays that could be the records: {names}.", _FORMS)
     return next((text[span] for _, _, span in rivals or [each for each in arrays if not each[1]]), None)
 
 
@@ -176,22 +176,22 @@ def _all_keys(items: list[object]) -> set[str]:
     return {key for keys in {item for item in items if isinstance(item, tuple)} for key in keys}
 
 
-def _keys(db: duck.Connection, place: Callable[[int], str], wanted: Wanted | None) -> list[list[str]]:
-    """Each column's spellings, over all records. No records at all lack no column."""
+def _keys(db: duck.Connection, place: Callable[[int], str], matcher: HeaderMatcher | None) -> list[list[str]]:
+    """Each column's keys, as written over all records. A file with no records counts as having every column."""
     layouts = duck.rows(db, f"SELECT min(rowid) + 1, is_object, keys FROM {_OBJECTS} GROUP BY ALL ORDER BY 1")
-    spellings: dict[str, dict[str, None]] = {}
+    aliases: dict[str, dict[str, None]] = {}
     for record, is_object, keys in layouts:
         if not is_object:
-            raise Refusal(place(record), "the record is not a JSON object.", _FORMS)
+            raise ReadError(place(record), "the record is not a JSON object.", _FORMS)
         seen: dict[str, str] = {}
         for key in keys:
-            owner = wanted.owner(key) if wanted else None
+            owner = matcher.owner(key) if matcher else None
             column = owner or header_key(key)
             if owner and column in seen:
-                raise twins(place(record), seen[column], key, owner)
+                raise duplicate_header(place(record), seen[column], key, owner)
             seen[column] = key
-            spellings.setdefault(column, {})[key] = None
-        check_width(len(spellings), "")
-    if wanted and not layouts:
-        return [[column] for column in wanted.columns]
-    return [list(each) for each in spellings.values()]
+            aliases.setdefault(column, {})[key] = None
+        check_width(len(aliases), "")
+    if matcher and not layouts:
+        return [[column] for column in matcher.columns]
+    return [list(each) for each in aliases.values()]

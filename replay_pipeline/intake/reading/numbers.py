@@ -1,9 +1,9 @@
-"""Numbers from text: exactly, and with the decimal mark that the file's own values show."""
+"""Parse numbers from text exactly, inferring the decimal mark from the file's own values."""
 
 from dataclasses import dataclass
 
 from replay_pipeline import duck
-from replay_pipeline.intake.reading.cells import matches
+from replay_pipeline.intake.reading.raw import matches
 from replay_pipeline.project.columns import decimal_digits, sql_type
 
 _EXPONENT = r"[eE][+-]?\d{1,4}"
@@ -12,10 +12,6 @@ _SIGN = "[+\u2212-]?"
 # Whatever the file's mark, a point before an exponent is a decimal point. Typed numbers are passed on in this form.
 SCIENTIFIC = rf"{_SIGN}\d+\.\d+{_EXPONENT}"
 HINTS_AT_COMMA = r",|\..*\."
-
-
-def is_number(declared: str) -> bool:
-    return declared in ("integer", "float") or decimal_digits(declared) is not None
 
 
 def plain_number(text: str, declared: str, point: bool) -> str:
@@ -34,7 +30,7 @@ def as_scientific(text: str) -> str:
     return rf"regexp_replace({text}, '^-?\d+\.\d+$', '\0e0')"
 
 
-def spelling(mark: str) -> str:
+def number_pattern(mark: str) -> str:
     """A pattern for numbers with this decimal mark. Thousands are grouped by three, or the Indian way."""
     group = "[,]" if mark == "." else "[.]"
     grouped = rf"[1-9]\d{{0,2}}(({group}\d{{3}})+|({_SPACING}\d{{3}})+)"
@@ -44,36 +40,36 @@ def spelling(mark: str) -> str:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class MarkHints:
     """What one column's values say about the decimal mark."""
 
-    mark: str | None  # the one that its first telling value has
+    mark: str | None  # the mark of the first unambiguous value
     open_point: tuple[int, str] | None  # the first record and value like 1.234
     open_comma: tuple[int, str] | None  # and like 1,234
 
 
-def gather_evidence(db: duck.Connection, spellings: str) -> Evidence:
+def find_mark_hints(db: duck.Connection, texts: str) -> MarkHints:
     mark, open_point, open_comma = duck.row(
         db,
         f"""SELECT arg_min(if(point, '.', ','), record) FILTER (point <> comma),
             min((record, cell)) FILTER (point AND comma AND contains(cell, '.')),
             min((record, cell)) FILTER (point AND comma AND contains(cell, ','))
-        FROM (SELECT *, {matches("cell", spelling("."))} AS point, {matches("cell", spelling(","))} AS comma
-            FROM {spellings} WHERE NOT {matches("cell", SCIENTIFIC)})""",
+        FROM (SELECT *, {matches("cell", number_pattern("."))} AS point, {matches("cell", number_pattern(","))} AS comma
+            FROM {texts} WHERE NOT {matches("cell", SCIENTIFIC)})""",
     )
-    return Evidence(mark, open_point, open_comma)
+    return MarkHints(mark, open_point, open_comma)
 
 
-def spelled_numbers(spellings: str, declared: str, mark: str) -> str:
-    """A query that adds `value` to the spellings: NULL where the text is no number, or the type cannot hold it."""
+def parse_numbers(texts: str, declared: str, mark: str) -> str:
+    """A query that adds `value` to the texts: NULL where the text is not a number, or the type cannot hold it."""
     signed = "replace(cell, '\u2212', '-')"
     bare = f"replace(regexp_replace({signed}, '[^0-9eE+{mark}-]', '', 'g'), ',', '.')"
     parts = r"'^([+-]?)(\d*)\.?(\d*)[eE]?(.*)$', ['sign', 'whole', 'fraction', 'exponent']"
     return f"""
         SELECT cell, record, {_float() if declared == "float" else _exact(declared)} AS value FROM (
             SELECT *, CASE WHEN {matches("cell", SCIENTIFIC)} THEN {signed}
-                    WHEN {matches("cell", spelling(mark))} THEN {bare} END AS bare
-            FROM {spellings}) bares,
+                    WHEN {matches("cell", number_pattern(mark))} THEN {bare} END AS bare
+            FROM {texts}) bares,
             LATERAL (SELECT regexp_extract(bare, {parts}) AS part) parts,
             LATERAL (SELECT trim(part.whole || part.fraction, '0') AS digits,
                 coalesce(TRY_CAST(part.exponent AS INTEGER), 0) + length(part.whole)
@@ -90,7 +86,7 @@ def _exact(declared: str) -> str:
 
 
 def _float() -> str:
-    """A fraction takes the nearest float. A whole number must come back: in full, or as the float prints."""
+    """A fraction takes the nearest float. A whole number must round-trip, in full or as the float prints."""
     value = "TRY_CAST(bare AS DOUBLE)"
     in_full = f"rtrim(printf('%.0f', abs({value})), '0')"
     printed = f"trim(regexp_replace({value}::VARCHAR, 'e.*|[.-]', '', 'g'), '0')"

@@ -1,4 +1,4 @@
-"""The way in: choose the format, and let nothing but InputError out."""
+"""The entry point for reading: choose the format, and turn every failure into an InputError."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,13 +12,13 @@ import duckdb
 
 from replay_pipeline import duck
 from replay_pipeline.errors import InputError
-from replay_pipeline.intake.reading.cells import Cells, Refusal, Scratch
 from replay_pipeline.intake.reading.columnar import arrow_cells, parquet_cells
+from replay_pipeline.intake.reading.decoding import unpack
 from replay_pipeline.intake.reading.delimited import delimited_cells
-from replay_pipeline.intake.reading.headers import Wanted
-from replay_pipeline.intake.reading.incoming import Request, build_incoming
+from replay_pipeline.intake.reading.headers import HeaderMatcher
+from replay_pipeline.intake.reading.incoming_view import ReadRequest, build_incoming
 from replay_pipeline.intake.reading.json import json_cells
-from replay_pipeline.intake.reading.unpacking import unpack
+from replay_pipeline.intake.reading.raw import RawTable, ReadError, Scratch
 from replay_pipeline.intake.reading.workbook import workbook_cells
 from replay_pipeline.project.settings import ReadSettings
 from replay_pipeline.project.times import EPOCH
@@ -33,7 +33,7 @@ _REJECTIONS = (duckdb.Error, UnicodeDecodeError)
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadResult:
     rows: int
     undeclared: tuple[str, ...]
     place: Callable[[int], str]  # where a record is in the file. It may read the file again, so keep it for errors
@@ -41,64 +41,48 @@ class Reading:
 
 
 @contextmanager
-def read_file(
+def read_input(
     db: duck.Connection,
-    file: Path,
+    data: "Path | pa.Table | pa.RecordBatchReader",
     shown: str,
-    shape: ReadSettings,
+    settings: ReadSettings,
     zone: ZoneInfo,
     *,
-    moment: str | None = None,
+    time_column: str | None = None,
     event_time: str | None = None,
-    decided: Collection[str] = (),
-) -> Iterator[Reading]:
-    """Offer the file's rows as the view `incoming`: the declared columns, `_record`, and `_stated_at` for `moment`.
+    decision_columns: Collection[str] = (),
+) -> Iterator[ReadResult]:
+    """Create the view `incoming`, with the declared columns, `_record`, and `_stated_at` if there is a `time_column`.
 
-    `shown` names the file in messages, and its suffix chooses the format. `moment` is the column that holds an
-    availability or a decision time, where a bare date is the end of its day; so it is in the `decided` columns.
+    `shown` names the input in messages, and a file's format is chosen by its suffix. `time_column` holds an
+    availability or a decision time. In it and in `decision_columns`, a bare date means the end of its day.
 
     Record numbers are row ids, so `db` must keep insertion order, as it does by default, and be in no transaction.
     """
     with Scratch(db) as scratch:
-        with refusing(shown):
-            attempts = file_cells(scratch, *unpack(scratch, file, shown), shape, zone)
-            reading = read_cells(scratch, attempts, Request(shape, zone, moment, event_time, decided))
-        yield reading
-
-
-@contextmanager
-def read_arrow(
-    db: duck.Connection,
-    data: "pa.Table | pa.RecordBatchReader",
-    shown: str,
-    shape: ReadSettings,
-    zone: ZoneInfo,
-    *,
-    moment: str | None = None,
-    event_time: str | None = None,
-    decided: Collection[str] = (),
-) -> Iterator[Reading]:
-    """As `read_file`, for a query's result or a DataFrame."""
-    with Scratch(db) as scratch:
-        with refusing(shown):
+        with raising_input_errors(shown):
+            if isinstance(data, Path):
+                attempts = file_cells(scratch, *unpack(scratch, data, shown), settings, zone)
+            else:
+                attempts = [arrow_cells(scratch, data, zone)]
             reading = read_cells(
-                scratch, [arrow_cells(scratch, data, zone)], Request(shape, zone, moment, event_time, decided)
+                scratch, attempts, ReadRequest(settings, zone, time_column, event_time, decision_columns)
             )
         yield reading
 
 
-def file_cells(scratch: Scratch, file: Path, suffix: str, shape: ReadSettings, zone: ZoneInfo) -> Iterable[Cells]:
+def file_cells(scratch: Scratch, file: Path, suffix: str, settings: ReadSettings, zone: ZoneInfo) -> Iterable[RawTable]:
     """The ways to scan the file, quickest first."""
     if suffix == ".parquet":
         return [parquet_cells(scratch, file, zone)]
     if suffix in JSON_SUFFIXES:
-        return [json_cells(scratch, file, suffix, shape.encoding, Wanted(shape))]
+        return [json_cells(scratch, file, suffix, settings.encoding, HeaderMatcher(settings))]
     if suffix == ".xlsx":
-        return [workbook_cells(scratch, file, shape)]
-    return delimited_cells(scratch, file, suffix, shape)
+        return [workbook_cells(scratch, file, settings)]
+    return delimited_cells(scratch, file, suffix, settings)
 
 
-def first_accepted(attempts: Iterable[Cells], scan: Callable[[Cells], T]) -> T:
+def first_accepted(attempts: Iterable[RawTable], scan: Callable[[RawTable], T]) -> T:
     for cells in attempts:
         try:
             return scan(cells)
@@ -107,23 +91,23 @@ def first_accepted(attempts: Iterable[Cells], scan: Callable[[Cells], T]) -> T:
     raise rejection
 
 
-def read_cells(scratch: Scratch, attempts: Iterable[Cells], request: Request) -> Reading:
-    def scan(cells: Cells) -> Reading:
+def read_cells(scratch: Scratch, attempts: Iterable[RawTable], request: ReadRequest) -> ReadResult:
+    def scan(cells: RawTable) -> ReadResult:
         try:
-            return Reading(
-                *build_incoming(scratch, cells, request, list(request.shape.columns)), cells.place, cells.headers
+            return ReadResult(
+                *build_incoming(scratch, cells, request, list(request.settings.columns)), cells.place, cells.headers
             )
-        except Refusal as refusal:
-            refusal.earliest = _earliest(scratch, cells, request)
+        except ReadError as error:
+            error.earliest = _earliest(scratch, cells, request)
             raise
 
     return first_accepted(attempts, scan)
 
 
-def _earliest(scratch: Scratch, cells: Cells, request: Request) -> datetime | None:
-    if request.moment:
-        with suppress(Refusal, *_REJECTIONS):
-            build_incoming(scratch, cells, request, [request.moment])
+def _earliest(scratch: Scratch, cells: RawTable, request: ReadRequest) -> datetime | None:
+    if request.time_column:
+        with suppress(ReadError, *_REJECTIONS):
+            build_incoming(scratch, cells, request, [request.time_column])
             lowest, complete = duck.row(
                 scratch.db, "SELECT epoch_us(min(_stated_at)), count(_stated_at) = count(*) FROM incoming"
             )
@@ -133,11 +117,11 @@ def _earliest(scratch: Scratch, cells: Cells, request: Request) -> datetime | No
 
 
 @contextmanager
-def refusing(shown: str) -> Iterator[None]:
+def raising_input_errors(shown: str) -> Iterator[None]:
     try:
         yield
-    except Refusal as refusal:
-        raise InputError(shown, refusal.place, refusal.problem, refusal.remedy, refusal.earliest) from None
+    except ReadError as error:
+        raise InputError(shown, error.place, error.problem, error.remedy, error.earliest) from None
     except OSError as error:
         problem = f"it cannot be read: {error.strerror or error}."
         raise InputError(shown, "", problem, "Check the file, its permissions and the free disk space.") from None

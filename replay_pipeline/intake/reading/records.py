@@ -1,6 +1,6 @@
 """Delimited text, record by record, with physical line numbers.
 
-DuckDB parses the data. This finds the header, names the line of a fault, and mends the layout that DuckDB rejects.
+DuckDB parses the data. This finds the header, names the line of a fault, and normalizes a layout that DuckDB rejects.
 """
 
 import re
@@ -9,7 +9,7 @@ from functools import partial
 from typing import TextIO
 
 from replay_pipeline.intake.reading import limits
-from replay_pipeline.intake.reading.cells import Refusal
+from replay_pipeline.intake.reading.raw import ReadError
 
 _QUOTED = re.compile(r'(?:[^"]+|"")*+')
 _QUOTE_REMEDY = 'Put quotes around the whole value, and write a quote inside it as "".'
@@ -48,14 +48,16 @@ def _split_quoted(start: int, line: str, more: Iterator[tuple[int, str]], separa
                 pieces.append(line[at:])
                 (end, line), at = next(more, (0, "")), 0
                 if not line:
-                    raise Refusal(f"line {start}", "a quote opens here and never closes.", _QUOTE_REMEDY)
+                    raise ReadError(f"line {start}", "a quote opens here and never closes.", _QUOTE_REMEDY)
                 if (size := size + len(line)) > limits.LINE_BYTES:
                     raise _too_long(start)
             assert inside
             cell = "".join([*pieces, inside[0]]).replace('""', '"')
             after, stop = _up_to(separator, line, inside.end() + 1)
             if after.strip(" \t"):
-                raise Refusal(f"line {start}", "a quote opens here and does not close at a value's end.", _QUOTE_REMEDY)
+                raise ReadError(
+                    f"line {start}", "a quote opens here and does not close at a value's end.", _QUOTE_REMEDY
+                )
         cells.append(cell)
         if stop < 0:
             return end, cells
@@ -67,8 +69,8 @@ def _up_to(separator: str, line: str, at: int) -> tuple[str, int]:
     return line[at:].rstrip("\r\n") if stop < 0 else line[at:stop], stop
 
 
-def _too_long(line: int) -> Refusal:
-    return Refusal(
+def _too_long(line: int) -> ReadError:
+    return ReadError(
         f"line {line}",
         f"the record is over {limits.LINE_BYTES:,} bytes long.",
         "Look for an open quote or missing line ends. Deliver values this large as Parquet.",

@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 from xml.parsers import expat
 
 from replay_pipeline.intake.reading import limits
-from replay_pipeline.intake.reading.cells import Refusal
+from replay_pipeline.intake.reading.raw import ReadError
 
 _TIME_FORMATS = {"18", "19", "20", "21", "22", "45", "46", "47"}
 
@@ -28,7 +28,7 @@ class SheetNotes:
 class Workbook:
     def __init__(self, archive: zipfile.ZipFile) -> None:
         if sum(member.file_size for member in archive.infolist()) > limits.XLSX_BYTES:
-            raise Refusal("", f"it unpacks to over {limits.XLSX_BYTES:,} bytes.", "Save it as CSV.")
+            raise ReadError("", f"it unpacks to over {limits.XLSX_BYTES:,} bytes.", "Save it as CSV.")
         self._archive = archive
         self._members = {name.lower().replace("\\", "/"): name for name in archive.namelist()}
         targets = {
@@ -105,7 +105,9 @@ class _Scan:
         self._height, self._width = max(self._height, self._row), max(self._width, self._column + 1)
         if self._height * self._width > limits.SHEET_CELLS:
             problem = f"a sheet spans over {limits.SHEET_CELLS:,} cells."
-            raise Refusal(f"row {self._row}", problem, "Delete any stray cells far from the table, or save it as CSV.")
+            raise ReadError(
+                f"row {self._row}", problem, "Delete any stray cells far from the table, or save it as CSV."
+            )
         value, kind = self._children.get("v", "").strip(), self._cell.get("t")
         if kind == "e" or ("f" in self._children and not value and kind not in ("str", "inlineStr")):
             self.notes.faults.setdefault(self._row, {})[self._column] = value

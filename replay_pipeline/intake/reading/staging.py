@@ -1,4 +1,4 @@
-"""The one pass over a file's cells, which types every plain value and sets the others aside as text."""
+"""The first pass over a file: cast every plain value, and keep the others as text for `fallback.py`."""
 
 from dataclasses import dataclass
 from itertools import compress
@@ -7,11 +7,11 @@ from typing import TypeVar
 import duckdb
 
 from replay_pipeline import duck
-from replay_pipeline.intake.reading.cells import Cell, Cells, Scratch, none_of, trimmed
 from replay_pipeline.intake.reading.columnar import INSTANTS
 from replay_pipeline.intake.reading.dates import iso_kind, iso_value, native_time, shadows_iso
-from replay_pipeline.intake.reading.numbers import HINTS_AT_COMMA, as_scientific, is_number, plain_number
-from replay_pipeline.project.columns import sql_type
+from replay_pipeline.intake.reading.numbers import HINTS_AT_COMMA, as_scientific, plain_number
+from replay_pipeline.intake.reading.raw import RawColumn, RawTable, Scratch, none_of, trimmed
+from replay_pipeline.project.columns import is_number, sql_type
 from replay_pipeline.project.settings import ReadSettings
 
 T = TypeVar("T")
@@ -23,13 +23,13 @@ BOOLEANS = {"true": ("true", "yes", "1"), "false": ("false", "no", "0")}
 
 
 @dataclass(frozen=True)
-class Column:
+class StagedColumn:
     """A declared column that the file has. In ROWS it goes by position, so that any name is safe, `rowid` too."""
 
     name: str
     declared: str
     position: int
-    cell: Cell
+    cell: RawColumn
 
     @property
     def value(self) -> str:
@@ -54,56 +54,61 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Staged:
+class StagedTable:
     rows: int
-    unfinished: list[Column]  # those with cells set aside
+    unfinished: list[StagedColumn]  # those with cells left for the fallback parser
     filled: list[int]  # the positions of the columns that have values but no header
 
 
-def stage(scratch: Scratch, cells: Cells, columns: list[Column], shape: ReadSettings) -> Staged:
-    """Fill ROWS. The first try stops at a value that is not plain, and so has nothing to set aside or to look for."""
-    point = shape.decimal_mark == "." or (shape.decimal_mark is None and cells.point_is_usual)
+def stage(scratch: Scratch, cells: RawTable, columns: list[StagedColumn], settings: ReadSettings) -> StagedTable:
+    """Fill ROWS. The first attempt assumes every value is plain, which is quicker, and stops at one that is not."""
+    point = settings.decimal_mark == "." or (settings.decimal_mark is None and cells.point_is_usual)
     try:
-        return _stage(scratch, cells, columns, shape, point, plain_only=True)
+        return _stage(scratch, cells, columns, settings, point, plain_only=True)
     except duckdb.InvalidInputException as error:
         if duck.reason(error) != _NOT_PLAIN:
             raise
-    staged = _stage(scratch, cells, columns, shape, point, plain_only=False)
+    staged = _stage(scratch, cells, columns, settings, point, plain_only=False)
     numbers = [column for column in staged.unfinished if is_number(column.declared)]
-    if point and shape.decimal_mark is None and numbers:
+    if point and settings.decimal_mark is None and numbers:
         hinted = " OR ".join(f"regexp_matches({column.rest}, '{HINTS_AT_COMMA}')" for column in numbers)
         if duck.rows(scratch.db, f"FROM {ROWS} WHERE {hinted} LIMIT 1"):  # 1.234 may not be plain after all
-            return _stage(scratch, cells, columns, shape, point=False, plain_only=False)
+            return _stage(scratch, cells, columns, settings, point=False, plain_only=False)
     return staged
 
 
 def _stage(
-    scratch: Scratch, cells: Cells, columns: list[Column], shape: ReadSettings, point: bool, plain_only: bool
-) -> Staged:
+    scratch: Scratch,
+    cells: RawTable,
+    columns: list[StagedColumn],
+    settings: ReadSettings,
+    point: bool,
+    plain_only: bool,
+) -> StagedTable:
     nameless = [index for index, header in enumerate(cells.headers) if not header.strip()]
     kept = [f"trim({cells.cell(index, 'text').value}) <> '' AS filled{index}" for index in nameless]
     texts, kinds = [], []
     for column in columns:
         cell = column.cell
-        text = _without_nulls(cell, shape.null)
+        text = _without_nulls(cell, settings.null)
         if not text.isidentifier():
             texts.append(f"{text} AS cell{column.position}")
             text = f"cell{column.position}"
-        kind, value = _plain(column, text, shape, cells.padded, point)
+        kind, value = _plain(column, text, settings, cells.padded, point)
         if kind:
             kinds.append(f"{kind} AS {column.kind}")
             kept.append(column.kind)
         if plain_only:
             kept.append(f"{_or_stop(column, text, value)} AS {column.value}")
         else:
-            kept += [f"{value} AS {column.value}", f"{_rest(column, text, shape)} AS {column.rest}"]
+            kept += [f"{value} AS {column.value}", f"{_rest(column, text, settings)} AS {column.rest}"]
             kept.append(f"{cell.unfit or 'NULL::VARCHAR'} AS {column.unfit}")
     source = cells.relation
     for layer in filter(None, (texts, kinds)):
         source = f"(SELECT *, {', '.join(layer)} FROM {source})"
     rows = scratch.create("TABLE", ROWS, f"SELECT {', '.join(kept)} FROM {source}")
     checked = [] if plain_only else columns
-    return Staged(
+    return StagedTable(
         rows=rows,
         unfinished=_those_with(
             scratch, {column: f"coalesce({column.rest}, {column.unfit}) <> ''" for column in checked}
@@ -119,7 +124,7 @@ def _those_with(scratch: Scratch, conditions: dict[T, str]) -> list[T]:
     return list(compress(conditions, met))
 
 
-def _or_stop(column: Column, text: str, value: str) -> str:
+def _or_stop(column: StagedColumn, text: str, value: str) -> str:
     stop = f"error('{_NOT_PLAIN}')"
     if column.cell.type == "VARCHAR" and column.declared != "text":
         value = f"coalesce({value}, CASE WHEN {text} NOT IN ('', 'NA') THEN {stop} END)"
@@ -128,19 +133,19 @@ def _or_stop(column: Column, text: str, value: str) -> str:
     return f"CASE WHEN ({column.cell.unfit}) IS NULL THEN {value} ELSE {stop} END" if column.cell.unfit else value
 
 
-def _without_nulls(cell: Cell, nulls: list[str]) -> str:
+def _without_nulls(cell: RawColumn, nulls: list[str]) -> str:
     return f"CASE WHEN {none_of(f'({cell.value})::VARCHAR', nulls)} THEN {cell.value} END" if nulls else cell.value
 
 
-def _plain(column: Column, text: str, shape: ReadSettings, padded: bool, point: bool) -> tuple[str, str]:
-    """SQL for the kind of a time, and for the value where it takes no judgement."""
+def _plain(column: StagedColumn, text: str, settings: ReadSettings, padded: bool, point: bool) -> tuple[str, str]:
+    """SQL for the kind of a time, and for the value if it is plain: unambiguous, and exact when cast."""
     cell, declared = column.cell, column.declared
     if declared == "text":
         text = trimmed(text) if padded else text
         return (
             "",
-            f"CASE WHEN {none_of(text, shape.null)} THEN nullif({text}, '') END"
-            if shape.null
+            f"CASE WHEN {none_of(text, settings.null)} THEN nullif({text}, '') END"
+            if settings.null
             else f"nullif({text}, '')",
         )
     if cell.type != "VARCHAR":
@@ -149,7 +154,7 @@ def _plain(column: Column, text: str, shape: ReadSettings, padded: bool, point: 
         return "", f"{text}::{sql_type(declared)}"
     if column.is_time:
         kind = iso_kind(text, declared)
-        if shadows_iso(shape.formats.get(column.name, "")):
+        if shadows_iso(settings.formats.get(column.name, "")):
             kind = f"CASE WHEN {cell.typed} THEN {kind} END"
         return kind, iso_value(text, column.kind, declared)
     if declared == "boolean":
@@ -158,11 +163,11 @@ def _plain(column: Column, text: str, shape: ReadSettings, padded: bool, point: 
     return "", plain_number(text, declared, point)
 
 
-def _rest(column: Column, text: str, shape: ReadSettings) -> str:
+def _rest(column: StagedColumn, text: str, settings: ReadSettings) -> str:
     if column.declared == "text":
         return "NULL::VARCHAR"
     text = rest = trimmed(f"{text}::VARCHAR")
     if is_number(column.declared) and column.cell.typed != "false":
         rest = f"if({column.cell.typed}, {as_scientific(text)}, {text})"
-    present = none_of(text, ["", *MISSING, *shape.null])
+    present = none_of(text, ["", *MISSING, *settings.null])
     return f"CASE WHEN {column.value} IS NULL THEN CASE WHEN {present} THEN {rest} END END"

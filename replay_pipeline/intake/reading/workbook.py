@@ -12,11 +12,11 @@ from xml.etree.ElementTree import ParseError
 
 from replay_pipeline.errors import suggest
 from replay_pipeline.intake.reading import limits
-from replay_pipeline.intake.reading.cells import IN_SETTINGS, Cell, Cells, Refusal, Scratch, excerpt, none_of
+from replay_pipeline.intake.reading.decoding import empty_file
 from replay_pipeline.intake.reading.delimited import csv_scan, write_csv
-from replay_pipeline.intake.reading.headers import Wanted, check_width
+from replay_pipeline.intake.reading.headers import HeaderMatcher, check_width
+from replay_pipeline.intake.reading.raw import IN_SETTINGS, RawColumn, RawTable, ReadError, Scratch, excerpt, none_of
 from replay_pipeline.intake.reading.sheet_xml import SheetNotes, Workbook
-from replay_pipeline.intake.reading.unpacking import empty_file
 from replay_pipeline.project.settings import ReadSettings
 
 # On its way to DuckDB, each cell's text follows one letter that says what the cell was.
@@ -39,7 +39,7 @@ def sheets(file: Path, only: str | None) -> Iterator[Sheet]:
     with _parsing(), zipfile.ZipFile(file) as archive, file.open("rb") as raw:
         workbook = Workbook(archive)
         if only is not None and only not in workbook.sheets:
-            raise Refusal(
+            raise ReadError(
                 "", f"there is no sheet {only!r}.", f"Correct sheet {IN_SETTINGS}. {suggest(only, workbook.sheets)}"
             )
         parsed = CalamineWorkbook.from_filelike(raw)
@@ -70,7 +70,7 @@ def _parsing() -> Iterator[None]:
         if not isinstance(error, (*damage, OverflowError)) and type(error).__name__ != "PanicException":
             raise
         remedy = "Open it and save it as .xlsx again, without a password."
-        raise Refusal("", f"it cannot be read as an xlsx workbook: {str(error)[:200]}.", remedy) from None
+        raise ReadError("", f"it cannot be read as an xlsx workbook: {str(error)[:200]}.", remedy) from None
 
 
 def _lettered(grid: Sequence[Sequence[object]], notes: SheetNotes) -> list[tuple[int, list[str]]]:
@@ -100,24 +100,24 @@ def _letter(value: object, timed: bool) -> str:
     return f"{_TYPED}{value}"
 
 
-def workbook_cells(scratch: Scratch, file: Path, shape: ReadSettings) -> Cells:
-    sheet, at = _choose(sheets(file, shape.sheet), Wanted(shape))
+def workbook_cells(scratch: Scratch, file: Path, settings: ReadSettings) -> RawTable:
+    sheet, at = _choose(sheets(file, settings.sheet), HeaderMatcher(settings))
     data = sheet.rows[at + 1 :]
     width = max(len(cells) for _, cells in sheet.rows)
     check_width(width, "")
     headers = sheet.top()[at]
     source = write_csv(scratch, (cells + [_TEXT] * (width - len(cells)) for _, cells in data))
 
-    def cell(index: int, declared: str) -> Cell:
+    def cell(index: int, declared: str) -> RawColumn:
         letter, text = f"c{index}[1]", f"c{index}[2:]"
-        missing = shape.null + ["#N/A"] * (declared != "text")
+        missing = settings.null + ["#N/A"] * (declared != "text")
         unfit = f"""CASE WHEN {letter} = '{_UNCOMPUTED}' THEN 'a formula that was saved without its result'
             WHEN {letter} = '{_ERROR}' AND {none_of(text, missing)} THEN 'the error ' || {text}
             WHEN {letter} = '{_ROUNDED}' AND {declared != "float"}
                 THEN 'a number too long for a spreadsheet to keep its digits (save it as text)' END"""
-        return Cell(text, typed=f"{letter} <> '{_TEXT}'", unfit=unfit)
+        return RawColumn(text, typed=f"{letter} <> '{_TEXT}'", unfit=unfit)
 
-    return Cells(
+    return RawTable(
         headers=headers + [""] * (width - len(headers)),
         relation=csv_scan(source, width),
         cell=cell,
@@ -128,20 +128,20 @@ def workbook_cells(scratch: Scratch, file: Path, shape: ReadSettings) -> Cells:
     )
 
 
-def _choose(found: Iterator[Sheet], wanted: Wanted) -> tuple[Sheet, int]:
+def _choose(found: Iterator[Sheet], matcher: HeaderMatcher) -> tuple[Sheet, int]:
     """The sheet, and its header's index."""
     candidates = []
     for sheet in found:
         top = sheet.top()
-        if (at := wanted.header_among(top)) is not None:
+        if (at := matcher.header_among(top)) is not None:
             candidates.append((sheet, at, top[at]))
     if not candidates:
         raise empty_file()
-    fitting = [sheet.name for sheet, _, headers in candidates if wanted.fits(headers)]
+    fitting = [sheet.name for sheet, _, headers in candidates if matcher.fits(headers)]
     if len(fitting) > 1:
-        raise Refusal(
+        raise ReadError(
             "",
             f"several sheets have the declared columns: {', '.join(map(excerpt, fitting))}.",
             f'Name the one to read {IN_SETTINGS}: sheet = "{fitting[0]}".',
         )
-    return max(candidates, key=lambda each: (wanted.fits(each[2]), len(wanted.found(each[2]))))[:2]
+    return max(candidates, key=lambda each: (matcher.fits(each[2]), len(matcher.found(each[2]))))[:2]

@@ -29,7 +29,7 @@ def day_shift(midnight: str, days: Iterable[date], zone: ZoneInfo, to_end: bool)
     return _tree(midnight, [(_count(wall), _shift(edge, wall)) for wall in map(_midnight, sorted(days))])
 
 
-def instant(wall: str, kind: str, for_wall: str, for_day: str) -> str:
+def to_timestamptz(wall: str, kind: str, for_wall: str, for_day: str) -> str:
     """The TIMESTAMPTZ, held within the years that Python has, so that 9999-12-31 23:59:59 is usable in any zone."""
     shift = f"CASE {kind} WHEN {Kind.WALL} THEN {for_wall} WHEN {Kind.DAY} THEN {for_day} ELSE 0 END"
     within = f"least(greatest({wall} + {shift}, {_count(datetime.min)}), {_count(datetime.max)})"

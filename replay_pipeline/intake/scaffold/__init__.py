@@ -1,4 +1,4 @@
-"""Start a project: a made-up one, or one whose source is drafted from a file."""
+"""`replay init`: write a starter project, or one whose source is drafted from a sample file."""
 
 import os
 import shlex
@@ -6,8 +6,8 @@ import textwrap
 from pathlib import Path
 
 from replay_pipeline.errors import InputError, UsageError
-from replay_pipeline.intake.scaffold.draft import Draft, as_name, draft_source
-from replay_pipeline.intake.scaffold.writing import drafted_files, starter_files
+from replay_pipeline.intake.scaffold.draft import SourceDraft, as_name, draft_source
+from replay_pipeline.intake.scaffold.templates import drafted_files, starter_files
 from replay_pipeline.project.loading import PROJECT_FILE
 from replay_pipeline.project.settings import ReadSettings
 from replay_pipeline.wording import count
@@ -28,7 +28,7 @@ def init(folder: Path, sample: Path | None, encoding: str = "utf-8") -> list[str
     return [written, _next_steps(folder, ["check", "backfill", "show revenue 2026-01-01", "show revenue 2026-01-05"])]
 
 
-def _draft(sample: Path, root: Path, encoding: str) -> Draft:
+def _draft(sample: Path, root: Path, encoding: str) -> SourceDraft:
     if not sample.is_file():
         raise UsageError(f"There is no file {sample}.", "Give one file of the source, from the working folder.")
     try:
@@ -71,19 +71,19 @@ def _write(folder: Path, files: dict[str, str]) -> list[str]:
     return list(contents)
 
 
-def _review(draft: Draft) -> list[str]:
-    points = [*draft.questions.values(), *draft.doubts]
+def _review(draft: SourceDraft) -> list[str]:
+    points = [*draft.questions.values(), *draft.warnings]
     return [
         _wrapped(f"The source {draft.name} reads {draft.settings['path']} ({count(draft.files, 'file')})."),
         _wrapped(
-            f"Check these in {PROJECT_FILE} before the first ingest, which fixes what the history means. To start "
-            "over after it, delete the project's .replay folder."
+            f"Check these in {PROJECT_FILE} before the first ingest, which locks what the history means. To start "
+            "over after that, delete the project's .replay folder."
         ),
         *(_wrapped(point, f"{number}. ") for number, point in enumerate(points, 1)),
     ]
 
 
-def _first_commands(draft: Draft) -> list[str]:
+def _first_commands(draft: SourceDraft) -> list[str]:
     if draft.settings["available"] == "receipt":
         scope = " --all-tenants" if draft.settings["tenant"] else ""
         return ["check", "ingest", f"asof {draft.name} --at {draft.start}{scope}", "backfill  # once today has ended"]

@@ -1,4 +1,4 @@
-"""What a sample's columns are for, judged by their names and by what is unique in the rows."""
+"""Guess a sample's key, revision, availability and other roles, from column names and from what is unique."""
 
 import re
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _REVISION = r"((row|record)_)?(revision|rev|version)(_(no|nr|num|number))?"
 
 
 @dataclass
-class Roles:
+class GuessedRoles:
     times: list[str]  # every date and timestamp column
     tenant: str | None = None
     revision: str | None = None
@@ -27,16 +27,16 @@ class Roles:
     key: list[str] = field(default_factory=list)
     nearest: list[str] = field(default_factory=list)  # where there is no key, all that could be part of one
     repeats: int = 0  # the sample's rows that equal an earlier one in `key`, or else in `nearest`
-    doubts: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     recurring: bool | None = None  # whether a file mostly repeats the keys of the one before, where there are two
 
 
-def find_roles(db: duck.Connection, samples: Samples, dated: bool) -> Roles:
-    """`dated` says that the file's name has a time, which is surer than a column of last changes."""
+def guess_roles(db: duck.Connection, samples: Samples, dated: bool) -> GuessedRoles:
+    """`dated` means that the file's name has a time. That is preferred to a column such as `updated_at`."""
     columns = samples.columns
     complete = duck.row(db, f"SELECT {', '.join(f'count({duck.name(c)}) = count(*)' for c in columns)} FROM {TABLE}")
     filled = [name for name, full in zip(columns, complete, strict=True) if full]
-    roles = Roles([name for name in columns if columns[name] in ("date", "timestamp")])
+    roles = GuessedRoles([name for name in columns if columns[name] in ("date", "timestamp")])
     times = [name for name in roles.times if name in filled]
     stages = _KNOWN if dated else (*_KNOWN, _CHANGED)
     roles.available = next((name for words in stages for name in times if _says(name, words)), None)
@@ -45,7 +45,7 @@ def find_roles(db: duck.Connection, samples: Samples, dated: bool) -> Roles:
     revisions = [name for name in columns if re.fullmatch(_REVISION, name)]
     roles.revision = next((name for name in revisions if name in filled and columns[name] == "integer"), None)
     if revisions and not roles.revision:
-        roles.doubts.append(f"The column {revisions[0]!r} is not taken as the revision: each must be an integer.")
+        roles.warnings.append(f"The column {revisions[0]!r} is not taken as the revision: each must be an integer.")
 
     free = [name for name in filled if name not in (roles.tenant, roles.revision, roles.available)]
     identifiers = [name for name in free if columns[name] in ("text", "integer") and _says(name, _IDENTIFIER)]
@@ -77,7 +77,7 @@ class _Rows:
         return int(duck.row(self._db, f"SELECT count(*) FROM ({values})")[0])
 
 
-def _key(rows: _Rows, roles: Roles, candidates: list[str], identifiers: list[str]) -> list[str]:
+def _key(rows: _Rows, roles: GuessedRoles, candidates: list[str], identifiers: list[str]) -> list[str]:
     """Start from every candidate, and drop those that are not needed, the least likely first."""
     version = [*filter(None, [roles.revision or roles.available])]
     if not rows.count or rows.distinct([*candidates, *version]) < rows.count:

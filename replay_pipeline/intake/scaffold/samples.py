@@ -1,4 +1,4 @@
-"""One declaration that reads a sample and the files beside it, and their rows under it."""
+"""Find one set of settings that reads a sample and the files beside it, and load their rows."""
 
 import re
 from collections.abc import Iterator
@@ -8,9 +8,9 @@ from typing import Any
 
 from replay_pipeline import duck
 from replay_pipeline.errors import InputError
-from replay_pipeline.intake.reading import read_file, survey
-from replay_pipeline.intake.reading.cells import excerpt
-from replay_pipeline.intake.scaffold.series import UTC
+from replay_pipeline.intake.reading import infer_settings, read_input
+from replay_pipeline.intake.reading.raw import excerpt
+from replay_pipeline.intake.scaffold.sample_files import UTC
 from replay_pipeline.project.settings import ReadSettings
 
 TABLE = "samples"
@@ -23,22 +23,22 @@ _WIDER = {frozenset(("integer", "float")): "float", frozenset(("date", "timestam
 class Samples:
     """The rows are in TABLE, where `_file` is their file's position in the series."""
 
-    shape: dict[str, Any]
-    doubts: list[str]
+    settings: dict[str, Any]
+    warnings: list[str]
     own: int  # the sample's position
     read: list[int]
 
     @property
     def columns(self) -> dict[str, str]:
-        return dict(self.shape["columns"])
+        return dict(self.settings["columns"])
 
 
 def load_samples(db: duck.Connection, sample: Path, files: list[Path], encoding: str) -> Samples:
     """Reads the sample, its neighbours in time, and a spread of the others."""
-    surveyed, own = survey(sample, encoding), files.index(sample)
+    inferred, own = infer_settings(sample, encoding), files.index(sample)
     spread = {round(step * (len(files) - 1) / (_MOST_FILES - 1)) for step in range(_MOST_FILES)}
     others = sorted((spread | {max(own - 1, 0), min(own + 1, len(files) - 1)}) - {own})
-    samples = Samples(surveyed.proposal, surveyed.doubts, own, [])
+    samples = Samples(inferred.proposal, inferred.warnings, own, [])
     pending, widened = [own, *others], set()
     while pending:
         position = pending.pop(0)
@@ -51,8 +51,8 @@ def load_samples(db: duck.Connection, sample: Path, files: list[Path], encoding:
                 widened.add(position)
                 pending, samples.read = [*samples.read, position, *pending], []
             else:
-                samples.doubts.append(f"{files[position].name!r} will be refused: {error.problem} {error.remedy}")
-    samples.doubts += _strays(db, samples)
+                samples.warnings.append(f"{files[position].name!r} will be refused: {error.problem} {error.remedy}")
+    samples.warnings += _strays(db, samples)
     return samples
 
 
@@ -75,7 +75,7 @@ def _is_code(name: str) -> bool:
 
 
 def _add(db: duck.Connection, samples: Samples, file: Path, position: int) -> None:
-    with read_file(db, file, file.name, ReadSettings(**samples.shape), UTC):
+    with read_input(db, file, file.name, ReadSettings(**samples.settings), UTC):
         into = f"INSERT INTO {TABLE}" if samples.read else f"CREATE OR REPLACE TABLE {TABLE} AS"
         db.execute(f"{into} SELECT *, {position} AS _file FROM incoming")
     samples.read.append(position)
@@ -84,10 +84,10 @@ def _add(db: duck.Connection, samples: Samples, file: Path, position: int) -> No
 def _widen(samples: Samples, file: Path, encoding: str) -> bool:
     """Let the declaration take in another file of the same table. Returns whether that changed it."""
     try:
-        theirs = survey(file, encoding).proposal["columns"]
+        theirs = infer_settings(file, encoding).proposal["columns"]
     except InputError:
         return False
-    columns, optional = samples.columns, samples.shape.get("optional", [])
+    columns, optional = samples.columns, samples.settings.get("optional", [])
     absent = [name for name in columns if name not in (*theirs, *optional)]
     if 2 * len([*optional, *absent]) >= len(columns):
         return False
@@ -97,5 +97,5 @@ def _widen(samples: Samples, file: Path, encoding: str) -> bool:
         codes = types == {"integer", "text"} and _is_code(name)
         columns[name] = "text" if codes else _WIDER.get(types, declared)
     changed = bool(absent) or columns != samples.columns
-    samples.shape |= {"columns": columns} | ({"optional": [*optional, *absent]} if absent else {})
+    samples.settings |= {"columns": columns} | ({"optional": [*optional, *absent]} if absent else {})
     return changed

@@ -10,7 +10,7 @@ import pytest
 
 from replay_pipeline import duck
 from replay_pipeline.errors import InputError
-from replay_pipeline.intake.reading import Reading, read_arrow, read_file
+from replay_pipeline.intake.reading import ReadResult, read_input
 from replay_pipeline.project.settings import ReadSettings
 
 
@@ -27,17 +27,17 @@ class Reader:
         columns: dict[str, str],
         name: str = "f.csv",
         zone: str = "UTC",
-        moment: str | None = None,
+        time_column: str | None = None,
         event_time: str | None = None,
         **settings: Any,
-    ) -> AbstractContextManager[Reading]:
+    ) -> AbstractContextManager[ReadResult]:
         rest = (name, ReadSettings(columns=columns, **settings), ZoneInfo(zone))
         if not isinstance(content, str | bytes):
-            return read_arrow(self.db, content, *rest, moment=moment, event_time=event_time)
+            return read_input(self.db, content, *rest, time_column=time_column, event_time=event_time)
         file = self.folder / name
         file.parent.mkdir(exist_ok=True)
         file.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_file(self.db, file, *rest, moment=moment, event_time=event_time)
+        return read_input(self.db, file, *rest, time_column=time_column, event_time=event_time)
 
     def rows(self, *args: Any, **settings: Any) -> list[tuple[str | None, ...]]:
         with self.open(*args, **settings) as reading:

@@ -47,7 +47,7 @@ def mutated(content, chance):
 
 
 def rows_of(read, content, name):
-    return [row[: len(COLUMNS)] for row in read.rows(content, COLUMNS, name, "Europe/Oslo", moment="at")]
+    return [row[: len(COLUMNS)] for row in read.rows(content, COLUMNS, name, "Europe/Oslo", time_column="at")]
 
 
 def accepted(read, content, name):

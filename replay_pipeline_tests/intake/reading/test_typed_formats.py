@@ -125,7 +125,7 @@ def test_xlsx_cells(read, xlsx):
     rows = [["Title"], [], [None, "ID", "X", "At"], [None, 42, 1.234, date(2026, 1, 2)], [" "]]
     rows += [[None, " 007 ", "0,5", datetime(2026, 1, 2)], [None, True, "#N/A", datetime(2026, 1, 2, 3, 4, 5)]]
     content = xlsx(notes=[["Read me"]], data=rows)
-    found = read.rows(content, {"id": "text", "x": "float", "at": "timestamp"}, "f.xlsx", moment="at")
+    found = read.rows(content, {"id": "text", "x": "float", "at": "timestamp"}, "f.xlsx", time_column="at")
     assert [row[:3] for row in found] == [
         ("42", "1.234", "2026-01-02 23:59:59.999999+00"),
         ("007", "0.5", "2026-01-02 00:00:00+00"),

@@ -150,8 +150,8 @@ def test_skipped_and_repeated_times_are_refused(read, cell, setting):
 @pytest.mark.parametrize("zone", ["UTC", "America/Los_Angeles", "Asia/Tokyo"])
 def test_the_ends_of_the_calendar_work_in_any_zone(read, zone):
     cells = ["9999-12-31", "9999-12-31 23:59:59", "0001-01-01", "0001-01-01 00:00"]
-    for moment in (None, "v"):
-        found = values(read, "timestamp", cells, zone=zone, moment=moment)
+    for time_column in (None, "v"):
+        found = values(read, "timestamp", cells, zone=zone, time_column=time_column)
         assert [datetime.fromisoformat(each).year for each in found] == [9999, 9999, 1, 1]
 
 
@@ -173,5 +173,5 @@ def test_a_bare_date_as_a_moment_is_the_end_of_its_day(read):
     ],
 )
 def test_a_refusal_tells_the_earliest_moment_if_all_could_be_read(read, content, known):
-    error = read.refusal(content, {"at": "timestamp", "n": "integer"}, moment="at")
+    error = read.refusal(content, {"at": "timestamp", "n": "integer"}, time_column="at")
     assert error.earliest == (datetime(2026, 1, 3, tzinfo=UTC) if known else None)

@@ -1,4 +1,4 @@
-"""The connection on which one source's deliveries are compared with its history and turned into stored files."""
+"""What every step of an ingest or a revocation needs: the source, its store and a DuckDB connection."""
 
 import tempfile
 from collections.abc import Mapping
@@ -21,25 +21,25 @@ from replay_pipeline.timeline.versions import stored_columns, versions
 _PARQUET = "FORMAT parquet, PARQUET_VERSION v2"
 
 
-class Workspace:
+class IngestContext:
     def __init__(self, db: duck.Connection, config: Config, store: Store, name: str) -> None:
         self.db = db
         self.config = config
         self.store = store
         self.name = name
         self.source = config.sources[name]
-        self.meaning = semantics_of(config, name)
-        self.columns = stored_columns(self.meaning, self.source.snapshot_columns)
-        self.values = self.meaning.values(list(self.source.columns))
+        self.semantics = semantics_of(config, name)
+        self.columns = stored_columns(self.semantics, self.source.snapshot_columns)
+        self.values = self.semantics.values(list(self.source.columns))
         self._loaded: History | None = None
         self._asked = False
         self._joins: dict[str, DeclaredJoin] = {}
 
     def stored(self, history: History) -> str:
-        """The versions that count, as a query.
+        """A query for the stored versions that are not revoked.
 
-        One delivery reads the stored files once. From the second on they are kept in a table and topped up, so that
-        a thousand deliveries do not read a thousand files each.
+        The first call reads the stored files directly. Later calls keep the rows in a table and add only what is new,
+        so that a thousand deliveries do not read a thousand files each.
         """
         if not self._asked:
             self._asked = True
@@ -52,8 +52,8 @@ class Workspace:
         self._loaded = history
         return "FROM stored"
 
-    def ranked(self, query: str) -> RowVersions:
-        return RowVersions(query, self.meaning, self.source.snapshot_columns)
+    def row_versions(self, query: str) -> RowVersions:
+        return RowVersions(query, self.semantics, self.source.snapshot_columns)
 
     def union(self, *queries: str) -> str:
         return " UNION ALL ".join(f"SELECT {duck.names(self.columns)} FROM ({query})" for query in queries)
@@ -93,7 +93,7 @@ class Workspace:
         return isinstance(commit, Delivery) and all(each.time not in self._loaded.dumps for each in commit.changes)
 
 
-def equal(columns: list[str], left: str, right: str) -> str:
+def equal_rows(columns: list[str], left: str, right: str) -> str:
     """A condition that two rows agree in these columns, NULLs included."""
     pairs = (f"{left}.{duck.name(column)} IS NOT DISTINCT FROM {right}.{duck.name(column)}" for column in columns)
     return f"({' AND '.join(pairs) or 'true'})"

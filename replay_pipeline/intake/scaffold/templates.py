@@ -5,7 +5,7 @@ import re
 import textwrap
 
 from replay_pipeline import duck
-from replay_pipeline.intake.scaffold.draft import Draft
+from replay_pipeline.intake.scaffold.draft import SourceDraft
 
 _STARTER_SETTINGS = """\
 [project]
@@ -52,11 +52,11 @@ def starter_files(project: str) -> dict[str, str]:
     }
 
 
-def drafted_files(project: str, draft: Draft) -> dict[str, str]:
+def drafted_files(project: str, draft: SourceDraft) -> dict[str, str]:
     return {f"models/{draft.name}_summary.sql": _model(draft), "replay.toml": _settings(project, draft)}
 
 
-def _model(draft: Draft) -> str:
+def _model(draft: SourceDraft) -> str:
     event_time = draft.settings["event_time"]
     newest = f", max({duck.name(event_time)}) AS newest" if event_time else ""
     return (
@@ -65,7 +65,7 @@ def _model(draft: Draft) -> str:
     )
 
 
-def _settings(project: str, draft: Draft) -> str:
+def _settings(project: str, draft: SourceDraft) -> str:
     lines = ["[project]", f'name = "{project}"', f'start = "{draft.start}"']
     if draft.end:
         lines.append(f'end = "{draft.end}"  # where the data ends now. Remove it to go on to the present')
@@ -73,7 +73,7 @@ def _settings(project: str, draft: Draft) -> str:
     for setting, value in draft.settings.items():
         line = [] if value is None or setting == "columns" else [f"{setting} = {_toml(value)}"]
         lines += ["", *_comment(draft.questions[setting]), *line, ""] if setting in draft.questions else line
-    for doubt in draft.doubts:
+    for doubt in draft.warnings:
         lines += ["", *_comment(doubt)]
     lines += ["", f"[sources.{draft.name}.columns]  # text, integer, float, decimal(p,s), boolean, date, timestamp"]
     lines += [f"{column} = {_toml(declared)}" for column, declared in draft.settings["columns"].items()]

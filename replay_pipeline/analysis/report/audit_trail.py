@@ -1,6 +1,6 @@
-"""What people wrote and did, and the deliveries that did not simply go in.
+"""Restatements, acknowledgements, and deliveries that were refused, revoked, deferred or backdated.
 
-None of it is known to be one tenant's, so a tenant's report never reads it.
+These cannot be attributed to one tenant, so a tenant's report never reads them.
 """
 
 from dataclasses import dataclass, field
@@ -40,7 +40,7 @@ class Incident:
 
 
 @dataclass(frozen=True)
-class Records:
+class AuditTrail:
     """The lists have the newest first. `descriptions` are those of the sources."""
 
     amendments: list[Amendment] = field(default_factory=list)
@@ -48,7 +48,7 @@ class Records:
     descriptions: dict[str, str | None] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, config: Config, store: Store) -> "Records":
+    def read(cls, config: Config, store: Store) -> "AuditTrail":
         descriptions = {name: source.description for name, source in config.sources.items()}
         return cls(_amendments(config, store), _incidents(config, store), descriptions)
 
@@ -77,10 +77,10 @@ def _incidents(config: Config, store: Store) -> list[Incident]:
     found = []
     for name, source in config.sources.items():
         history = store.history(name)
-        unmended = {refusal.position for refusal in open_refusals(config, name, history)}
+        still_open = {refusal.position for refusal in open_refusals(config, name, history)}
         for commit in history.commits:
             if isinstance(commit, Refusal):
-                kind = "refused" if commit.position in unmended else "refused, now settled"
+                kind = "refused" if commit.position in still_open else "refused, now settled"
                 # A driver's message may name the host or the user.
                 explanation, touched = None if source.url else problem_of(store.blobs, commit), []
             elif isinstance(commit, Revocation):

@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 from replay_pipeline.errors import ProjectError, StoreError, UsageError
-from replay_pipeline.intake.objects import named_object
 from replay_pipeline.intake.pending import listed_paths
+from replay_pipeline.intake.s3_objects import named_object
 from replay_pipeline_tests.intake.helpers import amounts, gap_days, ingested, refusal, stock
 from replay_pipeline_tests.s3 import Prefix, second_client
 from replay_pipeline_tests.support import Folder, tuples

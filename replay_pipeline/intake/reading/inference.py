@@ -1,4 +1,4 @@
-"""A first declaration for a file that has none."""
+"""Infer a source's read settings and column types from a file, for `replay init --from`."""
 
 import re
 import unicodedata
@@ -11,21 +11,27 @@ from zoneinfo import ZoneInfo
 
 from replay_pipeline import duck
 from replay_pipeline.intake.reading import dates, numbers
-from replay_pipeline.intake.reading.cells import Cells, Refusal, Scratch, excerpt, matches, none_of, trimmed
 from replay_pipeline.intake.reading.columnar import parquet_cells
+from replay_pipeline.intake.reading.decoding import empty_file, unpack
 from replay_pipeline.intake.reading.delimited import top_rows
-from replay_pipeline.intake.reading.headers import Wanted
-from replay_pipeline.intake.reading.incoming import Request
+from replay_pipeline.intake.reading.headers import HeaderMatcher
+from replay_pipeline.intake.reading.incoming_view import ReadRequest
 from replay_pipeline.intake.reading.json import json_cells
-from replay_pipeline.intake.reading.reader import JSON_SUFFIXES, file_cells, first_accepted, read_cells, refusing
+from replay_pipeline.intake.reading.raw import RawTable, ReadError, Scratch, excerpt, matches, none_of, trimmed
+from replay_pipeline.intake.reading.reader import (
+    JSON_SUFFIXES,
+    file_cells,
+    first_accepted,
+    raising_input_errors,
+    read_cells,
+)
 from replay_pipeline.intake.reading.staging import MISSING
-from replay_pipeline.intake.reading.unpacking import empty_file, unpack
 from replay_pipeline.intake.reading.workbook import sheets
 from replay_pipeline.project.columns import decimal_digits, header_key
 from replay_pipeline.project.settings import ReadSettings
 
 _UTC = ZoneInfo("UTC")
-_NUMBER = f"{numbers.spelling('.')}|{numbers.spelling(',')}"
+_NUMBER = f"{numbers.number_pattern('.')}|{numbers.number_pattern(',')}"
 _PADDED_OR_PHONE = r"-?0\d.*|\+\d+|-?\d{19,}"
 # The first that all of a column's values match is tried first. Text is what remains.
 _CANDIDATES = {
@@ -39,20 +45,20 @@ _STORED_TYPES = {"BOOLEAN": "boolean", "DATE": "date", "DOUBLE": "float", "FLOAT
 
 
 @dataclass(frozen=True)
-class Survey:
-    proposal: dict[str, Any]  # settings with which `Shape(**proposal)` reads the file; only those that are needed
-    doubts: list[str]  # where the proposal chose one of two readings, or left something out
+class InferredSettings:
+    proposal: dict[str, Any]  # settings with which `ReadSettings(**proposal)` reads the file; only the needed ones
+    warnings: list[str]  # where the proposal chose one of two readings, or left something out
 
 
-def survey(file: Path, encoding: str = "utf-8") -> Survey:
-    """Propose settings for the file, and prove them by reading it in UTC. What might be a code stays text."""
-    doubts: list[str] = []
+def infer_settings(file: Path, encoding: str = "utf-8") -> InferredSettings:
+    """Propose settings for the file, and check them by reading it in UTC. A column that may hold codes stays text."""
+    warnings: list[str] = []
     settings: dict[str, Any] = {} if encoding == "utf-8" else {"encoding": encoding}
-    with duck.connect() as db, Scratch(db) as scratch, refusing(str(file)):
+    with duck.connect() as db, Scratch(db) as scratch, raising_input_errors(str(file)):
         plain, suffix = unpack(scratch, file, file.name)
-        names = _names(_headers(scratch, plain, suffix, settings, doubts), doubts)
+        names = _names(_headers(scratch, plain, suffix, settings, warnings), warnings)
         if not names:
-            raise Refusal("", "it has no named columns.", "Give it a header.")
+            raise ReadError("", "it has no named columns.", "Give it a header.")
         aliases = {name: [header] for header, name in names.items() if header_key(name) != header_key(header)}
         settings |= {"headers": aliases} if aliases else {}
         as_text = ReadSettings(columns=dict.fromkeys(names.values(), "text"), **settings)
@@ -62,31 +68,32 @@ def survey(file: Path, encoding: str = "utf-8") -> Survey:
         while True:
             proposal = {"columns": {name: left[0] for name, left in types.items()}, **settings}
             try:
-                read_cells(scratch, [cells], Request(ReadSettings(**proposal), _UTC))
-                return Survey(proposal, doubts)
-            except Refusal as refusal:
-                _give_way(refusal, types, settings, doubts)
+                read_cells(scratch, [cells], ReadRequest(ReadSettings(**proposal), _UTC))
+                return InferredSettings(proposal, warnings)
+            except ReadError as error:
+                _relax(error, types, settings, warnings)
 
 
-def _give_way(refusal: Refusal, types: dict[str, list[str]], settings: dict[str, Any], doubts: list[str]) -> None:
-    name = refusal.column
-    if refusal.settled_by:
-        settings |= refusal.settled_by
-        doubts.append(f"{refusal.problem} One reading is proposed; check {' and '.join(refusal.settled_by)}.")
+def _relax(error: ReadError, types: dict[str, list[str]], settings: dict[str, Any], warnings: list[str]) -> None:
+    """Change the proposal to get past an error: apply its settings, try the column's next type, or drop the column."""
+    name = error.column
+    if error.fixed_by:
+        settings |= error.fixed_by
+        warnings.append(f"{error.problem} One reading is proposed; check {' and '.join(error.fixed_by)}.")
         return
     if not name or sum(map(len, types.values())) == 1:
-        raise refusal
+        raise error
     del types[name][0]
     settings.get("formats", {}).pop(name, None)
     if not types[name]:
         del types[name]
         settings.get("headers", {}).pop(name, None)
-        doubts.append(f"The column {name!r} is left out: {refusal.problem}")
+        warnings.append(f"The column {name!r} is left out: {error.problem}")
     elif types[name] == ["text"]:
-        doubts.append(f"The column {name!r} is proposed as text: {refusal.problem}")
+        warnings.append(f"The column {name!r} is proposed as text: {error.problem}")
 
 
-def _headers(scratch: Scratch, file: Path, suffix: str, settings: dict[str, Any], doubts: list[str]) -> Sequence[str]:
+def _headers(scratch: Scratch, file: Path, suffix: str, settings: dict[str, Any], warnings: list[str]) -> Sequence[str]:
     encoding = settings.get("encoding", "utf-8")
     if suffix == ".parquet":
         return parquet_cells(scratch, file, _UTC).headers
@@ -96,7 +103,7 @@ def _headers(scratch: Scratch, file: Path, suffix: str, settings: dict[str, Any]
         found = sorted(sheets(file, None), key=lambda sheet: -len(sheet.rows))
         if len(found) > 1:
             settings["sheet"] = found[0].name
-            doubts.append(f"The workbook has {len(found)} sheets. The longest is proposed; check sheet.")
+            warnings.append(f"The workbook has {len(found)} sheets. The longest is proposed; check sheet.")
         return _first_full_row(found[0].top() if found else [])
     readings: dict[str, list[list[str]]] = {}
     for rows in top_rows(file, suffix, encoding, None):
@@ -120,7 +127,7 @@ def _first_full_row(rows: list[list[str]]) -> list[str]:
     return next(row for row, count in zip(rows, filled, strict=True) if count >= usual - (usual + 1) // 4)
 
 
-def _names(headers: Sequence[str], doubts: list[str]) -> dict[str, str]:
+def _names(headers: Sequence[str], warnings: list[str]) -> dict[str, str]:
     """
     >>> _names(["eventId", "Größe (cm)", "%", ""], [])
     {'eventId': 'event_id', 'Größe (cm)': 'grosse_cm', '%': 'column_3'}
@@ -130,7 +137,7 @@ def _names(headers: Sequence[str], doubts: list[str]) -> dict[str, str]:
     for position, header in enumerate(headers, 1):
         key = header_key(header)
         if key and keys[key] > 1:
-            doubts.append(f"The header {excerpt(header)} is left out: it cannot be told from another.")
+            warnings.append(f"The header {excerpt(header)} is left out: it cannot be told from another.")
         elif key:
             words = unicodedata.normalize("NFKD", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", header).casefold())
             name = re.sub(r"[^a-z0-9]+", "_", words.encode("ascii", "ignore").decode()).strip("_")
@@ -141,17 +148,17 @@ def _names(headers: Sequence[str], doubts: list[str]) -> dict[str, str]:
     return names
 
 
-def _types(db: duck.Connection, cells: Cells, shape: ReadSettings) -> dict[str, list[str]]:
+def _types(db: duck.Connection, cells: RawTable, as_text: ReadSettings) -> dict[str, list[str]]:
     """For each column, the types to try, in order."""
     types, tests = {}, {}
-    for name, position in Wanted(shape).positions(cells.headers, shape.columns, cells.header_place).items():
+    for name, position in HeaderMatcher(as_text).positions(cells.headers, as_text.columns, cells.header_place).items():
         if cells.stored_types and (stored := _stored_type(cells.stored_types[position])) != "text":
             types[name] = [stored, "text"]
             continue
         types[name] = ["text"]
         text = trimmed(cells.cell(position, "text").value)
         present = f"FILTER ({none_of(text, ['', *MISSING])})"
-        is_time = f"regexp_matches({text}, {duck.text(dates.SPELLED)})"
+        is_time = f"regexp_matches({text}, {duck.text(dates.DATE_PATTERN)})"
         guards = {"integer": f"NOT {matches(text, _PADDED_OR_PHONE)}", "date": is_time, "timestamp": is_time}
         guards["float"] = guards["integer"]
         for declared, pattern in _CANDIDATES.items():

@@ -9,20 +9,23 @@ from typing import Annotated, Any, get_args, get_origin
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 
 
-class Group:
-    """In `Annotated[DATACLASS, Group(field=OPTION, ...)]`, it names the option that fills each field."""
+class OptionGroup:
+    """In `Annotated[DATACLASS, OptionGroup(field=OPTION, ...)]`, it names the option that fills each field."""
 
     def __init__(self, **options: object) -> None:
         self.options = options
 
 
 def with_groups_expanded(command: Callable[..., None], **everywhere: object) -> Callable[..., None]:
-    """The command as Typer must see it. `everywhere` are flags that it is not passed, since their callbacks act."""
+    """The command with each group replaced by its options, for Typer.
+
+    `everywhere` are flags that every command accepts. Their callbacks do the work, so the command is not passed them.
+    """
     parameters, groups = [], {}
     for name, parameter in inspect.signature(command).parameters.items():
         kind: Any
         kind, *marks = get_args(parameter.annotation) if get_origin(parameter.annotation) is Annotated else [None]
-        if not (marks and isinstance(marks[0], Group)):
+        if not (marks and isinstance(marks[0], OptionGroup)):
             parameters.append(parameter.replace(kind=_KEYWORD))
             continue
         groups[name] = kind, marks[0].options

@@ -1,4 +1,4 @@
-"""From a file's name and bytes to its format and its plain content."""
+"""Decompress a file, choose its format by its name, and decode its text."""
 
 import codecs
 import gzip
@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 from typing import TextIO
 
 from replay_pipeline.intake.reading import limits
-from replay_pipeline.intake.reading.cells import IN_SETTINGS, Refusal, Scratch
+from replay_pipeline.intake.reading.raw import IN_SETTINGS, ReadError, Scratch
 
 CHUNK = 1 << 20
 _OTHER_FORMATS = {
@@ -27,7 +27,7 @@ def unpack(scratch: Scratch, file: Path, shown: str) -> tuple[Path, str]:
     suffix = PurePath(name.removesuffix(".gz")).suffix
     for remedy, suffixes in _OTHER_FORMATS.items():
         if suffix in suffixes.split():
-            raise Refusal("", f"{suffix} files are not read.", remedy)
+            raise ReadError("", f"{suffix} files are not read.", remedy)
     if name.endswith(".gz"):
         file = _gunzip(file, scratch.file())
     if not file.stat().st_size:
@@ -35,8 +35,8 @@ def unpack(scratch: Scratch, file: Path, shown: str) -> tuple[Path, str]:
     return file.absolute(), suffix
 
 
-def empty_file() -> Refusal:
-    return Refusal("", "the file is empty.", "Deliver it again. A file with no rows still needs its header.")
+def empty_file() -> ReadError:
+    return ReadError("", "the file is empty.", "Deliver it again. A file with no rows still needs its header.")
 
 
 def _gunzip(file: Path, target: Path) -> Path:
@@ -45,11 +45,11 @@ def _gunzip(file: Path, target: Path) -> Path:
             while chunk := packed.read(CHUNK):
                 plain.write(chunk)
                 if plain.tell() > limits.GZIP_BYTES:
-                    raise Refusal(
+                    raise ReadError(
                         "", f"it unpacks to over {limits.GZIP_BYTES:,} bytes.", "Split it into several files."
                     )
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise Refusal("", f"this is not a whole gzip file: {error}.", "Deliver it again.") from None
+        raise ReadError("", f"this is not a whole gzip file: {error}.", "Deliver it again.") from None
     return target
 
 
@@ -60,9 +60,9 @@ def open_text(file: Path, encoding: str, newline: str | None = "") -> Iterator[T
         start = raw.read(8)
     for signature, kind in _SIGNATURES.items():
         if start.startswith(signature):
-            raise Refusal("", f"this is {kind} file, not text.", "Give it the suffix of its format.")
+            raise ReadError("", f"this is {kind} file, not text.", "Give it the suffix of its format.")
     if start.startswith(codecs.BOM_UTF8) and not encoding.startswith("utf-8"):
-        raise Refusal("line 1", f"the file is marked as UTF-8, not {encoding}.", f"Remove encoding {IN_SETTINGS}.")
+        raise ReadError("line 1", f"the file is marked as UTF-8, not {encoding}.", f"Remove encoding {IN_SETTINGS}.")
     try:
         with file.open(encoding=encoding, newline=newline) as text:
             if text.read(1) != "\ufeff":
@@ -72,8 +72,8 @@ def open_text(file: Path, encoding: str, newline: str | None = "") -> Iterator[T
         raise undecodable(_first_undecodable(file, encoding), encoding) from None
 
 
-def undecodable(line: int, encoding: str) -> Refusal:
-    return Refusal(
+def undecodable(line: int, encoding: str) -> ReadError:
+    return ReadError(
         f"line {line}",
         f"the bytes here are not {encoding} text.",
         f'Set the file\'s encoding {IN_SETTINGS}: encoding = "cp1252" and "utf-16" are usual on Windows.',

@@ -1,4 +1,4 @@
-"""What a program wrote, as lines that can be compared: the rows count, and not their order or the container."""
+"""What a probed program wrote, as lines that can be compared whatever the row order and file format."""
 
 import gzip
 import json
@@ -16,7 +16,7 @@ from replay_pipeline.errors import BuildError
 from replay_pipeline.store.blobs import checksum
 
 
-def contents(path: Path) -> Counter[str]:
+def output_lines(path: Path) -> Counter[str]:
     """In a folder, each line begins with its file's name."""
     if not path.is_dir():
         return Counter(_lines(path))

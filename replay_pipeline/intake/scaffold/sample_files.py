@@ -20,14 +20,14 @@ _DATED = re.compile(
 
 
 @dataclass(frozen=True)
-class Series:
+class SampleFiles:
     path: str  # the source's glob
     files: list[Path]  # oldest first
     pattern: str | None = None  # what dates them, and then their times
     times: tuple[datetime, ...] = ()
 
 
-def series_of(sample: Path, root: Path) -> Series:
+def files_like(sample: Path, root: Path) -> SampleFiles:
     relative = Path(os.path.relpath(sample, root))
     path = (sample if relative.parts.count("..") > 2 else relative).as_posix()
     own_part = len(path) - len("/".join(path.split("/")[-2:]))
@@ -39,10 +39,10 @@ def series_of(sample: Path, root: Path) -> Series:
                 paths = _escaped(before) + wildcard + _escaped(after)
                 with suppress(InputError):
                     return _dated(paths, pattern, root)
-    return Series(_escaped(path), [sample])
+    return SampleFiles(_escaped(path), [sample])
 
 
-def undated(name: str) -> str:
+def without_dates(name: str) -> str:
     return _DATED.sub("", name)
 
 
@@ -59,13 +59,15 @@ def _pattern(found: re.Match[str]) -> str:
     return pattern
 
 
-def _dated(paths: str, pattern: str, root: Path) -> Series:
+def _dated(paths: str, pattern: str, root: Path) -> SampleFiles:
     """Raises InputError unless the pattern dates every file that the glob matches."""
-    dater = NamePattern(pattern, "")
+    name_pattern = NamePattern(pattern, "")
     # The project's folder may not exist yet, so no .. may lead through it.
     files = map(Path, glob.glob(os.path.normpath(Path(glob.escape(str(root)), paths))))
-    timed = sorted((dater.time_in(os.path.relpath(file, root), UTC, None), file) for file in files if file.is_file())
-    return Series(paths, [file for _, file in timed], pattern, tuple(time for time, _ in timed))
+    timed = sorted(
+        (name_pattern.time_in(os.path.relpath(file, root), UTC, None), file) for file in files if file.is_file()
+    )
+    return SampleFiles(paths, [file for _, file in timed], pattern, tuple(time for time, _ in timed))
 
 
 def _escaped(path: str) -> str:

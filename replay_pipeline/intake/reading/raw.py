@@ -1,4 +1,4 @@
-"""What every format hands on: headers, and SQL for the untyped cells below them."""
+"""What every format's reader returns: headers, and SQL for the untyped cells below them."""
 
 import shutil
 import tempfile
@@ -14,39 +14,39 @@ from replay_pipeline import duck
 IN_SETTINGS = "in this source's settings"
 
 
-class Refusal(Exception):
-    """Why an input cannot be read. It leaves this package as an InputError.
+class ReadError(Exception):
+    """An input cannot be read. Callers outside this package get it as an InputError.
 
-    `column` is the declared column at fault, and `settled_by` the settings under which it would have one reading.
+    `column` is the declared column at fault. If a value is ambiguous, `fixed_by` has settings that would resolve it.
     """
 
     def __init__(
-        self, place: str, problem: str, remedy: str, column: str = "", settled_by: dict[str, Any] | None = None
+        self, place: str, problem: str, remedy: str, column: str = "", fixed_by: dict[str, Any] | None = None
     ) -> None:
         super().__init__(place, problem, remedy)
         self.place = place
         self.problem = problem
         self.remedy = remedy
         self.column = column
-        self.settled_by = settled_by
+        self.fixed_by = fixed_by
         self.earliest: datetime | None = None
 
 
 @dataclass(frozen=True)
-class Cell:
-    """One column of a file, as SQL over `Cells.relation`."""
+class RawColumn:
+    """One column of a file, as SQL over `RawTable.relation`."""
 
     value: str
     type: str = "VARCHAR"
-    typed: str = "false"  # true where the text spells a value that the format had typed, so no local custom applies
-    unfit: str | None = None  # where the cell holds nothing that a column could take: what it holds, in words
+    typed: str = "false"  # true where the format had typed the value, so no local number or date format applies
+    unfit: str | None = None  # describes a cell that no column type can take, such as 'a nested value'
 
 
 @dataclass(frozen=True)
-class Cells:
+class RawTable:
     headers: Sequence[str]
     relation: str  # a FROM clause: the non-empty records, in file order
-    cell: Callable[[int, str], Cell]  # from a header's position and the type that it is declared with
+    cell: Callable[[int, str], RawColumn]  # from a header's position and the type that it is declared with
     place: Callable[[int], str]
     header_place: str = ""
     padded: bool = False  # spaces around text are layout, not content
@@ -55,7 +55,7 @@ class Cells:
 
 
 class Scratch(ExitStack):
-    """The tables and files that one reading makes, all removed when it ends."""
+    """The temporary tables and files of one read. They are removed when it ends."""
 
     def __init__(self, db: duck.Connection) -> None:
         super().__init__()
@@ -83,8 +83,8 @@ def matches(text: str, pattern: str) -> str:
     return f"regexp_full_match({text}, {duck.text(pattern)})"
 
 
-def none_of(text: str, spellings: Sequence[str]) -> str:
-    return f"{text} NOT IN ({', '.join(map(duck.text, spellings))})" if spellings else "true"
+def none_of(text: str, values: Sequence[str]) -> str:
+    return f"{text} NOT IN ({', '.join(map(duck.text, values))})" if values else "true"
 
 
 def trimmed(text: str) -> str:

@@ -1,4 +1,4 @@
-"""From a format's cells to the view `incoming`."""
+"""Create the typed view `incoming` from a format's raw columns."""
 
 import re
 from collections.abc import Collection
@@ -8,64 +8,67 @@ from zoneinfo import ZoneInfo
 
 from replay_pipeline import duck
 from replay_pipeline.intake.reading import zones
-from replay_pipeline.intake.reading.cells import IN_SETTINGS, Cells, Refusal, Scratch
 from replay_pipeline.intake.reading.dates import Kind
-from replay_pipeline.intake.reading.headers import Wanted
-from replay_pipeline.intake.reading.numbers import is_number
-from replay_pipeline.intake.reading.spellings import Spellings
-from replay_pipeline.intake.reading.staging import RECORD, ROWS, Column, stage
-from replay_pipeline.project.columns import sql_type
+from replay_pipeline.intake.reading.fallback import FallbackParser
+from replay_pipeline.intake.reading.headers import HeaderMatcher
+from replay_pipeline.intake.reading.raw import IN_SETTINGS, RawTable, ReadError, Scratch
+from replay_pipeline.intake.reading.staging import RECORD, ROWS, StagedColumn, stage
+from replay_pipeline.project.columns import is_number, sql_type
 from replay_pipeline.project.settings import ReadSettings
 from replay_pipeline.project.times import occurrences
 
 
 @dataclass(frozen=True)
-class Request:
-    shape: ReadSettings
+class ReadRequest:
+    settings: ReadSettings
     zone: ZoneInfo
-    moment: str | None = None
+    time_column: str | None = None
     event_time: str | None = None
-    decided: Collection[str] = ()
+    decision_columns: Collection[str] = ()
 
 
-def build_incoming(scratch: Scratch, cells: Cells, request: Request, names: list[str]) -> tuple[int, tuple[str, ...]]:
+def build_incoming(
+    scratch: Scratch, cells: RawTable, request: ReadRequest, names: list[str]
+) -> tuple[int, tuple[str, ...]]:
     """Make the view, with these declared columns. Returns the number of rows and the undeclared headers."""
-    shape, wanted = request.shape, Wanted(request.shape)
+    settings, matcher = request.settings, HeaderMatcher(request.settings)
     columns = [
-        Column(name, shape.columns[name], position, cells.cell(position, shape.columns[name]))
-        for name, position in wanted.positions(cells.headers, names, cells.header_place).items()
+        StagedColumn(name, settings.columns[name], position, cells.cell(position, settings.columns[name]))
+        for name, position in matcher.positions(cells.headers, names, cells.header_place).items()
     ]
-    staged = stage(scratch, cells, columns, shape)
-    Spellings(scratch, cells, staged, shape).resolve()
+    staged = stage(scratch, cells, columns, settings)
+    FallbackParser(scratch, cells, staged, settings).resolve()
 
-    values = {name: f"NULL::{sql_type(shape.columns[name])}" for name in names} | {"_record": RECORD}
-    if request.moment:
+    values = {name: f"NULL::{sql_type(settings.columns[name])}" for name in names} | {"_record": RECORD}
+    if request.time_column:
         values["_stated_at"] = "NULL::TIMESTAMPTZ"
     for column in columns:
-        values[column.name] = _without_sentinels(column, shape.null)
-        is_moment = column.name == request.moment
-        if column.declared == "timestamp" or is_moment:
+        values[column.name] = _without_sentinels(column, settings.null)
+        is_time_column = column.name == request.time_column
+        if column.declared == "timestamp" or is_time_column:
             start, end = _instants(scratch.db, cells, column, request)
-            if is_moment:
+            if is_time_column:
                 values["_stated_at"] = end
             if column.declared == "timestamp":
-                is_end = column.name in request.decided or (is_moment and column.name != request.event_time)
+                is_end = column.name in request.decision_columns or (
+                    is_time_column and column.name != request.event_time
+                )
                 values[column.name] = end if is_end else start
     selected = ", ".join(f"{value} AS {duck.name(name)}" for name, value in values.items())
     scratch.create("VIEW", "incoming", f"SELECT {selected} FROM {ROWS}")
-    undeclared = [header for header in cells.headers if header.strip() and not wanted.owner(header)]
+    undeclared = [header for header in cells.headers if header.strip() and not matcher.owner(header)]
     return staged.rows, (*undeclared, *(f"(column {index + 1})" for index in staged.filled))
 
 
-def _without_sentinels(column: Column, nulls: list[str]) -> str:
-    """A number that stands for missing does so however it is written: -999 is also -999.0."""
+def _without_sentinels(column: StagedColumn, nulls: list[str]) -> str:
+    """A number listed in `null` is missing however it is written: -999 also matches -999.0."""
     numbers = [f"'{each}'::DOUBLE" for each in nulls if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", each) and len(each) <= 15]
     if numbers and is_number(column.declared):
         return f"CASE WHEN {column.value}::DOUBLE NOT IN ({', '.join(numbers)}) THEN {column.value} END"
     return column.value
 
 
-def _instants(db: duck.Connection, cells: Cells, column: Column, request: Request) -> tuple[str, str]:
+def _instants(db: duck.Connection, cells: RawTable, column: StagedColumn, request: ReadRequest) -> tuple[str, str]:
     """SQL for the column's instants, with a bare date as the start of its day and as the end."""
     zone, wall = request.zone, f"epoch_us({column.value})"
     kind = column.kind if column.declared == "timestamp" else str(Kind.DAY)
@@ -76,7 +79,7 @@ def _instants(db: duck.Connection, cells: Cells, column: Column, request: Reques
             db, f"SELECT DISTINCT {column.value}::DATE AS day, {kind} FROM {ROWS} WHERE {kind} < {Kind.INSTANT}"
         )
         wall_days, bare_days = ([day for day, its in days if day and its == each] for each in (Kind.WALL, Kind.DAY))
-    shift = zones.wall_shift(wall, wall_days, zone, request.shape.ambiguous)
+    shift = zones.wall_shift(wall, wall_days, zone, request.settings.ambiguous)
     if "NULL" in shift:
         unclear = f"{kind} = {Kind.WALL} AND {column.value} IS NOT NULL AND {shift} IS NULL"
         if found := duck.row(db, f"SELECT min(({RECORD}, {column.value})) FROM {ROWS} WHERE {unclear}")[0]:
@@ -87,8 +90,9 @@ def _instants(db: duck.Connection, cells: Cells, column: Column, request: Reques
             else:
                 problem = f"{subject} does not exist in {zone.key}: the clocks skip it."
                 remedy = f"Correct the file. If its times are in another zone, set timezone {IN_SETTINGS}."
-            raise Refusal(cells.place(found[0]), problem, remedy, column.name)
+            raise ReadError(cells.place(found[0]), problem, remedy, column.name)
     start, end = (
-        zones.instant(wall, kind, shift, zones.day_shift(wall, bare_days, zone, to_end)) for to_end in (False, True)
+        zones.to_timestamptz(wall, kind, shift, zones.day_shift(wall, bare_days, zone, to_end))
+        for to_end in (False, True)
     )
     return start, end

@@ -1,4 +1,4 @@
-"""A source's objects on S3: which there are, and their bytes."""
+"""List and download a source's objects on S3."""
 
 import glob
 from itertools import takewhile
@@ -6,13 +6,13 @@ from pathlib import Path
 
 from replay_pipeline.errors import InputError, StoreError, UsageError
 from replay_pipeline.project import s3
-from replay_pipeline.project.listing import globbed
+from replay_pipeline.project.listing import matching_urls
 from replay_pipeline.project.loading import Config
 from replay_pipeline.store.bucket import Bucket, Listed, Withheld
 
 
 def listed_objects(config: Config, name: str) -> dict[str, Listed]:
-    """By URL. A bucket that cannot be listed raises StoreError: it must not pass for one with nothing new."""
+    """The objects by URL. Raises StoreError if the bucket cannot be listed, so that it is not taken for empty."""
     pattern = config.sources[name].path or ""
     bucket, key = _open(pattern)
     parts = key.split("/")
@@ -24,7 +24,9 @@ def listed_objects(config: Config, name: str) -> dict[str, Listed]:
     found = {f"{s3.SCHEME}{bucket.name}/{each.key}": each for each in objects}
     # obstore lists the marker of a folder, `drops/old/`, as an empty object `drops/old`.
     return {
-        url: found[url] for url in globbed(config, name, found) if found[url].size or bucket.describe(found[url].key)
+        url: found[url]
+        for url in matching_urls(config, name, found)
+        if found[url].size or bucket.describe(found[url].key)
     }
 
 

@@ -1,4 +1,7 @@
-"""The cells that the first pass set aside: read each distinct spelling once, or refuse the file at its first record."""
+"""Parse the cells that the first pass could not cast, such as `1.234,5` or `3 Jan 2026`.
+
+Each distinct text is parsed once. If one cannot be, the file is refused at the first record that has it.
+"""
 
 import json
 import re
@@ -8,8 +11,9 @@ import duckdb
 
 from replay_pipeline import duck
 from replay_pipeline.intake.reading import dates, numbers
-from replay_pipeline.intake.reading.cells import IN_SETTINGS, Cells, Refusal, Scratch, excerpt
-from replay_pipeline.intake.reading.staging import RECORD, ROWS, Column, Staged
+from replay_pipeline.intake.reading.raw import IN_SETTINGS, RawTable, ReadError, Scratch, excerpt
+from replay_pipeline.intake.reading.staging import RECORD, ROWS, StagedColumn, StagedTable
+from replay_pipeline.project.columns import is_number
 from replay_pipeline.project.settings import ReadSettings
 
 _PARTS = "reading_parts"
@@ -17,65 +21,65 @@ _VALUES = "reading_values"
 _MARK_REMEDY = f'Set decimal_mark = "." or decimal_mark = "," {IN_SETTINGS}.'
 
 
-class Spellings:
-    def __init__(self, scratch: Scratch, cells: Cells, staged: Staged, shape: ReadSettings) -> None:
+class FallbackParser:
+    def __init__(self, scratch: Scratch, cells: RawTable, staged: StagedTable, settings: ReadSettings) -> None:
         self._scratch = scratch
         self._db = scratch.db
         self._cells = cells
         self._staged = staged
-        self._shape = shape
+        self._settings = settings
 
     def resolve(self) -> None:
         columns = self._staged.unfinished
         for column in columns:
             self._refuse_unfit(column)
-        evidence = {
-            column: numbers.gather_evidence(self._db, self._distinct(column))
+        hints = {
+            column: numbers.find_mark_hints(self._db, self._distinct(column))
             for column in columns
-            if numbers.is_number(column.declared)
+            if is_number(column.declared)
         }
         for column in columns:
-            if column in evidence:
-                self._number(column, self._mark(column, evidence))
+            if column in hints:
+                self._number(column, self._mark(column, hints))
             elif column.is_time:
                 self._time(column)
             else:
                 query = f"SELECT *, NULL::BOOLEAN AS value FROM {self._distinct(column)}"
                 self._apply(column, query, lambda _: ("is not a boolean", "Write true or false, yes or no, 1 or 0."))
 
-    def _distinct(self, column: Column) -> str:
+    def _distinct(self, column: StagedColumn) -> str:
         return f"""(SELECT {column.rest} AS cell, min({RECORD}) AS record
             FROM {ROWS} WHERE {column.rest} IS NOT NULL GROUP BY 1)"""
 
-    def _refusal(
-        self, column: Column, found: tuple[int, str], problem: str, remedy: str, **settled_by: object
-    ) -> Refusal:
+    def _error(
+        self, column: StagedColumn, found: tuple[int, str], problem: str, remedy: str, **fixed_by: object
+    ) -> ReadError:
         cell = found[1].removesuffix("e0") if column.cell.typed != "false" else found[1]
         problem = f"{excerpt(cell)} in the column {column.name!r} {problem}."
-        return Refusal(self._cells.place(found[0]), problem, remedy, column.name, settled_by or None)
+        return ReadError(self._cells.place(found[0]), problem, remedy, column.name, fixed_by or None)
 
-    def _refuse_unfit(self, column: Column) -> None:
+    def _refuse_unfit(self, column: StagedColumn) -> None:
         if column.cell.unfit:
             query = f"SELECT min(({RECORD}, {column.unfit})) FROM {ROWS} WHERE {column.unfit} IS NOT NULL"
             if found := duck.row(self._db, query)[0]:
                 remedy = "Correct the file, or take the column out of the declared ones."
                 problem = f"the column {column.name!r} holds {found[1]}."
-                raise Refusal(self._cells.place(found[0]), problem, remedy, column.name)
+                raise ReadError(self._cells.place(found[0]), problem, remedy, column.name)
 
-    def _apply(self, column: Column, query: str, explain: Callable[[str], tuple[str, str]]) -> None:
+    def _apply(self, column: StagedColumn, query: str, explain: Callable[[str], tuple[str, str]]) -> None:
         self._scratch.create("TABLE", _VALUES, query)
         if found := duck.row(self._db, f"SELECT min((record, cell)) FROM {_VALUES} WHERE value IS NULL")[0]:
             problem, remedy = explain(found[1])
             if not re.search(r"\d", found[1]) and len(found[1]) < 30:
                 remedy += f" If it means that the value is missing, add null = [{json.dumps(found[1])}] {IN_SETTINGS}."
-            raise self._refusal(column, found, problem, remedy)
+            raise self._error(column, found, problem, remedy)
         kind = f", {column.kind} = kind" * column.is_time
         duck.rows(self._db, f"UPDATE {ROWS} SET {column.value} = value{kind} FROM {_VALUES} WHERE {column.rest} = cell")
 
-    def _mark(self, column: Column, evidence: dict[Column, numbers.Evidence]) -> str:
-        own = evidence[column]
-        in_file = {each.mark for each in evidence.values() if each.mark}
-        if mark := self._shape.decimal_mark or own.mark or (min(in_file) if len(in_file) == 1 else None):
+    def _mark(self, column: StagedColumn, hints: dict[StagedColumn, numbers.MarkHints]) -> str:
+        own = hints[column]
+        in_file = {each.mark for each in hints.values() if each.mark}
+        if mark := self._settings.decimal_mark or own.mark or (min(in_file) if len(in_file) == 1 else None):
             return mark
         if self._cells.point_is_usual and not in_file:
             doubt = None if column.declared == "integer" else own.open_comma
@@ -84,25 +88,25 @@ class Spellings:
         if doubt:
             problem = "has two readings: its mark may set off decimals or thousands"
             likelier = "." if self._cells.point_is_usual else ","
-            raise self._refusal(column, doubt, problem, _MARK_REMEDY, decimal_mark=likelier)
+            raise self._error(column, doubt, problem, _MARK_REMEDY, decimal_mark=likelier)
         return "."
 
-    def _number(self, column: Column, mark: str) -> None:
+    def _number(self, column: StagedColumn, mark: str) -> None:
         def explain(cell: str) -> tuple[str, str]:
-            if re.fullmatch(numbers.spelling(mark), cell) or re.fullmatch(numbers.SCIENTIFIC, cell):
+            if re.fullmatch(numbers.number_pattern(mark), cell) or re.fullmatch(numbers.SCIENTIFIC, cell):
                 remedy = "Correct the file, or declare a type that holds the value."
                 if re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", cell):
                     other = "," if mark == "." else "."
-                    remedy += f' If its mark sets off thousands, set decimal_mark = "{other}" {IN_SETTINGS}.'
+                    remedy += f' If its mark is a thousands separator, set decimal_mark = "{other}" {IN_SETTINGS}.'
                 return f"cannot be held exactly as {column.declared}", remedy
-            if any(re.fullmatch(numbers.spelling(each), cell) for each in ".,"):
+            if any(re.fullmatch(numbers.number_pattern(each), cell) for each in ".,"):
                 return f"is not a number where the decimal mark is {mark!r}", f"Use one mark throughout. {_MARK_REMEDY}"
             return "is not a number", "Correct the file, or declare the column as text."
 
-        self._apply(column, numbers.spelled_numbers(self._distinct(column), column.declared, mark), explain)
+        self._apply(column, numbers.parse_numbers(self._distinct(column), column.declared, mark), explain)
 
-    def _time(self, column: Column) -> None:
-        pattern = self._shape.formats.get(column.name)
+    def _time(self, column: StagedColumn) -> None:
+        pattern = self._settings.formats.get(column.name)
 
         def explain(cell: str) -> tuple[str, str]:
             if column.declared == "date" and re.search(r"\d:\d\d", cell):
@@ -123,17 +127,17 @@ class Spellings:
 
         if pattern is None:
             self._scratch.create("TABLE", _PARTS, dates.parts_of(self._distinct(column)))
-            self._apply(column, dates.spelled_times(_PARTS, column.declared, self._day_first(column)), explain)
+            self._apply(column, dates.parse_times(_PARTS, column.declared, self._day_first(column)), explain)
             return
         try:
             if not re.search("%-?[YyGcxs]", pattern):
                 raise duckdb.InvalidInputException("it has no year")
-            self._apply(column, dates.patterned_times(self._distinct(column), column.declared, pattern), explain)
+            self._apply(column, dates.parse_times_by_pattern(self._distinct(column), column.declared, pattern), explain)
         except duckdb.InvalidInputException as error:
             problem = f"the pattern {pattern!r} for {column.name!r} cannot be used: {duck.reason(error)}."
-            raise Refusal("", problem, f"Correct formats {IN_SETTINGS}.", column.name) from None
+            raise ReadError("", problem, f"Correct formats {IN_SETTINGS}.", column.name) from None
 
-    def _day_first(self, column: Column) -> bool:
+    def _day_first(self, column: StagedColumn) -> bool:
         day_first, month_first, either, short = duck.row(
             self._db,
             f"""SELECT min((record, cell)) FILTER (layout <> 'year first' AND a > 12 AND a <= 31 AND b <= 12),
@@ -144,18 +148,18 @@ class Spellings:
         if day_first and month_first:
             earlier, later = sorted((day_first, month_first))
             problem = f"has day and month in the other order than {excerpt(earlier[1])} above it"
-            raise self._refusal(column, later, problem, "Write all of the column's dates in one order.")
+            raise self._error(column, later, problem, "Write all of the column's dates in one order.")
         if doubt := short or (either if not day_first and not month_first else None):
             orders = [True] if day_first else [False] if month_first else [True, False]
             patterns = list(dict.fromkeys(dates.pattern_for(doubt[1], order) for order in orders))
             problem = "has a year of two digits" if short else "has two readings: day first and month first"
             remedy = f"Add {' or '.join(_formats(column, each) for each in patterns)} {IN_SETTINGS}."
-            raise self._refusal(
-                column, doubt, problem, remedy, formats=self._shape.formats | {column.name: patterns[0]}
+            raise self._error(
+                column, doubt, problem, remedy, formats=self._settings.formats | {column.name: patterns[0]}
             )
         return bool(day_first)
 
 
-def _formats(column: Column, pattern: str) -> str:
+def _formats(column: StagedColumn, pattern: str) -> str:
     key = column.name if re.fullmatch(r"[A-Za-z0-9_-]+", column.name) else json.dumps(column.name, ensure_ascii=False)
     return f'formats = {{ {key} = "{pattern}" }}'

@@ -3,7 +3,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from replay_pipeline.errors import InputError
-from replay_pipeline.intake.reading import survey
+from replay_pipeline.intake.reading import infer_settings
 
 
 @pytest.mark.parametrize(
@@ -30,23 +30,28 @@ from replay_pipeline.intake.reading import survey
         ("f.json", '{"rows": [{"id": 1, "tags": ["a"], "x": 0.5}]}', {"columns": {"id": "integer", "x": "float"}}, 1),
     ],
 )
-def test_a_proposal_reads_its_file(read, tmp_path, name, content, proposal, doubts):
+def test_a_proposal_reads_its_file(read, tmp_path, name, content, proposal, warnings):
     (tmp_path / name).write_text(content, encoding="utf-8")
-    found = survey(tmp_path / name)
-    assert (found.proposal, len(found.doubts)) == (proposal, doubts)
+    found = infer_settings(tmp_path / name)
+    assert (found.proposal, len(found.warnings)) == (proposal, warnings)
     assert read.rows(content, name=name, **found.proposal)
 
 
 def test_parquet_keeps_its_types(tmp_path):
     pq.write_table(pa.table({"code": ["1"], "n": [1], "x": [1.0], "day": ["2026-01-01"]}), tmp_path / "f.parquet")
-    assert list(survey(tmp_path / "f.parquet").proposal["columns"].values()) == ["text", "integer", "float", "date"]
+    assert list(infer_settings(tmp_path / "f.parquet").proposal["columns"].values()) == [
+        "text",
+        "integer",
+        "float",
+        "date",
+    ]
 
 
 def test_the_longest_sheet_is_proposed(tmp_path, xlsx):
     (tmp_path / "f.xlsx").write_bytes(xlsx(notes=[["Read me"]], data=[["Title"], ["a", "b"], [1, "x"]]))
-    assert survey(tmp_path / "f.xlsx").proposal == {"columns": {"a": "integer", "b": "text"}, "sheet": "data"}
+    assert infer_settings(tmp_path / "f.xlsx").proposal == {"columns": {"a": "integer", "b": "text"}, "sheet": "data"}
 
 
 def test_a_missing_file_is_refused(tmp_path):
     with pytest.raises(InputError, match="cannot be read"):
-        survey(tmp_path / "absent.csv")
+        infer_settings(tmp_path / "absent.csv")

@@ -1,4 +1,4 @@
-"""The files that match a pattern. The standard library's glob passes over a folder that it cannot read."""
+"""A glob that reports unreadable folders. The standard library's glob skips them silently."""
 
 import errno
 import glob
@@ -11,23 +11,23 @@ _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
 @dataclass
-class Listing:
-    """`unreadable` has each folder that may hide more files, with the reason."""
+class GlobResult:
+    """`unreadable` maps each folder that could not be listed to the reason."""
 
     files: list[str] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)
 
 
-def walk(root: Path, pattern: str) -> Listing:
-    """As a recursive glob, no wildcard stands for the dot that begins a name. A file may be found twice."""
-    found = Listing()
+def glob_files(root: Path, pattern: str) -> GlobResult:
+    """As in a recursive glob, a wildcard does not match the dot that begins a name. A file may be found twice."""
+    found = GlobResult()
     if pattern and not pattern.endswith("/") and "\0" not in pattern:
         start = "/" if os.path.isabs(pattern) else str(root)
         _search(start, [part for part in pattern.split("/") if part], found)
     return found
 
 
-def _search(folder: str, parts: list[str], found: Listing) -> None:
+def _search(folder: str, parts: list[str], found: GlobResult) -> None:
     part, rest = parts[0], parts[1:]
     if part == "**":
         _search(folder, rest or ["*"], found)
@@ -58,7 +58,7 @@ def _dangles(path: str) -> bool:
 
 
 def _matching(folder: str, part: str) -> list[tuple[str, bool | None]]:
-    """Each path, and whether it is a folder: None for a link whose target does not say."""
+    """Each matching path, and whether it is a folder: None if that is unknown, as for a broken link."""
     if not glob.has_magic(part):
         os.lstat(path := os.path.join(folder, part))
         return [(path, os.path.isdir(path) or None)]
