@@ -13,7 +13,7 @@ import pytest
 
 from replay_pipeline import Project
 from replay_pipeline.errors import ProjectError, UsageError
-from replay_pipeline.timeline import rule
+from replay_pipeline.timeline import as_of
 from replay_pipeline_tests.support import Folder, statuses, tuples
 
 FACTS = """
@@ -452,7 +452,7 @@ def hindsight(facts, today, decision, event):
 @pytest.mark.parametrize("seed", range(24))
 def test_every_value_status_aggregate_and_leak_agrees_with_brute_force(folder, seed, monkeypatch):
     draw = random.Random(seed)
-    monkeypatch.setattr(rule, "BATCH_ROWS", 2 if seed % 3 else rule.BATCH_ROWS)
+    monkeypatch.setattr(as_of, "BATCH_ROWS", 2 if seed % 3 else as_of.BATCH_ROWS)
     missing, by_availability, event = seed % 2, seed % 4 > 1, "avail" if seed % 8 == 7 else "event"
     rank = (lambda row: (row["avail"], row["rev"])) if by_availability else (lambda row: row["rev"])
     facts = list(seeded_facts(draw))
