@@ -95,7 +95,7 @@ def test_the_page_follows_a_project_through_its_life(folder):
     page = report(folder)
     assert page.headline == "1 of 5 partitions did not match when rerun"
     for words in (
-        "1 refused delivery still to be mended",
+        "1 refused delivery still to be fixed",
         "1 mismatch: the last rerun differed 2026-01-05",
         "The export was late. 1 partition, 2026-01-03 · events, totals",
         "The books are closed. 1 partition, 2026-01-04 · events, totals",
@@ -109,7 +109,7 @@ def test_the_page_follows_a_project_through_its_life(folder):
     folder.api.revoke("events", folder.root / "data" / "bad.csv", reason="Sent by mistake.")
     page = report(folder)
     assert "data/bad.csv Sent by mistake." in page.text
-    assert "still to be mended" not in page.text
+    assert "still to be fixed" not in page.text
 
 
 def test_a_removed_model_is_shown_until_it_is_retired(folder):
