@@ -190,7 +190,7 @@ def test_the_calendar_stays_small_and_hides_no_trouble(folder, cadence, start, e
     folder.deliver("late.csv", "b,1,2010-01-01T10:00Z,1")
     api = folder.api
     api.ingest()
-    standing = states.standing(api.graph(), api.store(), partitions)
+    standing = states.partition_states(api.graph(), api.store(), partitions)
     assert (standing.layout.unit, len(standing.cells)) == (unit, cells)
     assert [cell.state for cell in standing.cells if cell.state != "missing"] == ["backdated"]
     html = report(folder).html
