@@ -7,7 +7,7 @@ from replay_pipeline.intake.reading import infer_settings
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "proposal", "doubts"),
+    ("name", "content", "proposal", "warnings"),
     [
         (
             "f.csv",
