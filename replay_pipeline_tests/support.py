@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -94,6 +95,10 @@ class Folder:
         """Keep the store at this prefix, from the next `configure` on."""
         self.store = s3
         return self
+
+    def copy(self, root):
+        """The same project and local store in another folder, for a test that changes what a shared fixture built."""
+        return Folder(shutil.copytree(self.root, root, dirs_exist_ok=True))
 
     def write(self, name, text):
         file = self.root / name

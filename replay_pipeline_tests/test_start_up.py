@@ -1,7 +1,6 @@
 """Each command in a new process, since most tests run it in a fork where a missing import could go unnoticed."""
 
 import shlex
-import shutil
 
 import pytest
 from typer.main import get_command
@@ -55,6 +54,6 @@ def test_no_command_is_left_out():
 @pytest.mark.slow
 @pytest.mark.parametrize(("line", "status", "words"), RUNS, ids=[line.split()[0] for line, *_ in RUNS])
 def test_a_command_runs_in_a_new_process(backdated, tmp_path, line, status, words):
-    folder = Folder(shutil.copytree(backdated.root, tmp_path / "copy"))
+    folder = backdated.copy(tmp_path / "copy")
     done = folder.replay(*shlex.split(line), status=status, fresh=True)
     assert words in done.stdout + done.stderr

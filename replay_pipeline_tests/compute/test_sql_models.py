@@ -1,7 +1,7 @@
-import random
 from datetime import UTC, date, datetime
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -130,17 +130,18 @@ columns = { id = "integer", day = "date", label = "text", x = "float" }
 
 @pytest.mark.slow
 def test_float_sums_have_one_digest_whatever_the_order_the_workers_and_the_later_rows(tmp_path):
-    draw, count = random.Random(1), 1_000_000
+    draw, count = np.random.default_rng(1), 1_000_000
+    day = np.arange(count) % 3
     table = pa.table(
         {
-            "id": range(count),
-            "day": [date(2026, 1, 1 + n % 3) for n in range(count)],
-            "label": [f"{n % 3}-{draw.randrange(20_000 if n % 3 == 2 else 900)}" for n in range(count)],
-            "x": [draw.uniform(-1, 1) * 10 ** draw.randrange(12) for _ in range(count)],
+            "id": np.arange(count),
+            "day": np.datetime64("2026-01-01") + day,
+            "label": pa.array(draw.integers(np.where(day == 2, 20_000, 900)) * 3 + day).cast(pa.string()),
+            "x": draw.uniform(-1, 1, count) * 10.0 ** draw.integers(12, size=count),
         }
     )
-    shuffled = table.take(draw.sample(range(count), count))
-    early = table.filter(pa.array([n % 3 == 0 for n in range(count)]))
+    shuffled = table.take(draw.permutation(count))
+    early = table.filter(day == 0)
     digests = []
     for name, parts, workers in (
         ("a", [table], 1),

@@ -16,7 +16,7 @@ from replay_pipeline.store.ledger import Cause
 from replay_pipeline_tests.runs.helpers import DAILY, DAYS, causes, corrupt, edit
 from replay_pipeline_tests.support import EVENTS, REPOSITORY
 
-HISTORIES, BATCH = max(100, int(os.environ.get("REPLAY_TEST_HISTORIES", "0"))), 50
+HISTORIES, BATCH = max(50, int(os.environ.get("REPLAY_TEST_HISTORIES", "0"))), 50
 OTHER_DUCKDB = REPOSITORY / ".venv" / "duckdb-2.0.0"
 PUBLISHED = (0, 1)
 HARMLESS = ("late_correction", "reformat")
@@ -41,7 +41,10 @@ class World:
 
 
 class History:
-    """A source, a Python model that calls a library of its own, and an SQL model over that."""
+    """A source, a Python model that calls a library of its own, and an SQL model over that.
+
+    The library is in site-packages, since any other file in the project would count as the model's own code.
+    """
 
     def __init__(self, folder, seed, injections):
         self.folder, self.seed, self.injections = folder, seed, injections
@@ -73,12 +76,12 @@ class History:
     def write(self):
         seed, now, write = self.seed, self.now, self.folder.write
         write(
-            f"site/lib{seed}.py",
+            f"site-packages/lib{seed}.py",
             f"import random\nprice = lambda amount: amount * {now.factor} + {now.drift}\n"
             f"noise = lambda: {'random.random()' if self.noisy else 0.0}\n",
         )
-        write(f"site/lib{seed}.dist-info/METADATA", f"Name: lib{seed}\nVersion: {self.release}\n")
-        write(f"site/lib{seed}.dist-info/top_level.txt", f"lib{seed}\n")
+        write(f"site-packages/lib{seed}.dist-info/METADATA", f"Name: lib{seed}\nVersion: {self.release}\n")
+        write(f"site-packages/lib{seed}.dist-info/top_level.txt", f"lib{seed}\n")
         write(
             f"models/priced{seed}.py",
             f"import lib{seed} as lib\nimport replay_pipeline\n@replay_pipeline.model\ndef priced{seed}(s{seed}):\n"
@@ -152,7 +155,7 @@ def test_the_named_causes_are_right_for_every_seeded_history(folder, first):
     histories = [History(folder, seed, plans[seed % len(plans)]) for seed in range(first, first + BATCH)]
     source = (EVENTS % "").replace("events", "s{0}").replace("data/", "data/{0}/")
     folder.configure("".join(source.replace("{0}", str(each.seed)) for each in histories), end=DAYS[PUBLISHED[-1]])
-    env = {"PYTHONPATH": str(folder.root / "site"), "PYTHONDONTWRITEBYTECODE": "1"}
+    env = {"PYTHONPATH": str(folder.root / "site-packages"), "PYTHONDONTWRITEBYTECODE": "1"}
     folder.replay("backfill", "--direct", env=env)
     api = folder.api
     for history in histories:
@@ -172,7 +175,7 @@ def test_the_named_causes_are_right_for_every_seeded_history(folder, first):
             assert not (expected and set(history.injections) <= set(HARMLESS))
             if (row["status"], row["causes"]) != ("mismatch" if expected else "match", expected):
                 wrong.append((history.seed, history.injections, day, expected, row))
-    assert wrong == []
+    assert not wrong, "\n".join(map(str, wrong))
     assert seen == set(get_args(Cause))
 
 

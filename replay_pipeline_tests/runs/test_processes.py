@@ -9,9 +9,11 @@ import sys
 import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import pytest
 
+from replay_pipeline_tests import fork_server
 from replay_pipeline_tests.runs.helpers import edit, from_warehouse, with_balance
 from replay_pipeline_tests.support import REPLAY, Folder, tuples
 
@@ -69,12 +71,9 @@ def size(folder):
 
 
 @contextmanager
-def started(folder, *arguments):
-    def restore_ctrl_c():
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "preexec_fn": restore_ctrl_c}
-    with subprocess.Popen([REPLAY, *arguments], cwd=folder.root, **options) as process:
+def started(folder, *arguments, program=REPLAY):
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([program, *arguments], cwd=folder.root, **options) as process:
         try:
             yield process
         finally:
@@ -123,7 +122,8 @@ def race(folder, commands):
     """Run the commands at once while reading the warehouse, and count the statuses that they report."""
     torn = "SELECT count(*) FROM totals FULL JOIN negated USING (_partition) WHERE total IS DISTINCT FROM -negated"
     with ExitStack() as stack:
-        processes = [stack.enter_context(started(folder, *each, "-o", f"{n}.json")) for n, each in enumerate(commands)]
+        start = partial(started, folder, program=fork_server.command())
+        processes = [stack.enter_context(start(*each, "-o", f"{n}.json")) for n, each in enumerate(commands)]
         while any(process.poll() is None for process in processes):
             if (folder.root / "warehouse.duckdb").exists():
                 assert from_warehouse(folder, torn) == [(0,)]

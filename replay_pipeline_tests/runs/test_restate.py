@@ -21,7 +21,7 @@ from replay_pipeline_tests.runs.helpers import (
     stored,
     with_balance,
 )
-from replay_pipeline_tests.support import statuses, tuples
+from replay_pipeline_tests.support import Folder, statuses, tuples
 
 
 def backdate(folder, row=LATE):
@@ -33,14 +33,20 @@ def restated(outcomes):
     return {(each.asset, each.partition) for each in outcomes if each.status == "restated"}
 
 
-@pytest.fixture
-def late(folder):
-    """Published, and then a row arrived for the third day. `any` does not notice it."""
+@pytest.fixture(scope="module")
+def _late(tmp_path_factory):
+    folder = Folder(tmp_path_factory.mktemp("late"))
     with_balance(folder, *DAILY).write("models/doubled.sql", "SELECT 2 * total AS total FROM totals")
     folder.write("models/any_rows.sql", "SELECT count(*) > 0 AS found FROM events")
     folder.backfill()
     backdate(folder)
     return folder
+
+
+@pytest.fixture
+def late(_late, tmp_path):
+    """Published, and then a row arrived for the third day. `any_rows` does not notice it."""
+    return _late.copy(tmp_path / "project")
 
 
 def test_a_restatement_is_one_commit_with_inputs_and_dependants_and_is_carried_forward(late):

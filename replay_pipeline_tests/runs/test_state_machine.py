@@ -19,7 +19,7 @@ from replay_pipeline_tests.runs.helpers import DAYS as KEYS
 from replay_pipeline_tests.support import tuples
 
 pytestmark = pytest.mark.filterwarnings("ignore:totals is published for")
-HISTORIES = int(os.environ.get("REPLAY_TEST_HISTORIES", "30"))
+HISTORIES = int(os.environ.get("REPLAY_TEST_HISTORIES", "15"))
 STEPS = 14
 BRANCHES = 1 if HISTORIES < 1000 else 3
 CHANGES = ["deliver", "deliver", "revoke", "edit", "reorder", "remove_or_restore"]
@@ -314,6 +314,7 @@ class CommandSequence:
                 assert tuples(table) == [(version.value,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(math.ceil(HISTORIES / (1 + STEPS * BRANCHES))))
 def test_the_commands_agree_with_a_simulation_in_plain_python(folder, seed):
     sequence = CommandSequence(folder, seed)

@@ -28,7 +28,7 @@ def original(tmp_path_factory):
 
 @pytest.fixture
 def copy(original, tmp_path):
-    return Folder(shutil.copytree(original.root, tmp_path / "copy"))
+    return original.copy(tmp_path / "copy")
 
 
 @pytest.fixture(params=["folder", "s3"])
@@ -64,14 +64,14 @@ def test_a_flipped_bit_or_a_cut_in_any_file_is_found_and_blamed_on_that_file(any
         anywhere.store.write(name, content)
 
 
-def test_every_missing_file_is_found_unless_it_ended_a_log_and_nothing_rests_on_it(anywhere):
+def test_every_missing_file_is_found_but_the_newest_heads_on_which_nothing_rests(anywhere):
     files, unnoticed = tried(anywhere), set()
     for name, content in files.items():
         anywhere.store.remove(name)
         unnoticed |= set() if damaged(anywhere) else {name}
         anywhere.store.write(name, content)
-    last_seal = max(name for name in anywhere.store.names() if name.startswith("history/events/log"))
-    assert unnoticed == (set() if anywhere.store.url else {last_seal, f"ledger/{DAYS[4]}/0000000002.json"})
+    newest_heads = max(name for name in anywhere.store.names() if name.startswith("heads/"))
+    assert unnoticed == (set() if anywhere.store.url else {newest_heads})
 
 
 @pytest.mark.parametrize(
