@@ -6,6 +6,7 @@ import pytest
 
 from replay_pipeline import duck
 from replay_pipeline.compute.guard import Select
+from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.sandbox import open_sandbox
 
 SUMS = [
@@ -27,5 +28,5 @@ def test_a_float_sum_is_that_of_a_large_machine_under_any_limit(monkeypatch, row
     for limit in ("", "5MB", "30MB", "60MB"):
         monkeypatch.setenv(duck.MEMORY_LIMIT, limit)
         with open_sandbox("UTC") as sandbox:
-            found = sandbox.run(Select(query, {}, frozenset(), None), {"s": rows}, {})
+            found = sandbox.run(Select(query, {}, frozenset(), None), {InputRef("s"): rows}, {})
         assert found.table.to_pylist() == [{"total": expected}]

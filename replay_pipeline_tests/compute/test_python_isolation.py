@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from replay_pipeline.compute.fresh_process import FreshProcesses
+from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.sandbox import open_sandbox
 from replay_pipeline.errors import BuildError, ProjectError
 from replay_pipeline_tests.support import statuses, tuples
@@ -65,7 +66,7 @@ class Project:
         return self.graph.config.calendar.partition(f"2026-01-0{number}")
 
     def rows(self, name="m", day=1, **tables):
-        return self.graph.models[name].compute(tables.__getitem__, self.day(day), self.sandbox)
+        return self.graph.models[name].compute(lambda read: tables[str(read)], self.day(day), self.sandbox)
 
     def value(self, name="m", day=1):
         return self.rows(name, day).table["x"][0].as_py()
@@ -259,8 +260,9 @@ def test_a_fresh_process_gives_a_steady_model_the_same_digest(project, fresh):
     project.write("models/_rates.py", "TAX = 0.2")
     tables, model = {"totals": pa.table({"total": [1, 2]})}, project.graph.models["m"]
     here = [project.sandbox.digest(project.rows(day=day, **tables)).value for day in (1, 2, 3)]
+    inputs = {InputRef("totals"): tables["totals"]}
     with ThreadPoolExecutor(3) as pool:
-        assert list(pool.map(lambda day: fresh.digest(model, tables, project.day(day), THEN, 1), (1, 2, 3))) == here
+        assert list(pool.map(lambda day: fresh.digest(model, inputs, project.day(day), THEN, 1), (1, 2, 3))) == here
 
 
 def test_a_fresh_process_has_its_own_clock_hash_seed_and_import(project, fresh):

@@ -13,6 +13,7 @@ import pytest
 from replay_pipeline import duck
 from replay_pipeline.compute.frames import from_frame, to_frame
 from replay_pipeline.compute.guard import Select
+from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.sandbox import Rows, open_sandbox
 from replay_pipeline.compute.types import described
 from replay_pipeline.errors import BuildError
@@ -86,7 +87,7 @@ def sandbox():
 
 
 def run(sandbox, query, **tables):
-    return sandbox.run(Select(query, {}, frozenset(), None), tables, {})
+    return sandbox.run(Select(query, {}, frozenset(), None), {InputRef(name): tables[name] for name in tables}, {})
 
 
 def spelled(db, query):
