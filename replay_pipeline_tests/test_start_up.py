@@ -1,6 +1,7 @@
 """Each command in a new process, since most tests run it in a fork where a missing import could go unnoticed."""
 
 import shlex
+import shutil
 
 import pytest
 from typer.main import get_command
@@ -11,8 +12,8 @@ from replay_pipeline_tests.support import Folder
 
 # A command line, its exit status, and something that it prints.
 RUNS = [
-    ("init new", 0, "new"),
-    ("check", 0, "1 model"),
+    ("init new", 0, "replay.toml"),
+    ("check", 0, "valid"),
     ("ingest", 0, "events"),
     ("revoke events data/late.csv --reason wrong", 0, "late.csv"),
     ("deliveries events", 0, "late.csv"),
@@ -30,7 +31,7 @@ RUNS = [
     ("fsck", 0, "damage"),
     ("join events decisions.csv --at at --on id", 0, "100"),
     ("leakage events decisions.csv --at at --on id", 0, "decision"),
-    ("probe --select totals", 0, "totals"),
+    ("probe --output copy.csv -- cp decisions.csv copy.csv", 0, "stable"),
     ("revisions events", 0, "cutoff_offset"),
     ("report", 0, ".html"),
 ]
@@ -54,6 +55,8 @@ def test_no_command_is_left_out():
 @pytest.mark.slow
 @pytest.mark.parametrize(("line", "status", "words"), RUNS, ids=[line.split()[0] for line, *_ in RUNS])
 def test_a_command_runs_in_a_new_process(backdated, tmp_path, line, status, words):
+    if line.startswith("probe") and not shutil.which("faketime"):
+        pytest.skip("faketime is missing")
     folder = backdated.copy(tmp_path / "copy")
     done = folder.replay(*shlex.split(line), status=status, fresh=True)
     assert words in done.stdout + done.stderr

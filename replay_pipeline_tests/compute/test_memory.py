@@ -21,6 +21,7 @@ def rows():
     return pa.table({"k": chance.permutation(count) * 7919, "x": chance.normal(size=count)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("query", SUMS)
 def test_a_float_sum_is_that_of_a_large_machine_under_any_limit(monkeypatch, rows, query):
     with duck.connect(threads=1, memory_limit="1TB") as db, duck.registered(db, {"s": rows}):

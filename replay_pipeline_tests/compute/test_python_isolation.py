@@ -188,6 +188,7 @@ def test_a_forked_child_can_exit(project, leave):
     assert project.model("m", "os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])", body=body).load().value() == 3
 
 
+@pytest.mark.slow
 def test_verify_does_not_pass_when_a_model_exits(project):
     body = "if 'LEAVE' in os.environ:\n    atexit.register(lambda: os._exit(0))\n    os._exit(0)"
     project.model("m", "1", "import atexit", body).folder.backfill("2026-01-01", "2026-01-01")
@@ -252,6 +253,7 @@ def test_the_libraries_of_helpers_count(project):
     assert "cronsim" in project.model("m", "1", "import _a").load().graph.models["m"].libraries
 
 
+@pytest.mark.slow
 def test_a_fresh_process_gives_a_steady_model_the_same_digest(project, fresh):
     project.write("models/_rates.py", "TAX = 0.1")
     project.model(
@@ -265,6 +267,7 @@ def test_a_fresh_process_gives_a_steady_model_the_same_digest(project, fresh):
         assert list(pool.map(lambda day: fresh.digest(model, inputs, project.day(day), THEN, 1), (1, 2, 3))) == here
 
 
+@pytest.mark.slow
 def test_a_fresh_process_has_its_own_clock_hash_seed_and_import(project, fresh):
     def digest(name, at=THEN, seed=1):
         return fresh.digest(project.graph.models[name], {}, project.day(), at, seed)

@@ -13,6 +13,7 @@ def python(folder, code, name="m.py"):
     folder.write(f"models/{name}", HEAD + textwrap.dedent(code).lstrip("\n"))
 
 
+@pytest.mark.slow
 def test_python_and_sql_models_read_each_other(folder):
     folder.with_events(*ROWS, timezone="Europe/Oslo").write("models/last.sql", "SELECT share, said FROM shares")
     python(

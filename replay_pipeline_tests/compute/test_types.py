@@ -220,6 +220,7 @@ def test_a_uuid_from_pandas_becomes_text(sandbox):
     assert rows.table.to_pylist() == [{"v": str(UUID(int=1))}]
 
 
+@pytest.mark.slow
 def test_odd_values_reach_later_partitions_and_the_warehouse(folder):
     values = [*literals(ORDINARY), *UNTYPED, "'infinity'::DATE", "'-infinity'::TIMESTAMPTZ", "'24:00:00'::TIME"]
     columns = ", ".join(f"{value} AS c{place}" for place, value in enumerate(values))

@@ -97,6 +97,7 @@ def test_log_has_each_version_and_the_reruns_between(restated):
     assert all(text in printed for text in ("version 2, restated", "late invoice", "sum(amount)", "duckdb 2."))
 
 
+@pytest.mark.slow
 def test_diff_pairs_rows_by_key(folder):
     folder.with_events(*DAILY, source='retracted = "gone"\noptional = ["gone"]')
     edit(folder, "replay.toml", 'amount = "integer"', 'amount = "integer"\ngone = "boolean"')

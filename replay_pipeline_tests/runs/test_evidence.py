@@ -42,6 +42,7 @@ def verdict(folder):
     return outcome.causes, "\n".join(outcome.explanation)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", [None, "replay-pipeline", "pandas"])
 def test_a_model_that_reads_the_date_is_nondeterministic_whatever_moved(folder, moved, library):
     with time_machine.travel("2026-03-01"):
@@ -52,6 +53,7 @@ def test_a_model_that_reads_the_date_is_nondeterministic_whatever_moved(folder, 
     assert "scaled gives the published rows in another process, with the clock set to the time of publication" in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", [None, "pandas"])
 def test_a_data_file_that_changed_is_named(folder, moved, library):
     folder.write("models/_rate.txt", "25")
@@ -63,6 +65,7 @@ def test_a_data_file_that_changed_is_named(folder, moved, library):
     assert "It reads models/_rate.txt, which changed" in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("library", "cause"),
     [

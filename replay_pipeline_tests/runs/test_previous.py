@@ -112,6 +112,7 @@ def test_recorded_sql_reads_the_past_with_the_columns_that_it_had(folder):
     assert set(statuses(folder.api.verify(None, DAYS[3]))) == {"match"}
 
 
+@pytest.mark.slow
 def test_previous_reads_the_store_in_proportion_to_the_partitions(tmp_path, monkeypatch):
     reads, read = [], LocalFiles.read
     monkeypatch.setattr(LocalFiles, "read", lambda files, name: reads.append(name) or read(files, name))

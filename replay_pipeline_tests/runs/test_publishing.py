@@ -161,6 +161,7 @@ def test_a_sum_of_integers_is_stored_and_rerun_exactly(folder):
     assert statuses(folder.api.verify()) == ["match"] * 2
 
 
+@pytest.mark.slow
 def test_the_hosts_zone_changes_no_digest(folder):
     folder.with_events("a,1,2025-03-01T23:30-05:00,7", start="2025-03-01", end="2025-03-02")
     folder.write("models/days.sql", "SELECT available_at::DATE AS day, $as_of::VARCHAR AS cutoff FROM events")
@@ -215,6 +216,7 @@ def test_an_added_column_changes_only_the_models_that_read_it(folder):
     assert set(statuses(folder.api.verify(pinned=True))) == {"match"}
 
 
+@pytest.mark.slow
 def test_a_widened_column_still_matches_and_rounds_nothing_into_agreement(folder):
     folder.with_events(*DAILY).backfill()
     edit(folder, "replay.toml", 'amount = "integer"', 'amount = "decimal(24,2)"')
@@ -229,6 +231,7 @@ def test_a_widened_column_still_matches_and_rounds_nothing_into_agreement(folder
     assert set(statuses(folder.api.verify())) == set(statuses(folder.api.verify(pinned=True))) == {"match"}
 
 
+@pytest.mark.slow
 def test_a_grown_scope_applies_to_new_partitions_and_cannot_shrink(folder):
     folder.with_events(*DAILY, source='tenant = "id"', tenants=["e0"]).backfill(None, DAYS[2])
     folder.with_events(source='tenant = "id"', tenants=["e0", "e1"])

@@ -20,6 +20,7 @@ def shop(folder):
     return folder
 
 
+@pytest.mark.slow
 def test_a_renamed_model_stays_in_the_audit_until_it_is_retired(shop):
     (shop.root / "models/after.sql").rename(shop.root / "models/later.sql")
     note = f"after is published for {DAYS[0]}, {DAYS[1]}, but is no longer in the project"
@@ -68,6 +69,7 @@ def test_a_renamed_source_stays_in_the_audit(shop):
     assert statuses(shop.api.verify(pinned=True)) == ["match"] * 8
 
 
+@pytest.mark.slow
 def test_no_record_writes_nothing(shop):
     shop.deliver("late.csv", LATE.replace("03T", "02T"))
     shop.api.ingest()

@@ -61,6 +61,7 @@ def test_a_restatement_is_one_commit_with_inputs_and_dependants_and_is_carried_f
     assert set(statuses(late.api.verify())) == set(statuses(late.api.verify(pinned=True))) == {"match"}
 
 
+@pytest.mark.slow
 def test_a_dry_run_tells_the_same_and_stores_nothing(late):
     before, warehouse = stored(late), (late.root / "warehouse.duckdb").stat().st_ino
     planned = late.api.restate(all=True, reason="late", dry_run=True)
@@ -68,6 +69,7 @@ def test_a_dry_run_tells_the_same_and_stores_nothing(late):
     assert planned == late.api.restate(all=True, reason="late")
 
 
+@pytest.mark.slow
 def test_restating_twice_changes_nothing(late):
     late.api.restate(all=True, reason="late")
     before = stored(late)
@@ -75,6 +77,7 @@ def test_restating_twice_changes_nothing(late):
     assert stored(late) == before
 
 
+@pytest.mark.slow
 def test_keep_inputs_takes_the_edit_and_leaves_the_late_row(late):
     edit(late, "models/totals.sql", "sum(amount)", "-sum(amount)")
     outcomes = late.api.restate(all=True, reason="sign", keep_inputs=True)
@@ -107,6 +110,7 @@ def test_a_restatement_must_pass_the_checks(late):
     assert statuses(late.api.restate(all=True, reason="late"), "totals")[2:] == ["restated", "restated", "failed"]
 
 
+@pytest.mark.slow
 def test_a_second_run_carries_on_where_a_crash_stopped(late, monkeypatch):
     create = LocalFiles.create
 
@@ -127,6 +131,7 @@ def test_a_second_run_carries_on_where_a_crash_stopped(late, monkeypatch):
     assert shown(late, "balance", "balance") == [1, 3, 107, 115, 131]
 
 
+@pytest.mark.slow
 def test_of_two_racing_restatements_one_publishes(late):
     api = at_progress(late.api, 5, lambda: late.api.restate(all=True, reason="first"))
     assert set(statuses(api.restate(all=True, reason="second"))) == {"match"}
@@ -152,6 +157,7 @@ def test_restating_writes_a_damaged_output_again(folder):
     assert folder.api.fsck().damage == []
 
 
+@pytest.mark.slow
 def test_an_acknowledged_digest_passes_and_any_other_does_not(late):
     outcomes = late.api.acknowledge(all=True, reason="books are closed")
     expected = ["match"] * 2 + ["acknowledged"] * 3
@@ -164,6 +170,7 @@ def test_an_acknowledged_digest_passes_and_any_other_does_not(late):
     assert statuses(late.api.verify(), "totals")[3:] == ["acknowledged", "mismatch"]
 
 
+@pytest.mark.slow
 def test_an_acknowledgement_does_not_outlive_its_version(late):
     late.api.acknowledge(all=True, reason="closed")
     backdate(late, "later,1,2026-01-05T09:00,1000")

@@ -43,6 +43,7 @@ def verdicts(folder):
     return [(each.asset, each.partition, each.version, each.digest) for each in outcomes]
 
 
+@pytest.mark.slow
 def test_float_sums_over_joins_match_before_and_after_the_upgrade(folder):
     copy_project("format_1_floats", folder)
     before, digests = stored(folder), verdicts(folder)
@@ -102,6 +103,7 @@ def test_rows_that_a_pin_of_format_1_no_longer_gives_are_not_shown(folder):
     assert folder.api.verify(DAYS[0], DAYS[0], "shops")[0].causes == ["storage_damaged"]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:gone is published")
 def test_format_2_is_whole_and_readable(folder):
     copy_project("format_2", folder)

@@ -57,6 +57,7 @@ def test_a_lost_last_word_is_damage(shop, command):
         shop.api.show("totals", DAYS[2])
 
 
+@pytest.mark.slow
 def test_a_history_that_lost_its_end_takes_no_more_deliveries(shop):
     backup = lose(shop, "history/events/log", keep=1)
     (shop.root / "data/second.csv").unlink()

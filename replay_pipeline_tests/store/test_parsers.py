@@ -107,6 +107,7 @@ def test_keys(folder, cadence):
     survives(lambda key: calendar.between(key, key, NOW), keys, 1000)
 
 
+@pytest.mark.slow
 def test_the_project_file(folder):
     survives(lambda text: load(folder.write("replay.toml", text)), [PROJECT], 600)
 

@@ -60,6 +60,7 @@ def client(folder):
             process.kill()
 
 
+@pytest.mark.slow
 def test_the_resource_shows_what_another_folder_published_and_restated(shop):
     other = publish_elsewhere(shop)
     assert from_resource(shop) == [(1,), (3,)]
@@ -136,6 +137,7 @@ def test_the_resource_does_not_trust_a_view_that_a_client_changed(shop):
     assert from_resource(shop) == [(1,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["is missing", "fails its checksum"])
 def test_a_view_over_a_damaged_output_fails_alone_until_it_is_restored(shop, fault):
     shop.write("models/sound.sql", "SELECT 7 AS seven")

@@ -26,6 +26,7 @@ def test_a_model_with_nothing_published_or_no_rows_has_its_columns(folder):
     assert from_warehouse(folder, "SELECT id, _partition, _version FROM nothing") == []
 
 
+@pytest.mark.slow
 def test_an_open_reader_blocks_nothing_and_sees_all_old_until_it_reconnects(folder):
     folder.with_events(*DAILY).write("models/doubled.sql", "SELECT 2 * total AS twice FROM totals")
     folder.backfill()
