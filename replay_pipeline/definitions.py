@@ -6,7 +6,7 @@ from pathlib import Path
 import dagster as dg
 
 from replay_pipeline.demo.folder import write_example
-from replay_pipeline.orchestration.location import load_definitions
+from replay_pipeline.orchestration.code_location import load_definitions
 from replay_pipeline.project.loading import PROJECT_FILE
 
 _EXAMPLE = Path("replay-demo")

@@ -1,4 +1,4 @@
-"""Write the example project, and never over somebody's own files."""
+"""Write the example project. A folder with a user's own files is refused."""
 
 import shutil
 from itertools import groupby

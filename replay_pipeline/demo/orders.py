@@ -26,16 +26,16 @@ class Order:
 
 def generate(days: Iterable[date]) -> Iterator[Order]:
     """Each order, due in two days, and its second revision when it ships. Some ship late."""
-    chance, number = random.Random(_SEED), 1000
+    rng, number = random.Random(_SEED), 1000
     for day in days:
-        for minute in sorted(chance.sample(range(6 * 60, 22 * 60), chance.randint(30, 50))):
+        for minute in sorted(rng.sample(range(6 * 60, 22 * 60), rng.randint(30, 50))):
             number += 1
             placed = datetime.combine(day, time(), UTC) + timedelta(minutes=minute)
-            amount = Decimal(chance.randint(500, 25_000)).scaleb(-2)
-            due, available = placed + timedelta(days=2), placed + timedelta(minutes=chance.randint(1, 30))
-            order = Order(f"A-{number}", 1, chance.choice(_REGIONS), amount, placed, due, False, available)
+            amount = Decimal(rng.randint(500, 25_000)).scaleb(-2)
+            due, available = placed + timedelta(days=2), placed + timedelta(minutes=rng.randint(1, 30))
+            order = Order(f"A-{number}", 1, rng.choice(_REGIONS), amount, placed, due, False, available)
             yield order
-            yield replace(order, revision=2, shipped=True, available_at=placed + timedelta(hours=chance.randint(4, 70)))
+            yield replace(order, revision=2, shipped=True, available_at=placed + timedelta(hours=rng.randint(4, 70)))
 
 
 def write(file: Path, orders: Iterable[Order]) -> None:

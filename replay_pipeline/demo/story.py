@@ -26,10 +26,9 @@ from replay_pipeline.demo.folder import write_example
 from replay_pipeline.errors import BuildError
 from replay_pipeline.options import RunOptions, Selection
 from replay_pipeline.orchestration import launch, names
-from replay_pipeline.orchestration.events import last_evaluation
-from replay_pipeline.orchestration.instance import open_instance, own_home, prepared
-from replay_pipeline.orchestration.internals import AssetCheckEvaluation
-from replay_pipeline.orchestration.location import load_definitions
+from replay_pipeline.orchestration.check_results import last_evaluation
+from replay_pipeline.orchestration.code_location import load_definitions
+from replay_pipeline.orchestration.instance import open_instance, own_home, prepare_home
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.wording import count, short_digest
 
@@ -38,10 +37,10 @@ _REASON = "An order was missing from the export."
 
 
 def run(folder: Path, console: Console) -> None:
-    """Write the example into a folder and tell its story. The runs are kept there, whatever DAGSTER_HOME says."""
+    """Write the example into a folder and tell its story. The runs are kept there, even if DAGSTER_HOME is set."""
     write_example(folder)
     project = ProjectContext.load(folder)
-    with open_instance(prepared(own_home(project.config))) as instance:
+    with open_instance(prepare_home(own_home(project.config))) as instance:
         story = _Story(project, instance, console)
         story.backfill()
         story.rerun()
@@ -126,10 +125,12 @@ class _Story:
         self._heading("5. The red check explains itself")
         check = self._check("daily_revenue", self._lost_day.key)
         assert check is not None
-        told = {name: value.value for name, value in check.metadata.items()}
-        _expect(told["causes"] == "backdated_input", "the cause is the backdated input")
-        _expect("lost_order.csv" in str(told["explanation"]), "the check names the file")
-        self._say(f"{check.asset_key.to_user_string()}, {check.partition}: {check.description}\n{told['explanation']}")
+        metadata = {name: value.value for name, value in check.metadata.items()}
+        _expect(metadata["causes"] == "backdated_input", "the cause is the backdated input")
+        _expect("lost_order.csv" in str(metadata["explanation"]), "the check names the file")
+        self._say(
+            f"{check.asset_key.to_user_string()}, {check.partition}: {check.description}\n{metadata['explanation']}"
+        )
         sample = check.metadata["differing_rows"]
         assert isinstance(sample, dg.TableMetadataValue)
         self._show(_table([dict(record.data) for record in sample.records]))
@@ -176,11 +177,9 @@ class _Story:
         rows = queries.show(self._project, "orders", key).to_pylist()
         return next(Decimal(row["amount"]) for row in rows if row["order_id"] == order_id)
 
-    def _check(self, asset: str, key: str) -> AssetCheckEvaluation | None:
-        event = last_evaluation(
-            self._instance, dg.AssetCheckKey(names.asset_key(self._config, asset), REPRODUCIBLE), key
-        )
-        return event.asset_check_evaluation if event else None
+    def _check(self, asset: str, key: str) -> dg.AssetCheckEvaluation | None:
+        check = dg.AssetCheckKey(names.asset_key(self._config, asset), REPRODUCIBLE)
+        return last_evaluation(self._instance, check, key)
 
     def _show_checks(self, red: set[Cell]) -> None:
         """The check of each asset and partition, as Dagster has it."""

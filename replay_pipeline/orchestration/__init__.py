@@ -1,5 +1,5 @@
-"""Dagster's view of a project: assets, checks, jobs, schedules, a sensor and a resource. No rule lives here."""
+"""A project in Dagster: assets, checks, jobs, schedules, a sensor and a resource. The library does their work."""
 
-from replay_pipeline.orchestration.assembly import build_definitions
+from replay_pipeline.orchestration.definitions import build_definitions
 
 __all__ = ["build_definitions"]

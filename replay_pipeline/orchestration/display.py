@@ -27,7 +27,7 @@ def sample(rows: pa.Table) -> dg.TableMetadataValue:
 
 
 def cell(value: object) -> str | int | float | None:
-    """A value that reaches the browser as it is, or else its text.
+    """The value itself if a browser can show it exactly, and otherwise its text.
 
     >>> cell(7), cell(2**53 + 1), cell(float("nan")), cell([1, 2]), cell(True)
     (7, '9007199254740993', 'nan', '[1, 2]', 'true')
@@ -56,7 +56,7 @@ def fenced(code: str, language: str) -> str:
 
 
 def _value(scalar: pa.Scalar) -> object:
-    """DuckDB has times that Python has not, such as infinity. Showing a row must never fail a published partition."""
+    """Python cannot hold some of DuckDB's times, such as infinity. A preview must not fail the run for that."""
     try:
         return scalar.as_py()
     except (OverflowError, ValueError):

@@ -1,4 +1,4 @@
-"""Dagster's SQLite event log, without opening the database anew for each event."""
+"""Dagster's SQLite event log, made faster by keeping its databases open."""
 
 import os
 import threading
@@ -11,19 +11,16 @@ import sqlalchemy
 from sqlalchemy.engine import Connection, Engine
 from sqlalchemy.pool import StaticPool
 
-from replay_pipeline.orchestration.internals import (
-    SQLITE_BUSY_TIMEOUT_SECONDS,
-    AssetCheckEvaluationPlanned,
-    SqliteEventLogStorage,
-)
+from replay_pipeline.orchestration.internals.event_log import AssetCheckEvaluationPlanned, SqliteEventLogStorage
 
 _INDEX = "index"
-_KEPT = 4
+_MAX_OPEN = 4
+_BUSY_TIMEOUT_SECONDS = 30
 _PLANNED_AT_ONCE = 1000
 
 
 class KeptOpenEventLog(SqliteEventLogStorage):
-    """The same files as Dagster's own class, which builds an engine, compiles its SQL and checkpoints per statement.
+    """Writes the same files as Dagster's own class, which reconnects, recompiles and checkpoints for each statement.
 
     Commits survive a crash of the process. A power cut may lose the last of them; the sync job reports those again from
     the ledger.
@@ -33,7 +30,7 @@ class KeptOpenEventLog(SqliteEventLogStorage):
         self._engines: dict[str, Engine] = {}
         self._tables: set[str] = set()
         self._is_migrated = False
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         super().__init__(base_dir, inst_data)
 
     @classmethod
@@ -59,7 +56,7 @@ class KeptOpenEventLog(SqliteEventLogStorage):
         os.utime(self.path_for_shard(event.run_id))
 
     def store_asset_check_event(self, event: dg.EventLogEntry, event_id: int | None) -> None:
-        """Dagster plans a check with one statement for all partitions, which SQLite may refuse past 4,095."""
+        """Dagster plans a check with one statement for all partitions, which SQLite may refuse beyond 4,095 of them."""
         for part in _in_parts(event):
             super().store_asset_check_event(part, event_id)
 
@@ -78,10 +75,10 @@ class KeptOpenEventLog(SqliteEventLogStorage):
 
     @contextmanager
     def _transaction(self, shard: str) -> Iterator[Connection]:
-        with self._turn:
+        with self._lock:
             engine = self._engines.pop(shard) if shard in self._engines else self._open(shard)
             self._engines[shard] = engine
-            if len(self._engines) > _KEPT:
+            if len(self._engines) > _MAX_OPEN:
                 self._engines.pop(next(iter(self._engines))).dispose()
             with engine.begin() as connection:
                 yield connection
@@ -89,7 +86,7 @@ class KeptOpenEventLog(SqliteEventLogStorage):
     def _open(self, shard: str) -> Engine:
         with super().run_connection(shard):  # creates the shard's tables
             pass
-        arguments = {"timeout": SQLITE_BUSY_TIMEOUT_SECONDS, "check_same_thread": False}
+        arguments = {"timeout": _BUSY_TIMEOUT_SECONDS, "check_same_thread": False}
         engine = sqlalchemy.create_engine(
             self.conn_string_for_shard(shard), poolclass=StaticPool, connect_args=arguments
         )
@@ -98,7 +95,7 @@ class KeptOpenEventLog(SqliteEventLogStorage):
         return engine
 
     def _close(self) -> None:
-        with self._turn:
+        with self._lock:
             while self._engines:
                 self._engines.popitem()[1].dispose()
 

@@ -10,34 +10,29 @@ from functools import cache, partial
 import dagster as dg
 
 from replay_pipeline.compute.graph import REPRODUCIBLE, Graph
-from replay_pipeline.orchestration import leftovers, metadata, names, standing
-from replay_pipeline.orchestration.internals import (
-    AssetCheckEvaluation,
-    AssetCheckEvaluationTargetMaterializationData,
-    AssetCheckExecutionRecordStatus,
-    PartitionKeyFilter,
-)
+from replay_pipeline.orchestration import interrupted_runs, metadata, names
+from replay_pipeline.orchestration.check_results import check_target, last_evaluation
 from replay_pipeline.orchestration.metadata import Metadata
 from replay_pipeline.runs.outcomes import Outcome
+from replay_pipeline.runs.partition_state import decision_behind, differing_assets, restate_together
 from replay_pipeline.store import Store
 
-Event = dg.AssetMaterialization | dg.AssetObservation | AssetCheckEvaluation
+Event = dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation
 _PAGE = 500
-_EVALUATED = {AssetCheckExecutionRecordStatus.SUCCEEDED, AssetCheckExecutionRecordStatus.FAILED}
 
 
 class Reporter:
-    """`store` must have been opened after the work that is reported."""
+    """Turns outcomes into events. Open `store` after the work that is reported, so that it includes that work."""
 
     def __init__(self, instance: dg.DagsterInstance, graph: Graph, store: Store) -> None:
         self._instance = instance
         self._graph = graph
         self._config = graph.config
         self._store = store
-        self._differing = cache(partial(standing.differing, graph, store))
+        self._differing = cache(partial(differing_assets, graph, store))
 
     def metadata(self, outcome: Outcome) -> Metadata:
-        return metadata.of_materialization(outcome, self._store.id, standing.decision(self._store, outcome))
+        return metadata.of_materialization(outcome, self._store.id, decision_behind(self._store, outcome))
 
     def materializations(self, outcomes: Iterable[Outcome]) -> Iterator[dg.AssetMaterialization]:
         for outcome in outcomes:
@@ -45,20 +40,20 @@ class Reporter:
                 key = names.asset_key(self._config, outcome.asset)
                 yield dg.AssetMaterialization(key, partition=outcome.partition, metadata=self.metadata(outcome))
 
-    def checks(self, asset: str, outcomes: Sequence[Outcome]) -> Iterator[AssetCheckEvaluation]:
+    def checks(self, asset: str, outcomes: Sequence[Outcome]) -> Iterator[dg.AssetCheckEvaluation]:
         """`reproducible` for what was built, and the model's own checks wherever they ran.
 
-        Where one did not run and Dagster has lost sight of its result, that result is shown again.
+        If a check did not run and Dagster no longer shows its last result, that result is reported again.
         """
         key, newest = names.asset_key(self._config, asset), self._newest(asset, outcomes)
         own = [dg.AssetCheckKey(key, name) for name in self._graph.check_names(asset)]
-        lost = {check: leftovers.without_result(self._instance, check) for check in own}
+        hidden = {check: interrupted_runs.partitions_without_result(self._instance, check) for check in own}
         for outcome in outcomes:
             evaluation = partial(
-                AssetCheckEvaluation,
+                dg.AssetCheckEvaluation,
                 key,
                 partition=outcome.partition,
-                target_materialization_data=target(newest.get(outcome.partition)),
+                target_materialization_data=check_target(newest.get(outcome.partition)),
                 blocking=False,
             )
             for check in outcome.checks:
@@ -66,47 +61,49 @@ class Reporter:
             if not outcome.built:
                 continue
             for each in () if outcome.checks else own:
-                if outcome.partition in lost[each] and (last := self._last_result(each, outcome)):
+                if outcome.partition in hidden[each] and (last := self._last_result(each, outcome)):
                     yield evaluation(each.name, last.passed, last.metadata)
             yield evaluation(
-                REPRODUCIBLE, outcome.passed, self._compared(outcome), description=metadata.verdict(outcome)
+                REPRODUCIBLE, outcome.passed, self._comparison_metadata(outcome), description=metadata.verdict(outcome)
             )
 
-    def news(self, outcomes: Sequence[Outcome]) -> Iterator[Event]:
-        """For work that Dagster did not plan: a materialization where it lacks the version, then the checks.
+    def sync_events(self, outcomes: Sequence[Outcome]) -> Iterator[Event]:
+        """Events for work that the run did not plan: a materialization if Dagster lacks the version, then the checks.
 
-        It lacks the version too where a failed run has left a published partition marked as failed.
+        A published partition that a failed run left marked as failed gets a materialization too.
         """
         for asset, found in by_asset(self._graph, outcomes).items():
-            told = {key: _version(record) for key, record in self._newest(asset, found).items()}
-            failed = leftovers.failed(self._instance, self._config, asset, [each.partition for each in found])
+            shown = {key: _version(record) for key, record in self._newest(asset, found).items()}
+            failed = interrupted_runs.failed_partitions(
+                self._instance, self._config, asset, [each.partition for each in found]
+            )
             yield from self.materializations(
-                each for each in found if told.get(each.partition) != each.version or each.partition in failed
+                each for each in found if shown.get(each.partition) != each.version or each.partition in failed
             )
             yield from self._acknowledgements(asset, found)
             yield from self.checks(asset, found)
 
-    def _compared(self, outcome: Outcome) -> Metadata:
+    def _comparison_metadata(self, outcome: Outcome) -> Metadata:
         differing = () if outcome.passed else self._differing(outcome.partition)
-        select = standing.connected(self._graph, [outcome.asset], differing)
-        return metadata.of_comparison(self._config, outcome, standing.decision(self._store, outcome), select)
+        select = restate_together(self._graph, [outcome.asset], differing)
+        next_step = metadata.next_step(self._config, outcome, select)
+        return metadata.of_comparison(outcome, next_step, metadata.of_decision(decision_behind(self._store, outcome)))
 
     def _acknowledgements(self, asset: str, outcomes: Sequence[Outcome]) -> Iterator[dg.AssetObservation]:
-        """Each once. It publishes nothing, so it is no materialization."""
+        """One observation for each acknowledgement. It is not a materialization, because it publishes nothing."""
         key = names.asset_key(self._config, asset)
         for outcome in outcomes:
             if outcome.status == "acknowledged":
-                details = metadata.of_decision(standing.decision(self._store, outcome))
+                details = metadata.of_decision(decision_behind(self._store, outcome))
                 observed = dg.AssetRecordsFilter(key, asset_partitions=[outcome.partition])
                 last = [each.asset_observation for each in self._instance.fetch_observations(observed, 1).records]
                 if not any(each and details.items() <= each.metadata.items() for each in last):
                     details = {"status": outcome.status, "version": outcome.version, **details}
                     yield dg.AssetObservation(key, metadata.verdict(outcome), details, outcome.partition)
 
-    def _last_result(self, check: dg.AssetCheckKey, outcome: Outcome) -> AssetCheckEvaluation | None:
+    def _last_result(self, check: dg.AssetCheckKey, outcome: Outcome) -> dg.AssetCheckEvaluation | None:
         """A check's last result, if it was of this version."""
-        event = last_evaluation(self._instance, check, outcome.partition)
-        last = event.asset_check_evaluation if event else None
+        last = last_evaluation(self._instance, check, outcome.partition)
         if not last or not last.target_materialization_data:
             return None
         judged = self._records(check.asset_key, [last.target_materialization_data.storage_id])
@@ -125,34 +122,11 @@ class Reporter:
 
 
 def by_asset(graph: Graph, outcomes: Iterable[Outcome]) -> dict[str, list[Outcome]]:
-    """Without the models that were removed from the project: the ledger keeps them, but they are no assets."""
+    """Groups outcomes. It leaves out removed models, which are still in the ledger but are no longer assets."""
     found: dict[str, list[Outcome]] = {}
     for outcome in outcomes:
         found.setdefault(outcome.asset, []).append(outcome)
     return {asset: own for asset, own in found.items() if asset in graph}
-
-
-def last_evaluation(
-    instance: dg.DagsterInstance, check: dg.AssetCheckKey, partition: str | None
-) -> dg.EventLogEntry | None:
-    records = instance.event_log_storage.get_asset_check_execution_history(
-        check, limit=1, status=_EVALUATED, partition_filter=PartitionKeyFilter(key=partition)
-    )
-    return records[0].event if records else None
-
-
-def newest_evaluation(instance: dg.DagsterInstance, check: dg.AssetCheckKey) -> AssetCheckEvaluation | None:
-    """Of any partition."""
-    records = instance.event_log_storage.get_asset_check_execution_history(check, limit=1, status=_EVALUATED)
-    return records[0].event.asset_check_evaluation if records and records[0].event else None
-
-
-def target(record: dg.EventLogRecord | None) -> AssetCheckEvaluationTargetMaterializationData | None:
-    if record is None:
-        return None
-    return AssetCheckEvaluationTargetMaterializationData(
-        storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp
-    )
 
 
 def _version(record: dg.EventLogRecord) -> object:

@@ -1,21 +1,25 @@
 """Where Dagster keeps a project's run history."""
 
+import logging
 import os
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 from filelock import FileLock
 from sqlalchemy.exc import DBAPIError
 
 from replay_pipeline.errors import StoreError, missing_extra
-from replay_pipeline.orchestration.event_log import KeptOpenEventLog
-from replay_pipeline.orchestration.internals import InstanceRef, dagster_instance_config
+from replay_pipeline.orchestration import internals
 from replay_pipeline.project.loading import Config
 
+if TYPE_CHECKING:
+    from replay_pipeline.orchestration.internals.instance_config import InstanceRef
+
+_log = logging.getLogger(__name__)
 _SETTINGS = """\
 telemetry:
   enabled: false
@@ -35,22 +39,22 @@ def own_home(config: Config) -> Path:
 def home_of(config: Config) -> Path:
     """DAGSTER_HOME if it is set, and else the project's own."""
     if not (given := os.environ.get("DAGSTER_HOME")):
-        return prepared(own_home(config))
+        return prepare_home(own_home(config))
     home = Path(given).expanduser().resolve()
     if not home.is_dir():
         raise StoreError(f"DAGSTER_HOME is {given}, which is not a folder.", "Create it, or unset DAGSTER_HOME.")
     return home
 
 
-def prepared(home: Path) -> Path:
-    """Write a home of our own. Files that are there already may have been edited, and stay."""
+def prepare_home(home: Path) -> Path:
+    """Create a Dagster home. Existing files are kept, since the user may have edited them."""
     try:
         home.mkdir(exist_ok=True)
         with FileLock(home / ".lock"):
             for name, text in {"dagster.yaml": _SETTINGS, ".gitignore": "*\n"}.items():
                 with suppress(FileExistsError), (home / name).open("x") as file:
                     file.write(text)
-            # Dagster creates its databases on first use, and two first users would collide.
+            # Dagster creates its databases on first use, and two processes doing so at once would collide.
             if not (home / "schedules").exists():
                 with open_instance(home) as instance:
                     _ = instance.run_storage, instance.event_log_storage, instance.schedule_storage
@@ -61,22 +65,16 @@ def prepared(home: Path) -> Path:
     return home
 
 
-def reference(home: Path, overrides: Mapping[str, Any] | None = None) -> InstanceRef:
-    """The instance in a home, with the faster event log where the home leaves storage to Dagster's default.
+def instance_ref(home: Path, overrides: Mapping[str, Any] | None = None) -> "InstanceRef":
+    """The instance in a home. If its dagster.yaml configures no storage, it gets the faster event log."""
+    internals.require("instance_config")
+    from replay_pipeline.orchestration.internals.instance_config import InstanceRef, dagster_instance_config
 
-    Both write the same files. Naming the class in dagster.yaml would need an absolute path, and so tie a copied project
-    to the run history of its original.
-    """
     try:
         file = "dagster.yaml" if (home / "dagster.yaml").exists() else os.devnull  # Dagster would warn of its absence
         settings, _ = dagster_instance_config(str(home), file)
         quiet = {name: {"enabled": False} for name in ("telemetry", "nux") if name not in settings}
-        event_log = {
-            "module": KeptOpenEventLog.__module__,
-            "class": KeptOpenEventLog.__name__,
-            "config": {"base_dir": str(home / "history" / "runs")},
-        }
-        faster = {} if {"storage", "event_log_storage"} & set(settings) else {"event_log_storage": event_log}
+        faster = {} if {"storage", "event_log_storage"} & set(settings) else _faster_event_log(home)
         ref = InstanceRef.from_dir(str(home), config_filename=file, overrides={**quiet, **faster, **(overrides or {})})
     except Exception as error:  # YAML's errors, Dagster's and its parameter checks share no root
         raise StoreError(
@@ -89,9 +87,24 @@ def reference(home: Path, overrides: Mapping[str, Any] | None = None) -> Instanc
     return ref
 
 
+def _faster_event_log(home: Path) -> dict[str, Any]:
+    """This is not saved in dagster.yaml. Its absolute path would make a copied project share the run history."""
+    if problem := internals.unavailable("event_log"):
+        _log.info("%s Dagster's own, slower event log is used.", problem)
+        return {}
+    from replay_pipeline.orchestration.event_log import KeptOpenEventLog
+
+    storage = {
+        "module": KeptOpenEventLog.__module__,
+        "class": KeptOpenEventLog.__name__,
+        "config": {"base_dir": str(home / "history" / "runs")},
+    }
+    return {"event_log_storage": storage}
+
+
 def open_instance(home: Path) -> dg.DagsterInstance:
-    """For runs in this process."""
-    ref = reference(home, _NO_CAPTURE)
+    """The instance in a home, set up for runs in this process."""
+    ref = instance_ref(home, _NO_CAPTURE)
     try:
         return dg.DagsterInstance.from_ref(ref)
     except Exception as error:  # dagster-postgres, which may be absent, wraps the driver's error in one of its own

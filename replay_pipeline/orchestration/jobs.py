@@ -1,4 +1,4 @@
-"""The commands that repair or audit what is published, as jobs. Their run config is the command's options."""
+"""The commands that repair or audit what is published, as jobs. A job's run config has its command's options."""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -10,30 +10,30 @@ from pydantic import Field
 from replay_pipeline.api import commands
 from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.options import RunOptions, Selection
-from replay_pipeline.orchestration import leftovers, names
-from replay_pipeline.orchestration.assets import SCHEDULER
+from replay_pipeline.orchestration import interrupted_runs, names
+from replay_pipeline.orchestration.assets import ALLOW_GAPS_HELP, SCHEDULER_HELP, WORKERS_HELP
 from replay_pipeline.orchestration.events import Event, Reporter, by_asset
-from replay_pipeline.orchestration.history import history_news
-from replay_pipeline.orchestration.steps import Steps, require_built
-from replay_pipeline.orchestration.unreported import unreported
+from replay_pipeline.orchestration.history_asset import history_events
+from replay_pipeline.orchestration.op_environment import OpEnvironment, require_built
+from replay_pipeline.orchestration.sync import outcomes_to_sync
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.wording import format_list
 
-REASON = "Why. It is kept in the record."
+REASON_HELP = "Why this is done. The store keeps it."
 
 
-class Range(dg.Config):
+class RangeConfig(dg.Config):
     start: str | None = Field(default=None, alias="from", description="The first partition's key.")
     end: str | None = Field(default=None, alias="to", description="The last partition's key, inclusive.")
 
 
-class Sync(Range):
+class SyncConfig(RangeConfig):
     """Reports what was done to the ledger outside Dagster. It computes nothing. The sensor launches it."""
 
 
-class Rerun(Range):
-    select: list[str] | None = Field(default=None, description="Sources and models. Left out, it is all of them.")
-    workers: int | None = Field(default=None, gt=0, description="How many partitions to compute side by side.")
+class RerunConfig(RangeConfig):
+    select: list[str] | None = Field(default=None, description="Sources and models. The default is all of them.")
+    workers: int | None = Field(default=None, gt=0, description=WORKERS_HELP)
 
     def selection(self, everything: bool = False) -> Selection:
         return Selection(self.start, self.end, self.select, everything)
@@ -42,53 +42,51 @@ class Rerun(Range):
         return RunOptions(allow_gaps, self.workers, scheduler, details=True)
 
 
-class Verify(Rerun):
+class VerifyConfig(RerunConfig):
     """Reruns what is published and reports the check `reproducible`. It ingests and publishes nothing."""
 
-    scheduler: str | None = Field(default=None, description=SCHEDULER)
+    scheduler: str | None = Field(default=None, description=SCHEDULER_HELP)
 
 
-class Acknowledge(Rerun):
-    """Accepts the present mismatches without publishing. Any other digest is a mismatch again."""
+class AcknowledgeConfig(RerunConfig):
+    """Accepts the current mismatches without publishing. If the rows change once more, the check fails again."""
 
-    reason: str = Field(description=REASON)
+    reason: str = Field(description=REASON_HELP)
     all: bool = Field(default=False, description="Every published partition, in place of a range.")
 
 
-class Restate(Acknowledge):
+class RestateConfig(AcknowledgeConfig):
     """Publishes a new version of each partition that differs, and of what depends on it. Earlier versions stay."""
 
     keep_inputs: bool = Field(default=False, description="Run today's code on the recorded pins.")
-    allow_gaps: bool = Field(default=False, description="Publish where a source has a gap. This is recorded.")
+    allow_gaps: bool = Field(default=False, description=ALLOW_GAPS_HELP)
     dry_run: bool = Field(default=False, description="Only log what would be restated.")
 
 
-class Revoke(dg.Config):
+class RevokeConfig(dg.Config):
     """Withdraws a delivery. It is not ingested again."""
 
     source: str = Field(description="The source's name.")
-    file: str = Field(description="The delivery's path, as the checks spell it.")
-    reason: str = Field(description=REASON)
-    delivery: str | None = Field(
-        default=None, description="Which of the path's deliveries. Left out, it is the newest."
-    )
+    file: str = Field(description="The delivery's path, as the checks show it.")
+    reason: str = Field(description=REASON_HELP)
+    delivery: str | None = Field(default=None, description="Which of the path's deliveries. The default is the newest.")
 
 
-def command_jobs(steps: Steps) -> list[dg.JobDefinition]:
-    def sync(context: dg.OpExecutionContext, config: Sync) -> Iterator[Event]:
-        with steps.working(context) as project:
+def command_jobs(env: OpEnvironment) -> list[dg.JobDefinition]:
+    def sync(context: dg.OpExecutionContext, config: SyncConfig) -> Iterator[Event]:
+        with env.open_project(context) as project:
             store = project.store()
             keys = [each.key for each in project.config.calendar.among(store.partitions(), config.start, config.end)]
-            yield from _report(context, project, list(unreported(context.instance, project.graph(), store, keys)))
+            yield from _report(context, project, list(outcomes_to_sync(context.instance, project.graph(), store, keys)))
 
-    def verify(context: dg.OpExecutionContext, config: Verify) -> Iterator[Event]:
-        with steps.working(context) as project:
-            options = config.run_options(scheduler=steps.cluster(config.scheduler))
+    def verify(context: dg.OpExecutionContext, config: VerifyConfig) -> Iterator[Event]:
+        with env.open_project(context) as project:
+            options = config.run_options(scheduler=env.scheduler_for(config.scheduler))
             outcomes = commands.verify(project, config.selection(), options)
             yield from _report(context, project, _with_skipped_checks(context, project, outcomes, config.run_options()))
 
-    def restate(context: dg.OpExecutionContext, config: Restate) -> Iterator[Event]:
-        with steps.working(context) as project:
+    def restate(context: dg.OpExecutionContext, config: RestateConfig) -> Iterator[Event]:
+        with env.open_project(context) as project:
             outcomes = commands.restate(
                 project,
                 config.selection(config.all),
@@ -99,15 +97,15 @@ def command_jobs(steps: Steps) -> list[dg.JobDefinition]:
             )
             yield from _report(context, project, outcomes, config.dry_run)
 
-    def acknowledge(context: dg.OpExecutionContext, config: Acknowledge) -> Iterator[Event]:
-        with steps.working(context) as project:
+    def acknowledge(context: dg.OpExecutionContext, config: AcknowledgeConfig) -> Iterator[Event]:
+        with env.open_project(context) as project:
             outcomes = commands.acknowledge(
                 project, config.selection(config.all), config.run_options(), reason=config.reason
             )
             yield from _report(context, project, outcomes)
 
-    def revoke(context: dg.OpExecutionContext, config: Revoke) -> Iterator[Event]:
-        with steps.working(context) as project:
+    def revoke(context: dg.OpExecutionContext, config: RevokeConfig) -> Iterator[Event]:
+        with env.open_project(context) as project:
             done = commands.revoke(
                 project, config.source, Path(config.file), reason=config.reason, delivery=config.delivery
             )
@@ -121,17 +119,17 @@ def command_jobs(steps: Steps) -> list[dg.JobDefinition]:
             yield from _report(context, project, changed)
 
     return [
-        _job(steps, sync, Sync),
-        _job(steps, verify, Verify),
-        _job(steps, restate, Restate),
-        _job(steps, acknowledge, Acknowledge),
-        _job(steps, revoke, Revoke),
+        _job(env, sync, SyncConfig),
+        _job(env, verify, VerifyConfig),
+        _job(env, restate, RestateConfig),
+        _job(env, acknowledge, AcknowledgeConfig),
+        _job(env, revoke, RevokeConfig),
     ]
 
 
-def _job(steps: Steps, work: Callable[..., Iterator[Event]], options: type[dg.Config]) -> dg.JobDefinition:
+def _job(env: OpEnvironment, work: Callable[..., Iterator[Event]], options: type[dg.Config]) -> dg.JobDefinition:
     name = work.__name__
-    return single_step_job(names.prefixed(steps.config, name), names.op_name(steps.config, name), work, options)
+    return single_step_job(names.prefixed(env.config, name), names.op_name(env.config, name), work, options)
 
 
 def single_step_job(
@@ -157,11 +155,11 @@ def single_step_job(
 def _with_skipped_checks(
     context: dg.OpExecutionContext, project: ProjectContext, outcomes: list[Outcome], options: RunOptions
 ) -> list[Outcome]:
-    """A model's own checks are no part of a verification. They run where a run that broke off had planned them."""
+    """A model's own checks are not part of `verify`. Run them only where an interrupted run had planned them."""
     graph, found = project.graph(), {(each.asset, each.partition): each for each in outcomes}
     for asset, own in by_asset(graph, outcomes).items():
         checks = [dg.AssetCheckKey(names.asset_key(project.config, asset), name) for name in graph.check_names(asset)]
-        skipped = {key for check in checks for key in leftovers.skipped(context.instance, check)}
+        skipped = {key for check in checks for key in interrupted_runs.skipped_partitions(context.instance, check)}
         if keys := [each.partition for each in own if each.built and each.version and each.partition in skipped]:
             rerun = commands.build(project, project.config.calendar.among(keys, None, None), asset, options)
             found |= {(each.asset, each.partition): each for each in rerun}
@@ -179,6 +177,6 @@ def _report(
     graph, store = project.graph(), project.store()
     if not dry_run:
         for source in project.config.sources:
-            yield from history_news(context.instance, graph, store, source)
-        yield from Reporter(context.instance, graph, store).news(outcomes)
+            yield from history_events(context.instance, graph, store, source)
+        yield from Reporter(context.instance, graph, store).sync_events(outcomes)
     require_built([outcome for outcome in outcomes if outcome.asset in graph])

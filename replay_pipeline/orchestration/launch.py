@@ -14,14 +14,15 @@ from replay_pipeline.api.commands import BackfillResult
 from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.errors import ReplayError
 from replay_pipeline.options import RunOptions, Selection
-from replay_pipeline.orchestration import names
-from replay_pipeline.orchestration.assembly import project_assets, publishing
+from replay_pipeline.orchestration import internals, names
 from replay_pipeline.orchestration.assets import OP, BuildConfig
+from replay_pipeline.orchestration.dagster_warnings import ignore_dagster_warnings
+from replay_pipeline.orchestration.definitions import project_assets, with_publish_job
 from replay_pipeline.orchestration.instance import home_of, open_instance
-from replay_pipeline.orchestration.internals import DagsterExecutionInterruptedError, disable_dagster_warnings
+from replay_pipeline.orchestration.op_environment import IncompleteBuild, OpEnvironment
 from replay_pipeline.orchestration.partitions import range_tags
-from replay_pipeline.orchestration.steps import NotBuilt, Steps
-from replay_pipeline.project.dagster_cadence import dagster_fault
+from replay_pipeline.project.dagster_cadence import dagster_disagreement
+from replay_pipeline.project.loading import Config
 
 
 def backfill(
@@ -34,8 +35,8 @@ def backfill(
 ) -> BackfillResult:
     """`commands.backfill` as a Dagster run. The run is kept in `home`, by default where `replay ui` looks."""
     config = project.config
-    if fault := dagster_fault(config.calendar):
-        project.warn(f"{fault[0]} So this is done with no Dagster run.")
+    if problem := _why_dagster_cannot_run(config):
+        project.warn(f"{problem} So this backfill runs without Dagster.")
         return commands.backfill(project, selection, options, with_ingest=with_ingest)
     plan = commands.plan_backfill(project, selection, options, with_ingest=with_ingest)
     closed = [partition for partition in plan.partitions if config.calendar.is_closed(partition, options.now)]
@@ -45,17 +46,25 @@ def backfill(
         run_config = {"ops": {names.op_name(config, OP): {"config": dict(BuildConfig.of(options, ingest=False))}}}
     result = BackfillResult(plan.sources, [], [])
     if keys:
-        steps = Steps(config, lambda: project, result.ingested.extend, result.outcomes.extend, logs_warnings=False)
-        with disable_dagster_warnings():
-            definitions = publishing(steps, project_assets(project, steps, {}), keys)
+        env = OpEnvironment(
+            config, lambda: project, result.ingested.extend, result.outcomes.extend, logs_warnings=False
+        )
+        with ignore_dagster_warnings():
+            definitions = with_publish_job(env, project_assets(project, env, {}), keys)
             job = definitions.resolve_job_def(names.prefixed(config, "publish"))
-        with open_instance(home or home_of(config)) as instance, suppress(NotBuilt):
+        with open_instance(home or home_of(config)) as instance, suppress(IncompleteBuild):
             execute(job, instance, run_config, range_tags(closed) if closed else {})
-    # Dagster does not know the partitions that are still open, and there is nothing to tell it about them.
+    # Partitions that are still open do not exist in Dagster, so the library answers for them directly.
     if (still_open := plan.partitions[len(closed) :]) or not closed:
         result.outcomes.extend(commands.build(project, still_open, plan.assets, replace(options, scheduler=None)))
     result.ingested.sort(key=lambda each: plan.sources.index(each.source))
     return result
+
+
+def _why_dagster_cannot_run(config: Config) -> str | None:
+    if disagreement := dagster_disagreement(config.calendar):
+        return disagreement.problem
+    return internals.unavailable("instance_config") or internals.unavailable("check_records")
 
 
 def execute(
@@ -64,13 +73,13 @@ def execute(
     run_config: Mapping[str, Any] | None = None,
     tags: Mapping[str, str] | None = None,
 ) -> dg.ExecuteInProcessResult:
-    """Run a job with its log in the instance alone, and raise what a step raised."""
+    """Run a job without logging to the console. If a step raised an error, raise it again."""
     if not job.config_mapping:  # where a run names no logger, Dagster uses its own and not the job's
         run_config = {**(run_config or {}), "loggers": {"console": {}}}
     try:
-        with disable_dagster_warnings():
+        with ignore_dagster_warnings():
             return job.with_logger_defs({"console": _silent}).execute_in_process(run_config, instance, tags=tags)
-    except DagsterExecutionInterruptedError:
+    except dg.DagsterExecutionInterruptedError:
         raise KeyboardInterrupt from None
     except dg.Failure as failure:
         if isinstance(failure.__cause__, ReplayError):

@@ -1,6 +1,6 @@
-"""Which runs are still at work. Dagster leaves a run whose process was killed STARTED for ever.
+"""Find the runs whose process has died, and end them. Dagster would leave them STARTED for ever.
 
-A run is ended only on evidence: it ran on this machine, and its process is gone. Other machines may share the instance.
+Other machines may share the instance, so a run is ended only if it ran on this machine and its process is gone.
 """
 
 import os
@@ -13,12 +13,12 @@ import dagster as dg
 import psutil  # type: ignore[import-untyped]
 
 from replay_pipeline import clock
-from replay_pipeline.orchestration.internals import GRPC_INFO_TAG
+from replay_pipeline.orchestration import dagster_tags
 
 PROCESS = "replay/process"
 UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED", "CANCELING")]
 _LAUNCHED = [dg.DagsterRunStatus[name] for name in ("STARTING", "STARTED", "CANCELING")]
-_PATIENCE = timedelta(hours=1)
+_ASSUMED_ALIVE_FOR = timedelta(hours=1)
 
 
 class Process(NamedTuple):
@@ -59,7 +59,7 @@ class Process(NamedTuple):
 
 
 def process_tags(instance: dg.DagsterInstance, run_id: str) -> dict[str, str]:
-    """For a step to say where its run lives. An executor may have sent the step to another machine; it then cannot."""
+    """A tag that names the run's process. There is none if an executor sent this step to another machine."""
     with suppress(psutil.Error):
         pid = _pid(instance, run_id)
         if pid and (pid == os.getpid() or pid in [parent.pid for parent in psutil.Process().parents()]):
@@ -68,14 +68,14 @@ def process_tags(instance: dg.DagsterInstance, run_id: str) -> dict[str, str]:
 
 
 def end_dead_runs(instance: dg.DagsterInstance, *, starting_up: bool = False) -> None:
-    """`starting_up` says that nothing is being launched, so a run with no process yet went with its server."""
+    """With `starting_up`, no launch is in progress. So a run that has no process yet is dead if its server is."""
     for run in instance.get_runs(dg.RunsFilter(statuses=_LAUNCHED)):
         process = _process(instance, run) or (_server(run) if starting_up else None)
         # Its process may have finished it since it was listed.
         if process and process.is_gone and (dead := instance.get_run_by_id(run.run_id)) and not dead.is_finished:
             message = (
                 f"The process of this run ({process.pid} on {process.host}) is gone. "
-                "What it had published stands, and the sensor reports it. Re-execute the run for the rest."
+                "What it published is kept, and the sensor will report it. Re-execute the run for the rest."
             )
             if dead.status == dg.DagsterRunStatus.CANCELING:
                 instance.report_run_canceled(dead, message)
@@ -84,17 +84,17 @@ def end_dead_runs(instance: dg.DagsterInstance, *, starting_up: bool = False) ->
 
 
 def unfinished_runs(instance: dg.DagsterInstance, tags: dict[str, str]) -> list[dg.DagsterRun]:
-    """Where a run's process cannot be seen from here, it counts only while it is recent."""
+    """The runs in progress. One whose process cannot be seen from here counts for an hour after its last update."""
     end_dead_runs(instance)
     records = instance.get_run_records(dg.RunsFilter(statuses=UNFINISHED, tags=tags))
     return [
         record.dagster_run
         for record in records
-        if record.update_timestamp > clock.now() - _PATIENCE or _is_seen(instance, record.dagster_run)
+        if record.update_timestamp > clock.now() - _ASSUMED_ALIVE_FOR or _can_see_process(instance, record.dagster_run)
     ]
 
 
-def _is_seen(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
+def _can_see_process(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
     process = _process(instance, run)
     return bool(process and process.is_local and process.started is not None)
 
@@ -118,4 +118,4 @@ def _server(run: dg.DagsterRun) -> Process | None:
     """The `replay ui` that a run was requested from, if Dagster's default launcher then ran it beside that server."""
     origin = run.remote_job_origin and run.remote_job_origin.repository_origin.code_location_origin
     named = (getattr(origin, "additional_metadata", None) or {}).get(PROCESS)
-    return Process.parse(named) if named and GRPC_INFO_TAG in run.tags else None
+    return Process.parse(named) if named and dagster_tags.GRPC_INFO in run.tags else None

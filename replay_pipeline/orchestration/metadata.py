@@ -28,7 +28,7 @@ _VERDICTS = {
 
 
 def of_materialization(outcome: Outcome, store_id: str | None, decision: LedgerEntry | None) -> Metadata:
-    """It describes what stands published, so the rows of a rerun that differs are left to the check."""
+    """Describes the published version. If a rerun gave other rows, only the check shows them."""
     metadata: Metadata = {
         "status": outcome.status,
         "version": outcome.version,
@@ -42,31 +42,38 @@ def of_materialization(outcome: Outcome, store_id: str | None, decision: LedgerE
         metadata["dagster/column_schema"] = display.schema(outcome.columns)
         if outcome.preview:
             metadata["preview"] = display.sample(outcome.preview.slice(0, _PREVIEW_ROWS))
-    return present(metadata)
+    return without_none(metadata)
 
 
 def of_decision(entry: LedgerEntry | Revocation | None) -> Metadata:
     """Who restated, acknowledged or revoked, when and why."""
-    return present({"reason": entry.reason, "author": entry.author, DECIDED_AT: format_time(entry.at)}) if entry else {}
+    return (
+        without_none({"reason": entry.reason, "author": entry.author, DECIDED_AT: format_time(entry.at)})
+        if entry
+        else {}
+    )
 
 
 def verdict(outcome: Outcome) -> str:
     if outcome.version is None:
         return "The partition's ledger cannot be read."
-    causes = f" Causes: {', '.join(outcome.causes)}." if outcome.causes and not outcome.passed else ""
-    return _VERDICTS[outcome.status] + causes
+    return with_causes(_VERDICTS[outcome.status], outcome)
 
 
-def of_comparison(config: Config, outcome: Outcome, decision: LedgerEntry | None, select: Sequence[str]) -> Metadata:
-    """`select` is what must be restated or acknowledged together with the outcome's asset."""
-    return present(
+def with_causes(sentence: str, outcome: Outcome) -> str:
+    return f"{sentence} Causes: {', '.join(outcome.causes)}." if outcome.causes and not outcome.passed else sentence
+
+
+def of_comparison(outcome: Outcome, next_step: str | None, context: Metadata) -> Metadata:
+    """The metadata of the check `reproducible`, for a project's assets and for `rerun_checks` alike."""
+    return without_none(
         {
             "status": outcome.status,
-            **of_decision(decision),
+            **context,
             "causes": ", ".join(outcome.causes) or None,
             "explanation": _explanation(outcome),
             "differing_rows": display.sample(outcome.sample) if outcome.sample else None,
-            "next_step": _next_step(config, outcome, select),
+            "next_step": next_step,
             "version": outcome.version,
             "published_digest": outcome.published_digest,
             "rerun_digest": None if outcome.status in ("published", "restated") else outcome.digest,
@@ -76,18 +83,19 @@ def of_comparison(config: Config, outcome: Outcome, decision: LedgerEntry | None
 
 def of_check(check: CheckResult) -> Metadata:
     sample = display.sample(check.sample) if check.sample else None
-    return present({"problem": check.problem, "rows_found": check.rows, "sample": sample})
+    return without_none({"problem": check.problem, "rows_found": check.rows, "sample": sample})
 
 
 def _explanation(outcome: Outcome) -> str | dg.TableMetadataValue | None:
-    """Dagster joins the lines of a text, which a model's diff does not survive."""
+    """Dagster shows a text on one line, which makes a diff unreadable. So a diff becomes a table of lines."""
     lines = [line for paragraph in outcome.explanation for line in paragraph.splitlines()]
     if any(line.startswith("@@") for line in lines):
         return display.table([{"explanation": line} for line in lines])
     return "\n".join(lines) or None
 
 
-def _next_step(config: Config, outcome: Outcome, select: Sequence[str]) -> str | None:
+def next_step(config: Config, outcome: Outcome, select: Sequence[str]) -> str | None:
+    """`select` has the assets that must be restated or acknowledged together with the outcome's."""
     if outcome.passed or {"storage_damaged", "nondeterministic"} & set(outcome.causes):
         return outcome.next_step
     return (
@@ -105,7 +113,8 @@ def restate_or_acknowledge(config: Config, first: str, last: str, select: Sequen
     )
 
 
-def present(metadata: Metadata) -> Metadata:
+def without_none(metadata: Metadata) -> Metadata:
+    """Drops the fields that are None, and marks strings as plain text."""
     return {
         name: dg.MetadataValue.text(each) if isinstance(each, str) else each
         for name, each in metadata.items()

@@ -1,4 +1,4 @@
-"""What a project's things are called in Dagster. Each name holds the project's, so that projects can be merged."""
+"""Names in Dagster. Each includes the project's name, so that the definitions of several projects can be merged."""
 
 import dagster as dg
 
@@ -19,10 +19,10 @@ def prefixed(config: Config, name: str) -> str:
 
 
 def op_name(config: Config, name: str) -> str:
-    """An op may not be named like a job."""
+    """Two underscores, because an op may not have the same name as a job."""
     return f"{config.name}__{name}"
 
 
 def run_tags(config: Config) -> dict[str, str]:
-    """What marks a run that has begun to work on this project's store."""
+    """The tags of a run that has begun to work on this project's store."""
     return {f"replay/{config.name}": "true"}

@@ -7,23 +7,24 @@ from itertools import islice
 
 import dagster as dg
 
-from replay_pipeline.orchestration.internals import ASSET_PARTITION_RANGE_END_TAG, ASSET_PARTITION_RANGE_START_TAG
+from replay_pipeline.errors import UsageError
+from replay_pipeline.orchestration import dagster_tags
 from replay_pipeline.project.calendar import Calendar, Partition
 from replay_pipeline.project.dagster_cadence import dagster_cron, require_dagster_keys, time_windows
 from replay_pipeline.project.times import MICROSECOND
 
-PER_RUN = 500
+PARTITIONS_PER_RUN = 500
 _SAMPLE = 800  # over two years of days, so that every kind of clock change is in it
 
 
 def partitions_definition(calendar: Calendar) -> dg.TimeWindowPartitionsDefinition:
-    """Raises ProjectError where Dagster would not have the calendar's keys."""
+    """Raises ProjectError if Dagster's partition keys would differ from the calendar's."""
     require_dagster_keys(calendar)
     return time_windows(calendar, calendar.first, calendar.last, _closed_early(calendar))
 
 
 def closing_cron(calendar: Calendar) -> str:
-    """A schedule that ticks in the first minute in which a partition is closed, and perhaps at other times too."""
+    """A cron expression that ticks within a minute after each partition closes. It may tick at other times too."""
     if not calendar.offset and not calendar.settle:
         return dagster_cron(calendar.cron)
     round_up = timedelta(minutes=1) - MICROSECOND
@@ -33,13 +34,17 @@ def closing_cron(calendar: Calendar) -> str:
     return f"{minutes} {'*' if '%H' in calendar.key_format else hours} * * *"
 
 
+def no_partition_error() -> UsageError:
+    return UsageError("The run names no partition.", "Choose a partition or a range of them, and launch it again.")
+
+
 def range_tags(partitions: Sequence[Partition]) -> dict[str, str]:
-    """What makes one run cover these consecutive partitions."""
-    return {ASSET_PARTITION_RANGE_START_TAG: partitions[0].key, ASSET_PARTITION_RANGE_END_TAG: partitions[-1].key}
+    """The tags that make one run cover these consecutive partitions."""
+    return {dagster_tags.RANGE_START: partitions[0].key, dagster_tags.RANGE_END: partitions[-1].key}
 
 
 def _closed_early(calendar: Calendar) -> int:
-    """Dagster offers a partition when its window ends. This many may be closed before that, by a negative offset."""
+    """How many partitions a negative cutoff offset closes before their windows end, when Dagster would offer them."""
     if calendar.offset >= timedelta():
         return 0
     sample = _sample(calendar)

@@ -16,7 +16,7 @@ from replay_pipeline.project.loading import Config
 class Warehouse(DuckDBResource):
     """A read-only connection to the views over a project's published partitions, in the project's time zone.
 
-    With `rebuild`, each connection shows what the store holds then, whichever folder or machine published it.
+    With `rebuild`, each connection shows what the store holds when it opens, whichever machine published it.
     """
 
     timezone: str = "UTC"
@@ -34,11 +34,11 @@ class Warehouse(DuckDBResource):
     @contextmanager
     def get_connection(self) -> Iterator[duck.Connection]:
         with ExitStack() as stack:
-            connection = self._current(stack) if self.rebuild else self._as_it_is(stack)
+            connection = self._rebuilt(stack) if self.rebuild else self._existing(stack)
             connection.execute(f"SET TimeZone = {duck.text(self.timezone)}")
             yield connection
 
-    def _current(self, stack: ExitStack) -> duck.Connection:
+    def _rebuilt(self, stack: ExitStack) -> duck.Connection:
         try:
             project = ProjectContext.load(Path(self.database).parent)
             graph, store = project.graph(), project.store()
@@ -53,7 +53,7 @@ class Warehouse(DuckDBResource):
         except ReplayError as error:
             raise dg.Failure(str(error)) from None
 
-    def _as_it_is(self, stack: ExitStack) -> duck.Connection:
+    def _existing(self, stack: ExitStack) -> duck.Connection:
         if not Path(self.database).exists():
             raise dg.Failure(f"There is no {self.database} yet.\nMaterialize the project's models first.")
         # dagster-duckdb leaves it open when the body raises, and the process would go on seeing the old file.

@@ -1,4 +1,4 @@
-"""The schedule that publishes, and the one that keeps rerunning the past. Both go by the ledger, and keep no state."""
+"""The schedule that publishes, and the one that verifies past partitions. Both read the ledger, and keep no state."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -9,25 +9,19 @@ import dagster as dg
 from replay_pipeline import clock
 from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.errors import DamageError
-from replay_pipeline.orchestration import names
-from replay_pipeline.orchestration.internals import (
-    ASSET_PARTITION_RANGE_END_TAG,
-    ASSET_PARTITION_RANGE_START_TAG,
-    PARTITION_NAME_TAG,
-    CheckError,
-)
+from replay_pipeline.orchestration import dagster_tags, names
 from replay_pipeline.orchestration.liveness import unfinished_runs
-from replay_pipeline.orchestration.partitions import PER_RUN, closing_cron, range_tags
-from replay_pipeline.orchestration.standing import readable_ledgers
-from replay_pipeline.orchestration.steps import Steps
+from replay_pipeline.orchestration.op_environment import OpEnvironment
+from replay_pipeline.orchestration.partitions import PARTITIONS_PER_RUN, closing_cron, range_tags
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.loading import Config
+from replay_pipeline.runs.partition_state import readable_ledgers
 
-SAMPLE = 30
+VERIFIED_PER_DAY = 30
 
 
-def publishing_schedule(steps: Steps) -> dg.ScheduleDefinition:
-    config = steps.config
+def publish_schedule(env: OpEnvironment) -> dg.ScheduleDefinition:
+    config = env.config
 
     @dg.schedule(
         name=names.prefixed(config, "schedule"),
@@ -38,27 +32,27 @@ def publishing_schedule(steps: Steps) -> dg.ScheduleDefinition:
         default_status=dg.DefaultScheduleStatus.RUNNING,
     )
     def publish(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
-        requested = _requested(context.instance, config) if context.instance_ref else set()
-        project, now, per_run = steps.load(), _time_of(context), _per_run(context, steps)
+        in_progress = _in_progress(context.instance, config) if context.instance_ref else set()
+        project, now, per_run = env.load(), _time_of(context), _per_run(context, env)
         # Until a reload, Dagster has the partitions of the project file as it was loaded.
-        wanted = set(config.calendar.between(None, None, now)) - requested
+        wanted = set(config.calendar.between(None, None, now)) - in_progress
         requests = [_request(each, per_run) for each in _missing(project, now, wanted, per_run)]
         return requests or dg.SkipReason("Every closed partition is published, or has a run under way.")
 
     return publish
 
 
-def sampling_schedule(steps: Steps) -> dg.ScheduleDefinition:
+def verify_schedule(env: OpEnvironment) -> dg.ScheduleDefinition:
     @dg.schedule(
-        name=names.prefixed(steps.config, "verify_schedule"),
-        description=f"Each day: reruns {SAMPLE} published partitions, from the one that has waited longest.",
+        name=names.prefixed(env.config, "verify_schedule"),
+        description=f"Each day: reruns {VERIFIED_PER_DAY} published partitions, those that were rerun longest ago.",
         cron_schedule="30 12 * * *",
-        execution_timezone=steps.config.calendar.zone.key,
-        job_name=names.prefixed(steps.config, "verify"),
+        execution_timezone=env.config.calendar.zone.key,
+        job_name=names.prefixed(env.config, "verify"),
         default_status=dg.DefaultScheduleStatus.RUNNING,
     )
     def sample() -> dg.RunRequest | dg.SkipReason:
-        if keys := _longest_waiting(steps.load()):
+        if keys := _least_recently_verified(env.load()):
             return dg.RunRequest(run_config={"from": keys[0], "to": keys[-1]})
         return dg.SkipReason("Nothing is published yet.")
 
@@ -68,35 +62,35 @@ def sampling_schedule(steps: Steps) -> dg.ScheduleDefinition:
 def _request(partitions: list[Partition], per_run: int) -> dg.RunRequest:
     run_key = f"{partitions[0].key}/{partitions[-1].key}"
     if per_run == 1:
-        return dg.RunRequest(run_key, partition_key=partitions[0].key, tags={PARTITION_NAME_TAG: partitions[0].key})
+        return dg.RunRequest(run_key, partition_key=partitions[0].key, tags={dagster_tags.PARTITION: partitions[0].key})
     return dg.RunRequest(run_key, tags=range_tags(partitions))
 
 
-def _per_run(context: dg.ScheduleEvaluationContext, steps: Steps) -> int:
-    """What every asset of the job can take. An ordinary partitioned asset takes one partition."""
-    if not any(steps.exports.values()):
-        return PER_RUN
+def _per_run(context: dg.ScheduleEvaluationContext, env: OpEnvironment) -> int:
+    """The most partitions that every asset of the job accepts in one run. An ordinary asset accepts one."""
+    if not any(env.partitioned_upstream.values()):
+        return PARTITIONS_PER_RUN
     try:
-        job = context.repository_def.get_job(names.prefixed(steps.config, "publish"))
+        job = context.repository_def.get_job(names.prefixed(env.config, "publish"))
     except dg.DagsterInvariantViolationError:  # evaluated by hand, with no definitions
         return 1
-    return job.backfill_policy.max_partitions_per_run or PER_RUN
+    return job.backfill_policy.max_partitions_per_run or PARTITIONS_PER_RUN
 
 
 def _time_of(context: dg.ScheduleEvaluationContext) -> datetime:
     try:
         return context.scheduled_execution_time
-    except CheckError:  # evaluated by hand, for no tick
+    except Exception:  # evaluated by hand, with no tick; the class of this error is private to Dagster
         return clock.now()
 
 
-def _requested(instance: dg.DagsterInstance, config: Config) -> set[Partition]:
-    """Without this, a cadence shorter than a run would pile up runs for the same partitions."""
-    runs = unfinished_runs(instance, {"dagster/schedule_name": names.prefixed(config, "schedule")})
+def _in_progress(instance: dg.DagsterInstance, config: Config) -> set[Partition]:
+    """The partitions of unfinished scheduled runs. Requesting them again would pile up runs under a short cadence."""
+    runs = unfinished_runs(instance, {dagster_tags.SCHEDULE_NAME: names.prefixed(config, "schedule")})
     ranges = [
         [
-            run.tags.get(tag, run.tags.get(PARTITION_NAME_TAG))
-            for tag in (ASSET_PARTITION_RANGE_START_TAG, ASSET_PARTITION_RANGE_END_TAG)
+            run.tags.get(tag, run.tags.get(dagster_tags.PARTITION))
+            for tag in (dagster_tags.RANGE_START, dagster_tags.RANGE_END)
         ]
         for run in runs
     ]
@@ -104,7 +98,7 @@ def _requested(instance: dg.DagsterInstance, config: Config) -> set[Partition]:
 
 
 def _missing(project: ProjectContext, now: datetime, wanted: set[Partition], per_run: int) -> Iterator[list[Partition]]:
-    """Runs of consecutive wanted partitions in which some asset is not published."""
+    """Batches of consecutive wanted partitions in which some asset is not published."""
     store, assets = project.store(), set(project.graph().order)
     store.read_ahead()
 
@@ -119,7 +113,7 @@ def _missing(project: ProjectContext, now: datetime, wanted: set[Partition], per
         yield from (run[start : start + per_run] for start in range(0, len(run), per_run))
 
 
-def _longest_waiting(project: ProjectContext) -> list[str]:
+def _least_recently_verified(project: ProjectContext) -> list[str]:
     """Each rerun adds to its partition's ledger, which sends that partition to the back of the queue.
 
     A damaged ledger would stay at the front for ever. The sensor shows those.
@@ -130,5 +124,5 @@ def _longest_waiting(project: ProjectContext) -> list[str]:
     if not keys:
         return []
     place = keys.index(min(keys, key=lambda key: store.ledger(key).entries[-1].at))
-    start = place - place % SAMPLE
-    return keys[start : start + SAMPLE]
+    start = place - place % VERIFIED_PER_DAY
+    return keys[start : start + VERIFIED_PER_DAY]

@@ -13,10 +13,10 @@ Lineage = dict[str, list[str]]
 
 
 def lineage(graph: Graph) -> Lineage:
-    """The assets that each one reads, of this partition or of earlier ones, with every asset after those.
+    """Each asset's parents, from the same partition or from earlier ones. Parents are listed before their children.
 
-    Dagster allows no circle but an asset's own. A read that would close one is drawn as a read of the asset's own past,
-    which it is, by way of the others.
+    The only cycle that Dagster allows is an asset that reads its own past. A read that would close a longer cycle is
+    drawn as that, since the asset does read its own past through the others.
     """
     parents = {name: graph.inputs(name) for name in graph.order}
     for name in graph.order:
@@ -30,9 +30,9 @@ def lineage(graph: Graph) -> Lineage:
 
 
 def asset_spec(
-    graph: Graph, name: str, parents: list[str], partitions: dg.PartitionsDefinition, exports: Sequence[dg.AssetKey]
+    graph: Graph, name: str, parents: list[str], partitions: dg.PartitionsDefinition, upstream: Sequence[dg.AssetKey]
 ) -> dg.AssetSpec:
-    """A source depends on its partitioned `exports` directly, since partitions do not pass through its history."""
+    """A source depends on its partitioned `upstream` directly, because its history asset has no partitions."""
     config, model = graph.config, graph.models.get(name)
     preceding = dg.TimeWindowPartitionMapping(start_offset=-1, end_offset=-1)
     deps = [
@@ -48,7 +48,7 @@ def asset_spec(
         metadata |= {"file": model.file, "reads": ", ".join(map(str, graph.reads(name)))}
     return dg.AssetSpec(
         names.asset_key(config, name),
-        deps=deps if model else [names.history_key(config, name), *exports],
+        deps=deps if model else [names.history_key(config, name), *upstream],
         description=_description(graph, name),
         metadata=metadata,
         group_name=config.name,
@@ -60,7 +60,7 @@ def asset_spec(
 
 
 def check_specs(graph: Graph, name: str, partitions: dg.PartitionsDefinition) -> list[dg.AssetCheckSpec]:
-    descriptions = {REPRODUCIBLE: "Computed again from today's history and code, the partition is what was published."}
+    descriptions = {REPRODUCIBLE: "A rerun with today's history and code gives the rows that were published."}
     for check in graph.check_names(name):
         descriptions[check] = (
             display.escaped(f"No two rows have the same {', '.join(graph.key(name))}.")

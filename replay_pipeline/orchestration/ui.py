@@ -12,11 +12,13 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import dagster as dg
+
 from replay_pipeline.errors import UsageError
-from replay_pipeline.orchestration.instance import home_of, open_instance, reference
-from replay_pipeline.orchestration.internals import DagsterGrpcClient, DagsterUserCodeUnreachableError, serialize_value
+from replay_pipeline.orchestration import internals
+from replay_pipeline.orchestration.code_location import OWN_DEFINITIONS
+from replay_pipeline.orchestration.instance import home_of, instance_ref, open_instance
 from replay_pipeline.orchestration.liveness import PROCESS, Process, end_dead_runs
-from replay_pipeline.orchestration.location import OWN_DEFINITIONS
 from replay_pipeline.project.loading import Config
 
 HOST = "127.0.0.1"
@@ -35,7 +37,7 @@ def serve(config: Config, port: int) -> int:
         end_dead_runs(instance, starting_up=True)
         startup = str(instance.code_server_process_startup_timeout)
     environment = {**os.environ, "DAGSTER_HOME": str(home), "REPLAY_PROJECT": str(config.root)}
-    shared = ["--instance-ref", serialize_value(reference(home))]
+    shared = ["--instance-ref", dg.serialize_value(instance_ref(home))]
     with _interruption() as interrupted, TemporaryDirectory(prefix="replay-") as folder, ExitStack() as stack:
         services: list[subprocess.Popen[bytes]] = []
 
@@ -50,7 +52,7 @@ def serve(config: Config, port: int) -> int:
             *("dagster", "code-server", "start", *target, "--working-directory", str(config.root)),
             *("--socket", address, "--location-name", name, "--startup-timeout", startup, "--log-level", "error"),
         )
-        while (running := is_running()) and not _answers(address):
+        while (running := is_running()) and not _is_ready(address):
             pass
         if running:
             workspace = _workspace(Path(folder), name, address)
@@ -62,21 +64,27 @@ def serve(config: Config, port: int) -> int:
 
 
 def _location(config: Config) -> tuple[str, list[str]]:
-    """Its name is the one that Dagster would give it. Schedules and sensors keep their state under that name."""
+    """The code location's name and arguments. It has Dagster's default name, under which schedules keep their state."""
     if (own := config.root / OWN_DEFINITIONS).is_file():
         return OWN_DEFINITIONS, ["--python-file", str(own)]
     return _PLAIN_DEFINITIONS, ["--module-name", _PLAIN_DEFINITIONS]
 
 
-def _answers(address: str) -> bool:
+def _is_ready(address: str) -> bool:
+    if not os.path.exists(address):
+        return False
+    if internals.unavailable("code_server"):
+        return True
+    from replay_pipeline.orchestration.internals.code_server import DagsterGrpcClient, DagsterUserCodeUnreachableError
+
     try:
-        return os.path.exists(address) and bool(DagsterGrpcClient(socket=address).ping("ready"))
+        return bool(DagsterGrpcClient(socket=address).ping("ready"))
     except DagsterUserCodeUnreachableError:
         return False
 
 
 def _workspace(folder: Path, name: str, address: str) -> list[str]:
-    """Each run keeps the location's metadata, and so says which server it came from."""
+    """Write workspace.yaml. Dagster copies its metadata to each run, which tells `liveness` the run's server."""
     server = {"location_name": name, "socket": address, "additional_metadata": {PROCESS: str(Process.of(os.getpid()))}}
     file = folder / "workspace.yaml"
     file.write_text(json.dumps({"load_from": [{"grpc_server": server}]}))
@@ -93,7 +101,7 @@ def _require_free(port: int) -> None:
 
 @contextmanager
 def _interruption() -> Iterator[threading.Event]:
-    """Handlers of our own, since a process that was started in the background inherits an ignored SIGINT."""
+    """An event set by SIGINT or SIGTERM. It needs handlers, since a background process inherits an ignored SIGINT."""
     interrupted = threading.Event()
     numbers = (signal.SIGINT, signal.SIGTERM)
     before = {number: signal.signal(number, lambda *_: interrupted.set()) for number in numbers}

@@ -1,6 +1,6 @@
 """Whether Dagster makes the same partitions of a cadence as the calendar does.
 
-The two read cron with different libraries, which differ on some forms and on some clock changes. So Dagster is asked.
+They parse cron with different libraries, which disagree on some expressions and clock changes. So this compares them.
 """
 
 import re
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, time, timedelta
 from functools import lru_cache
 from itertools import islice, takewhile
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from cronsim import CronSim
 
@@ -26,6 +26,11 @@ _HOUR, _DAY, _SECOND = timedelta(hours=1), timedelta(days=1), timedelta(seconds=
 # Weekdays and dates meet in every way within 28 years.
 _CYCLE, _LATEST_RULES = timedelta(days=28 * 366), datetime(2030, 1, 1, tzinfo=UTC)
 _NAMED = re.compile(r"0 (\* \* \* \*|0 \* \* [*0-6]|0 1 \* \*)")
+
+
+class Disagreement(NamedTuple):
+    problem: str
+    remedy: str
 
 
 def dagster_cron(cron: str) -> str:
@@ -53,27 +58,27 @@ def time_windows(
 
 
 def require_dagster_keys(calendar: Calendar) -> None:
-    if fault := dagster_fault(calendar):
+    if found := dagster_disagreement(calendar):
         raise ProjectError(
-            f"{PROJECT_FILE}: project.cadence: {fault[0]}",
-            f"{fault[1]} Or keep it, and do without Dagster: `replay backfill --direct`.",
+            f"{PROJECT_FILE}: project.cadence: {found.problem}",
+            f"{found.remedy} Or keep the cadence, and run without Dagster: `replay backfill --direct`.",
         )
 
 
 @lru_cache(8)
-def dagster_fault(calendar: Calendar) -> tuple[str, str] | None:
-    """The problem and its remedy, where Dagster would have other keys or windows."""
+def dagster_disagreement(calendar: Calendar) -> Disagreement | None:
+    """None if Dagster would have the same keys and windows as the calendar."""
     changes, named = list(_kinds_of_change(calendar)), _NAMED.fullmatch(calendar.cron)
     if named and all(_is_usual(calendar, change) for change in changes):
-        return None  # without a second for importing Dagster
+        return None  # the common case, which saves the second that importing Dagster takes
     if not named and not all(_agree(each, partitions) for each, partitions in _samples(calendar)):
-        return (
+        return Disagreement(
             f"Dagster reads {calendar.cron!r} in another way, and would have other partitions.",
             "Write it with plain numbers, lists and ranges, and set the day of the month or the weekday, not both.",
         )
     for change in changes:
         if not _agree(calendar, _around(calendar, change)):
-            return (
+            return Disagreement(
                 f"Dagster would have other partitions for {calendar.cron!r} when the clocks change in "
                 f"{calendar.zone.key}, as on {change.astimezone(calendar.zone):%Y-%m-%d}.",
                 'Choose times of day that the change does not touch, or timezone = "UTC".',
@@ -82,7 +87,7 @@ def dagster_fault(calendar: Calendar) -> tuple[str, str] | None:
 
 
 def _samples(calendar: Calendar) -> Iterator[tuple[Calendar, list[Partition]]]:
-    """The first partitions, and then a whole round of the minutes, of the hours and of the days, each by itself."""
+    """Partitions to compare: the first ten, then a full cycle of the cron's minutes, of its hours and of its days."""
     yield calendar, list(islice(calendar.following(calendar.first), 10))
     minute, hour, *days = calendar.cron.split()
     until = calendar.first.start + _CYCLE
@@ -93,7 +98,7 @@ def _samples(calendar: Calendar) -> Iterator[tuple[Calendar, list[Partition]]]:
 
 
 def _kinds_of_change(calendar: Calendar) -> Iterator[datetime]:
-    """One of each kind: by its time of day, its offsets, and which of the days around it have ticks."""
+    """One clock change of each kind. Kinds differ in time of day, offsets, and which nearby days have ticks."""
     last, start, seen = calendar.last, calendar.first.start, set()
     until = max(start, _LATEST_RULES) + _CYCLE
     for change in clock_changes(calendar.zone, start - _DAY, min(until, last.end + _DAY) if last else until):
@@ -108,7 +113,7 @@ def _kinds_of_change(calendar: Calendar) -> Iterator[datetime]:
 
 
 def _is_usual(calendar: Calendar, change: datetime) -> bool:
-    """By an hour, from one whole hour to another, and between 01:00 and 04:00."""
+    """Whether the clocks move by one hour, on the hour, between 01:00 and 04:00."""
     offsets = sorted(offset_at(moment, calendar.zone) for moment in (change - _SECOND, change))
     begins = (change + offsets[0]).time()
     return offsets[1] - offsets[0] == _HOUR and not offsets[0] % _HOUR and begins in (time(1), time(2), time(3))

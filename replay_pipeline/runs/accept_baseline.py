@@ -1,4 +1,4 @@
-"""Make the rows of a mismatch the new original of an asset that a user already has. Earlier versions stay."""
+"""Accept the rows of a mismatch as the new baseline for `rerun_checks`. Earlier versions are kept."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,7 +9,7 @@ from replay_pipeline.store.baselines import BaselineEntry, BaselineLog, baseline
 from replay_pipeline.wording import format_list, short_digest
 
 
-def accept(
+def accept_baseline(
     store: Store,
     asset: Sequence[str],
     partitions: Sequence[str | None] | None,
@@ -17,7 +17,7 @@ def accept(
     digest: str | None = None,
     by: str | None = None,
 ) -> Iterator[BaselineEntry]:
-    """Without `partitions`, all that mismatch. It takes the rows that the check saw, and reads no asset."""
+    """Accepts the rows that the check stored, and does not read the asset. `partitions=None` means all mismatches."""
     name = "/".join(asset)
     reason = checked_reason(reason)
     known = [] if partitions else [log.opened() for log in unread_baseline_logs(store.files, asset)]
@@ -34,25 +34,25 @@ def accept(
         if known:
             raise UsageError(f"{name} has partitions, and the config names none.", "None of them mismatches.")
     labels = {partition: name if partition is None else f"{name}, partition {partition}" for partition in logs}
-    pending = {partition: _pending(store, log, labels[partition], digest) for partition, log in logs.items()}
+    pending = {partition: _mismatch_to_accept(store, log, labels[partition], digest) for partition, log in logs.items()}
     for partition, log in logs.items():
         while True:
-            seen = _pending(store, log, labels[partition], pending[partition].digest)
+            mismatch = _mismatch_to_accept(store, log, labels[partition], pending[partition].digest)
             stamp = {"at": log.stamp(), "author": by or author(), "reason": reason}
-            if log.append(seen.model_copy(update=stamp | {"status": "restated", "version": seen.version + 1})):
+            if log.append(mismatch.model_copy(update=stamp | {"status": "restated", "version": mismatch.version + 1})):
                 break
         yield log.entries[-1]
 
 
-def _pending(store: Store, log: BaselineLog, label: str, digest: str | None) -> BaselineEntry:
+def _mismatch_to_accept(store: Store, log: BaselineLog, label: str, digest: str | None) -> BaselineEntry:
     if not log.entries:
         raise UsageError(f"The store has no original of {label}.", "Take the keys from the failed check's next_step.")
-    if not (seen := log.mismatch()):
+    if not (mismatch := log.mismatch()):
         raise UsageError(f"{label} has no mismatch to accept.", "Leave it out, or run its check again.")
-    if not seen.digest.startswith(digest or ""):
+    if not mismatch.digest.startswith(digest or ""):
         raise UsageError(
-            f"{label} last had the digest {short_digest(seen.digest)}, not {short_digest(digest)}.",
+            f"{label} last had the digest {short_digest(mismatch.digest)}, not {short_digest(digest)}.",
             "Look at its newest check, and take the config from there.",
         )
-    store.blobs.read(seen.file or "")
-    return seen
+    store.blobs.read(mismatch.file or "")
+    return mismatch

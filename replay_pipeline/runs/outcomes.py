@@ -1,4 +1,4 @@
-"""What a run says about one asset and partition."""
+"""The result of a run for one asset and partition."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -17,10 +17,14 @@ CauseFound = tuple[Cause, str]
 
 @dataclass
 class Outcome:
-    """`digest`, `rows`, `columns` and `preview` are of the rows just computed; `version` and `published_digest` of
-    what stands published. `explanation` has a paragraph for each cause, and `sample` the first rows that differ.
-    `preview` and `sample` are filled only where a run is asked for details. `unrecorded` says why a rerun could
-    not be written to the ledger."""
+    """What happened to one partition of one asset.
+
+    `digest`, `rows`, `columns` and `preview` describe the rows that were just computed.
+    `version` and `published_digest` describe the published version.
+    `explanation` has a paragraph for each cause, and `sample` has the first rows that differ.
+    `preview` and `sample` are filled only if the run was asked for details.
+    `unrecorded` says why a rerun could not be written to the ledger.
+    """
 
     asset: str
     partition: str
@@ -54,14 +58,14 @@ class Outcome:
 
 
 def next_steps(outcomes: Iterable[Outcome]) -> list[str]:
-    """What to do about the mismatches among a run's outcomes: one step for each kind, over all that it concerns."""
+    """What to do about the mismatches among a run's outcomes: one step for each kind of mismatch."""
     mismatches = [outcome for outcome in outcomes if outcome.status == "mismatch"]
     intact = [outcome for outcome in mismatches if "storage_damaged" not in outcome.causes]
     steps = []
     if len(intact) < len(mismatches):
         steps.append("Run `replay fsck`, and restore the damaged files from a backup.")
     if unstable := [outcome for outcome in intact if "nondeterministic" in outcome.causes]:
-        steps.append(f"Run `replay probe {_range(unstable)}` to find what the model depends on; mend it, then restate.")
+        steps.append(f"Run `replay probe {_range(unstable)}` to find what the model depends on; fix it, then restate.")
     if changed := [outcome for outcome in intact if "nondeterministic" not in outcome.causes]:
         first = changed[0]
         steps.append(

@@ -1,6 +1,6 @@
-"""The ledger of assets that a user already has: one log for each asset and partition.
+"""The baselines of `rerun_checks`: one log for each asset and partition.
 
-Their keys can be any text, so folders are named by checksums, and every entry says whose it is.
+Keys can be any text, so folders are named by their checksums, and every entry names its asset and partition.
 """
 
 import json
@@ -21,7 +21,7 @@ _CHECKSUM = re.compile(r"[0-9a-f]{64}")
 
 
 class BaselineEntry(Entry):
-    """Rows that a partition was seen to hold. `version` is the one that they became, or were compared with."""
+    """The rows that one check read. `version` is the baseline that they became, or were compared with."""
 
     asset: list[str]
     partition: str | None = None
@@ -46,7 +46,7 @@ class BaselineLog(Log[BaselineEntry]):
         return [entry for entry in self.entries if entry.status in ("published", "restated")]
 
     def mismatch(self) -> BaselineEntry | None:
-        """The last comparison, if it is a mismatch that still stands."""
+        """The last entry, if it is a mismatch."""
         return self.entries[-1] if self.entries and self.entries[-1].status == "mismatch" else None
 
 

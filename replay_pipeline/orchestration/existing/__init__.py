@@ -1,6 +1,6 @@
 """Rerun checks on assets that a user already has, with no project file."""
 
-from replay_pipeline.orchestration.existing.accepting import accept_job
+from replay_pipeline.orchestration.existing.accept import accept_job
 from replay_pipeline.orchestration.existing.checks import rerun_checks
 from replay_pipeline.orchestration.existing.reading import ReadContext
 

@@ -2,22 +2,24 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import dagster as dg
 
 from replay_pipeline.compute.graph import REPRODUCIBLE
 from replay_pipeline.compute.sandbox import open_sandbox
-from replay_pipeline.errors import BuildError, UsageError
-from replay_pipeline.orchestration.events import last_evaluation, target
+from replay_pipeline.errors import BuildError
+from replay_pipeline.orchestration import dagster_tags
+from replay_pipeline.orchestration.check_results import check_target, last_evaluation
+from replay_pipeline.orchestration.dagster_warnings import ignore_dagster_warnings
 from replay_pipeline.orchestration.existing import options
 from replay_pipeline.orchestration.existing.evaluations import evaluation
 from replay_pipeline.orchestration.existing.options import Asset, Names, PerAsset
 from replay_pipeline.orchestration.existing.reading import Read, resource_parameters, value_of
 from replay_pipeline.orchestration.existing.store_location import StoreLocation
-from replay_pipeline.orchestration.internals import CODE_VERSION_TAG, disable_dagster_warnings, resolve_dagster_type
+from replay_pipeline.orchestration.partitions import no_partition_error
 from replay_pipeline.orchestration.store_id import STORE_ID
-from replay_pipeline.runs.baselines import Comparison, Seen, Subject, check
+from replay_pipeline.runs.baselines import CheckedAsset, PartitionValue, baseline_outcome, compare_with_baseline
 from replay_pipeline.store import Store
 
 
@@ -32,18 +34,18 @@ def rerun_checks(
 ) -> list[dg.AssetChecksDefinition]:
     """A check `reproducible` for each asset: every partition must keep the rows that it was first seen with.
 
-    `store` is a lasting folder or an s3:// URL. `read(context)` returns a partition's rows, in place of the IO manager.
-    `key` names the columns that pair rows in a diff, and `ignore` those that are not compared. Each of these three may
-    be a mapping by asset. `replaces` is the id of a store that is given up on purpose.
+    `store` is a persistent folder or an s3:// URL. `read(context)` returns a partition's rows, in place of the IO
+    manager. `key` names the columns that pair rows in a diff, and `ignore` those that are not compared. Each of these
+    three may be a mapping by asset. `replaces` is the id of a lost store, to start again without it.
     """
-    found, place = options.by_key(assets), StoreLocation(os.fspath(store), replaces)
-    subjects, readers = options.subjects([*found], key, ignore), options.readers([*found], read)
-    with disable_dagster_warnings():  # checks per partition are a preview feature
-        return [_definition(name, asset, place, subjects[name], readers[name]) for name, asset in found.items()]
+    found, location = options.by_key(assets), StoreLocation(os.fspath(store), replaces)
+    checked, readers = options.checked_assets([*found], key, ignore), options.readers([*found], read)
+    with ignore_dagster_warnings():  # checks per partition are a preview feature
+        return [_definition(name, asset, location, checked[name], readers[name]) for name, asset in found.items()]
 
 
 def _definition(
-    key: dg.AssetKey, asset: Asset, place: StoreLocation, subject: Subject, read: Read | None
+    key: dg.AssetKey, asset: Asset, location: StoreLocation, checked: CheckedAsset, read: Read | None
 ) -> dg.AssetChecksDefinition:
     own = asset if isinstance(asset, dg.AssetsDefinition) and asset.is_executable else None
     spec = dg.AssetCheckSpec(
@@ -52,14 +54,14 @@ def _definition(
         description="The partition has the rows that it was first seen with, or that were accepted since.",
         partitions_def=(asset.get_asset_spec(key) if isinstance(asset, dg.AssetsDefinition) else asset).partitions_def,
     )
-    kind = resolve_dagster_type(Any)
+    kind = cast(dg.DagsterType, dg.Out(Any).dagster_type)
     resources = set(resource_parameters(read) if read else ())
     if own:
         kind = own.node_def.output_def_named(own.get_output_name_for_asset_key(key)).dagster_type
         resources |= {name for op in own.node_def.iterate_op_defs() for name in op.required_resource_keys if read}
 
     def reproducible(context: dg.AssetCheckExecutionContext) -> Iterator[Any]:
-        with place.opened(context.instance, spec.key) as store, open_sandbox("UTC") as sandbox:
+        with location.opened(context.instance, spec.key) as store, open_sandbox("UTC") as sandbox:
             partitions = _partitions(context, spec)
             store.ensure()
             for partition in partitions:
@@ -67,12 +69,15 @@ def _definition(
                 version = _version(context.instance, spec.key, partition, store)
                 try:
                     value = value_of(context, spec, partition, read, kind, built)
-                    seen = Seen(partition, value, _code_version(built), version, built=bool(built) or not own)
-                    comparison = check(store, sandbox, subject, seen)
+                    current = PartitionValue(
+                        partition, value, _code_version(built), version, built=bool(built) or not own
+                    )
+                    outcome = compare_with_baseline(store, sandbox, checked, current)
                 except BuildError as error:
-                    comparison = Comparison("failed", error=f"{key.to_user_string()}: {error}")
-                comparison.version = comparison.version or version or None
-                yield evaluation(spec.key, partition, target(built), store, comparison, place.accept_job)
+                    outcome = baseline_outcome(key.path, partition, "failed")
+                    outcome.error = f"{key.to_user_string()}: {error}"
+                outcome.version = outcome.version or version or None
+                yield evaluation(spec.key, partition, check_target(built), store, outcome, location.accept_job)
         yield dg.Output(None, spec.get_python_identifier())
 
     return dg.multi_asset_check(
@@ -87,7 +92,7 @@ def _partitions(context: dg.AssetCheckExecutionContext, spec: dg.AssetCheckSpec)
     if spec.partitions_def is None:
         return [None]
     if not (context.has_partition_key or context.has_partition_key_range):
-        raise UsageError("The run names no partition.", "Choose a partition or a range of them, and launch it again.")
+        raise no_partition_error()
     return [*context.partition_keys]
 
 
@@ -97,16 +102,16 @@ def _materialization(instance: dg.DagsterInstance, key: dg.AssetKey, partition: 
 
 
 def _code_version(record: dg.EventLogRecord | None) -> str | None:
-    """That of the code which made the rows, and not today's. For an asset without one, Dagster puts the run's id."""
+    """The version of the code that made the rows. If the asset has none, Dagster stores the run's id in its place."""
     if not (record and record.asset_materialization):
         return None
-    version = (record.asset_materialization.tags or {}).get(CODE_VERSION_TAG)
+    version = (record.asset_materialization.tags or {}).get(dagster_tags.CODE_VERSION)
     return None if version == record.run_id else version
 
 
 def _version(instance: dg.DagsterInstance, key: dg.AssetCheckKey, partition: str | None, store: Store) -> int:
-    """The version that Dagster last heard of from this store."""
-    event = last_evaluation(instance, key, partition)
-    told = event.asset_check_evaluation.metadata if event and event.asset_check_evaluation else {}
-    named, version = (told[name].value if name in told else None for name in (STORE_ID, "version"))
+    """The baseline's version in Dagster's last result for this store, or 0."""
+    last = last_evaluation(instance, key, partition)
+    shown = last.metadata if last else {}
+    named, version = (shown[name].value if name in shown else None for name in (STORE_ID, "version"))
     return version if named == store.id and isinstance(version, int) else 0

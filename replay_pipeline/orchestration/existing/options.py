@@ -9,7 +9,7 @@ import dagster as dg
 from replay_pipeline.compute.graph import REPRODUCIBLE
 from replay_pipeline.errors import UsageError, suggest
 from replay_pipeline.orchestration.existing.reading import Read
-from replay_pipeline.runs.baselines import Subject
+from replay_pipeline.runs.baselines import CheckedAsset
 
 T = TypeVar("T")
 Asset = dg.AssetsDefinition | dg.AssetSpec | dg.SourceAsset
@@ -31,22 +31,22 @@ def by_key(assets: Asset | Iterable[object]) -> dict[dg.AssetKey, Asset]:
     return found
 
 
-def subjects(
+def checked_assets(
     assets: list[dg.AssetKey], key: PerAsset[Names] | None, ignore: PerAsset[Names] | None
-) -> dict[dg.AssetKey, Subject]:
+) -> dict[dg.AssetKey, CheckedAsset]:
     keys, ignored = _columns("key", key, assets), _columns("ignore", ignore, assets)
     shared = [each for given, each in ((key, keys), (ignore, ignored)) if not isinstance(given, Mapping)]
     found = {}
     for asset in assets:
         optional = [name for each in shared for name in each[asset] if len(assets) > 1]
-        found[asset] = Subject(asset.path, keys[asset], ignored[asset], optional)
+        found[asset] = CheckedAsset(asset.path, keys[asset], ignored[asset], optional)
         if both := [name for name in keys[asset] if name in ignored[asset]]:
             raise UsageError(f"{both[0]!r} is in both `key` and `ignore`.", "Take it out of one.")
     return found
 
 
 def readers(assets: list[dg.AssetKey], read: PerAsset[Read] | None) -> dict[dg.AssetKey, Read | None]:
-    found = _spread("read", read, assets)
+    found = _per_asset("read", read, assets)
     for each in found.values():
         if each is not None and not (callable(each) and inspect.signature(each).parameters):
             raise UsageError(f"`read` is {each!r}.", "Give a function whose first parameter is the context.")
@@ -60,11 +60,11 @@ def _columns(option: str, given: object, assets: list[dg.AssetKey]) -> dict[dg.A
             raise UsageError(f"`{option}` is {each!r}.", "Give the names of columns.")
         return [] if each is None else list(dict.fromkeys(listed))
 
-    spread = _spread(option, given if isinstance(given, Mapping) else names(given), assets)
-    return {asset: names(each) for asset, each in spread.items()}
+    per_asset = _per_asset(option, given if isinstance(given, Mapping) else names(given), assets)
+    return {asset: names(each) for asset, each in per_asset.items()}
 
 
-def _spread(option: str, given: object, assets: list[dg.AssetKey]) -> dict[dg.AssetKey, Any]:
+def _per_asset(option: str, given: object, assets: list[dg.AssetKey]) -> dict[dg.AssetKey, Any]:
     if not isinstance(given, Mapping):
         return dict.fromkeys(assets, given)
     found, known = dict.fromkeys(assets), {asset.to_escaped_user_string(): asset for asset in assets}

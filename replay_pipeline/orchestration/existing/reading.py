@@ -1,4 +1,4 @@
-"""One partition's value, also in a run over a range: so a range and single runs read the same thing."""
+"""Read one partition of an asset. A run over a range reads them one by one, so it sees what single runs would."""
 
 import inspect
 import re
@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from replay_pipeline import duck
 from replay_pipeline.errors import BuildError
-from replay_pipeline.orchestration.internals import build_resources_for_manager
+from replay_pipeline.orchestration import internals
 
 Read = Callable[..., object]
 _ROW_COUNTS = ("dagster/partition_row_count", "dagster/row_count", "row_count")
@@ -53,7 +53,7 @@ class ReadContext:
         return window
 
     def __getattr__(self, name: str) -> Any:
-        if hasattr(ReadContext, name):  # its property failed, and the run's own would speak for the whole range
+        if hasattr(ReadContext, name):  # the property above failed, and the run's own would cover the whole range
             raise AttributeError(f"this asset's partitions have no {name}")
         return getattr(self._context, name)
 
@@ -76,7 +76,7 @@ def value_of(
     """`kind` is the type of the asset's output, and `built` its materialization. Raises BuildError."""
     try:
         if not read:
-            return _loaded(context, spec, partition, kind)
+            return _load_input(context, spec, partition, kind)
         resources = {name: getattr(context.resources, name) for name in resource_parameters(read)}
         return read(ReadContext(context, spec, partition), **resources)
     except BuildError:
@@ -90,19 +90,23 @@ def value_of(
 
 
 def _never_written(error: Exception, built: dg.EventLogRecord | None) -> bool:
-    """dagster-duckdb's handlers make no table for an empty frame. One that counted rows has lost its table instead."""
+    """dagster-duckdb creates no table for an empty frame. But if the materialization had rows, the table was lost."""
     if not (isinstance(error, duck.CatalogException) and re.search("Table with name .* does not exist", str(error))):
         return False
-    told = built.asset_materialization.metadata if built and built.asset_materialization else {}
-    return not any(told[name].value for name in _ROW_COUNTS if name in told)
+    recorded = built.asset_materialization.metadata if built and built.asset_materialization else {}
+    return not any(recorded[name].value for name in _ROW_COUNTS if name in recorded)
 
 
-def _loaded(
+def _load_input(
     context: dg.AssetCheckExecutionContext, spec: dg.AssetCheckSpec, partition: str | None, kind: dg.DagsterType
 ) -> object:
-    """As for a downstream asset whose input is annotated with the asset's own type, by which handlers are chosen."""
+    """Load it as a downstream asset would. The input gets the asset's own type, which selects the type handler."""
     if kind.is_nothing:
         raise BuildError("it gives its IO manager no value.", _USE_READ)
+    if problem := internals.unavailable("io_manager"):
+        raise BuildError(problem, _USE_READ)
+    from replay_pipeline.orchestration.internals.io_manager import build_resources_for_manager
+
     step = context.get_step_execution_context()
     asset = step.job_def.asset_layer.get(spec.asset_key)
     manager = getattr(step.resources, asset.io_manager_key)

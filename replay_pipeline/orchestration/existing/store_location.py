@@ -1,4 +1,4 @@
-"""Where the originals are. An empty disk must not pass as a first build, so each evaluation names its store."""
+"""The store of `rerun_checks`. Each result names it, so that a lost store is not mistaken for a new one."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,9 +8,10 @@ from pathlib import Path
 import dagster as dg
 
 from replay_pipeline.errors import StoreError
-from replay_pipeline.orchestration.events import newest_evaluation
-from replay_pipeline.orchestration.steps import as_failure
-from replay_pipeline.orchestration.store_id import STORE_ID
+from replay_pipeline.orchestration import internals
+from replay_pipeline.orchestration.check_results import last_evaluation_of_any_partition
+from replay_pipeline.orchestration.op_environment import as_failure
+from replay_pipeline.orchestration.store_id import STORE_ID, describe_location
 from replay_pipeline.store import Store
 
 ACCEPT_JOB = "accept_original"
@@ -20,7 +21,7 @@ _accept_jobs: dict[str, str] = {}
 
 @dataclass(frozen=True)
 class StoreLocation:
-    """`replaces` is the id of a store that was given up on purpose."""
+    """`replaces` is the id of a lost store that the user chose to start again without."""
 
     location: str
     replaces: str | None = None
@@ -40,17 +41,17 @@ class StoreLocation:
 
     @contextmanager
     def opened(self, instance: dg.DagsterInstance, check: dg.AssetCheckKey) -> Iterator[Store]:
-        # Dagster is asked first: a store that it has heard of by now was there before.
-        last = newest_evaluation(instance, check)
-        named = last and last.metadata.get(STORE_ID)
         with as_failure():
+            internals.require("check_records")
+            # Ask Dagster first. Otherwise a parallel run could create the store and report it between the two reads.
+            last = last_evaluation_of_any_partition(instance, check)
+            named = last and last.metadata.get(STORE_ID)
             store = Store.at(self.location, self.root)
             if named and str(named.value) not in (store.id, self.replaces):
-                found = f"holds the store {store.id}" if store.id else "holds no store"
                 raise StoreError(
                     f"{check.asset_key.to_user_string()} was last checked against the store {named.value}, "
-                    f"but {store.files.location} {found}.",
-                    "Nothing was compared or recorded. Mount or restore that store; where workers have no lasting "
+                    f"but {describe_location(store)}.",
+                    "Nothing was compared or recorded. Mount or restore that store. If workers have no persistent "
                     f'disk, use an s3:// URL. To start again on purpose, give rerun_checks replaces="{named.value}".',
                 )
             yield store

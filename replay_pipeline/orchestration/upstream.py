@@ -1,7 +1,7 @@
-"""A partition is not published before the exports that it needs.
+"""Do not publish a partition before the partitions of `upstream` assets that it needs.
 
-An export is a partition of an `upstream` asset. A snapshot holds the files of earlier days too, and Dagster runs the
-days of a backfill side by side, so the graph's edges are not enough.
+The edges in Dagster's graph are not enough for that. A day's snapshot also holds the files of earlier days, and Dagster
+runs the days of a backfill in parallel.
 """
 
 import time
@@ -12,67 +12,72 @@ from typing import Literal
 import dagster as dg
 
 from replay_pipeline.api.context import ProjectContext
-from replay_pipeline.orchestration.internals import BACKFILL_ID_TAG
+from replay_pipeline.orchestration import dagster_tags
 from replay_pipeline.orchestration.liveness import end_dead_runs
-from replay_pipeline.orchestration.standing import may_be_published
 from replay_pipeline.project.calendar import Partition
+from replay_pipeline.runs.partition_state import may_be_published
 from replay_pipeline.wording import format_list
 
 State = Literal["running", "queued", "missing"]
-# A run that waits holds a place in the queue, which may be the very place that a queued export needs.
-PATIENCE_SECONDS: dict[State, float] = {"running": 3600, "queued": 300, "missing": 0}
+# The wait for a queued run is short, because the waiting run may occupy the slot that the queued one needs.
+MAX_WAIT_SECONDS: dict[State, float] = {"running": 3600, "queued": 300, "missing": 0}
 _POLL_SECONDS = 2
-_SAID: dict[State, str] = {"running": "still running", "queued": "still queued", "missing": "not materialized"}
+_LABELS: dict[State, str] = {"running": "still running", "queued": "still queued", "missing": "not materialized"}
 
 
 @dataclass(frozen=True)
-class _Lack:
+class _Pending:
+    """An upstream partition that is not materialized yet, and the project's partitions that it blocks."""
+
     asset: dg.AssetKey
     key: str
     state: State
-    holds_up: tuple[str, ...]
+    blocks: tuple[str, ...]
 
 
-def await_exports(
+def await_upstream(
     context: dg.AssetExecutionContext,
     project: ProjectContext,
-    exports: Mapping[str, Sequence[dg.AssetKey]],
-    asked: Sequence[Partition],
+    upstream: Mapping[str, Sequence[dg.AssetKey]],
+    requested: Sequence[Partition],
 ) -> dict[str, str]:
-    """Wait for those that are on their way. The result says, by key, why a partition must not be published even so."""
+    """Wait for the upstream runs in progress. Returns the keys that are still blocked, each with the reason."""
     assets, began, announced = context.job_def.asset_layer.asset_graph, time.monotonic(), False
     pairs = [
         (source, key)
-        for source, keys in exports.items()
+        for source, keys in upstream.items()
         for key in keys
-        if asked and assets.has(key) and assets.get(key).is_partitioned
+        if requested and assets.has(key) and assets.get(key).is_partitioned
     ]
     while True:
-        lacks = [lack for source, key in pairs for lack in _lacks(context, project, source, key, asked)]
-        awaited = [lack for lack in lacks if time.monotonic() - began < PATIENCE_SECONDS[lack.state]]
+        pending = [each for source, key in pairs for each in _pending(context, project, source, key, requested)]
+        awaited = [each for each in pending if time.monotonic() - began < MAX_WAIT_SECONDS[each.state]]
         if not awaited:
-            return _reasons(lacks)
+            return _reasons(pending)
         if not announced:
-            context.log.info(f"Waiting for {_named(awaited)}.")
+            context.log.info(f"Waiting for {_describe(awaited)}.")
             announced = True
         time.sleep(_POLL_SECONDS)
         end_dead_runs(context.instance)
 
 
-def _lacks(
+def _pending(
     context: dg.AssetExecutionContext,
     project: ProjectContext,
     source: str,
     asset: dg.AssetKey,
-    asked: Sequence[Partition],
-) -> Iterator[_Lack]:
-    """A first build needs every export since the source's last published partition, and any earlier one under way."""
+    requested: Sequence[Partition],
+) -> Iterator[_Pending]:
+    """What the partitions that are not yet published must wait for.
+
+    Each needs every upstream partition since the source's last published one, and any earlier one that is in progress.
+    """
     store, calendar = project.store(), project.config.calendar
-    store.read_ahead(partition.key for partition in asked)
-    first_builds = [partition.key for partition in asked if not may_be_published(store, partition.key, source)]
+    store.read_ahead(partition.key for partition in requested)
+    first_builds = [partition.key for partition in requested if not may_be_published(store, partition.key, source)]
     if not first_builds:
         return
-    state_of = _States(context, asset)
+    state_of = _UpstreamStates(context, asset)
     waiting = set(first_builds)
     later: list[str] = []
     needing: list[str] = []
@@ -82,22 +87,22 @@ def _lacks(
             later, needing = [key, *later], [key, *needing]
         elif needing and may_be_published(store, key, source):
             needing = []
-        if (state := state_of(key)) and (held := needing if state == "missing" else later):
-            yield _Lack(asset, key, state, tuple(held))
+        if (state := state_of(key)) and (blocked := needing if state == "missing" else later):
+            yield _Pending(asset, key, state, tuple(blocked))
 
 
-class _States:
-    """Where each partition of an upstream asset stands. One that is done has no state."""
+class _UpstreamStates:
+    """The state of each partition of an upstream asset, or None if it is done."""
 
     def __init__(self, context: dg.AssetExecutionContext, asset: dg.AssetKey) -> None:
         instance, log = context.instance, context.instance.event_log_storage
-        # In this order, an export that finishes meanwhile is taken for running, and never for missing.
+        # The order of these reads matters: a run that finishes between them must not look missing.
         attempts = log.get_latest_asset_partition_materialization_attempts_without_materializations(asset)
         self._attempts = {key: run_id for key, (run_id, _) in attempts.items()}
         others = list(set(self._attempts.values()) - {context.run.run_id})
         self._runs = {run.run_id: run for run in (instance.get_runs(dg.RunsFilter(run_ids=others)) if others else ())}
         self._done = instance.get_materialized_partitions(asset)
-        backfill_id = context.run.tags.get(BACKFILL_ID_TAG)
+        backfill_id = context.run.tags.get(dagster_tags.BACKFILL_ID)
         backfill = instance.get_backfill(backfill_id) if backfill_id else None
         # A job's backfill may not have created the runs of its other partitions yet.
         self._coming = set(backfill.partition_names or ()) if backfill and not backfill.is_asset_backfill else set()
@@ -106,27 +111,27 @@ class _States:
         run = self._runs.get(self._attempts.get(key, ""))
         if run and not run.is_finished:
             return "queued" if run.status.name in ("QUEUED", "NOT_STARTED") else "running"
-        if key in self._done or (run and run.is_success):  # an asset may have nothing to export
+        if key in self._done or (run and run.is_success):  # a run may succeed and have nothing to write
             return None
         return "queued" if key in self._coming and key not in self._attempts else "missing"
 
 
-def _reasons(lacks: Sequence[_Lack]) -> dict[str, str]:
-    """One reason for all, so that a failure says it once."""
-    if not lacks:
+def _reasons(pending: Sequence[_Pending]) -> dict[str, str]:
+    """All blocked partitions share one reason, so that the failure states it once."""
+    if not pending:
         return {}
     reason = (
-        f"it needs {_named(lacks)}.\n"
+        f"it needs {_describe(pending)}.\n"
         "Materialize those, then this again. If their files are there already, set allow_gaps in the run config."
     )
-    return dict.fromkeys(sorted({key for lack in lacks for key in lack.holds_up}), reason)
+    return dict.fromkeys(sorted({key for each in pending for key in each.blocks}), reason)
 
 
-def _named(lacks: Sequence[_Lack]) -> str:
+def _describe(pending: Sequence[_Pending]) -> str:
     grouped: dict[tuple[dg.AssetKey, State], list[str]] = {}
-    for lack in lacks:
-        grouped.setdefault((lack.asset, lack.state), []).append(lack.key)
+    for each in pending:
+        grouped.setdefault((each.asset, each.state), []).append(each.key)
     return "; ".join(
-        f"{asset.to_user_string()} for {format_list(sorted(keys))} ({_SAID[state]})"
+        f"{asset.to_user_string()} for {format_list(sorted(keys))} ({_LABELS[state]})"
         for (asset, state), keys in grouped.items()
     )

@@ -1,4 +1,4 @@
-"""What every step does before it touches the store, and how its errors reach Dagster."""
+"""What the ops of a project share: how they open the project, and how their errors reach Dagster."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ import dagster as dg
 from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.errors import ReplayError
 from replay_pipeline.intake.ingest import Ingested
-from replay_pipeline.orchestration import names
+from replay_pipeline.orchestration import internals, names
 from replay_pipeline.orchestration.liveness import process_tags
 from replay_pipeline.orchestration.store_id import require_same_store
 from replay_pipeline.project.loading import Config
@@ -19,16 +19,19 @@ from replay_pipeline.wording import format_list
 _REASONS_SHOWN = 5
 
 
-class NotBuilt(dg.Failure):
+class IncompleteBuild(dg.Failure):
     """Some partitions failed or were skipped. The others were reported before this was raised."""
 
 
 @dataclass(frozen=True)
-class Steps:
-    """`load` gives the project as it is when a step starts. The listeners serve a caller in the same process.
+class OpEnvironment:
+    """What is fixed when the definitions are built, and passed to every op, schedule and sensor.
 
-    `scheduler` is the Dask cluster of the runs whose config names none. `exports` has each source's upstream assets
-    that may be partitioned. Without `logs_warnings`, they go where the caller sent them and not to the run's log.
+    `load` reads the project again, so that an op sees the files as they are when it starts.
+    `on_ingested` and `on_built` hand the results to a caller in the same process.
+    `scheduler` is the Dask cluster for runs whose config names none.
+    `partitioned_upstream` has, for each source, the upstream assets that may be partitioned.
+    `logs_warnings` sends the project's warnings to the run's log.
     """
 
     config: Config
@@ -36,15 +39,17 @@ class Steps:
     on_ingested: Callable[[Sequence[Ingested]], None] = lambda results: None
     on_built: Callable[[Sequence[Outcome]], None] = lambda outcomes: None
     scheduler: str | None = None
-    exports: Mapping[str, Sequence[dg.AssetKey]] = field(default_factory=dict)
+    partitioned_upstream: Mapping[str, Sequence[dg.AssetKey]] = field(default_factory=dict)
     logs_warnings: bool = True
 
-    def cluster(self, configured: str | None) -> str | None:
+    def scheduler_for(self, configured: str | None) -> str | None:
         return self.scheduler if configured is None else configured
 
     @contextmanager
-    def working(self, context: dg.OpExecutionContext | dg.AssetExecutionContext) -> Iterator[ProjectContext]:
+    def open_project(self, context: dg.OpExecutionContext | dg.AssetExecutionContext) -> Iterator[ProjectContext]:
+        """Load the project, make sure that its store is the expected one, and tag the run."""
         with as_failure():
+            internals.require("check_records")
             project = self.load()
             if self.logs_warnings:
                 project.warn = context.log.warning
@@ -71,4 +76,6 @@ def require_built(outcomes: Sequence[Outcome]) -> None:
     if stopped:
         lines = [f"{format_list(keys)}: {reason}" for reason, keys in stopped.items()]
         more = [f"... and {len(lines) - _REASONS_SHOWN:,} more."] if len(lines) > _REASONS_SHOWN else []
-        raise NotBuilt("\n".join(["Not everything was built.", *lines[:_REASONS_SHOWN], *more]), allow_retries=False)
+        raise IncompleteBuild(
+            "\n".join(["Not everything was built.", *lines[:_REASONS_SHOWN], *more]), allow_retries=False
+        )

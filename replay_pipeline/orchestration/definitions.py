@@ -1,4 +1,4 @@
-"""Put a project's definitions together."""
+"""`build_definitions`: all of a project's Dagster definitions."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,14 +12,14 @@ from replay_pipeline.errors import UsageError
 from replay_pipeline.options import Location
 from replay_pipeline.orchestration import names
 from replay_pipeline.orchestration.assets import partitioned_assets
-from replay_pipeline.orchestration.history import history_asset
-from replay_pipeline.orchestration.internals import disable_dagster_warnings
+from replay_pipeline.orchestration.dagster_warnings import ignore_dagster_warnings
+from replay_pipeline.orchestration.history_asset import history_asset
 from replay_pipeline.orchestration.jobs import command_jobs
+from replay_pipeline.orchestration.op_environment import OpEnvironment
 from replay_pipeline.orchestration.partitions import partitions_definition
 from replay_pipeline.orchestration.resource import Warehouse
-from replay_pipeline.orchestration.schedules import publishing_schedule, sampling_schedule
+from replay_pipeline.orchestration.schedules import publish_schedule, verify_schedule
 from replay_pipeline.orchestration.sensor import ledger_sensor
-from replay_pipeline.orchestration.steps import Steps
 
 if TYPE_CHECKING:
     from replay_pipeline.api.project import Project
@@ -36,66 +36,68 @@ def build_definitions(
     """A project's assets, checks, jobs, schedules, sensor and resource, to use alone or with `Definitions.merge`.
 
     `upstream` maps a source's name to the assets that produce its files. Its history asset depends on them, and the
-    schedule runs them before it ingests. Those given as definitions are part of the result. `scheduler` is a Dask
-    cluster for every run that publishes or verifies, the schedules' too, unless its run config names another.
+    schedule runs them before it ingests. Those given as definitions are included in the result. `scheduler` is the
+    address of a Dask cluster. Every run that publishes or verifies uses it, unless its run config names another.
     """
     if isinstance(project, str | os.PathLike):
         project = ProjectContext.load(project)
     context = project if isinstance(project, ProjectContext) else project.context
     config = context.config
-    given = {source: _listed(each) for source, each in (upstream or {}).items() if config.source(source)}
+    given = {source: _as_list(each) for source, each in (upstream or {}).items() if config.source(source)}
     keys = {source: [key for each in assets for key in _keys(each)] for source, assets in given.items()}
-    theirs = [
+    user_assets = [
         each for assets in given.values() for each in assets if isinstance(each, dg.AssetsDefinition | dg.AssetSpec)
     ]
-    _require_alike(theirs, partitions_definition(config.calendar))
-    exports = {
+    _require_same_partitions(user_assets, partitions_definition(config.calendar))
+    partitioned = {
         source: [key for each in assets if _may_be_partitioned(each) for key in _keys(each)]
         for source, assets in given.items()
     }
-    steps = Steps(config, partial(ProjectContext.load, config.root), scheduler=scheduler, exports=exports)
-    with disable_dagster_warnings():  # checks per partition are a preview feature
-        assets = project_assets(context, steps, keys)
+    env = OpEnvironment(
+        config, partial(ProjectContext.load, config.root), scheduler=scheduler, partitioned_upstream=partitioned
+    )
+    with ignore_dagster_warnings():  # checks per partition are a preview feature
+        assets = project_assets(context, env, keys)
         selection = [key for each in assets for key in each.keys] + [key for each in keys.values() for key in each]
         return dg.Definitions.merge(
-            publishing(steps, [*assets, *theirs], selection),
+            with_publish_job(env, [*assets, *user_assets], selection),
             dg.Definitions(
-                jobs=command_jobs(steps),
-                schedules=[publishing_schedule(steps), sampling_schedule(steps)],
-                sensors=[ledger_sensor(steps)],
+                jobs=command_jobs(env),
+                schedules=[publish_schedule(env), verify_schedule(env)],
+                sensors=[ledger_sensor(env)],
                 resources={names.prefixed(config, "warehouse"): Warehouse.of(config)},
             ),
         )
 
 
 def project_assets(
-    context: ProjectContext, steps: Steps, upstream: Mapping[str, Sequence[dg.AssetKey]]
+    context: ProjectContext, env: OpEnvironment, upstream: Mapping[str, Sequence[dg.AssetKey]]
 ) -> list[dg.AssetsDefinition]:
-    histories = [history_asset(steps, source, upstream.get(source, ())) for source in context.config.sources]
-    return [*histories, partitioned_assets(context.graph(), steps)]
+    histories = [history_asset(env, source, upstream.get(source, ())) for source in context.config.sources]
+    return [*histories, partitioned_assets(context.graph(), env)]
 
 
-def publishing(
-    steps: Steps, assets: Sequence[dg.AssetsDefinition | dg.AssetSpec], selection: Sequence[dg.AssetKey]
+def with_publish_job(
+    env: OpEnvironment, assets: Sequence[dg.AssetsDefinition | dg.AssetSpec], selection: Sequence[dg.AssetKey]
 ) -> dg.Definitions:
     """The assets, and the job that ingests and publishes a selection of them."""
     job = dg.define_asset_job(
-        names.prefixed(steps.config, "publish"),
+        names.prefixed(env.config, "publish"),
         dg.AssetSelection.assets(*selection),
-        description="Ingests, then publishes the partitions that are missing and reruns those that are there.",
+        description="Ingests, then publishes the partitions that are missing and reruns those that are published.",
         executor_def=dg.in_process_executor,
     )
     return dg.Definitions(assets=assets, jobs=[job])
 
 
-def _require_alike(
+def _require_same_partitions(
     assets: Iterable[dg.AssetsDefinition | dg.AssetSpec], own: dg.TimeWindowPartitionsDefinition
 ) -> None:
-    """One job runs them and the project's assets. Dagster's own message may show two different calendars alike."""
+    """One job runs them with the project's assets. Dagster checks this too, but its message may hide the difference."""
     for asset in assets:
         if asset.partitions_def not in (None, own):
             raise UsageError(
-                f"upstream: {_keys(asset)[0].to_user_string()} is partitioned otherwise than the project, which has "
+                f"upstream: {_keys(asset)[0].to_user_string()} has other partitions than the project, which has "
                 f"start={own.start}, end={own.end}, timezone={own.timezone!r}, cron_schedule={own.cron_schedule!r}, "
                 f"fmt={own.fmt!r} and end_offset={own.end_offset}.",
                 "Give it a TimeWindowPartitionsDefinition with these, or no partitions.",
@@ -103,13 +105,13 @@ def _require_alike(
 
 
 def _may_be_partitioned(asset: Upstream) -> bool:
-    """A key does not say. A spec stands for files that something other than Dagster writes."""
+    """A bare key may be, since its definition is elsewhere. A spec counts as not, since Dagster never runs it."""
     if isinstance(asset, dg.AssetsDefinition):
         return asset.is_executable and asset.partitions_def is not None
     return not isinstance(asset, dg.AssetSpec)
 
 
-def _listed(assets: Upstream | Iterable[Upstream]) -> list[Upstream]:
+def _as_list(assets: Upstream | Iterable[Upstream]) -> list[Upstream]:
     return [assets] if isinstance(assets, Upstream) else list(assets)
 
 

@@ -11,17 +11,14 @@ from replay_pipeline.api import commands
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.errors import DamageError
 from replay_pipeline.intake.ingest import Ingested
-from replay_pipeline.orchestration import display, leftovers, metadata, names, standing
-from replay_pipeline.orchestration.events import Event, newest_evaluation, target
-from replay_pipeline.orchestration.internals import (
-    DATA_VERSION_IS_USER_PROVIDED_TAG,
-    DATA_VERSION_TAG,
-    AssetCheckEvaluation,
-)
+from replay_pipeline.orchestration import dagster_tags, display, interrupted_runs, metadata, names
+from replay_pipeline.orchestration.check_results import check_target, last_evaluation_of_any_partition
+from replay_pipeline.orchestration.events import Event
 from replay_pipeline.orchestration.metadata import Metadata
-from replay_pipeline.orchestration.steps import Steps
+from replay_pipeline.orchestration.op_environment import OpEnvironment
 from replay_pipeline.orchestration.store_id import STORE_ID
 from replay_pipeline.project.loading import Config
+from replay_pipeline.runs.partition_state import differing_assets, restate_together
 from replay_pipeline.store import Store
 from replay_pipeline.store.history import Commit, Delivery, History, Revocation, Seal
 from replay_pipeline.store.refusals import problem_of
@@ -31,41 +28,41 @@ from replay_pipeline.wording import format_list
 NO_BACKDATING = "no_backdating"
 NO_REFUSED_FILES = "no_refused_files"
 _CHECKS = {
-    NO_BACKDATING: "No published snapshot or join was changed by a later delivery, unless restated or acknowledged.",
-    NO_REFUSED_FILES: "Every delivery that was refused has been mended, excluded or revoked.",
+    NO_BACKDATING: "Each backdated change to a published snapshot or join has been restated or acknowledged.",
+    NO_REFUSED_FILES: "Every delivery that was refused has been fixed, excluded or revoked.",
 }
 _DAMAGE = "damage"
 _FILES_SHOWN = 20
 
 
-def history_asset(steps: Steps, source: str, upstream: Sequence[dg.AssetKey]) -> dg.AssetsDefinition:
-    key, settings = names.history_key(steps.config, source), steps.config.sources[source]
+def history_asset(env: OpEnvironment, source: str, upstream: Sequence[dg.AssetKey]) -> dg.AssetsDefinition:
+    key, settings = names.history_key(env.config, source), env.config.sources[source]
     described = f"Every version of {source} that was ever delivered. Materializing it ingests what is new."
     spec = dg.AssetSpec(
         key,
         deps=upstream,
         description=display.escaped(f"{described}\n\n{settings.description or ''}".strip()),
         metadata={"kind": settings.kind, "read_from": settings.path or "a database"},
-        group_name=steps.config.name,
+        group_name=env.config.name,
         kinds={"parquet"},
         skippable=True,
     )
 
     @dg.multi_asset(
-        name=names.op_name(steps.config, f"history__{source}"),
+        name=names.op_name(env.config, f"history__{source}"),
         specs=[spec],
         check_specs=[dg.AssetCheckSpec(name, asset=key, description=text) for name, text in _CHECKS.items()],
         can_subset=True,
     )
-    def ingest(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult | AssetCheckEvaluation]:  # type: ignore[type-arg]
-        with steps.working(context) as project:
+    def ingest(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult | dg.AssetCheckEvaluation]:  # type: ignore[type-arg]
+        with env.open_project(context) as project:
             results = []
             if key in context.selected_asset_keys:
                 results = commands.ingest(project, source)
-                steps.on_ingested(results)
+                env.on_ingested(results)
             store = project.store()
             if key in context.selected_asset_keys:
-                details = _details(context.instance, store, key, source, results)
+                details = _metadata(context.instance, store, key, source, results)
                 version = dg.DataVersion(_data_version(store.history(source)))
                 yield dg.MaterializeResult(asset_key=key, metadata=details, data_version=version)
             yield from _checks(context.instance, project.graph(), store, source, results)
@@ -73,23 +70,26 @@ def history_asset(steps: Steps, source: str, upstream: Sequence[dg.AssetKey]) ->
     return ingest
 
 
-def history_news(
+def history_events(
     instance: dg.DagsterInstance, graph: Graph, store: Store, source: str, results: Sequence[Ingested] = ()
 ) -> Iterator[Event]:
-    """For a run that did not plan the history: a materialization if Dagster lacks a commit, then the checks."""
+    """For a run that did not select the history asset: a materialization if there are new commits, then its checks."""
     key = names.history_key(graph.config, source)
     with suppress(DamageError):  # the checks show it
-        if _untold(instance, key, store.history(source)):
-            tags = {DATA_VERSION_TAG: _data_version(store.history(source)), DATA_VERSION_IS_USER_PROVIDED_TAG: "true"}
-            yield dg.AssetMaterialization(key, metadata=_details(instance, store, key, source, results), tags=tags)
+        if _new_commits(instance, key, store.history(source)):
+            tags = {
+                dagster_tags.DATA_VERSION: _data_version(store.history(source)),
+                dagster_tags.DATA_VERSION_IS_USER_PROVIDED: "true",
+            }
+            yield dg.AssetMaterialization(key, metadata=_metadata(instance, store, key, source, results), tags=tags)
     yield from _checks(instance, graph, store, source, results)
 
 
-def is_unreported(instance: dg.DagsterInstance, graph: Graph, store: Store, source: str) -> bool:
-    """Whether `history_news` would change what Dagster shows, other than through a change of the ledger."""
+def history_needs_sync(instance: dg.DagsterInstance, graph: Graph, store: Store, source: str) -> bool:
+    """Whether Dagster's view of the history is out of date. The sensor looks for changes to the ledger separately."""
     key = names.history_key(graph.config, source)
     checks = [dg.AssetCheckKey(key, name) for name in _CHECKS]
-    last = newest_evaluation(instance, checks[0])
+    last = last_evaluation_of_any_partition(instance, checks[0])
     shown_damaged = bool(last and _DAMAGE in last.metadata)
     try:
         history = store.history(source)
@@ -97,18 +97,18 @@ def is_unreported(instance: dg.DagsterInstance, graph: Graph, store: Store, sour
         return not shown_damaged
     return (
         shown_damaged
-        or bool(_untold(instance, key, history))
-        or any(leftovers.was_skipped(instance, each) for each in checks)
+        or bool(_new_commits(instance, key, history))
+        or any(interrupted_runs.was_skipped(instance, each) for each in checks)
     )
 
 
 def _checks(
     instance: dg.DagsterInstance, graph: Graph, store: Store, source: str, results: Sequence[Ingested]
-) -> Iterator[AssetCheckEvaluation]:
-    """They judge the store and not one ingest, so a finding stays until it is dealt with, whoever ingested it."""
+) -> Iterator[dg.AssetCheckEvaluation]:
+    """The checks look at the whole store, not at one ingest. So they fail until the problem is resolved."""
     key = names.history_key(graph.config, source)
     newest = next(iter(instance.fetch_materializations(key, limit=1).records), None)
-    evaluation = partial(AssetCheckEvaluation, key, target_materialization_data=target(newest), blocking=False)
+    evaluation = partial(dg.AssetCheckEvaluation, key, target_materialization_data=check_target(newest), blocking=False)
     try:
         store.history(source)
     except DamageError as error:
@@ -119,21 +119,21 @@ def _checks(
     yield evaluation(NO_REFUSED_FILES, not refusals, refusals)
 
 
-def _untold(instance: dg.DagsterInstance, key: dg.AssetKey, history: History) -> list[Commit]:
+def _new_commits(instance: dg.DagsterInstance, key: dg.AssetKey, history: History) -> list[Commit]:
     """The deliveries, refusals and revocations since the newest materialization."""
     event = instance.get_latest_materialization_event(key)
-    told = event.asset_materialization.metadata.get("pin") if event and event.asset_materialization else None
-    pin = told.value if told and isinstance(told.value, int) else 0
+    reported = event.asset_materialization.metadata.get("pin") if event and event.asset_materialization else None
+    pin = reported.value if reported and isinstance(reported.value, int) else 0
     return [commit for commit in history.commits[pin:] if not isinstance(commit, Seal)]
 
 
-def _details(
+def _metadata(
     instance: dg.DagsterInstance, store: Store, key: dg.AssetKey, source: str, results: Sequence[Ingested]
 ) -> Metadata:
-    """What is new to Dagster, whoever committed it. `results` know more of what this run ingested."""
+    """Describes the commits that are new to Dagster, whoever made them. `results` add detail on this run's ingest."""
     history = store.history(source)
-    untold = _untold(instance, key, history)
-    deliveries = [commit for commit in untold if isinstance(commit, Delivery)]
+    commits = _new_commits(instance, key, history)
+    deliveries = [commit for commit in commits if isinstance(commit, Delivery)]
     details: Metadata = {
         "new_deliveries": len(deliveries),
         "versions_added": sum(each.added for each in deliveries),
@@ -149,7 +149,7 @@ def _details(
     if new:
         columns = ("file", "status", "rows", "added", "note")
         details["files"] = display.table([{name: vars(each)[name] for name in columns} for each in new[-_FILES_SHOWN:]])
-    if revocations := [commit for commit in untold if isinstance(commit, Revocation)]:
+    if revocations := [commit for commit in commits if isinstance(commit, Revocation)]:
         details |= {"revoked": _revoked(history, revocations[-1]), **metadata.of_decision(revocations[-1])}
     if earlier := revocations[-_FILES_SHOWN:-1]:
         details["also_revoked"] = display.table(
@@ -163,17 +163,17 @@ def _revoked(history: History, revocation: Revocation) -> str:
 
 
 def _data_version(history: History) -> str:
-    """Dagster calls a partition out of date when this moves, and only backdating can make a published one so."""
+    """Dagster marks partitions as stale when this changes. So it changes only on a backdated delivery or revocation."""
     return str(max((change.position for change in history.changes if change.backdated), default=0))
 
 
 def _backdating(graph: Graph, store: Store, source: str) -> Metadata:
-    """A delivery may change a join's answers and leave the source's snapshot as it was."""
+    """Joins are looked at too, since a delivery can change a join's rows without changing the source's snapshot."""
     history, calendar = store.history(source), graph.config.calendar
     joins = [name for name, model in graph.models.items() if model.kind == "join" and source in model.inputs]
     keys, select = [], set()
     for partition in calendar.among({key for change in history.changes for key in change.backdated}, None, None):
-        differing = standing.differing(graph, store, partition.key)
+        differing = differing_assets(graph, store, partition.key)
         changed = [
             asset
             for asset in (source, *joins)
@@ -181,7 +181,7 @@ def _backdating(graph: Graph, store: Store, source: str) -> Metadata:
         ]
         if changed:
             keys.append(partition.key)
-            select.update(standing.connected(graph, changed, differing))
+            select.update(restate_together(graph, changed, differing))
     if not keys:
         return {}
     files = [history.describe(change) for change in history.changes if set(change.backdated) & set(keys)]
@@ -203,7 +203,7 @@ def _is_changed(store: Store, source: str, key: str, asset: str) -> bool:
 def _refusals(config: Config, store: Store, source: str, results: Sequence[Ingested]) -> Metadata:
     refusals = pressing_refusals(config, source, store.history(source), clock.now())
     problems = {each.origin.path: problem_of(store.blobs, each) for each in refusals}
-    # This run's messages have the remedy too, and cover what could not even be recorded.
+    # This run's own errors are better: they have a remedy, and include refusals that could not be recorded.
     problems |= {each.file: each.error or "" for each in results if each.status == "refused"}
     if not problems:
         return {}
@@ -213,6 +213,6 @@ def _refusals(config: Config, store: Store, source: str, results: Sequence[Inges
             problem if problem.startswith(file) else f"{file}: {problem}"
             for file, problem in list(problems.items())[:_FILES_SHOWN]
         ),
-        "next_step": "Mend each file and materialize this asset again, or withdraw it with the job "
-        f"{names.prefixed(config, 'revoke')}. Until then the partitions that it may bear on are skipped.",
+        "next_step": "Fix each file and materialize this asset again, or withdraw it with the job "
+        f"{names.prefixed(config, 'revoke')}. Until then the partitions that it may affect are skipped.",
     }

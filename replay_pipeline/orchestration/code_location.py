@@ -1,4 +1,4 @@
-"""The definitions that a project's folder stands for."""
+"""Load the definitions of a project's folder."""
 
 import runpy
 import sys
@@ -7,16 +7,16 @@ from pathlib import Path
 import dagster as dg
 
 from replay_pipeline.errors import ProjectError
-from replay_pipeline.orchestration.assembly import build_definitions
+from replay_pipeline.orchestration.definitions import build_definitions
 
 OWN_DEFINITIONS = "definitions.py"
 
 
 def load_definitions(root: Path) -> dg.Definitions:
-    """`defs` from the project's own definitions.py if it has one, and else the plain ones."""
+    """`defs` from the project's own definitions.py if it has one, and otherwise the default definitions."""
     file = root.resolve() / OWN_DEFINITIONS
     if not file.is_file():
-        # The UI's backfills take the location's executor, and a process for each step would only add its start-up.
+        # The UI's backfills use the location's executor. A process for each step would only add start-up time.
         return dg.Definitions.merge(build_definitions(root), dg.Definitions(executor=dg.in_process_executor))
     sys.path.insert(0, str(file.parent))
     try:
