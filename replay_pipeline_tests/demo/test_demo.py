@@ -14,15 +14,16 @@ def digests(folder):
 
 
 @pytest.mark.slow
-def test_the_demo_tells_the_same_story_twice(folder, tmp_path):
-    told = folder.replay("demo", ".").stdout
-    first = digests(folder)
-    assert told.count("XX") == 9
-    assert "lost_order.csv" in told
-    assert told.split()[-4:] == ["replay", "-C", ".", "ui"]
+def test_the_demo_replaces_its_own_folder_and_has_the_same_digests_each_time(folder, tmp_path):
+    write_example(folder.root)
+    first = [(each.asset, each.partition, each.digest) for each in folder.backfill(None, "2025-03-03")]
     folder.write("stray.txt", "left by a visitor")
-    folder.replay("demo", ".", env={"DAGSTER_HOME": str(tmp_path / "elsewhere")})
-    assert digests(folder) == first
+    printed = folder.replay("demo", ".", env={"DAGSTER_HOME": str(tmp_path / "elsewhere")}, fresh=True).stdout
+    assert printed.count("XX") == 9
+    assert "lost_order.csv" in printed
+    assert printed.split()[-7:] == ["env", "-u", "DAGSTER_HOME", "replay", "-C", ".", "ui"]
+    assert len(first) == 9
+    assert set(first) < set(digests(folder))
     assert not (folder.root / "stray.txt").exists()
     assert len((folder.root / "revenue_report.csv").read_text().splitlines()) == 15
 

@@ -1,31 +1,83 @@
 import shutil
+from contextlib import contextmanager
 
 import dagster as dg
 import pytest
+from alembic.script import ScriptDirectory
 
-from replay_pipeline.orchestration.instance import open_instance, prepared
+from replay_pipeline.orchestration.instance import open_instance, prepare_home
 from replay_pipeline_tests.orchestration.helpers import BACKDATED, ROWS, Site
+from replay_pipeline_tests.support import Folder
+
+
+@pytest.fixture(scope="package", autouse=True)
+def _read_migrations_once():
+    """Dagster reads its 90 migration scripts again whenever it opens a database, which is several times a run."""
+    read, known = ScriptDirectory.from_config, {}
+
+    def from_config(config):
+        place = config.config_file_name, config.get_main_option("script_location")
+        return known.get(place) or known.setdefault(place, read(config))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ScriptDirectory, "from_config", staticmethod(from_config))
+        yield
+
+
+@contextmanager
+def _copy(template, root):
+    shutil.copytree(template, root, dirs_exist_ok=True)
+    with open_instance(root / ".dagster") as instance:
+        yield Site(Folder(root), instance)
+
+
+@contextmanager
+def _next_template(template, tmp_path_factory):
+    """Templates are built before the fixture that hides DAGSTER_HOME from each test."""
+    with pytest.MonkeyPatch.context() as patch, _copy(template, tmp_path_factory.mktemp("template")) as site:
+        patch.delenv("DAGSTER_HOME", raising=False)
+        yield site
 
 
 @pytest.fixture(scope="session")
-def _empty_home(tmp_path_factory):
-    return prepared(tmp_path_factory.mktemp("home"))
+def _new(tmp_path_factory):
+    root = Folder(tmp_path_factory.mktemp("template")).with_events(*ROWS).root
+    prepare_home(root / ".dagster")
+    return root
+
+
+@pytest.fixture(scope="session")
+def _green(_new, tmp_path_factory):
+    with _next_template(_new, tmp_path_factory) as site:
+        site.backfill()
+    return site.folder.root
+
+
+@pytest.fixture(scope="session")
+def _red(_green, tmp_path_factory):
+    with _next_template(_green, tmp_path_factory) as site:
+        site.folder.deliver("late.csv", BACKDATED)
+        site.backfill()
+    return site.folder.root
 
 
 @pytest.fixture
-def site(folder, _empty_home):
-    """Five days of events, none of them ingested."""
-    shutil.copytree(_empty_home, folder.root / ".dagster")
-    with open_instance(folder.root / ".dagster") as instance:
-        yield Site(folder.with_events(*ROWS), instance)
+def site(request, folder):
+    """Five days of events, none of them ingested. A test that also asks for `green` or `red` starts from there."""
+    template = next((name for name in ("red", "green") if name in request.fixturenames), "new")
+    with _copy(request.getfixturevalue(f"_{template}"), folder.root) as site:
+        yield site
+
+
+@pytest.fixture
+def green(site):
+    """Published by a Dagster run."""
+    return site
 
 
 @pytest.fixture
 def red(site):
     """Published, and then rerun after a backdated row that changes the last two days."""
-    site.folder.backfill()
-    site.folder.deliver("late.csv", BACKDATED)
-    site.backfill()
     return site
 
 

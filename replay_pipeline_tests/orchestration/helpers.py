@@ -6,9 +6,8 @@ import time
 
 import dagster as dg
 
-from replay_pipeline.orchestration import build_definitions
-from replay_pipeline.orchestration.events import last_evaluation
-from replay_pipeline.orchestration.internals import ASSET_PARTITION_RANGE_END_TAG, ASSET_PARTITION_RANGE_START_TAG
+from replay_pipeline.orchestration import build_definitions, dagster_tags
+from replay_pipeline.orchestration.check_results import last_evaluation
 from replay_pipeline.orchestration.partitions import partitions_definition
 
 DAYS = [f"2026-01-0{day}" for day in range(1, 6)]
@@ -37,7 +36,7 @@ def key(name, project="shop"):
 
 
 def span(first, last):
-    return {ASSET_PARTITION_RANGE_START_TAG: first, ASSET_PARTITION_RANGE_END_TAG: last}
+    return {dagster_tags.RANGE_START: first, dagster_tags.RANGE_END: last}
 
 
 def values(event):
@@ -91,8 +90,7 @@ class Site:
         return {day: api.show("totals", day)["total"][0].as_py() for day in days}
 
     def check(self, asset, partition=None, name="reproducible"):
-        event = last_evaluation(self.instance, dg.AssetCheckKey(key(asset, self.name), name), partition)
-        return event and event.asset_check_evaluation
+        return last_evaluation(self.instance, dg.AssetCheckKey(key(asset, self.name), name), partition)
 
     def colours(self, asset, name="reproducible", partitions=DAYS):
         """A character for each partition, by the rule that colours the UI: + passed, x failed, . neither."""

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import urllib.request
 from contextlib import suppress
+from pathlib import Path
 
 from replay_pipeline_tests.orchestration.helpers import PATIENCE_SECONDS, wait_for
 from replay_pipeline_tests.support import REPLAY
@@ -35,11 +36,22 @@ class Server:
         finally:
             self.kill()
 
-    def start(self):
-        """As a shell starts a background job, with SIGINT ignored; that signal must stop it all the same."""
+    def start(self, project=None):
+        """As a shell starts a background job, with SIGINT ignored; that signal must stop it all the same.
+
+        `project` is another folder to serve, with the same run history.
+        """
         command = ["sh", "-c", 'trap "" INT; exec "$@"', "sh", REPLAY, "ui", "--port", str(self._port)]
-        patient = {**os.environ, "DAGSTER_GRPC_TIMEOUT_SECONDS": str(PATIENCE_SECONDS)}
-        self._process = subprocess.Popen(command, cwd=self._root, env=patient, start_new_session=True)
+        environment = os.environ | {
+            "DAGSTER_GRPC_TIMEOUT_SECONDS": str(PATIENCE_SECONDS),
+            "DAGSTER_HOME": str(self._root / ".dagster") if project else "",
+            "PYTHONPATH": str(Path(__file__).with_name("quicker")),
+            "PYTHONDONTWRITEBYTECODE": "",
+            "REPLAY_PROJECT": "",
+            "REPLAY_AUTHOR": "",
+        }
+        environment = {name: value for name, value in environment.items() if value}
+        self._process = subprocess.Popen(command, cwd=project or self._root, env=environment, start_new_session=True)
         try:
             wait_for(lambda: self._is_listening() or self._process.poll() is not None)
             assert self._process.poll() is None

@@ -21,15 +21,14 @@ from replay_pipeline_tests.support import EVENTS, PUBLIC_DATA, needs_public_data
 pytestmark = pytest.mark.slow
 
 
-def test_each_partition_has_its_own_metadata_and_check(site):
-    assert site.run("publish", tags=span(DAYS[0], DAYS[-1])).success
-    assert (site.colours("events"), site.colours("totals")) == ("+++++", "+++++")
-    store = site.folder.api.store()
-    for each in site.materializations("totals"):
+def test_each_partition_has_its_own_metadata_and_check(green):
+    assert (green.colours("events"), green.colours("totals")) == ("+++++", "+++++")
+    store = green.folder.api.store()
+    for each in green.materializations("totals"):
         told = values(each)
         assert told["digest"] == store.ledger(each.partition).latest()["totals"].digest
         assert (told["cutoff"], told["store_id"]) == (f"{each.partition}T23:59:59.999999Z", store.id)
-    previews = [records(each.metadata["preview"])[0]["total"] for each in site.materializations("totals")]
+    previews = [records(each.metadata["preview"])[0]["total"] for each in green.materializations("totals")]
     assert previews == [10, 30, 30, 70, 70]
 
 
@@ -50,7 +49,7 @@ def test_a_backdated_row_turns_its_partitions_red_and_says_why(red):
 
 
 def test_a_run_uses_todays_files_and_shows_the_edit(site):
-    site.folder.backfill()
+    site.folder.backfill(None, DAYS[0])
     definitions = site.definitions
     site.folder.write("models/totals.sql", "SELECT count(*) AS n, 2 * sum(amount) AS total FROM events")
     assert site.run("publish", definitions=definitions, partition_key=DAYS[0]).success
@@ -76,8 +75,8 @@ def test_python_models_and_joins_are_assets_like_any_other(site):
     site.folder.write(
         "models/scores.py", "import replay_pipeline\n@replay_pipeline.model\ndef scores(training): return training"
     )
-    assert site.run("publish", tags=span(DAYS[0], DAYS[-1])).success
-    assert (site.colours("training"), site.colours("scores")) == ("+++++", "+++++")
+    assert site.run("publish", tags=span(DAYS[0], DAYS[1])).success
+    assert (site.colours("training"), site.colours("scores")) == ("++...", "++...")
     graph = site.definitions.resolve_asset_graph()
     assert graph.get(key("training")).parent_keys == {key("requests"), key("events")}
     assert graph.get(key("scores")).kinds == {"duckdb", "python"}
@@ -126,7 +125,7 @@ def test_a_carried_balance_publishes_and_reports_the_earlier_days(site):
     assert [site.colours(asset) for asset in ("events", "totals", "balance")] == ["++++."] * 3
     assert site.materialized("balance") == DAYS[:4]
     assert site.folder.api.show("balance", DAYS[3]).to_pylist() == [{"balance": 10 + 30 + 30 + 70}]
-    assert statuses(site.backfill(), "balance") == ["match"] * 4 + ["published"]
+    assert statuses(site.folder.backfill(), "balance") == ["match"] * 4 + ["published"]
 
 
 @pytest.mark.parametrize("tags", [span(DAYS[0], DAYS[-1]), {}])
@@ -151,20 +150,19 @@ def test_a_partition_that_closed_before_its_window_ended_is_built(site):
     assert site.materialized("totals") == [str(today), str(today + timedelta(days=1))]
 
 
-@pytest.mark.parametrize("replaced", [False, True])
-def test_another_store_does_not_pass_as_a_first_build(site, replaced):
-    site.backfill(None, DAYS[0])
-    original = site.folder.api.store().id
-    shutil.rmtree(site.folder.root / ".replay")
-    if replaced:
-        site.folder.api.ingest()
-    with pytest.raises(StoreError, match=f"last materialized from the store {original}"):
-        site.backfill()
-    assert "wipe" in failure_of(site.run("publish", asset_selection=[key("totals")], partition_key=DAYS[1]))
-    assert site.folder.api.store().partitions() == []
-    assert (site.folder.root / ".replay").exists() == replaced
-    site.instance.wipe_assets(list(site.definitions.resolve_all_asset_keys()))
-    assert statuses(site.backfill(None, DAYS[0])) == ["published"] * 2
+def test_a_lost_or_replaced_store_does_not_pass_as_a_first_build(green):
+    original = green.folder.api.store().id
+    shutil.rmtree(green.folder.root / ".replay")
+    for replaced in (False, True):
+        if replaced:
+            green.folder.api.ingest()
+        with pytest.raises(StoreError, match=f"last materialized from the store {original}"):
+            green.backfill(None, DAYS[0])
+        assert "wipe" in failure_of(green.run("publish", asset_selection=[key("totals")], partition_key=DAYS[1]))
+        assert green.folder.api.store().partitions() == []
+        assert (green.folder.root / ".replay").exists() == replaced
+    green.instance.wipe_assets(list(green.definitions.resolve_all_asset_keys()))
+    assert statuses(green.backfill(None, DAYS[0])) == ["published"] * 2
 
 
 def test_the_warehouse_is_read_only_and_is_closed_when_the_body_raises(site):
@@ -196,7 +194,7 @@ def test_real_vintages_backfill_and_every_rerun_matches(site):
     """
     site.folder.configure(source, cadence="weekly", start="2023-09-17", end="2024-04-21")
     site.folder.write("models/weekly.sql", "SELECT date, avg(weekly_rate) AS rate FROM admissions GROUP BY date")
-    first, second = site.backfill(), site.backfill()
+    first, second = site.folder.backfill(), site.backfill()
     assert (statuses(first), statuses(second)) == (["published"] * 64, ["match"] * 64)
     assert len({outcome.digest for outcome in first}) == 64
     assert site.colours("weekly", partitions=site.materialized("weekly")) == "+" * 32

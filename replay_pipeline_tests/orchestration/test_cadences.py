@@ -63,6 +63,7 @@ def assert_alike(calendar, theirs):
     assert [tick.astimezone(UTC) for tick in islice(ticks, len(ours))] == [each.end for each in ours]
 
 
+@pytest.mark.slow
 def test_a_cadence_that_is_accepted_has_the_same_keys_and_windows_in_dagster():
     generator, accepted = random.Random(1), 0
     for _ in range(40):

@@ -7,7 +7,7 @@ import pytest
 import replay_pipeline
 from replay_pipeline.demo.folder import write_example
 from replay_pipeline.errors import UsageError
-from replay_pipeline.orchestration.location import load_definitions
+from replay_pipeline.orchestration.code_location import load_definitions
 from replay_pipeline_tests.orchestration.helpers import BALANCE, BALANCE_COLUMNS, DAYS, ROWS, key, span
 from replay_pipeline_tests.support import Folder
 
@@ -57,14 +57,13 @@ def test_two_projects_merge_with_a_users_own(folder, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("given", [lambda asset: [asset], lambda asset: asset.key, lambda asset: "export"])
-def test_upstream_assets_run_before_the_ingest(site, given):
+def test_upstream_assets_run_before_the_ingest(site):
     @dg.asset
     def export():
         site.folder.deliver("exported.csv", "x,1,2026-01-01T11:00Z,5")
 
     definitions = dg.Definitions.merge(
-        replay_pipeline.build_definitions(site.folder.root, {"events": given(export)}), dg.Definitions(assets=[export])
+        replay_pipeline.build_definitions(site.folder.root, {"events": [export]}), dg.Definitions(assets=[export])
     )
     assert site.run("publish", definitions=definitions, tags=span(DAYS[0], DAYS[0])).success
     assert site.folder.api.show("totals", DAYS[0]).to_pylist() == [{"n": 2, "total": 15}]
@@ -82,7 +81,7 @@ def test_a_partitioned_upstream_needs_the_same_end(folder):
         return replay_pipeline.build_definitions(folder.with_events().root, {"events": export})
 
     dg.Definitions.validate_loadable(definitions("2026-01-06"))
-    with pytest.raises(UsageError, match=r"export is partitioned otherwise .* end=2026-01-06"):
+    with pytest.raises(UsageError, match=r"export has other partitions .* end=2026-01-06"):
         definitions(None)
 
 

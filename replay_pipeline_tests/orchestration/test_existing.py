@@ -19,7 +19,7 @@ from replay_pipeline_tests.orchestration.helpers import failure_of, records, spa
 DAYS = ["2026-01-01", "2026-01-02", "2026-01-03"]
 DAILY = dg.DailyPartitionsDefinition("2026-01-01", end_date="2026-01-04")
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
-pytestmark = pytest.mark.filterwarnings("ignore::dagster.BetaWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::dagster.BetaWarning")]
 
 
 class Handler(DbTypeHandler):

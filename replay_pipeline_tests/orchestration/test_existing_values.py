@@ -11,7 +11,7 @@ from dagster_duckdb import DuckDBIOManager
 
 from replay_pipeline import accept_job
 from replay_pipeline.compute.sandbox import open_sandbox
-from replay_pipeline.runs.baselines import Seen, Subject, check
+from replay_pipeline.runs.baselines import CheckedAsset, PartitionValue, compare_with_baseline
 from replay_pipeline.store import Store
 from replay_pipeline_tests.orchestration.helpers import failure_of
 from replay_pipeline_tests.orchestration.test_existing import DAILY, DAYS, Deployment, Handler, sales
@@ -44,7 +44,10 @@ def test_a_column_matches_itself_and_no_other(tmp_path, name):
 
     store = Store.at("store", tmp_path)
     with open_sandbox("UTC") as sandbox:
-        found = [check(store, sandbox, Subject(["a"]), Seen(None, value(n))).status for n in (2, 2, 5)]
+        found = [
+            compare_with_baseline(store, sandbox, CheckedAsset(["a"]), PartitionValue(None, value(n))).status
+            for n in (2, 2, 5)
+        ]
     assert found == ["published", "match", "mismatch"]
 
 
@@ -63,6 +66,7 @@ class Frames(DuckDBIOManager):
         return [SkipsEmpty(pd.DataFrame, "df")]
 
 
+@pytest.mark.slow
 def test_an_empty_first_partition_has_no_table_yet(deployment, tmp_path):
     deployment.resources["warehouse"] = Frames(database=str(tmp_path / "data.duckdb"))
     filled = {DAYS[1]}
@@ -79,6 +83,7 @@ def test_an_empty_first_partition_has_no_table_yet(deployment, tmp_path):
     assert deployment.statuses(orders, (DAYS[0], DAYS[1]), only_checks=True) == ["failed", "failed"]
 
 
+@pytest.mark.slow
 def test_the_next_step_names_the_job_and_the_job_names_what_is_missing(deployment):
     job = dg.Definitions(jobs=[accept_job(f"{deployment.store}/", name="bless")]).resolve_job_def("bless")
     deployment.check(sales(), DAYS[1])

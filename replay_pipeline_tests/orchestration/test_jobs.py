@@ -1,6 +1,6 @@
 import pytest
 
-from replay_pipeline_tests.orchestration.helpers import BACKDATED, DAYS, failure_of, key, proposed, span, values
+from replay_pipeline_tests.orchestration.helpers import BACKDATED, DAYS, failure_of, key, proposed, values
 from replay_pipeline_tests.support import EVENTS
 
 pytestmark = pytest.mark.slow
@@ -41,30 +41,29 @@ def test_revoke_withdraws_the_file_and_reruns_what_it_touched(red):
 
 def test_revoking_a_refused_file_clears_its_check(site):
     site.folder.deliver("bad.csv", "q,1,yesterday,1")
-    site.backfill()
+    site.backfill(None, DAYS[0])
     assert not site.check("history/events", name="no_refused_files").passed
     assert site.run("revoke", {"source": "events", "file": "data/bad.csv", "reason": "Not ours."}).success
     assert site.check("history/events", name="no_refused_files").passed
 
 
 @pytest.mark.parametrize("job", ["sync", "verify", "restate", "acknowledge"])
-def test_a_range_that_runs_backwards_is_refused(site, job):
-    site.folder.backfill()
+def test_a_range_that_runs_backwards_is_refused(green, job):
     reason = {"reason": "A slip."} if job in ("restate", "acknowledge") else {}
-    assert DAYS[3] in failure_of(site.run(job, {"from": DAYS[3], "to": DAYS[1], **reason}))
+    assert DAYS[3] in failure_of(green.run(job, {"from": DAYS[3], "to": DAYS[1], **reason}))
 
 
 @pytest.mark.parametrize(
-    ("check", "colours"), [(("events", DAYS[3]), "++++x"), (("history/events", None, "no_backdating"), "+++++")]
+    ("check", "colours"), [(("events", DAYS[3]), "...+x"), (("history/events", None, "no_backdating"), "...++")]
 )
 def test_a_next_step_covers_what_the_late_file_changed_and_no_other_mismatch(site, check, colours):
     site.folder.write("models/apart.sql", "SELECT 1 AS n")
     site.folder.backfill()
     site.folder.write("models/apart.sql", "SELECT 2 AS n")
     site.folder.deliver("late.csv", BACKDATED)
-    site.backfill()
+    site.backfill(DAYS[3], DAYS[4])
     assert site.run("acknowledge", proposed(site.check(*check), "Closed.")).success
-    assert [site.colours(asset) for asset in ("events", "totals", "apart")] == [colours, colours, "xxxxx"]
+    assert [site.colours(asset) for asset in ("events", "totals", "apart")] == [colours, colours, "...xx"]
 
 
 def test_an_acknowledgement_is_an_event_once(red):
@@ -90,8 +89,8 @@ def test_a_delivery_that_changes_only_a_joins_answer_fails_no_backdating(site):
 
 
 def test_ingest_can_be_left_out_of_a_models_run(site):
-    site.folder.backfill()
+    site.folder.backfill(DAYS[4], DAYS[4])
     site.folder.deliver("late.csv", BACKDATED)
     config = {"ops": {"shop__partitions": {"config": {"ingest": False}}}}
-    assert site.run("publish", config, asset_selection=[key("totals")], tags=span(DAYS[0], DAYS[-1])).success
-    assert site.colours("totals") == "+++++"
+    assert site.run("publish", config, asset_selection=[key("totals")], partition_key=DAYS[4]).success
+    assert site.colours("totals") == "....+"

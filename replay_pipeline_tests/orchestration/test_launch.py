@@ -6,7 +6,8 @@ from datetime import UTC, datetime, timedelta
 import dagster as dg
 import pytest
 
-from replay_pipeline.errors import StoreError
+from replay_pipeline.errors import StoreError, UsageError
+from replay_pipeline.orchestration import ui
 from replay_pipeline.orchestration.event_log import KeptOpenEventLog
 from replay_pipeline.orchestration.instance import open_instance
 from replay_pipeline_tests.orchestration.helpers import DAYS, ROWS, key
@@ -93,5 +94,6 @@ def test_an_interrupt_comes_out_as_one_and_ends_the_run(site):
 
 def test_a_port_in_use_is_told(folder):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        done = folder.with_events().replay("ui", "--port", taken.getsockname()[1], status=2)
-    assert "--port" in done.stderr
+        config, port = folder.with_events().api.config, taken.getsockname()[1]
+        with pytest.raises(UsageError, match="--port"):
+            ui.serve(config, port)

@@ -1,4 +1,4 @@
-"""After a run that broke off, and beside damage, Dagster comes back to what the ledger says."""
+"""After an interrupted run, or damage to the store, Dagster again shows what the ledger says."""
 
 import os
 import shutil
@@ -18,27 +18,26 @@ KEYED = '[models.totals]\nkey = ["n"]'
 KILLED_BACKFILL = """
 import os, signal
 from replay_pipeline_tests.support import Api
-from replay_pipeline.orchestration import launch
 api = Api.load(".")
 api.context.progress = lambda task, done, total: task == "report to Dagster" and os.kill(os.getpid(), signal.SIGKILL)
 api.launch()
 """
 
 
-def break_off(site, status):
+def interrupt(site, status):
     job = site.definitions.resolve_job_def("shop_publish")
     run = site.instance.create_run_for_job(job, tags=ALL, status=dg.DagsterRunStatus.STARTED)
     getattr(site.instance, f"report_run_{status}")(run)
 
 
 @pytest.mark.parametrize("status", ["failed", "canceled"])
-def test_the_sensor_clears_what_a_rerun_that_broke_off_left(site, tick, status):
+def test_the_sensor_clears_what_an_interrupted_rerun_left(site, tick, status):
     site.folder.with_events(tables=KEYED)
-    site.backfill(None, DAYS[3])
+    site.folder.backfill(None, DAYS[3])
     site.folder.deliver("late.csv", BACKDATED)
     site.backfill(None, DAYS[3])
     assert tick() == 0
-    break_off(site, status)
+    interrupt(site, status)
     assert (site.colours("totals"), site.colours("totals", "key")) == (".....", ".....")
     assert (tick(), tick()) == (1, 0)
     assert (site.colours("totals"), site.colours("totals", "key")) == ("+++x.", "++++.")
@@ -50,7 +49,7 @@ def test_the_sensor_clears_what_a_rerun_that_broke_off_left(site, tick, status):
 def test_verify_clears_a_failed_rerun_and_runs_the_checks_that_it_skipped(site):
     site.folder.with_events(tables=KEYED).backfill()
     assert site.run("sync").success
-    break_off(site, "failed")
+    interrupt(site, "failed")
     assert site.shown("totals") == "xxxxx"
     assert site.run("verify", {"to": DAYS[3]}).success
     assert (site.shown("totals"), site.colours("totals"), site.colours("totals", "key")) == ("++++x", "++++.", "++++.")
@@ -88,8 +87,8 @@ def test_a_run_is_ended_only_on_evidence(site, tick, change, ended):
     assert site.instance.get_run_by_id(run.run_id).status.name == ("FAILURE" if ended else "STARTED")
 
 
+@pytest.mark.usefixtures("green")
 def test_the_sensor_shows_an_ingest_and_a_revocation_from_the_command_line(site, tick):
-    site.backfill()
     site.folder.deliver("late.csv", BACKDATED)
     site.folder.api.ingest()
     assert (tick(), tick()) == (1, 0)
@@ -116,8 +115,8 @@ def test_a_lost_ledger_is_red_until_it_is_restored_and_the_others_go_on(site, ti
     assert site.colours("totals") == "++++."
 
 
+@pytest.mark.usefixtures("green")
 def test_a_damaged_history_is_red_until_it_is_restored(site, tick):
-    site.backfill()
     entry = site.folder.root / ".replay" / "history" / "events" / "log" / "0000000001.json"
     backup = entry.read_bytes()
     entry.unlink()
@@ -130,9 +129,9 @@ def test_a_damaged_history_is_red_until_it_is_restored(site, tick):
 
 def test_a_removed_model_is_not_reported_as_an_asset(site):
     model = site.folder.write("models/gone.sql", "FROM totals")
-    site.folder.backfill()
+    site.folder.backfill(None, DAYS[0])
     model.unlink()
-    assert site.run("publish", tags=ALL).success
+    assert site.run("publish", partition_key=DAYS[0]).success
     for job, config in {"verify": {}, "sync": {}, "acknowledge": {"all": True, "reason": "Retired."}}.items():
         assert site.run(job, config).success
     assert (site.materialized("gone"), site.colours("gone")) == ([], ".....")

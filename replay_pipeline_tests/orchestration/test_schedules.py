@@ -75,6 +75,9 @@ def test_the_sample_rotates_through_every_published_partition(site):
         (request,) = tick(site, name="shop_verify_schedule")
         follow(site, [request], "verify")
         seen.append((request.run_config["from"], request.run_config["to"]))
-    assert sorted(seen) == [(keys[0], keys[schedules.SAMPLE - 1]), (keys[schedules.SAMPLE], keys[-1])]
+    assert sorted(seen) == [
+        (keys[0], keys[schedules.VERIFIED_PER_DAY - 1]),
+        (keys[schedules.VERIFIED_PER_DAY], keys[-1]),
+    ]
     assert site.colours("events", partitions=keys) == "+++" + "x" * 32
     assert site.materialized("totals") == []

@@ -52,14 +52,13 @@ def test_it_waits_for_a_run_that_is_at_work(site, tick):
 def test_it_finds_the_work_of_a_writer_whose_clock_is_behind(site, tick):
     tick()
     with time_machine.travel("2026-01-10"):
-        site.folder.backfill()
+        site.folder.backfill(None, DAYS[0])
     tick()
-    assert site.colours("totals") == "+++++"
+    assert site.colours("totals") == "+...."
 
 
-def test_it_does_not_report_from_another_store(site, tick):
-    site.backfill(None, DAYS[0])
-    shutil.rmtree(site.folder.root / ".replay")
-    site.folder.backfill()
+def test_it_does_not_report_from_another_store(green, tick):
+    shutil.rmtree(green.folder.root / ".replay")
+    green.folder.backfill(None, DAYS[0])
     with pytest.raises(StoreError, match="last materialized from the store"):
         tick()

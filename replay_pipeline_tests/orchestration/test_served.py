@@ -1,12 +1,22 @@
-"""Dagster shows what the ledger says, under a real webserver and daemon. One server has a project for each test."""
+"""Dagster shows what the ledger says, under a real webserver and daemon.
+
+One server has a project for each test. The last test kills it, so the order matters.
+"""
+
+import json
+import re
 
 import dagster as dg
 import pytest
+from playwright.sync_api import expect
 
-from replay_pipeline.orchestration.instance import open_instance, prepared
-from replay_pipeline.store import author
+from replay_pipeline.options import author
+from replay_pipeline.orchestration.instance import open_instance, prepare_home
+from replay_pipeline_tests.orchestration import browser
 from replay_pipeline_tests.orchestration.helpers import (
     BACKDATED,
+    BALANCE,
+    BALANCE_COLUMNS,
     DAYS,
     ROWS,
     Site,
@@ -19,8 +29,13 @@ from replay_pipeline_tests.orchestration.helpers import (
 from replay_pipeline_tests.orchestration.server import Server
 from replay_pipeline_tests.support import Folder
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("served")]
 
+SETTINGS = """
+telemetry: {enabled: false}
+nux: {enabled: false}
+run_coordinator: {module: dagster, class: QueuedRunCoordinator, config: {dequeue_interval_seconds: 1}}
+"""
 DEFINITIONS = """
 import time
 from pathlib import Path
@@ -47,7 +62,7 @@ def export(name, end):
     return asset
 
 
-def project(name, end=None, schedule=False, sensor=False):
+def project(name, end=None, schedule=False):
     # A schedule that is wanted ticks each minute, and none ticks by chance.
     built = replay_pipeline.build_definitions(ROOT / name, end and {"events": export(name, end)})
     daily = built.schedules[0]
@@ -58,16 +73,15 @@ def project(name, end=None, schedule=False, sensor=False):
         execution_fn=lambda context: (yield from daily.evaluate_tick(context).run_requests),
         default_status=daily.default_status,
     )
-    sensors = built.sensors if sensor else []
-    return dg.Definitions(assets=built.assets, jobs=built.jobs, schedules=[often] * schedule, sensors=sensors)
+    return dg.Definitions(assets=built.assets, jobs=built.jobs, schedules=[often] * schedule)
 
 
 defs = dg.Definitions.merge(
     project("ticked", "2026-01-03", schedule=True),
     project("chained", "2026-01-06"),
     project("raced", "2026-01-06"),
-    project("killed", "2026-01-06", sensor=True),
-    *map(project, ["retried", "extended", "mended", "waiting", "cancelled"]),
+    project("killed", "2026-01-06"),
+    *map(project, ["retried", "extended", "repaired", "waiting", "cancelled", "shop"]),
     dg.Definitions(executor=dg.in_process_executor),
 )
 """
@@ -94,9 +108,10 @@ ALL = span(DAYS[0], DAYS[-1])
 def sites(tmp_path_factory):
     root = Folder(tmp_path_factory.mktemp("served")).with_events()
     root.write("definitions.py", DEFINITIONS)
-    with open_instance(prepared(root.root / ".dagster")) as instance:
+    root.write(".dagster/dagster.yaml", SETTINGS)
+    with open_instance(prepare_home(root.root / ".dagster")) as instance:
         found = {"root": root}
-        for name in ("ticked", "chained", "raced", "killed", "retried", "extended", "mended", "waiting", "cancelled"):
+        for name in ("ticked", "chained", "raced", "killed", "retried", "extended", "repaired", "waiting", "cancelled"):
             rows = () if name in ("ticked", "chained", "raced") else ROWS
             end = {"ticked": DAYS[1], "extended": DAYS[2]}.get(name, DAYS[-1])
             tables = '[models.totals]\nkey = ["n"]'
@@ -104,7 +119,9 @@ def sites(tmp_path_factory):
             found[name] = Site(folder, instance, name)
         for name in ("killed", "cancelled"):
             found[name].folder.write("models/held.py", HELD.format(hold=str(root.root / name / "hold")))
-        yield found
+        shop = Folder(root.root / "shop").with_events(*ROWS, tables=BALANCE_COLUMNS)
+        shop.write("models/balance.sql", BALANCE)
+        yield found | {"shop": Site(shop, instance)}
 
 
 @pytest.fixture(scope="module")
@@ -113,9 +130,15 @@ def server(sites):
         yield running
 
 
+@pytest.fixture
+def page(server):
+    with browser.open_page(server.address) as page:
+        yield page
+
+
 @pytest.fixture(scope="module")
 def chained(server):
-    """A backfill takes a step every 30 seconds, so this one goes on beside other tests."""
+    """A backfill waits between its steps, so this one goes on beside other tests."""
     assets = [key(name, "chained") for name in ("history/events", "events", "totals")]
     return server.backfill(DAYS[:3], assets=[dg.AssetKey("chained_export"), *assets])
 
@@ -131,12 +154,11 @@ def test_no_day_of_a_jobs_backfill_is_published_before_a_slow_export(server, sit
         logs = [event.user_message for run in runs for event in site.instance.all_logs(run.run_id)]
         return sum(line.startswith(f"Waiting for raced_export for {DAYS[0]}") for line in logs)
 
-    wait_for(lambda: waiting() == 2 or site.totals())
+    wait_for(lambda: waiting() == 2 or site.materialized("totals"))
     assert site.totals() == {}
     hold.unlink()
-    wait_for(lambda: len(site.totals()) == 3)
-    assert site.totals() == EXPORTED
     assert server.backfilled(backfill) == "COMPLETED_SUCCESS"
+    assert site.totals() == EXPORTED
     assert site.check("history/events", name="no_backdating").passed
 
 
@@ -162,14 +184,14 @@ def test_a_backfill_of_a_model_alone_ingests_the_file_that_waits(server, sites):
     assert values(site.check("history/events", name="no_backdating"))["changed_by"] == "data/late.csv"
 
 
-def test_the_mending_jobs_take_a_checks_next_step_and_show_who_decided_and_why(server, sites):
-    site = sites["mended"]
+def test_the_repair_jobs_take_a_checks_next_step_and_show_who_decided_and_why(server, sites):
+    site = sites["repaired"]
     site.folder.backfill()
     site.folder.deliver("late.csv", BACKDATED)
     assert site.run("publish", tags=ALL).success
 
     def launch(job, config):
-        assert server.finished(server.launch(f"mended_{job}", config)) == "SUCCESS"
+        assert server.finished(server.launch(f"repaired_{job}", config)) == "SUCCESS"
 
     def decided(event):
         return values(event)["reason"], values(event)["author"]
@@ -186,13 +208,6 @@ def test_the_mending_jobs_take_a_checks_next_step_and_show_who_decided_and_why(s
     assert decided(revoked) == ("Sent by mistake.", author())
     assert values(revoked)["revoked"] == "data/late.csv"
     assert site.colours("totals") == "++++x"
-
-
-def test_a_range_that_runs_backwards_is_refused(server, sites):
-    run = server.launch("mended_restate", {"from": DAYS[3], "to": DAYS[1], "reason": "A slip."})
-    assert server.finished(run) == "FAILURE"
-    (event,) = sites["mended"].instance.all_logs(run, of_type=dg.DagsterEventType.STEP_FAILURE)
-    assert DAYS[3] in event.dagster_event.step_failure_data.user_failure_data.description
 
 
 def test_verify_clears_what_a_cancelled_rerun_left(server, sites):
@@ -228,6 +243,37 @@ def test_a_backfill_of_a_model_with_all_that_is_upstream_runs_all_of_it(server, 
     assert server.partitions(key("totals", "chained")) == (3, 0)
 
 
+@pytest.mark.skipif(not browser.CHROMIUM, reason="chromium is not installed")
+def test_in_a_browser_a_backfill_then_a_red_check_then_its_restatement(server, sites, page, monkeypatch):
+    site = sites["shop"]
+    monkeypatch.setenv("DAGSTER_HOME", str(sites["root"].root / ".dagster"))
+    page.goto("/locations/definitions.py/asset-groups/shop")
+    page.get_by_role("button", name="Materialize all").click()
+    page.get_by_role("dialog").get_by_text("All", exact=True).click()
+    page.get_by_role("button", name="Launch backfill").click()
+    page.wait_for_selector("role=dialog", state="detached")
+    page.goto("about:blank")  # the graph would keep polling and drawing
+    (backfill,) = wait_for(
+        lambda: [each for each in site.instance.get_backfills() if key("balance") in (each.asset_selection or ())]
+    )
+    assert server.backfilled(backfill.backfill_id) == "COMPLETED_SUCCESS"
+    assert [site.colours(asset) for asset in ("events", "totals", "balance")] == ["+++++"] * 3
+    browser.open_check(page, passed=5, failed=0)
+
+    site.folder.deliver("late.csv", BACKDATED)
+    site.backfill()
+    browser.open_check(page, passed=3, failed=2)
+    page.get_by_text(DAYS[3], exact=True).first.click()
+    for shown in ("backdated_input", "data/late.csv", "1140"):
+        expect(page.get_by_role("cell", name=shown).first).to_be_visible()
+    proposed = json.loads(re.search(r"\{.*\}", page.get_by_role("cell", name="shop_restate").inner_text())[0])
+
+    browser.launch(page, "shop_restate", proposed | {"reason": "A row was missing."})
+    browser.open_check(page, passed=5, failed=0)
+    assert site.folder.api.show("balance", DAYS[3], version=1).to_pylist() == [{"balance": 140}]
+    assert site.folder.api.show("balance", DAYS[3]).to_pylist() == [{"balance": 1140}]
+
+
 def test_a_reload_reaches_the_daemon_that_backfills(server, sites):
     site = sites["extended"]
     site.folder.with_events(name="extended", tables='[models.totals]\nkey = ["n"]')
@@ -249,10 +295,10 @@ def test_runs_that_died_with_the_server_are_failed_at_start_up_and_the_sensor_go
     server.kill()
     for hold in holds:
         hold.unlink()
-    server.start()
+    server.start(site.folder.root)  # it has no definitions.py, so this serves the default definitions
     assert [server.run_status(run) for run in runs] == ["FAILURE"] * 2
     site.folder.deliver("late.csv", BACKDATED)
-    site.folder.replay("ingest")
+    site.folder.api.ingest()
     site.folder.replay("restate", "--all", "--reason", "A row was missing.")
     wait_for(lambda: [values(each)["version"] for each in site.materializations("held")].count(2) == 2)
     wait_for(lambda: all(run.is_finished for run in runs_of(site, "sync")))

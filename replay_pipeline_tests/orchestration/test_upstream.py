@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import dagster as dg
 import pytest
 
-from replay_pipeline.orchestration import build_definitions, exports
+from replay_pipeline.orchestration import build_definitions, upstream
 from replay_pipeline_tests.orchestration.helpers import DAYS, failure_of, key, span
 
 pytestmark = [
@@ -92,7 +92,7 @@ def test_days_that_were_published_or_had_nothing_to_export_hold_nothing_up(site)
 
 
 def test_an_export_that_stays_queued_is_not_awaited_for_ever(site, monkeypatch):
-    monkeypatch.setitem(exports.PATIENCE_SECONDS, "queued", 0)
+    monkeypatch.setitem(upstream.MAX_WAIT_SECONDS, "queued", 0)
     definitions = with_export(site)
     job = definitions.resolve_job_def("shop_publish")
     site.instance.create_run_for_job(job, tags={"dagster/partition": DAYS[0]})

@@ -1,4 +1,4 @@
-"""Values from outside a project against their baseline_log, without Dagster."""
+"""Values from outside a project against their baselines, without Dagster."""
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -15,8 +15,8 @@ import pytest
 
 from replay_pipeline.compute.sandbox import open_sandbox
 from replay_pipeline.errors import BuildError, UsageError
-from replay_pipeline.runs.accept_baseline import accept
-from replay_pipeline.runs.baselines import Seen, Subject, check
+from replay_pipeline.runs.accept_baseline import accept_baseline
+from replay_pipeline.runs.baselines import CheckedAsset, PartitionValue, compare_with_baseline
 from replay_pipeline.runs.fsck import fsck
 from replay_pipeline.store import Store
 from replay_pipeline.store.baselines import baseline_log
@@ -41,7 +41,7 @@ def sandbox():
         yield sandbox
 
 
-class Books:
+class Baselines:
     def __init__(self, root, sandbox):
         self.root = root
         self.sandbox = sandbox
@@ -50,19 +50,21 @@ class Books:
     def store(self):
         return Store(LocalFiles(self.root))
 
-    def see(self, value, code=None, *, partition="p", asset=("orders",), version=0, **options):
-        return check(self.store, self.sandbox, Subject(asset, **options), Seen(partition, value, code, version))
+    def check(self, value, code=None, *, partition="p", asset=("orders",), version=0, **options):
+        return compare_with_baseline(
+            self.store, self.sandbox, CheckedAsset(asset, **options), PartitionValue(partition, value, code, version)
+        )
 
     def accept(self, partitions=("p",), reason="Why not.", **options):
-        return list(accept(self.store, ["orders"], partitions, reason, **options))
+        return list(accept_baseline(self.store, ["orders"], partitions, reason, **options))
 
     def versions(self):
         return baseline_log(self.store.files, ["orders"], "p").versions()
 
 
 @pytest.fixture
-def books(tmp_path, sandbox):
-    return Books(tmp_path / "store", sandbox)
+def baselines(tmp_path, sandbox):
+    return Baselines(tmp_path / "store", sandbox)
 
 
 SAME = {
@@ -105,17 +107,17 @@ DIFFERENT = {
 
 
 @pytest.mark.parametrize(("first", "second"), SAME.values(), ids=SAME)
-def test_the_same_rows_match(books, first, second):
-    assert [books.see(first).status, books.see(second).status] == ["published", "match"]
+def test_the_same_rows_match(baselines, first, second):
+    assert [baselines.check(first).status, baselines.check(second).status] == ["published", "match"]
 
 
 @pytest.mark.parametrize(("first", "second"), DIFFERENT.values(), ids=DIFFERENT)
-def test_other_rows_mismatch_and_are_shown(books, first, second):
-    books.see(first)
-    found = books.see(second)
+def test_other_rows_mismatch_and_are_shown(baselines, first, second):
+    baselines.check(first)
+    found = baselines.check(second)
     assert (found.status, found.causes) == ("mismatch", ["undetermined"])
     assert len(found.sample)
-    assert books.see(first).status == "match"
+    assert baselines.check(first).status == "match"
 
 
 @pytest.mark.parametrize(
@@ -136,25 +138,25 @@ def test_other_rows_mismatch_and_are_shown(books, first, second):
         (BASE, {"ignore": ["id", "name"]}, "no column to compare"),
     ],
 )
-def test_what_cannot_be_compared_is_refused(books, value, options, problem):
+def test_what_cannot_be_compared_is_refused(baselines, value, options, problem):
     with pytest.raises(BuildError, match=problem):
-        books.see(value, **options)
-    assert books.versions() == []
+        baselines.check(value, **options)
+    assert baselines.versions() == []
 
 
-def test_a_key_pairs_rows(books):
-    books.see(BASE)
-    assert books.see(OTHER, key=["id"]).sample.to_pylist() == [
+def test_a_key_pairs_rows(baselines):
+    baselines.check(BASE)
+    assert baselines.check(OTHER, key=["id"]).sample.to_pylist() == [
         {"_change": "changed", "_copies": 1, "id": 2, "name": "b", "name__was": None}
     ]
 
 
-def test_ignore_may_grow_but_what_was_never_kept_cannot_match(books):
-    books.see(BASE.assign(at=1, junk=object()), ignore=["junk"])
-    assert books.see(BASE.assign(at=2, junk=1).set_index("at"), ignore=["at", "junk"]).status == "match"
-    found = books.see(OTHER.assign(at=2, junk=1), ignore=["at", "junk"])
+def test_ignore_may_grow_but_what_was_never_kept_cannot_match(baselines):
+    baselines.check(BASE.assign(at=1, junk=object()), ignore=["junk"])
+    assert baselines.check(BASE.assign(at=2, junk=1).set_index("at"), ignore=["at", "junk"]).status == "match"
+    found = baselines.check(OTHER.assign(at=2, junk=1), ignore=["at", "junk"])
     assert (found.status, found.sample.column_names) == ("mismatch", ["_change", "_copies", "id", "name"])
-    found = books.see(BASE.assign(at=1, junk=1))
+    found = baselines.check(BASE.assign(at=1, junk=1))
     assert found.status == "mismatch"
     assert "taken with junk in `ignore`" in found.explanation[0]
 
@@ -163,22 +165,22 @@ def test_ignore_may_grow_but_what_was_never_kept_cannot_match(books):
     ("before", "now", "cause"),
     [("1", "2", "code_changed"), ("1", "1", "undetermined"), (None, "1", "undetermined"), ("1", None, "undetermined")],
 )
-def test_causes_are_not_guessed(books, before, now, cause):
-    books.see(BASE, before)
-    assert books.see(OTHER, now).causes == [cause]
+def test_causes_are_not_guessed(baselines, before, now, cause):
+    baselines.check(BASE, before)
+    assert baselines.check(OTHER, now).causes == [cause]
 
 
-def test_new_code_that_has_matched_is_not_the_whole_cause(books):
-    books.see(BASE, "1")
-    assert books.see(BASE, "2").passed
-    assert books.see(OTHER, "2").causes == ["code_changed", "undetermined"]
+def test_new_code_that_has_matched_is_not_the_whole_cause(baselines):
+    baselines.check(BASE, "1")
+    assert baselines.check(BASE, "2").passed
+    assert baselines.check(OTHER, "2").causes == ["code_changed", "undetermined"]
 
 
-def test_accepting_adds_a_version(books):
-    books.see(BASE, "1")
+def test_accepting_adds_a_version(baselines):
+    baselines.check(BASE, "1")
     with pytest.raises(UsageError, match="no mismatch"):
-        books.accept()
-    digest = books.see(OTHER, "2").digest
+        baselines.accept()
+    digest = baselines.check(OTHER, "2").digest
     for options, problem in [
         ({"reason": " "}, "reason is empty"),
         ({"reason": "..."}, "reason is empty"),
@@ -186,23 +188,23 @@ def test_accepting_adds_a_version(books):
         ({"partitions": ["p", "q"]}, "no original of orders, partition q"),
     ]:
         with pytest.raises(UsageError, match=problem):
-            books.accept(**options)
-    books.accept(None, "A name came late.", digest=digest[:15], by="Ann")
-    first, second = books.versions()
+            baselines.accept(**options)
+    baselines.accept(None, "A name came late.", digest=digest[:15], by="Ann")
+    first, second = baselines.versions()
     assert (second.version, second.author, second.reason) == (2, "Ann", "A name came late.")
-    assert pq.read_table(books.root / first.file)["name"].to_pylist() == ["a", None]
-    assert books.see(OTHER, "2").status == "match"
-    assert books.see(BASE, "2").causes == ["undetermined"]
+    assert pq.read_table(baselines.root / first.file)["name"].to_pylist() == ["a", None]
+    assert baselines.check(OTHER, "2").status == "match"
+    assert baselines.check(BASE, "2").causes == ["undetermined"]
 
 
-def test_a_repeated_finding_is_recorded_once(books):
+def test_a_repeated_finding_is_recorded_once(baselines):
     for value in (BASE, BASE, BASE, OTHER, OTHER):
-        books.see(value)
-    entries = baseline_log(books.store.files, ["orders"], "p").entries
+        baselines.check(value)
+    entries = baseline_log(baselines.store.files, ["orders"], "p").entries
     assert [entry.status for entry in entries] == ["published", "match", "mismatch"]
 
 
-def test_racing_first_checks_leave_one_original(books):
+def test_racing_first_checks_leave_one_original(baselines):
     both = Barrier(2)
 
     class Racing(LocalFiles):
@@ -213,52 +215,54 @@ def test_racing_first_checks_leave_one_original(books):
 
     def first_check(value):
         with open_sandbox("UTC") as sandbox:
-            return check(Store(Racing(books.root)), sandbox, Subject(["orders"]), Seen("p", value))
+            return compare_with_baseline(
+                Store(Racing(baselines.root)), sandbox, CheckedAsset(["orders"]), PartitionValue("p", value)
+            )
 
     with ThreadPoolExecutor() as pool:
         found = {each.status: each for each in pool.map(first_check, [BASE, OTHER])}
-    assert [version.digest for version in books.versions()] == [found["published"].digest]
+    assert [version.digest for version in baselines.versions()] == [found["published"].digest]
     assert found["mismatch"].published_digest == found["published"].digest
 
 
-def test_any_text_is_a_key_of_its_own(books):
+def test_any_text_is_a_key_of_its_own(baselines):
     partitions = [None, "", "null", "..", "../../x", "a/b", "A/B", "a%2Fb", "\0", "é" * 500]
     places = [*((["orders"], each) for each in partitions), (["a/b"], "p"), (["a", "b"], "p"), ([".."], "p")]
-    assert {books.see(BASE, asset=asset, partition=key).status for asset, key in places} == {"published"}
-    assert [each.name for each in books.root.parent.iterdir()] == ["store"]
+    assert {baselines.check(BASE, asset=asset, partition=key).status for asset, key in places} == {"published"}
+    assert [each.name for each in baselines.root.parent.iterdir()] == ["store"]
 
 
-def test_damage_is_named_and_fsck_finds_it(books):
-    books.see(BASE)
-    file = books.versions()[0].file
-    (books.root / file).write_bytes(b"")
-    assert books.see(OTHER).causes == ["storage_damaged", "undetermined"]
-    assert [(each.file, each.assets, each.partitions) for each in fsck(books.store).damage] == [
+def test_damage_is_named_and_fsck_finds_it(baselines):
+    baselines.check(BASE)
+    file = baselines.versions()[0].file
+    (baselines.root / file).write_bytes(b"")
+    assert baselines.check(OTHER).causes == ["storage_damaged", "undetermined"]
+    assert [(each.file, each.assets, each.partitions) for each in fsck(baselines.store).damage] == [
         (file, ["orders"], ["p"])
     ]
-    assert books.see(BASE).causes == ["storage_damaged"]
-    assert books.see(BASE).status == "match"
+    assert baselines.check(BASE).causes == ["storage_damaged"]
+    assert baselines.check(BASE).status == "match"
 
-    record = next(books.root.glob("ledger/assets/*/*/0000000001.json"))
+    record = next(baselines.root.glob("ledger/assets/*/*/0000000001.json"))
     record.write_bytes(record.read_bytes().replace(b'"rows":2', b'"rows":3'))
-    assert books.see(BASE).causes == ["storage_damaged"]
-    assert [books.root / each.file for each in fsck(books.store).damage] == [record]
+    assert baselines.check(BASE).causes == ["storage_damaged"]
+    assert [baselines.root / each.file for each in fsck(baselines.store).damage] == [record]
 
 
-def test_a_lost_log_is_no_first_build(books):
-    books.see(BASE)
-    shutil.rmtree(books.root / "ledger")
-    assert books.see(OTHER, version=1).causes == books.see(OTHER).causes == ["storage_damaged"]
-    books.accept()
-    assert books.see(OTHER, version=2).status == "match"
+def test_a_lost_log_is_no_first_build(baselines):
+    baselines.check(BASE)
+    shutil.rmtree(baselines.root / "ledger")
+    assert baselines.check(OTHER, version=1).causes == baselines.check(OTHER).causes == ["storage_damaged"]
+    baselines.accept()
+    assert baselines.check(OTHER, version=2).status == "match"
 
 
 def test_a_project_can_share_the_store(folder, sandbox):
-    books = Books(folder.root / ".replay", sandbox)
+    baselines = Baselines(folder.root / ".replay", sandbox)
     folder.with_events("a,1,2026-01-01T10:00Z,10")
     place = {"asset": ["totals"], "partition": "2026-01-01"}
-    books.see(BASE, **place)
-    assert (fsck(books.store).damage, books.store.partitions()) == ([], [])
+    baselines.check(BASE, **place)
+    assert (fsck(baselines.store).damage, baselines.store.partitions()) == ([], [])
     assert {outcome.status for outcome in folder.backfill()} == {"published"}
-    assert books.see(BASE, **place).status == "match"
+    assert baselines.check(BASE, **place).status == "match"
     assert folder.api.fsck().damage == []
