@@ -31,14 +31,6 @@ def _copy(template, root):
         yield Site(Folder(root), instance)
 
 
-@contextmanager
-def _next_template(template, tmp_path_factory):
-    """Templates are built before the fixture that hides DAGSTER_HOME from each test."""
-    with pytest.MonkeyPatch.context() as patch, _copy(template, tmp_path_factory.mktemp("template")) as site:
-        patch.delenv("DAGSTER_HOME", raising=False)
-        yield site
-
-
 @pytest.fixture(scope="session")
 def _new(tmp_path_factory):
     root = Folder(tmp_path_factory.mktemp("template")).with_events(*ROWS).root
@@ -48,14 +40,14 @@ def _new(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def _green(_new, tmp_path_factory):
-    with _next_template(_new, tmp_path_factory) as site:
+    with _copy(_new, tmp_path_factory.mktemp("template")) as site:
         site.backfill()
     return site.folder.root
 
 
 @pytest.fixture(scope="session")
 def _red(_green, tmp_path_factory):
-    with _next_template(_green, tmp_path_factory) as site:
+    with _copy(_green, tmp_path_factory.mktemp("template")) as site:
         site.folder.deliver("late.csv", BACKDATED)
         site.backfill()
     return site.folder.root
