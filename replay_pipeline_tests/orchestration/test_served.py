@@ -34,7 +34,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("served")]
 SETTINGS = """
 telemetry: {enabled: false}
 nux: {enabled: false}
-run_coordinator: {module: dagster, class: QueuedRunCoordinator, config: {dequeue_interval_seconds: 1}}
+run_coordinator: {module: dagster, class: QueuedRunCoordinator, config: {dequeue_interval_seconds: 2}}
 """
 DEFINITIONS = """
 import time
@@ -244,9 +244,8 @@ def test_a_backfill_of_a_model_with_all_that_is_upstream_runs_all_of_it(server, 
 
 
 @pytest.mark.skipif(not browser.CHROMIUM, reason="chromium is not installed")
-def test_in_a_browser_a_backfill_then_a_red_check_then_its_restatement(server, sites, page, monkeypatch):
+def test_in_a_browser_a_backfill_then_a_red_check_then_its_restatement(server, sites, page):
     site = sites["shop"]
-    monkeypatch.setenv("DAGSTER_HOME", str(sites["root"].root / ".dagster"))
     page.goto("/locations/definitions.py/asset-groups/shop")
     page.get_by_role("button", name="Materialize all").click()
     page.get_by_role("dialog").get_by_text("All", exact=True).click()
@@ -261,7 +260,7 @@ def test_in_a_browser_a_backfill_then_a_red_check_then_its_restatement(server, s
     browser.open_check(page, passed=5, failed=0)
 
     site.folder.deliver("late.csv", BACKDATED)
-    site.backfill()
+    site.folder.replay("backfill", status=1, env={"DAGSTER_HOME": str(sites["root"].root / ".dagster")})
     browser.open_check(page, passed=3, failed=2)
     page.get_by_text(DAYS[3], exact=True).first.click()
     for shown in ("backdated_input", "data/late.csv", "1140"):
