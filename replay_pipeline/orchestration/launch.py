@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,9 @@ def backfill(
             execute(job, instance, run_config, range_tags(closed) if closed else {})
     # Partitions that are still open do not exist in Dagster, so the library answers for them directly.
     if (still_open := plan.partitions[len(closed) :]) or not closed:
-        result.outcomes.extend(commands.build(project, still_open, plan.assets, replace(options, scheduler=None)))
+        quiet = copy(project)
+        quiet.progress = None  # or the finished progress bar would start again
+        result.outcomes.extend(commands.build(quiet, still_open, plan.assets, replace(options, scheduler=None)))
     result.ingested.sort(key=lambda each: plan.sources.index(each.source))
     return result
 

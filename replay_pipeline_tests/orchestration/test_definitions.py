@@ -11,6 +11,8 @@ from replay_pipeline.orchestration.code_location import load_definitions
 from replay_pipeline_tests.orchestration.helpers import BALANCE, BALANCE_COLUMNS, DAYS, ROWS, key, span
 from replay_pipeline_tests.support import Folder
 
+pytestmark = pytest.mark.slow
+
 
 def outline(definitions):
     repository = definitions.get_repository_def()
@@ -56,7 +58,6 @@ def test_two_projects_merge_with_a_users_own(folder, tmp_path):
     assert merged.resolve_asset_graph().get(summary.key).parent_keys == {key("totals"), key("totals", "bank")}
 
 
-@pytest.mark.slow
 def test_upstream_assets_run_before_the_ingest(site):
     @dg.asset
     def export():

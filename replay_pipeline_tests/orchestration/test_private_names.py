@@ -35,7 +35,11 @@ def test_private_names_are_imported_only_for_the_feature_that_needs_them():
     sources = {file.relative_to(package).as_posix(): file.read_text() for file in package.rglob("*.py")}
     private = {name for name, text in sources.items() if re.search(r"(from|import) dagster(_shared|\._)", text)}
     assert private == {f"orchestration/internals/{feature}.py" for feature in internals.Feature.__args__}
-    eager = {name for name, text in sources.items() if re.search(r"(?m)^from \S+\.(internals\.|event_log)", text)}
+    eager = {
+        name
+        for name, text in sources.items()
+        if re.search(r"(?m)^from replay_pipeline\S*\.(internals\.|event_log)", text)
+    }
     assert eager == {"orchestration/event_log.py"}
 
 
