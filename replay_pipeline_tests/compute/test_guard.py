@@ -28,10 +28,10 @@ def db():
         ("SELECT due.age() FROM t", "line 1, column 8", "age($as_of"),
         ("SELECT (due).age() FROM t", "line 1", "age($as_of"),
         ("SELECT '10:00'::TIMETZ", "line 1", "clock"),
-        ("WITH a AS (SELECT [x + random() FOR x IN [1]]) FROM a", "line 1, column 24", "chance"),
-        ("FROM t ORDER BY uuid() LIMIT 1", "line 1, column 17", "chance"),
-        ("FROM t USING SAMPLE 10%", "line 1", "chance"),
-        ("FROM t TABLESAMPLE 10%", "line 1", "chance"),
+        ("WITH a AS (SELECT [x + random() FOR x IN [1]]) FROM a", "line 1, column 24", "is random"),
+        ("FROM t ORDER BY uuid() LIMIT 1", "line 1, column 17", "is random"),
+        ("FROM t USING SAMPLE 10%", "line 1", "is random"),
+        ("FROM t TABLESAMPLE 10%", "line 1", "is random"),
         ("SELECT sum(a) OVER (ORDER BY now()) FROM t", "line 1, column 30", "clock"),
         ("FROM t, range((SELECT epoch(now())::INT))", "line 1, column 29", "clock"),
         ("FROM read_csv('x.csv')", "line 1, column 6", "as a source"),
@@ -71,10 +71,10 @@ def test_what_a_query_reads(db, sql, reads):
 
 
 def test_the_lists_cover_this_engines_volatile_functions_and_clock_macros(db):
-    refused = guard.CLOCK | guard.CHANCE | guard.SURROUNDINGS
+    refused = guard.CLOCK | guard.RANDOM | guard.SURROUNDINGS
     volatile = duck.rows(db, "SELECT DISTINCT function_name FROM duckdb_functions() WHERE stability = 'VOLATILE'")
     assert {name for (name,) in volatile} - refused == {"error"}
     macros = duck.rows(
         db, "SELECT function_name, macro_definition FROM duckdb_functions() WHERE function_type = 'macro'"
     )
-    assert {name for name, body in macros if set(re.findall(r"\w+", body)) & (guard.CLOCK | guard.CHANCE)} <= refused
+    assert {name for name, body in macros if set(re.findall(r"\w+", body)) & (guard.CLOCK | guard.RANDOM)} <= refused
