@@ -6,18 +6,15 @@ from contextlib import closing
 
 import pytest
 
-from replay_pipeline_tests import fork_server
 from replay_pipeline_tests.database_pool import DatabasePool
 from replay_pipeline_tests.s3 import ENDPOINT, SERVER, Prefix, Proxy, environment, second_client
 from replay_pipeline_tests.support import Folder
 
 
-def pytest_configure(config):
+def pytest_configure():
     # A shell starts a background job with Ctrl-C ignored, and every process under test would inherit that.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
-    if config.getoption("numprocesses", None) and not hasattr(config, "workerinput"):
-        fork_server.share()
 
 
 @pytest.hookimpl(tryfirst=True)

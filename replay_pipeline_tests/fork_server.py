@@ -12,7 +12,6 @@ import os
 import socket
 import sys
 
-FOLDER = "REPLAY_TEST_FORK_SERVER"
 COMMAND = os.path.join(os.path.dirname(sys.executable), "replay")
 READ_AT_START = ("PYTHON", "TZ", "LANG", "LC_", "LD_", "FAKETIME", "TMPDIR", "HOME", "COLUMNS", "TERM", "DAGSTER_")
 NOT_PRELOADED = ("replay_pipeline.definitions", "replay_pipeline.demo.example")  # importing these loads a project
@@ -24,13 +23,7 @@ _started = []
 
 def command():
     """The path of the client, a program named `replay`. The first call starts a server that ends with this process."""
-    return os.path.join(os.environ.get(FOLDER) or _start(), "replay") if _ENABLED else COMMAND
-
-
-def share():
-    """Start the server now, for all the processes that this one will start."""
-    if _ENABLED:
-        os.environ[FOLDER] = _start()
+    return os.path.join(_start(), "replay") if _ENABLED else COMMAND
 
 
 def _start():

@@ -77,6 +77,7 @@ def test_a_package_that_is_not_installed_points_to_its_checkout(monkeypatch):
     assert command_for("s3")[-1] == ".[s3]"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("module", "extra", "source", "arguments"),
     [

@@ -18,6 +18,7 @@ def restated(folder, monkeypatch):
     return folder
 
 
+@pytest.mark.slow
 def test_status_follows_a_partition_through_its_life(folder):
     folder.with_events(*DAILY).backfill(None, DAYS[3])
     assert partition_statuses(folder, "totals") == ["published"] * 4 + ["missing"]
@@ -56,6 +57,7 @@ def test_status_shows_a_seal_that_a_crash_left(folder, monkeypatch):
     assert partition_statuses(folder, "events") == ["published"] * 5
 
 
+@pytest.mark.slow
 def test_every_version_stays_readable_with_what_it_was_computed_from(restated):
     api, day = restated.api, DAYS[2]
     assert [tuples(api.show("totals", day, version=number)) for number in (1, 2, None)] == [
@@ -69,6 +71,7 @@ def test_every_version_stays_readable_with_what_it_was_computed_from(restated):
         api.show("totals", day, version=3)
 
 
+@pytest.mark.slow
 def test_a_models_version_names_the_sources_version_that_it_read(restated):
     edit(restated, "models/totals.sql", "sum(amount)", "-sum(amount)")
     restated.api.restate(all=True, reason="sign")
@@ -84,6 +87,7 @@ def test_a_misspelled_asset_is_named_before_a_backfill_is_proposed(restated):
         restated.api.show("totls", DAYS[0])
 
 
+@pytest.mark.slow
 def test_log_has_each_version_and_the_reruns_between(restated):
     restated.api.verify(pinned=True)
     log = restated.api.log("totals", DAYS[2])

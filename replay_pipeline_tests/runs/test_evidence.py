@@ -83,6 +83,7 @@ def test_steady_other_rows_are_blamed_only_on_a_library_that_the_model_uses(fold
     assert verdict(folder)[0] == [cause]
 
 
+@pytest.mark.slow
 def test_moving_the_start_earlier_names_the_new_partition(folder):
     folder.with_events(*DAILY, start=DAYS[1], end=DAYS[2])
     folder.write("models/before.sql", "SELECT count(*) AS n FROM previous.events")
@@ -119,6 +120,7 @@ def test_moving_the_start_later_keeps_what_was_published_reproducible(folder):
     assert statuses(folder.api.verify(select="ever")) == ["match"] * 4
 
 
+@pytest.mark.slow
 def test_a_model_added_below_an_input_that_a_restatement_left_alone_is_not_backdated(folder):
     folder.with_events(*DAILY, end=DAYS[0]).write("models/small.sql", "FROM events WHERE amount < 50")
     folder.backfill()

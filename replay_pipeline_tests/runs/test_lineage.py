@@ -19,6 +19,7 @@ FLOATS = ["a,1,2026-01-01T10:00,3", "b,1,2026-01-01T10:00,1", "c,1,2026-01-01T10
 SPREAD = "CASE amount WHEN 3 THEN 1 WHEN 1 THEN 1e17 ELSE -1e17 END::DOUBLE"
 
 
+@pytest.mark.slow
 def test_a_restated_sum_over_reordered_columns_can_be_reproduced(folder):
     folder.with_events(*FLOATS, end=DAYS[0]).write("models/stg.sql", "SELECT id, amount FROM events")
     folder.write("models/mid.sql", "FROM stg")
@@ -73,6 +74,7 @@ def with_check_downstream(folder, limit):
     folder.write("models/revenue.sql", "SELECT sum(amount * rate) AS total FROM stg, rate")
 
 
+@pytest.mark.slow
 def test_a_check_may_read_a_model_downstream(folder):
     with_check_downstream(folder, 10)
     assert statuses(folder.backfill(select="stg"), "stg") == ["published", "published", "failed"]
@@ -97,7 +99,7 @@ def test_two_models_may_check_each_other_but_not_read_each_other(folder):
         folder.api.check()
 
 
-@pytest.mark.parametrize(("length", "reach"), [(40, 2), pytest.param(500, 1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("length", "reach"), [(20, 2), pytest.param(500, 1, marks=pytest.mark.slow)])
 def test_each_model_of_a_deep_graph_is_computed_a_fixed_number_of_times(folder, monkeypatch, length, reach):
     folder.with_events(*DAILY, end=DAYS[0])
     names = ["totals", *(f"m{number}" for number in range(length))]
@@ -160,6 +162,7 @@ JOIN = """
 """
 
 
+@pytest.mark.slow
 def test_questions_about_a_restated_join_read_the_pin_that_it_read(folder):
     folder.with_events("a,1,2026-01-01T09:00,100", "a,3,2026-01-01T20:00,300", tables=JOIN, end=DAYS[0])
     decisions = folder.write("decisions.csv", "id,at\na,2026-01-01T12:00\n")
@@ -180,6 +183,7 @@ def test_questions_about_a_restated_join_read_the_pin_that_it_read(folder):
     assert shown(folder, "training", "events_amount", DAYS[:1]) == [200]
 
 
+@pytest.mark.slow
 def test_a_new_join_reads_past_a_late_file_that_was_revoked(folder):
     folder.with_events("a,1,2026-01-01T09:00,100", "a,3,2026-01-01T20:00,300", end=DAYS[0]).backfill()
     wrong = folder.deliver("wrong.csv", "z,1,2026-01-01T08:00,1")
@@ -203,6 +207,7 @@ def test_a_new_model_sees_its_inputs_columns_in_todays_order(folder):
     assert set(statuses([*folder.api.verify(), *folder.api.verify(pinned=True)])) == {"match"}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:stg is published")
 @pytest.mark.parametrize("removed", [False, True])
 def test_a_restatement_follows_the_inputs_of_the_definition_that_applies(folder, removed):

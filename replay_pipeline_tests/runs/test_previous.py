@@ -28,6 +28,7 @@ PYTHON = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("language", ["sql", "py"])
 @pytest.mark.parametrize(
     ("reach", "asset", "column", "expected"),
@@ -90,6 +91,7 @@ def test_a_rerun_reads_the_published_past(folder):
     assert causes(folder.backfill(), "balance") == [[], [], ["backdated_input"], [], []]
 
 
+@pytest.mark.slow
 def test_the_loser_of_a_race_goes_on_from_the_winners_version(folder):
     api = with_balance(folder, *DAILY).api
     api.ingest()

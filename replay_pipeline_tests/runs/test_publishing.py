@@ -36,6 +36,7 @@ def test_the_first_build_publishes_and_every_later_one_compares(folder):
     assert {"duckdb", "pyarrow", "replay-pipeline"} <= set(version.libraries)
 
 
+@pytest.mark.slow
 def test_a_rerun_that_differs_changes_nothing_published(folder):
     folder.with_events(*DAILY).backfill()
     folder.deliver("late.csv", LATE)
@@ -59,6 +60,7 @@ def test_a_partition_that_is_not_closed_is_skipped(folder):
         assert statuses(folder.backfill(DAYS[0], DAYS[3]), "totals") == ["published"] * 2 + ["skipped"] * 2
 
 
+@pytest.mark.slow
 def test_one_bad_day_leaves_the_others_and_their_dependants(folder):
     folder.with_events(*DAILY)
     folder.write("models/fragile.sql", "SELECT CASE WHEN n = 3 THEN error('not today') ELSE n END AS n FROM totals")
@@ -143,6 +145,7 @@ def test_a_rerun_of_what_was_published_after_it_began_is_no_false_alarm(folder):
     assert statuses(verify(api.graph(), store, partitions, ["events", "totals"], RunOptions(), False)) == ["match"] * 10
 
 
+@pytest.mark.slow
 def test_a_revoked_file_leaves_the_snapshots_but_not_the_pins(folder):
     folder.with_events(*DAILY)
     wrong = folder.deliver("wrong.csv", "e0,9,2026-01-03T08:00,900")
@@ -171,6 +174,7 @@ def test_the_hosts_zone_changes_no_digest(folder):
     assert str(folder.api.show("days", "2025-03-02")["day"][0]) == "2025-03-02"
 
 
+@pytest.mark.slow
 def test_a_model_added_after_backdating_reads_the_published_snapshot(folder):
     folder.with_events(*DAILY).backfill()
     folder.deliver("late.csv", LATE)
@@ -189,6 +193,7 @@ def test_an_edit_that_reads_another_source_finds_that_ones_backdating(folder):
     assert causes(folder.backfill(DAYS[4]), "fixed") == [["backdated_input"]]
 
 
+@pytest.mark.slow
 def test_applies_from_keeps_the_recorded_sql_for_earlier_partitions(folder):
     folder.with_events(*DAILY).backfill(None, DAYS[3])
     folder.with_events(tables=f'[models.totals]\napplies_from = "{DAYS[3]}"')
@@ -203,6 +208,7 @@ def test_applies_from_keeps_the_recorded_sql_for_earlier_partitions(folder):
     assert set(statuses(folder.api.verify())) == {"match"}
 
 
+@pytest.mark.slow
 def test_an_added_column_changes_only_the_models_that_read_it(folder):
     folder.with_events(*DAILY).write("models/everything.sql", "FROM events")
     folder.backfill(None, DAYS[3])

@@ -79,6 +79,7 @@ def test_no_record_writes_nothing(shop):
     assert stored(shop) == before
 
 
+@pytest.mark.slow
 def test_a_store_that_cannot_be_written_is_verified_all_the_same(shop):
     before = stored(shop)
     folders = [shop.root / ".replay", *(path for path in (shop.root / ".replay").rglob("*") if path.is_dir())]

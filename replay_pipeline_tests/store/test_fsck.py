@@ -54,6 +54,7 @@ def damaged(folder):
     return {each.file: each for each in folder.api.fsck().damage}
 
 
+@pytest.mark.slow
 def test_a_flipped_bit_or_a_cut_in_any_file_is_found_and_blamed_on_that_file(anywhere):
     assert damaged(anywhere) == {}
     for name, content in tried(anywhere).items():

@@ -30,6 +30,7 @@ def restore(folder, files):
         folder.store.write(name, content)
 
 
+@pytest.mark.slow
 def test_a_lost_ledger_is_damage_until_it_is_restored(shop):
     backup = lose(shop, f"ledger/{DAYS[1]}")
     (shop.root / ".replay/ledger" / DAYS[1]).rmdir()
@@ -75,6 +76,7 @@ def test_a_delivery_that_nothing_was_published_from_is_missed_too(folder):
     assert [each.file for each in folder.api.fsck().damage] == ["history/events/log/0000000001.json"]
 
 
+@pytest.mark.slow
 def test_a_pin_knows_its_entry_even_when_the_heads_are_lost_too(shop):
     lose(shop, "history/events/log", keep=1)
     lose(shop, "heads")

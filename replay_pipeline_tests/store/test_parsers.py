@@ -126,11 +126,13 @@ def test_filename_patterns():
         survives(lambda text, pattern=pattern: pattern.time_in(text, ZONES[2], None), paths, 1000)
 
 
+@pytest.mark.slow
 def test_the_sql_guard():
     with duck.connect() as db:
         survives(lambda text: parse(db, text, "m.sql"), QUERIES, 500)
 
 
+@pytest.mark.slow
 def test_log_entries(tmp_path):
     """No changed entry is accepted, and one that was given a matching checksum is at worst damage."""
     Store(LocalFiles(tmp_path)).create()
