@@ -99,7 +99,8 @@ def test_two_models_may_check_each_other_but_not_read_each_other(folder):
         folder.api.check()
 
 
-@pytest.mark.parametrize(("length", "reach"), [(20, 2), pytest.param(500, 1, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("length", "reach"), [(40, 2), (500, 1)])
 def test_each_model_of_a_deep_graph_is_computed_a_fixed_number_of_times(folder, monkeypatch, length, reach):
     folder.with_events(*DAILY, end=DAYS[0])
     names = ["totals", *(f"m{number}" for number in range(length))]
