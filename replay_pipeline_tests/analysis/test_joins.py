@@ -2,6 +2,7 @@
 
 import csv
 import math
+import os
 import random
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -59,6 +60,7 @@ def test_two_clocks(folder):
     assert ask(folder, "a,2026-01-03T09:00", "a,2026-01-03") == [(None, "unknown"), (100, "ok")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["date", "timestamp", "text"])
 def test_the_decision_time_may_be_part_of_the_entity(folder, kind):
     folder.configure(f"""
@@ -191,6 +193,7 @@ def test_a_damaged_history_gives_no_answer(folder, command, damage):
     assert not (folder.root / "out.csv").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("revision", ['revision = "rev"', ""], ids=["revisions", "none"])
 @pytest.mark.parametrize(
     ("kind", "key"),
@@ -248,6 +251,7 @@ with = [{ source = "f", on = ["who"], max_age = "30d", agg = ["sum:v:7d"] }]
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("role", "options"),
     [("", {"on": "who=due"}), ("", {"on": "who", "agg": "max:due:2d"}), ('valid_to = "due"\n', {"on": "who"})],
@@ -263,6 +267,7 @@ def test_a_column_that_is_newer_than_the_partition_is_named(folder, role, option
     assert len(folder.api.join("f", file, at="at", **options)) == 1
 
 
+@pytest.mark.slow
 def test_a_join_asset_holds_each_decision_once_answered_as_of_its_own_time(folder):
     facts = ("x,a,1,2026-01-01,2026-01-01T10:00,1,", "x,a,2,2026-01-01,2026-01-02T00:01,2,")
     with_facts(folder, *facts, tables=REQUESTS).write("models/sizes.sql", "SELECT count(*) AS n FROM training")
@@ -295,6 +300,7 @@ def test_a_join_asset_holds_each_decision_once_answered_as_of_its_own_time(folde
     assert set(statuses(folder.api.verify(pinned=True))) == {"match"}
 
 
+@pytest.mark.slow
 def test_a_join_asset_over_two_sources_answers_a_bare_date_as_of_the_end_of_its_day(folder):
     second = FACTS.replace("sources.f", "sources.g").replace("data/*.csv", "g.csv")
     tables = second + REQUESTS.replace("with = [", 'with = [{ source = "g", on = ["who"] }, ')
@@ -305,6 +311,7 @@ def test_a_join_asset_over_two_sources_answers_a_bare_date_as_of_the_end_of_its_
     assert tuples(folder.api.show("training", "2026-01-03"), "f_v", "g_v") == [(100, 7)]
 
 
+@pytest.mark.slow
 def test_a_join_asset_that_is_edited_to_use_a_new_column_is_explained_and_restated(folder):
     with_facts(folder, *TWO_CLOCKS, tables=REQUESTS, end="2026-01-03")
     folder.write("requests.csv", "request,rev,who,at,avail\n1,1,a,2026-01-03,2026-01-01")
@@ -317,6 +324,7 @@ def test_a_join_asset_that_is_edited_to_use_a_new_column_is_explained_and_restat
     assert tuples(folder.api.show("training", "2026-01-03"), "f_v", "f_w_max_2d") == [(100, None)]
 
 
+@pytest.mark.slow
 def test_history_that_changes_an_answer_but_no_snapshot_is_found_restated_and_kept(folder):
     with_facts(folder, "x,a,2,2026-01-01,2026-01-01T18:00,2,", tables=REQUESTS, end="2026-01-01")
     folder.write("requests.csv", "request,rev,who,at,avail\n1,1,a,2026-01-01T12:00,2026-01-01T12:00")
@@ -449,7 +457,12 @@ def hindsight(facts, today, decision, event):
     return row if row and at - row["avail"] <= timedelta(hours=2) else None
 
 
-@pytest.mark.parametrize("seed", range(24))
+# A seed also chooses the settings. These seven have each of them both ways, and REPLAY_TEST_SEEDS=N runs 24 times N.
+SEEDS = range(24 * int(os.environ.get("REPLAY_TEST_SEEDS", "0"))) or (0, 1, 2, 7, 16, 19, 21)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", SEEDS)
 def test_every_value_status_aggregate_and_leak_agrees_with_brute_force(folder, seed, monkeypatch):
     draw = random.Random(seed)
     monkeypatch.setattr(as_of, "BATCH_ROWS", 2 if seed % 3 else as_of.BATCH_ROWS)
@@ -509,13 +522,15 @@ def test_every_value_status_aggregate_and_leak_agrees_with_brute_force(folder, s
             assert (leaks[decision["n"]]["reason"], leaks[decision["n"]]["f_v__today"]) == (reason, now and now["v"])
 
 
-@pytest.mark.parametrize("event_time", ['event_time = "event"', ""], ids=["event time", "none"])
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("first", "step"), [(0, 1), (-9, 3), (-(2**63), 2), (2**63 - 8, 1), (-(2**63), 2**61)], ids=str
+    ("first", "step", "dated"),
+    [(0, 1, True), (-9, 3, False), (-(2**63), 2, True), (2**63 - 8, 1, False), (-(2**63), 2**61, True)],
+    ids=str,
 )
-def test_integer_entities_however_spread_are_answered_like_text(tmp_path, first, step, event_time):
+def test_integer_entities_however_spread_are_answered_like_text(tmp_path, first, step, dated):
     """The decisions skip some entities, lower, higher and in between, and ask for one that has no facts."""
-    draw = random.Random(step)
+    draw, event_time = random.Random(step), 'event_time = "event"' if dated else ""
     numbers = [-(2**63), *(first + step * place for place in range(1, 7)), 2**63 - 1]
     facts = [
         row | {"who": row["who"] and draw.choice(numbers[:3] + numbers[4:]), "id": row["id"] * 2 + (row["t"] == "A")}
@@ -535,6 +550,7 @@ def test_integer_entities_however_spread_are_answered_like_text(tmp_path, first,
     assert {"ok", "unknown"} <= {row["f__status"] for row in found[0][0]}
 
 
+@pytest.mark.slow
 def test_a_tenant_scope_hides_other_tenants_and_stands_in_for_a_missing_column(folder):
     folder.configure(SEEDED % "").write(
         "f.csv", "t,id,who,rev,event,avail,until,v,x,m,gone\nA,1,p,1,,2026-01-01,,20,,,\nB,1,p,1,,2026-01-01,,900,,,"

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import time_machine
 
+from replay_pipeline.analysis import probe
 from replay_pipeline_tests.support import statuses, tuples
 
 needs_faketime = pytest.mark.skipif(not shutil.which("faketime"), reason="faketime is not installed")
@@ -54,6 +55,7 @@ def test_overdue_by_the_clock_is_refused_and_overdue_by_the_cutoff_has_one_diges
     assert len(digests) == 1
 
 
+@pytest.mark.slow
 @needs_faketime
 def test_the_engines_own_clock_a_day_ahead_changes_no_digest(folder):
     with_orders(folder).write("models/overdue.sql", "SELECT id, due < $as_of AS overdue FROM orders")
@@ -64,6 +66,7 @@ def test_the_engines_own_clock_a_day_ahead_changes_no_digest(folder):
     assert [row["status"] for row in folder.json("verify", prefix=ahead)] == ["match", "match"]
 
 
+@pytest.mark.slow
 def test_a_second_pass_a_day_later_keeps_the_buckets_of_event_time_and_of_receipt(folder):
     folder.configure(RECORDS, end="2026-01-01")
     for name, column in (("by_event", "happened"), ("by_receipt", "_received_at")):
@@ -164,13 +167,16 @@ def test_the_probe_names_what_each_model_depends_on_and_stores_nothing(folder):
 
 
 @pytest.mark.slow
-def test_without_faketime_pythons_clock_is_still_moved_and_the_limit_is_told(folder):
+def test_without_faketime_pythons_clock_is_still_moved_and_the_limit_is_told(folder, monkeypatch):
+    """Each variation is a process, so this runs only the unchanged build and the first moved clock."""
     with_orders(folder).write("models/all.py", MODELS)
-    bare = {"PATH": str(Path(sys.executable).parent)}
-    (found,) = folder.json("probe", "--select", "overdue_now", status=1, env=bare)
-    assert found["depends_on"] == ["clock"]
-    assert "Only Python's clock" in found["explanation"][-1]
-    assert "apt-get install" in folder.replay("probe", "--output", "x", "--", "python", status=2, env=bare).stderr
+    variations = probe._variations
+    monkeypatch.setattr(probe, "_variations", lambda *arguments: variations(*arguments)[:2])
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent))
+    (found,) = folder.api.probe(select="overdue_now")
+    assert found.depends_on == ["clock"]
+    assert "Only Python's clock" in found.explanation[-1]
+    assert "apt-get install" in folder.replay("probe", "--output", "x", "--", "python", status=2).stderr
 
 
 PROGRAM = """

@@ -112,6 +112,7 @@ def test_the_page_follows_a_project_through_its_life(folder):
     assert "still to be fixed" not in page.text
 
 
+@pytest.mark.slow
 def test_a_removed_model_is_shown_until_it_is_retired(folder):
     folder.configure(SERIES % ("", "value"))
     model = folder.write("models/bygone.sql", "SELECT count(*) AS n FROM facts")
@@ -134,6 +135,7 @@ def test_a_project_that_has_not_begun_says_so(folder):
     assert report(folder.with_events(start="2999-01-01", end=None)).headline == "No partition has closed yet"
 
 
+@pytest.mark.slow
 def test_users_text_stays_text(folder, monkeypatch):
     monkeypatch.setenv("REPLAY_AUTHOR", f"author{HOSTILE}")
     column = "<iframe src=x onload=alert(1)>"
@@ -172,6 +174,7 @@ def test_no_url_or_credential_appears(folder, monkeypatch):
     assert not re.search("hunter2|://", page.html)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cadence", "start", "end", "unit", "cells"),
     [

@@ -124,6 +124,7 @@ def suggested(folder, project, arrivals):
     return frame[frame.measure == "cutoff_offset"].set_index("statistic")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cadence", "zone", "start", "hours"),
     [
@@ -225,6 +226,7 @@ def test_a_log_without_a_key_has_lag_but_no_revisions(folder):
     assert "without a key" in found.notes[0]
 
 
+@pytest.mark.slow
 def test_the_scope_and_the_receipt_limit_what_is_measured(folder):
     deliver(folder.configure(LOG), [(tenant, 1, 1, START, START, False, 1, "") for tenant in "ABC"])
     before = clock.now()

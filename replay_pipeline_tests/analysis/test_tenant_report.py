@@ -55,6 +55,7 @@ def timeless(page):
     return re.sub(r"clip\d+", "clip", re.sub(r"\d{4}-\d\d-\d\d \d\d:\d\d", "", page.html, count=1))
 
 
+@pytest.mark.slow
 def test_another_tenant_leaves_no_trace(tmp_path, monkeypatch):
     one, other = lived(tmp_path / "a", monkeypatch, "zqx", 1), lived(tmp_path / "b", monkeypatch, "wvj", 3)
     whole, page = report(other), report(other, tenant="acme")
@@ -67,6 +68,7 @@ def test_another_tenant_leaves_no_trace(tmp_path, monkeypatch):
     assert not re.search("Nothing was restated|No delivery was refused", page.text)
 
 
+@pytest.mark.slow
 def test_a_projects_own_scope_is_held_to_the_same(tmp_path, monkeypatch):
     page = report(lived(tmp_path, monkeypatch, "zqx", 1, tenants=["acme"]))
     assert "zqx" not in page.html
@@ -85,6 +87,7 @@ def test_a_tenant_that_does_not_exist_is_refused_and_no_other_is_named(folder, p
     assert not (folder.root / "report.html").exists()
 
 
+@pytest.mark.slow
 def test_a_new_tenant_has_a_report_once_its_file_is_ingested(folder):
     folder.configure(SERIES % ("", "value"))
     deliver(folder, "first.csv", "value", *revised("acme", "ours", 0))

@@ -20,6 +20,7 @@ VALUES = """
 """
 
 
+@pytest.mark.slow
 def test_json_is_exact_and_in_utc_whatever_the_zones(folder):
     folder.with_events(timezone="Asia/Tokyo")
     (row,) = folder.json("query", VALUES, "--at", "2026-01-05", env={"TZ": "America/Lima"})
@@ -48,6 +49,7 @@ def test_text_cannot_become_a_formula_or_steer_the_terminal(folder):
     assert "\x1b" not in folder.replay(*arguments).stdout
 
 
+@pytest.mark.slow
 def test_files_are_relative_to_the_working_folder_and_a_bad_one_is_refused_before_the_work(folder, tmp_path):
     folder.with_events(*ROWS)
     assert "End it in" in folder.replay("backfill", "--direct", "-o", "x.txt", status=2).stderr
@@ -91,6 +93,7 @@ def test_a_store_that_cannot_be_used_exits_with_3(folder):
     assert "The store at" in folder.replay("ingest", status=3).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["--help", "status"])
 def test_quick_commands_import_neither_dagster_nor_pandas(folder, command):
     folder.with_events(*ROWS).write(
@@ -104,6 +107,7 @@ def test_quick_commands_import_neither_dagster_nor_pandas(folder, command):
     assert not {"dagster", "pandas"} & set(imported)
 
 
+@pytest.mark.slow
 def test_python_has_the_same_verbs_and_warns_of_what_the_command_would_tell(folder):
     commands = set(re.findall(r"^## `(\w+)", reference(), re.MULTILINE))
     assert commands - set(dir(Project)) == {"demo", "init", "ui"}

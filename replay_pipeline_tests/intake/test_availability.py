@@ -153,6 +153,7 @@ def test_each_first_parent_commit_that_changes_the_file_is_a_dump(folder):
     assert ingested(folder) == ["unchanged"] * 3
 
 
+@pytest.mark.slow
 def test_a_refused_commit_is_a_gap_up_to_the_next_and_can_be_revoked(folder):
     repository = Repository(folder)
     repository.commit(1, "a,1")
@@ -178,6 +179,7 @@ def test_a_commit_that_deletes_the_file_is_refused(folder):
     assert gap_days(folder) == [3, 4, 5]
 
 
+@pytest.mark.slow
 def test_of_commits_in_one_second_the_last_wins_if_conflicts_may(folder):
     repository = Repository(folder)
     for amount in (1, 2, 1):

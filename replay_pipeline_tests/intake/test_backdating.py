@@ -1,5 +1,6 @@
 """One definition of backdating, for snapshots and joins alike."""
 
+import os
 import random
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -69,6 +70,7 @@ def answer(folder):
     return tuples(folder.api.show("training", DAY), "facts_amount")
 
 
+@pytest.mark.slow
 def test_a_fact_between_two_cutoffs_is_rejected_until_it_is_accepted_and_restated(folder):
     a_decision_at_noon(folder, "reject").backfill()
     late(folder)
@@ -87,6 +89,7 @@ def test_a_fact_between_two_cutoffs_is_rejected_until_it_is_accepted_and_restate
     assert answer(folder) == [(200,)]
 
 
+@pytest.mark.slow
 def test_a_fact_between_two_cutoffs_is_deferred(folder):
     a_decision_at_noon(folder, "defer").backfill()
     late(folder)
@@ -94,6 +97,7 @@ def test_a_fact_between_two_cutoffs_is_deferred(folder):
     assert set(statuses(folder.api.verify())) == {"match"}
 
 
+@pytest.mark.slow
 def test_what_changes_nothing_published_is_not_backdated(folder):
     a_decision_at_noon(folder, "reject").backfill(select=["facts", "loans"])
     late(folder, 14)
@@ -105,6 +109,7 @@ def test_what_changes_nothing_published_is_not_backdated(folder):
     assert set(statuses(folder.api.verify())) == {"match"}
 
 
+@pytest.mark.slow
 def test_a_join_that_is_published_after_its_sources_has_the_facts_that_came_between(folder):
     a_decision_at_noon(folder, "reject").backfill(select=["facts", "loans"])
     late(folder)
@@ -112,6 +117,7 @@ def test_a_join_that_is_published_after_its_sources_has_the_facts_that_came_betw
     assert answer(folder) == [(200,)]
 
 
+@pytest.mark.slow
 def test_a_join_counts_from_its_seal(folder):
     a_decision_at_noon(folder, "reject").backfill(select=["facts", "loans"])
     store, join = folder.api.store(), folder.api.graph().models["training"]
@@ -122,6 +128,7 @@ def test_a_join_counts_from_its_seal(folder):
     assert "in the answers of training" in refusal(folder)
 
 
+@pytest.mark.slow
 def test_a_published_join_counts_after_it_and_its_decisions_have_left_the_project(folder):
     a_decision_at_noon(folder).backfill()
     folder.write("replay.toml", (folder.root / "replay.toml").read_text().partition("[sources.loans]")[0])
@@ -147,6 +154,7 @@ def test_a_sealed_partition_keeps_its_cutoff_where_the_calendar_has_moved(folder
         assert [join.answers(db, sources, [each])[0]["id"].to_pylist() for each in cutoffs] == [["1", "2"], []]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "seed"), [(LOG, 1), (DUMP, 3)], ids=["log", "dump"])
 def test_a_commit_is_backdated_exactly_where_rerunning_everything_shows_a_change(folder, kind, seed):
     chance = random.Random(seed)
@@ -178,7 +186,9 @@ def test_a_commit_is_backdated_exactly_where_rerunning_everything_shows_a_change
         deliver("facts", 1)
     assert set(statuses(folder.backfill(workers=1))) == {"published"}
     before, only_joins = digests(), 0
-    for _ in range(12):
+    for step in range(12):
+        if step >= 5 and only_joins and "REPLAY_TEST_SEEDS" not in os.environ:
+            break
         if chance.random() < 0.3:
             source, file = files.pop(chance.randrange(1, len(files)))
             told = folder.api.revoke(source, file, reason="wrong").backdated

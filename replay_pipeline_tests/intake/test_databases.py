@@ -104,6 +104,7 @@ def database(request):
     return request.getfixturevalue(request.param)
 
 
+@pytest.mark.slow
 def test_a_table_that_overwrites_itself_becomes_a_history(database):
     database.stocked().ingest(available_at="2026-01-01")
     database.run("UPDATE stock SET value = 11 WHERE id = 1", "DELETE FROM stock WHERE id = 2")
@@ -121,6 +122,7 @@ def test_unchanged_rows_commit_nothing_in_any_order(database):
     assert (again.status, again.file, database.history.pin) == ("unchanged", "database", 1)
 
 
+@pytest.mark.slow
 def test_a_log_takes_its_availability_from_a_column(database):
     database.run(
         "CREATE TABLE stock (id integer, value integer, at timestamp, note text)",
@@ -140,6 +142,7 @@ def test_an_empty_result_is_a_log_without_rows_and_a_refused_dump(database):
     assert (result.status, result.rows) == ("stored", 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("query", "cause"),
     [
@@ -155,6 +158,7 @@ def test_a_bad_query_is_refused_and_changes_nothing(database, query, cause):
     assert database.declare().ingest().rows == 2
 
 
+@pytest.mark.slow
 def test_a_failed_read_is_a_gap_until_the_next_good_one(database):
     database.stocked().ingest()
     database.run("ALTER TABLE stock RENAME TO away")
@@ -182,6 +186,7 @@ def test_a_read_dated_into_the_past_does_not_hide_the_present(sqlite):
     assert sqlite.values() == [0, 0]
 
 
+@pytest.mark.slow
 def test_revoked_rows_are_held_back_until_the_table_has_had_others(sqlite):
     sqlite.stocked().ingest()
     sqlite.run("UPDATE stock SET value = 0")
@@ -248,6 +253,7 @@ def test_sqlite_keeps_every_bit_of_a_real(sqlite):
     assert sqlite.values() == reals
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("expression", "declared", "settings", "expected"),
     [
@@ -279,6 +285,7 @@ def test_postgres_values_arrive_exactly(postgres, expression, declared, settings
     assert postgres.read(expression, declared, settings) == exact
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("expression", "declared", "said"),
     [
@@ -361,6 +368,7 @@ def test_only_reading_needs_the_url(sqlite, monkeypatch):
     assert sqlite.history.pin == 1
 
 
+@pytest.mark.slow
 def test_a_missing_driver_names_its_install_command(sqlite):
     without_driver = (
         "import sys; sys.modules['adbc_driver_sqlite'] = None; from replay_pipeline.cli import main; main()"

@@ -20,6 +20,7 @@ def regions(folder, settings="", path="data/*/*.csv", kind="log"):
     return folder.root / "data/us"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("path", "mode", "refused"),
     [

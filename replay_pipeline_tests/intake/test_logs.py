@@ -84,6 +84,7 @@ def test_a_redelivery_wins_from_its_own_availability_on(folder):
     assert tuples(folder.api.history("events"), "amount") == [(100,), (70,), (100,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grows", ["first.csv", "copy.csv"])
 def test_a_file_that_grew_does_not_overrule_a_correction(folder, grows):
     folder.with_events(source=LAST)
@@ -126,6 +127,7 @@ def test_ingesting_twice_changes_nothing_even_with_refused_files(folder):
     assert stored_files(folder) == before
 
 
+@pytest.mark.slow
 def test_a_dry_run_reports_what_a_real_one_does_and_stores_nothing(folder):
     folder.with_events("a,1,2026-01-01,1")
     assert ingested(folder, dry_run=True) == ["stored"]

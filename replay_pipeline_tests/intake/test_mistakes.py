@@ -14,6 +14,7 @@ BY_COLUMN = {"kind": "log", "available": '{ column = "at" }', "columns": 'at = "
 FEBRUARY = datetime(2026, 2, 1, tzinfo=UTC)
 
 
+@pytest.mark.slow
 def test_backdating_is_accepted_and_names_the_partitions_it_changes(folder):
     folder.with_events("a,1,2026-01-01,1", "a,3,2026-01-04,3").backfill()
     folder.deliver("late.csv", "a,2,2026-01-02,2")
@@ -21,6 +22,7 @@ def test_backdating_is_accepted_and_names_the_partitions_it_changes(folder):
     assert statuses(folder.api.verify(), "totals") == ["match", "mismatch", "mismatch", "match", "match"]
 
 
+@pytest.mark.slow
 def test_only_a_changed_snapshot_is_backdated(folder):
     folder.with_events("a,2,2026-01-01,1", source='on_backdated = "reject"').backfill()
     folder.deliver("harmless.csv", "a,1,2026-01-02,9", "a,2,2026-01-01,1", "b,1,2026-01-06,1")
@@ -29,6 +31,7 @@ def test_only_a_changed_snapshot_is_backdated(folder):
     assert amounts(folder, 6, "events") == {"a": 1, "b": 1}
 
 
+@pytest.mark.slow
 def test_a_deferred_row_is_eligible_from_its_receipt_and_ranks_by_its_stated_time(folder):
     stock(folder, 'on_backdated = "defer"', **BY_COLUMN, end="2026-01-12")
     drop(folder, "first.csv", "a,7,2026-01-10", header="id,amount,at")
@@ -42,6 +45,7 @@ def test_a_deferred_row_is_eligible_from_its_receipt_and_ranks_by_its_stated_tim
     assert set(statuses(folder.api.verify())) == {"match"}
 
 
+@pytest.mark.slow
 def test_a_repeat_of_a_deferred_row_stays_deferred_when_the_original_is_revoked(folder):
     folder.with_events("a,1,2026-01-01,1", source='on_backdated = "defer"').backfill()
     folder.deliver("late.csv", "b,1,2026-01-02,2")
@@ -51,6 +55,7 @@ def test_a_repeat_of_a_deferred_row_stays_deferred_when_the_original_is_revoked(
     assert amounts(folder, "2999-01-01", "events") == {"a": 1, "b": 2}
 
 
+@pytest.mark.slow
 def test_a_wrong_file_leaves_the_snapshots_and_stays_in_the_pins(folder):
     folder.with_events("a,1,2026-01-01,1").deliver("wrong.csv", "a,9,2026-01-04,9")
     folder.backfill()

@@ -4,6 +4,8 @@ import os
 import shutil
 import subprocess
 
+import pytest
+
 from replay_pipeline.store.refusals import problem_of
 from replay_pipeline.timeline.gaps import gaps
 from replay_pipeline_tests.intake.helpers import amounts, drop, gap_days, ingested, refusal, stock, stored_files
@@ -53,6 +55,7 @@ def test_no_value_of_a_row_is_in_the_chain(folder):
     assert gap_days(folder, "events") == [1, 2, 3, 4, 5]
 
 
+@pytest.mark.slow
 def test_an_earlier_commit_does_not_mend_a_later_one(folder):
     commit(stock(folder, **GIT), 1, "a,1", "id,count")
     commit(folder, 2, "a,two")
@@ -62,6 +65,7 @@ def test_an_earlier_commit_does_not_mend_a_later_one(folder):
     assert gaps_as_in_a_fresh_store(folder) == [2, 3]
 
 
+@pytest.mark.slow
 def test_nor_does_it_within_one_second(folder):
     commit(stock(folder, **GIT), 2, "a,1", "id,count")
     commit(folder, 2, "a,two")
@@ -69,6 +73,7 @@ def test_nor_does_it_within_one_second(folder):
     assert gaps_as_in_a_fresh_store(stock(folder, HEADERS, **GIT)) == [2, 3, 4, 5]
 
 
+@pytest.mark.slow
 def test_of_two_refused_commits_of_one_second_the_later_wins(folder):
     commit(stock(folder, **GIT), 2, "a,1", "id,count")
     commit(folder, 2, "a,2", "id,count")
@@ -77,6 +82,7 @@ def test_of_two_refused_commits_of_one_second_the_later_wins(folder):
     assert amounts(folder, 2) == {"a": 2}
 
 
+@pytest.mark.slow
 def test_a_git_history_that_cannot_be_read_is_a_gap_until_it_can(folder):
     commit(stock(folder, **GIT), 1, "a,1")
     folder.api.ingest()
@@ -88,6 +94,7 @@ def test_a_git_history_that_cannot_be_read_is_a_gap_until_it_can(folder):
     assert gaps_as_in_a_fresh_store(folder) == []
 
 
+@pytest.mark.slow
 def test_a_copy_does_not_mend_a_file_that_is_still_refused(folder):
     drop(stock(folder), 2, "a,2")
     folder.api.ingest()
@@ -104,6 +111,7 @@ def test_nor_does_it_in_a_log(folder):
     assert (ingested(folder), gap_days(folder)) == (["refused", "stored"], [1, 2, 3, 4, 5])
 
 
+@pytest.mark.slow
 def test_a_file_that_is_refused_anew_has_its_new_gap_and_reason(folder):
     folder.with_events("a,1,2026-01-01,1").write("data/second.csv", "id,revision,at,amount\nb,1,2026-01-04,two\n")
     folder.api.ingest()

@@ -46,6 +46,7 @@ def test_patterns_take_the_same_objects_as_files(folder, s3):
     assert tuples(folder.api.check(), "files") == [(1,)]
 
 
+@pytest.mark.slow
 def test_a_story_ends_as_it_does_on_disk(folder, s3, tmp_path):
     local, remote = stock(folder, path="data/*"), stock(Folder(tmp_path / "remote"), path=f"{s3.url}/data/*")
     (local.root / "data").mkdir()
@@ -69,6 +70,7 @@ def test_a_story_ends_as_it_does_on_disk(folder, s3, tmp_path):
     assert amounts(remote, 1) == {"a": 1, "b": 1}
 
 
+@pytest.mark.slow
 def test_nothing_is_downloaded_twice_even_on_an_empty_disk(folder, s3, proxy):
     stock(folder.on(Prefix(s3.bucket, f"{s3.prefix}/store")), path=f"{s3.url}/data/*.csv")
     s3.write(FIRST, rows("a,1"))
@@ -149,6 +151,7 @@ def test_an_object_that_changes_while_it_is_read_is_not_stored(shop, s3, proxy, 
     assert delivery.origin.sha256 == hashlib.sha256(rows("b,2")).hexdigest()
 
 
+@pytest.mark.slow
 def test_a_denied_object_leaves_a_gap_and_stops_no_other(shop, s3, proxy):
     s3.write(SECOND, rows("a,2"))
     s3.write("data/2026-01-04.csv", rows("a,4"))

@@ -61,6 +61,7 @@ def test_nothing_is_overwritten(folder):
         init(mine, None)
 
 
+@pytest.mark.slow
 def test_a_log_with_revisions(folder, exports):
     sample = exports.write(
         "events.csv",
@@ -113,6 +114,7 @@ def test_the_key_is_what_tells_rows_apart(folder, exports, lines, key):
     assert (drafted.source.key, drafted.ingested) == (key, ["stored"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "pattern"),
     [
@@ -148,6 +150,7 @@ def test_a_row_of_totals_is_pointed_out(folder, exports):
     assert "'version' is not taken as the revision" in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["order.csv", "past.csv", "日本.csv", '~a "b" [c] ${HOME} \\ * \'\n_2026-01-01.csv'])
 def test_odd_names_and_headers(tmp_path, name):
     folder = Folder(tmp_path / "2026 «x»")
@@ -159,6 +162,7 @@ def test_odd_names_and_headers(tmp_path, name):
     assert [row[:9] for row in drafted.rows()] == [tuple("abcdefghi")]
 
 
+@pytest.mark.slow
 def test_a_file_that_cannot_be_read_leaves_no_project(folder, exports):
     sample = exports.write("names.csv", "")
     for file, said in [(sample, r"names\.csv: .*empty"), (Path("absent.csv"), "There is no file")]:
@@ -172,6 +176,7 @@ def test_a_file_that_cannot_be_read_leaves_no_project(folder, exports):
     assert Drafted(folder, sample, encoding="cp1252").rows() == [(1, "Ærø")]
 
 
+@pytest.mark.slow
 @needs_public_data
 def test_real_vintages(folder):
     drafted = Drafted(folder, min((PUBLIC_DATA / "metrocast" / "truth").glob("*.csv")))

@@ -30,6 +30,7 @@ def revoke_as_told(folder, message):
         assert folder.api.revoke(source, file, reason="wrong clock", delivery=number).retry
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["log", "dump"])
 def test_a_delivery_from_the_future_is_named_and_can_be_dated_again(folder, kind):
     stock(folder, kind=kind, available=RECEIPT)
@@ -88,6 +89,7 @@ def test_a_small_skew_passes_quietly_and_keeps_the_order(folder):
     assert amounts(folder, 1) == {"a": 3}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("entry", ["seal", "revocation"])
 def test_another_entry_from_the_future_is_named_once_and_dates_nothing(folder, entry):
     stock(folder, available=RECEIPT)
@@ -119,6 +121,7 @@ def test_a_refusal_from_the_future_leaves_its_gap_now(folder):
     assert amounts(folder, 4) == {"a": 4}
 
 
+@pytest.mark.slow
 def test_a_source_with_stated_times_goes_on_and_its_receipts_can_be_put_right(folder):
     with on(2, 2027):
         folder.with_events("a,1,2026-01-01,1").api.ingest()
@@ -132,6 +135,7 @@ def test_a_source_with_stated_times_goes_on_and_its_receipts_can_be_put_right(fo
     assert amounts(folder, 2, "events") == {"a": 1, "b": 2}
 
 
+@pytest.mark.slow
 def test_a_deferral_to_the_future_is_a_gap_until_it_is_made_again(folder):
     with on(2):
         folder.with_events("a,1,2026-01-01,1", source='on_backdated = "defer"').backfill()
@@ -146,6 +150,7 @@ def test_a_deferral_to_the_future_is_a_gap_until_it_is_made_again(folder):
     assert [amounts(folder, day, "events") for day in (3, 4)] == [{"a": 1}, {"a": 1, "b": 2, "c": 3}]
 
 
+@pytest.mark.slow
 def test_deferring_is_refused_where_it_would_still_change_what_is_published(folder):
     with on(1):
         folder.with_events("a,1,2026-01-01,1", source='on_backdated = "defer"').api.ingest()

@@ -46,6 +46,7 @@ def test_a_cutoff_is_the_last_microsecond_of_its_window_plus_the_offset(folder, 
     assert cutoff == datetime.fromisoformat(limit) - timedelta(microseconds=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("day", "hours"), [("2025-11-02", 25), ("2025-03-09", 23)])
 def test_long_and_short_days_have_a_partition_for_each_hour(folder, day, hours):
     folder.with_events("a,1,2025-01-01,1", cadence="hourly", timezone=NEW_YORK, start=day, end=day)
@@ -143,6 +144,7 @@ def test_a_key_inside_a_window_points_to_that_partition(folder):
         calendar(folder, cadence="hourly").partition("2026-01-10-12:03")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [{"cadence": "hourly"}, {"timezone": "Asia/Tokyo"}, {"cutoff_offset": "1h"}])
 def test_the_calendar_is_fixed_once_anything_is_published(folder, change):
     own_zone = 'timezone = "UTC"'

@@ -45,6 +45,7 @@ def other_rules(path):
         use_packaged_rules()
 
 
+@pytest.mark.slow
 def test_the_hosts_zone_files_change_nothing_although_the_program_used_them_first(folder, wrong_files):
     folder.with_events("a,1,2026-01-01T23:30,5", "b,1,2026-01-02T00:30,7", timezone=ZONE, end="2026-01-01")
     folder.write("models/in_sql.sql", "SELECT hour(available_at) AS came, hour($as_of) AS cutoff FROM events")
@@ -64,6 +65,7 @@ def test_the_hosts_zone_files_change_nothing_although_the_program_used_them_firs
     assert json.loads(done.stdout) == [[{"came": 23, "cutoff": 23}]] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{"timezone": ZONE}, {"source": f'timezone = "{ZONE}"'}])
 def test_rules_that_duckdb_does_not_share_are_refused_until_they_agree(folder, wrong_files, settings):
     folder.with_events("a,1,2026-01-01T12:00,5", **settings)

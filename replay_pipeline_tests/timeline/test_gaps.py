@@ -59,6 +59,7 @@ def test_a_refused_file_is_a_gap_from_its_earliest_availability(folder, rows, da
     assert gap_days(folder, "events") == days
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["mend", "exclude", "revoke"])
 def test_a_gap_lasts_until_its_file_is_mended_excluded_or_revoked(folder, way):
     file = folder.with_events("a,1,2026-01-01,1").deliver("bad.csv", "b,1,2026-01-04,x")
@@ -100,6 +101,7 @@ def test_a_later_dump_at_the_same_path_does_not_mend_a_refused_one(folder):
     assert tuples(folder.api.deliveries("stock"), "status") == [("stored",), ("refused",), ("stored",)]
 
 
+@pytest.mark.slow
 def test_a_gap_does_not_stop_the_rerun_of_what_is_published(folder):
     folder.with_events("a,1,2026-01-01,1").backfill("2026-01-01", "2026-01-04")
     folder.deliver("bad.csv", "b,1,2026-01-02,x")

@@ -181,6 +181,7 @@ class Story:
         assert tuples(api.asof("events", cutoffs[-1], tenant="A")) == own
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_snapshots_equal_brute_force(folder, kind, seed):

@@ -58,6 +58,7 @@ def test_a_late_and_corrected_event_through_the_command(folder):
     assert "valid time" in folder.replay("asof", "events", "--at", "12:61", "--tenant", "T-A", status=2).stderr
 
 
+@pytest.mark.slow
 def test_partitions_follow_availability_and_not_event_time(folder):
     settings = 'event_time = "effective"\nretracted = "gone"'
     columns = 'effective = "date"\nat = "date"\ngone = "boolean"'
@@ -70,6 +71,7 @@ def test_partitions_follow_availability_and_not_event_time(folder):
     assert amounts(folder, "2026-01-03T09:00") == {}
 
 
+@pytest.mark.slow
 def test_the_winner_is_the_same_in_all_24_orders(folder):
     """Each order is that of one id's rows, in one file and over four."""
     orders = ["".join(order) for order in permutations("1234")]
@@ -107,6 +109,7 @@ def test_a_retracted_row_may_return(folder):
     assert [amounts(folder, day).get("a") for day in (1, 2, 3, 4)] == [5, None, None, 5]
 
 
+@pytest.mark.slow
 def test_the_hosts_zone_plays_no_part(tmp_path):
     digests = []
     for zone in ("UTC", "Asia/Tokyo"):
@@ -155,6 +158,7 @@ def test_a_repeat_keeps_its_first_receipt_and_counts_from_the_earlier_availabili
     assert tuples(folder.api.history("events"), "_file") == [("data/sooner.csv",)]
 
 
+@pytest.mark.slow
 def test_received_by_and_partition_look_at_the_history_as_it_was(folder):
     folder.with_events("a,1,2026-01-01,5")
     with time_machine.travel(datetime(2026, 2, 1, tzinfo=UTC), tick=False):
@@ -236,6 +240,7 @@ def test_a_source_with_tenants_needs_a_scope(folder):
     assert len(api.asof("events", "2026-01-01", tenant="x') OR ('1' = '1")) == 0
 
 
+@pytest.mark.slow
 def test_no_command_or_model_sees_beyond_the_projects_scope(folder):
     folder.write("models/copy.sql", "FROM events")
     api = payments(folder, tenants=["T-A"])

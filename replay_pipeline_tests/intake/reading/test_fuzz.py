@@ -105,6 +105,7 @@ def check_text(name, damaged, rows):
                 assert value_of(cell, column) in (value, UNKNOWN), damaged
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TEXTS)
 def test_damaged_text_is_refused_or_keeps_what_is_whole(read, name):
     found = accepted(read, TEXTS[name], name)
@@ -124,6 +125,7 @@ def test_a_misreading_would_be_noticed(name, rows):
         check_text(name, damaged, rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["f.csv.gz", "f.xlsx"])
 def test_a_damaged_archive_is_refused_or_gives_every_row(read, xlsx, name):
     """Both formats have checksums, so damage cannot pass for other rows."""
@@ -132,6 +134,7 @@ def test_a_damaged_archive_is_refused_or_gives_every_row(read, xlsx, name):
         assert rows == ROWS, damaged
 
 
+@pytest.mark.slow
 def test_damaged_parquet_is_refused_or_gives_what_pyarrow_finds(read):
     """Damage to a value makes another valid file, so a second reader has to say what is in it."""
     table = pa.table(list(zip(*CELLS, strict=True)), list(COLUMNS))

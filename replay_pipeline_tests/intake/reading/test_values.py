@@ -157,7 +157,7 @@ def test_the_ends_of_the_calendar_work_in_any_zone(read, zone):
 
 def test_a_bare_date_as_a_moment_is_the_end_of_its_day(read):
     start, end = "2026-01-02 23:00:00+00", "2026-01-03 22:59:59.999999+00"
-    content, oslo = column(["2026-01-03", ""]), {"zone": "Europe/Oslo", "moment": "v"}
+    content, oslo = column(["2026-01-03", ""]), {"zone": "Europe/Oslo", "time_column": "v"}
     assert read.rows(content, {"v": "date"}, **oslo) == [("2026-01-03", end), (None, None)]
     assert read.rows(content, {"v": "timestamp"}, **oslo)[0] == (end, end)
     assert read.rows(content, {"v": "timestamp"}, event_time="v", **oslo)[0] == (start, end)
