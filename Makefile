@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := $(shell uv --version >/dev/null 2>&1 && command -v uv || echo $(BIN)/uv)
-# One worker more than two cores, since the browser and the processes under test spend much of their time waiting.
-PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder
+# Four workers on two cores, since the browser and the processes under test spend much of their time waiting.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 4 --dist loadgroup --no-loadscope-reorder
 
 # A test publishes with this release and reruns with the locked one.
 OTHER_DUCKDB := 2.0.0

@@ -1,67 +1,17 @@
 """Measure whole processes against their baselines, and check that the answers agree. docs/speed.md has the figures."""
 
 import argparse
-import shutil
-import subprocess
-import sys
 import tempfile
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
+from cost import history, new_day, one_day_at_a_time, shop, volume, width
+from harness import DIRECT, LIMITED, Bench, agree, agree_by_day, baseline
 from servers import bucket, dask
 from timing import Contender, checkpoint, do, race, replay
 
-HERE = Path(__file__).parent.resolve()
-DIRECT = ("backfill", "--direct", "--no-ingest")
 JOIN = ("join", "payments", "decisions.parquet", "--on", "account", "--at", "decided_at", "-o", "joined.parquet")
-LIMITED = ("--memory-limit", "2GB")
-
-
-@dataclass(frozen=True)
-class Bench:
-    scratch: Path
-    rounds: int
-    peers: bool
-
-    def project(self, name: str, workload: str, *, files: int = 0, kind: str = "parquet", ingest: bool = True) -> Path:
-        """`workload` holds the arguments of a Workload."""
-        folder, path = self.scratch / name, f"drops/*.{kind}" if files else "log.parquet"
-        code = f"Workload({workload}).write(folder, {path!r})" + f"; split(folder, {files}, {kind!r})" * bool(files)
-        _python(HERE, f"from workloads import *; folder = Path({str(folder)!r}); {code}")
-        if ingest:
-            do(folder, "ingest")
-        return folder
-
-    def peer(self, name: str, folder: Path) -> list[Contender]:
-        if not self.peers:
-            return []
-        uv = shutil.which("uv") or str(Path(sys.executable).with_name("uv"))
-        script = str(HERE / "peers" / f"with_{name.lower()}.py")
-        subprocess.run([uv, "sync", "--quiet", "--compile-bytecode", "--script", script], check=True)
-        return [Contender(name, folder, [uv, "run", "--quiet", "--script", script, str(folder)])]
-
-
-def _python(folder: Path, code: str) -> str:
-    """In a process of its own: a child's peak memory counts that of its parent."""
-    return subprocess.run(
-        [sys.executable, "-c", code], cwd=folder, check=True, stdout=subprocess.PIPE, text=True
-    ).stdout
-
-
-def _baseline(folder: Path, work: str) -> Contender:
-    return Contender("hand-written DuckDB", folder, [sys.executable, str(HERE / "baselines.py"), work])
-
-
-def _agree(folder: Path, name: str, ours: str, theirs: str, key: str, same: str, *, required: bool = True) -> None:
-    both = f"({ours}) AS a FULL JOIN ({theirs}) AS b USING ({key})"
-    query = f"SELECT count(*), count(*) FILTER (({same}) IS NOT TRUE) FROM {both}"
-    printed = _python(folder, f"import duckdb; print(*duckdb.sql({query!r}).fetchall()[0])")
-    rows, wrong = map(int, printed.split()[-2:])
-    print(f"  {name}: {rows - wrong:,} of {rows:,} rows agree with the baseline's")
-    if required and (wrong or not rows):
-        sys.exit(1)
 
 
 def backfill(bench: Bench) -> None:
@@ -70,18 +20,14 @@ def backfill(bench: Bench) -> None:
     race(
         "365 daily partitions over 1 M versions",
         bench.rounds,
-        _baseline(folder, "backfill"),
+        baseline(folder, "backfill"),
         Contender("replay backfill, through Dagster", folder, replay("backfill", "--no-ingest"), fresh),
         Contender("replay backfill --direct", folder, replay(*DIRECT), fresh),
         Contender("replay verify", folder, replay("verify")),
         *bench.peer("SQLMesh", folder),
     )
-    do(folder, "query", "SELECT *, _partition::DATE AS day FROM totals", "--published", "-o", "totals.parquet")
-    theirs = "SELECT *, parse_filename(filename, true)::DATE AS day FROM read_parquet('baseline/2*', filename = true)"
     same = "a.n = b.n AND abs(a.total - b.total) <= 1e-9 * abs(b.total)"
-    _agree(folder, "replay", "FROM 'totals.parquet'", theirs, "day, region", same)
-    if bench.peers:
-        _agree(folder, "SQLMesh", "FROM 'peer/totals.parquet'", theirs, "day, region", same, required=False)
+    agree_by_day(bench, folder, "totals", "baseline/2*", "region", same)
 
 
 def join(bench: Bench, spacing: int = 1) -> None:
@@ -90,16 +36,16 @@ def join(bench: Bench, spacing: int = 1) -> None:
     race(
         f"1 M decisions against 5 M versions, with account numbers {spacing:,} apart",
         bench.rounds,
-        _baseline(folder, "join"),
+        baseline(folder, "join"),
         ours,
         *bench.peer("Feast", folder),
     )
     theirs, decided = "FROM 'baseline/joined.parquet'", "a.account = b.account"
     same = " AND ".join(f"a.payments_{each} IS NOT DISTINCT FROM b.{each}" for each in ("id", "revision", "amount"))
-    _agree(folder, "replay", "FROM 'joined.parquet'", theirs, "decision_id", f"{decided} AND {same}")
+    agree(folder, "replay", "FROM 'joined.parquet'", theirs, "decision_id", f"{decided} AND {same}")
     if bench.peers:
         same = "a.decision_id = b.decision_id AND a.amount IS NOT DISTINCT FROM b.amount"
-        _agree(folder, "Feast", "FROM 'peer/joined.parquet'", theirs, "decision_id", same, required=False)
+        agree(folder, "Feast", "FROM 'peer/joined.parquet'", theirs, "decision_id", same, required=False)
 
 
 def sparse(bench: Bench) -> None:
@@ -123,7 +69,7 @@ def skew(bench: Bench) -> None:
 def ingest(bench: Bench) -> None:
     folder = bench.project("large", "2_000_000", files=1, kind="csv", ingest=False)
     ours = Contender("replay ingest", folder, replay("ingest"), checkpoint(folder))
-    race("A clean CSV of 5 M rows, against its copy to Parquet", bench.rounds, _baseline(folder, "copy"), ours)
+    race("A clean CSV of 5 M rows, against its copy to Parquet", bench.rounds, baseline(folder, "copy"), ours)
     folder = bench.project("many", "100_000", files=1000, kind="csv", ingest=False)
     first = Contender("first ingest", folder, replay("ingest"), checkpoint(folder))
     race("1,000 files", bench.rounds, first, Contender("second, with nothing new", folder, replay("ingest")))
@@ -184,8 +130,9 @@ def cluster(bench: Bench) -> None:
         race("1,460 partitions over 1 M versions, on S3. Memory is the client's", bench.rounds, *contenders)
 
 
+_COST = (shop, one_day_at_a_time, new_day, volume, history, width)
 BENCHMARKS: dict[str, Callable[[Bench], None]] = {
-    each.__name__: each for each in (backfill, join, sparse, skew, ingest, explain, scale, daily, cluster)
+    each.__name__: each for each in (*_COST, backfill, join, sparse, skew, ingest, explain, scale, daily, cluster)
 }
 
 if __name__ == "__main__":

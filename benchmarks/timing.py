@@ -22,6 +22,7 @@ class Contender:
     prepare: Callable[[], object] = lambda: None
     status: int = 0
     times: list[float] = field(default_factory=list)
+    processor_times: list[float] = field(default_factory=list)
     megabytes: float = 0
 
     @property
@@ -39,6 +40,7 @@ class Contender:
             if process.returncode != self.status:
                 output.seek(0)
                 sys.exit(f"{self.name} ended with {process.returncode}:\n{output.read().decode()[-3000:]}")
+        self.processor_times.append(usage.ru_utime + usage.ru_stime)
         self.megabytes = max(self.megabytes, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)
 
 
@@ -67,7 +69,7 @@ def checkpoint(folder: Path) -> Callable[[], None]:
 
 
 def race(title: str, rounds: int, reference: Contender, *others: Contender) -> None:
-    """Print each one's median time, that time against the reference's, and its peak memory."""
+    """Print each one's median time and processor time, its peak memory, and its time against the reference's."""
     for _ in range(rounds):
         for contender in (reference, *others):
             contender.run()
@@ -75,4 +77,5 @@ def race(title: str, rounds: int, reference: Contender, *others: Contender) -> N
     for each in (reference, *others):
         ratio = each.seconds / reference.seconds
         against = "" if each is reference else f"{ratio:.2f} times its time, {1 / ratio:.1f}x its speed"
-        print(f"  {each.name:<34} {each.seconds:7.2f} s {each.megabytes:6.0f} MB  {against}", flush=True)
+        spent = f"{each.seconds:7.2f} s {statistics.median(each.processor_times):7.2f} s of CPU"
+        print(f"  {each.name:<34} {spent} {each.megabytes:6.0f} MB  {against}", flush=True)

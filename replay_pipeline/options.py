@@ -5,8 +5,10 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
+from pathlib import Path
 
 from replay_pipeline import clock
+from replay_pipeline.errors import UsageError
 
 Location = str | os.PathLike[str]
 Names = str | Sequence[str] | None
@@ -92,3 +94,8 @@ class JoinOptions:
     agg: Names = None
     on_retraction: str = "fallback"
     read: Mapping[str, object] | None = None
+
+
+def require_writable(file: Path) -> None:
+    if not file.parent.is_dir() or file.is_dir():
+        raise UsageError(f"-o {file}: no file can be written there.", "Name a file in a folder that exists.")

@@ -8,7 +8,7 @@ import pytest
 
 from replay_pipeline_tests.database_pool import DatabasePool
 from replay_pipeline_tests.s3 import ENDPOINT, SERVER, Prefix, Proxy, environment, second_client
-from replay_pipeline_tests.support import Folder
+from replay_pipeline_tests.support import Folder, storing_changes
 
 
 def pytest_configure():
@@ -57,6 +57,12 @@ def folder(tmp_path):
     root = tmp_path / "project"
     root.mkdir()
     return Folder(root)
+
+
+@pytest.fixture
+def change_files():
+    with storing_changes():
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ import pytest
 from replay_pipeline import Project
 from replay_pipeline.api import commands, queries
 from replay_pipeline.options import RunOptions, Selection
+from replay_pipeline.runs import builder, change_writer
 from replay_pipeline_tests import fork_server
 
 REPOSITORY = Path(__file__).parent.parent
@@ -154,6 +156,17 @@ class Folder:
 
     def json(self, *arguments, **options):
         return json.loads(self.replay(*arguments, "--format", "json", **options).stdout)
+
+
+@contextmanager
+def storing_changes():
+    """In this process even one row goes into a change file. Only `totals` is stored whole, so that both kinds occur."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(change_writer, "FEWEST_ROWS", 1)
+        patch.setattr(change_writer, "_ROWS_PER_FILE", 0)
+        is_large = change_writer.is_large
+        patch.setattr(builder, "is_large", lambda rows, recipe: recipe.asset != "totals" and is_large(rows, recipe))
+        yield
 
 
 def statuses(outcomes, asset=None):

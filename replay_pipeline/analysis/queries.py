@@ -118,9 +118,8 @@ def query_published(graph: Graph, store: Store, sql: str, tenants: Sequence[str]
         select = parse(db, sql, _QUERY, reproducible=False)
         reads = _reads(select, list(graph.models), "Sources are read with --at or --partition.")
         versions = warehouse.published(store, reads)
-        store.blobs.paths(version.file for partitions in versions.values() for version in partitions.values())
         for name in reads:
-            view_sql = warehouse.view(store, versions[name], graph.columns.get(name))
+            view_sql = warehouse.view(store, name, versions[name], graph.columns.get(name))
             condition = tenant_filter(graph.config, name, db.sql(view_sql).columns, tenants)
             db.execute(f"CREATE VIEW {duck.name(name)} AS FROM ({view_sql}) WHERE {condition}")
         with closing(Sandbox(db)) as sandbox:

@@ -15,6 +15,7 @@ from replay_pipeline.analysis.leakage import Leakage
 from replay_pipeline.analysis.leakage import leakage as find_leakage
 from replay_pipeline.analysis.read_scope import ReadScope
 from replay_pipeline.api.context import ProjectContext
+from replay_pipeline.compute.strategy import strategies
 from replay_pipeline.errors import UsageError
 from replay_pipeline.intake.availability import time_from_path
 from replay_pipeline.intake.ingest import ingest
@@ -52,6 +53,7 @@ def check(project: ProjectContext) -> pa.Table:
     graph, rows = project.graph(), []
     graph.prepare()
     project.store()
+    how = dict(strategies(graph))
     for name in graph.order:
         row: dict[str, object] = {
             "asset": name,
@@ -63,10 +65,10 @@ def check(project: ProjectContext) -> pa.Table:
             expand_env(source.url or "", f"sources.{name}.url")
             row |= {"kind": source.kind, "files": len(listed_paths(config, name)) if source.path else None}
         else:
-            row["kind"] = graph.models[name].kind
+            row |= {"kind": graph.models[name].kind, **how[name]._asdict()}
         rows.append(row)
     kinds = {"asset": "VARCHAR", "kind": "VARCHAR", "files": "BIGINT", "reads": "VARCHAR[]", "columns": "VARCHAR[]"}
-    return duck.tabulate(rows, kinds)
+    return duck.tabulate(rows, kinds | {"computed": "VARCHAR", "because": "VARCHAR"})
 
 
 def deliveries(project: ProjectContext, source: str) -> pa.Table:

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from replay_pipeline.cli.option_groups import OptionGroup
 from replay_pipeline.errors import UsageError
-from replay_pipeline.options import ReadOptions, Selection
+from replay_pipeline.options import ReadOptions, Selection, require_writable
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -56,8 +56,8 @@ def _writable(file: Path | None) -> Path | None:
         raise UsageError(
             f"-o {file}: its extension does not say which format to write.", "End it in .csv, .json or .parquet."
         )
-    if file and (not file.parent.is_dir() or file.is_dir()):
-        raise UsageError(f"-o {file}: no file can be written there.", "Name a file in a folder that exists.")
+    if file:
+        require_writable(file)
     return file
 
 

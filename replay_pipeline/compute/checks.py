@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from replay_pipeline import duck
@@ -32,11 +33,7 @@ def run_checks(graph: Graph, evaluation: Evaluation, name: str, recipes: dict[In
     results = []
     sandbox = evaluation.sandbox
     if key := graph.settings(name).key:
-        rows = evaluation.table(recipes[InputRef(name)])
-        with sandbox.contained(), duck.registered(sandbox.db, {"_rows": rows}):
-            twice = f"FROM _rows QUALIFY count(*) OVER (PARTITION BY {duck.names(key)}) > 1"
-            found = sandbox.db.sql(f"{twice} ORDER BY {duck.names(key)}, COLUMNS(*)").to_arrow_table()
-        results.append(_result(sandbox.db, KEY_CHECK, found, f"the key ({', '.join(key)}) is not unique in"))
+        results.append(_key_check(evaluation, recipes[InputRef(name)], key))
     for check, query in graph.checks[name].items():
         try:
             found = evaluation.table(Computed(query, tuple((read, recipes[read]) for read in query.reads)))
@@ -45,6 +42,18 @@ def run_checks(graph: Graph, evaluation: Evaluation, name: str, recipes: dict[In
         else:
             results.append(_result(sandbox.db, check, found, f"the check {check} found"))
     return results
+
+
+def _key_check(evaluation: Evaluation, recipe: Recipe, key: list[str]) -> CheckResult:
+    if (series := evaluation.series(recipe)) and not series.may_repeat(key, evaluation.partition.cutoff):
+        return CheckResult(KEY_CHECK)
+    sandbox, rows, names = evaluation.sandbox, evaluation.table(recipe), duck.names(key)
+    if np.diff(np.sort(sandbox.hashes(rows, key))).all():
+        return CheckResult(KEY_CHECK)
+    with sandbox.contained(), duck.registered(sandbox.db, {"_rows": rows}):
+        twice = f"FROM _rows QUALIFY count(*) OVER (PARTITION BY {names}) > 1"
+        found = sandbox.db.sql(f"{twice} ORDER BY {names}, COLUMNS(*)").to_arrow_table()
+    return _result(sandbox.db, KEY_CHECK, found, f"the key ({', '.join(key)}) is not unique in")
 
 
 def _result(db: duck.Connection, name: str, found: pa.Table, phrase: str) -> CheckResult:

@@ -102,6 +102,12 @@ class Graph:
                 waiting += (read.asset for read in self.reads(name))
         return [name for name in self.config.sources if name in found]
 
+    def may_be_read_later(self, name: str) -> bool:
+        """Through `previous` or `past`. A definition that `applies_from` keeps may read anything."""
+        return bool(self._applies_from) or any(
+            read.asset == name for model in self.models for read in self.earlier(model)
+        )
+
     def is_superseded(self, name: str, partition: Partition) -> bool:
         """Whether today's definition applies only from a later partition on."""
         return name in self._applies_from and partition.start < self._applies_from[name].start

@@ -13,6 +13,7 @@ from replay_pipeline import duck
 from replay_pipeline.compute.guard import Select, parse
 from replay_pipeline.compute.inputs import LOOKBACKS, InputRef
 from replay_pipeline.compute.sandbox import Rows, Sandbox, parameters
+from replay_pipeline.compute.sql.plan import QueryPlan
 from replay_pipeline.errors import BuildError, ProjectError, suggest
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.store.blobs import name_for
@@ -93,6 +94,15 @@ class SqlModel(Model):
     ) -> "SqlModel":
         select = parse(db, text, file)
         return cls(name, file, text, resolve(select, assets), dict(declared), select=select)
+
+    @cached_property
+    def plan(self) -> QueryPlan:
+        return QueryPlan(self.select.body, self.declared)
+
+    def wanted(self, db: duck.Connection) -> Callable[[str], bool]:
+        """Whether it may use a column, also through `SELECT *`."""
+        words = self.select.words if self.select.words is not None else self.plan.words(db)
+        return lambda column: words is None or column.lower() in words
 
     def run(self, inputs: ModelInputs) -> Rows:
         tables = {read: inputs.table(read, self.select.wanted) for read in self.reads}

@@ -1,11 +1,12 @@
 """A recipe says exactly how to get an asset's rows for one partition. Equal recipes are computed once per partition."""
 
-from dataclasses import dataclass
+import hashlib
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.models import Model
-from replay_pipeline.store.ledger import EarlierInput, Pin
+from replay_pipeline.store.ledger import ChangeRef, EarlierInput, Pin
 
 Columns = tuple[tuple[str, str], ...]
 
@@ -34,28 +35,67 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Stored:
-    """A model's published file."""
+    """A model's published rows: a whole file, or a step of a change file."""
 
     asset: str
-    file: str
+    location: str | ChangeRef
     columns: Columns
 
 
 @dataclass(frozen=True)
+class Part:
+    """An earlier partition's published rows, linked to those `before` it. The `past` of all partitions shares these.
+
+    `first` is the key of the oldest, and `restated` has the versions other than 1. `fingerprint` stands for all of it.
+    """
+
+    fingerprint: bytes
+    key: str = field(compare=False)
+    recipe: Snapshot | Stored = field(compare=False)
+    before: "Part | None" = field(compare=False, repr=False)
+    first: str = field(compare=False)
+    restated: tuple[tuple[str, int], ...] = field(compare=False)
+
+    @classmethod
+    def after(cls, before: "Part | None", key: str, version: int, recipe: Snapshot | Stored) -> "Part":
+        own = ((key, version),) if version != 1 else ()
+        fingerprint = hashlib.sha256((before.fingerprint if before else b"") + repr((key, version, recipe)).encode())
+        return cls(
+            fingerprint.digest(),
+            key,
+            recipe,
+            before,
+            before.first if before else key,
+            own + (before.restated if before else ()),
+        )
+
+
+@dataclass(frozen=True)
 class Earlier:
-    """Published rows of earlier partitions, by key. `restated` has the versions other than 1."""
+    """`previous.NAME`, or if `labelled` `past.NAME`."""
 
     asset: str
-    parts: tuple[tuple[str, Snapshot | Stored], ...]
+    last: Part | None
     columns: Columns
     labelled: bool
-    restated: tuple[tuple[str, int], ...]
+
+    @property
+    def restated(self) -> tuple[tuple[str, int], ...]:
+        return self.last.restated if self.last else ()
 
     @property
     def record(self) -> EarlierInput:
         """How the ledger names them."""
-        first = self.parts[0][0] if self.parts else None
+        first = self.last.first if self.last else None
         return EarlierInput(first=first, versions=dict(self.restated), columns=dict(self.columns))
+
+    def parts(self, after: Part | None = None) -> list[Part]:
+        """Oldest first: those after a part, or all if that is not among them."""
+        found, part = [], self.last
+        while part and part != after:
+            found.append(part)
+            part = part.before
+        return found[::-1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +104,7 @@ class Computed:
 
     model: Model
     inputs: tuple[tuple[InputRef, "Recipe"], ...]
+    pushdown: bool = True
 
     @property
     def asset(self) -> str:

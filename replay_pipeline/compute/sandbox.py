@@ -7,16 +7,19 @@ temporary folder it computes one way under any limit, or else runs out of memory
 
 import re
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from replay_pipeline import duck
+from replay_pipeline.compute.deltas import Delta
 from replay_pipeline.compute.guard import Select
 from replay_pipeline.compute.inputs import LOOKBACKS, InputRef
 from replay_pipeline.compute.types import output_columns, refuse_twins
@@ -24,6 +27,7 @@ from replay_pipeline.digest import Digest, Digester
 from replay_pipeline.errors import BuildError
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.store.outputs import PLAINER
+from replay_pipeline.timeline.arrays import by_first_column
 from replay_pipeline.timeline.versions import empty
 
 Parameters = Mapping[str, datetime | date]
@@ -93,8 +97,10 @@ class Sandbox:
         self._plans: dict[object, tuple[dict[str, str], list[str]]] = {}
         # A relation is only a bound query, and runs afresh each time that its rows are asked for.
         self._queries: dict[object, tuple[object, duck.Relation]] = {}
+        self._undecided: set[object] = set()  # the queries whose first column does not decide the order of rows
         self._streams: dict[InputRef, duck.Stream] = {}
-        self._digests: dict[object, tuple[str, duck.Stream, Digester]] = {}
+        self._digesters: dict[object, Digester] = {}
+        self._statements: dict[object, tuple[str, duck.Stream]] = {}
         self._plain = db.cursor()
         self._plain.execute("PRAGMA disable_optimizer")
         if self._reconnect:
@@ -116,10 +122,17 @@ class Sandbox:
             if shape not in self._plans:
                 self._plans[shape] = self._plan(select, bound, declared)
             columns, expressions = self._plans[shape]
-            query = f"SELECT {', '.join(expressions)} FROM ({select.body}\n){' ORDER BY ALL' if sort else ''}"
-            if self._queries.get(shape, (None,))[0] != (query, bound):
-                self._queries[shape] = (query, bound), self.db.sql(query, params=bound or None)
-            return Rows(self._queries[shape][1].to_arrow_table().combine_chunks(), columns)
+            query = f"SELECT {', '.join(expressions)} FROM ({select.body}\n)"
+            if sort and shape not in self._undecided and next(iter(columns.values())) in ("BIGINT", "INTEGER"):
+                if (table := by_first_column(self._fetch(query, shape, bound))) is not None:
+                    return Rows(table, columns)
+                self._undecided.add(shape)
+            return Rows(self._fetch(f"{query} ORDER BY ALL" if sort else query, shape, bound), columns)
+
+    def _fetch(self, query: str, shape: object, bound: Parameters) -> pa.Table:
+        if self._queries.get(shape, (None,))[0] != (query, bound):
+            self._queries[shape] = (query, bound), self.db.sql(query, params=bound or None)
+        return self._queries[shape][1].to_arrow_table().combine_chunks()
 
     def normalize(self, table: pa.Table, declared: Mapping[str, str]) -> Rows:
         """Rows that were computed elsewhere, with the types and the order of a query's."""
@@ -147,20 +160,46 @@ class Sandbox:
         return self.db.sql(empty(columns)).to_arrow_table() if columns else pa.Table.from_arrays([], names=[])
 
     def digest(self, rows: Rows) -> Digest:
-        """Planning a digest costs more than computing a small one, so each shape's is planned once, unoptimized."""
         with self.contained("its rows cannot be digested", PLAINER):
-            if (shape := (rows.table.schema, *rows.columns.items())) not in self._digests:
-                name, stream = f"_digest_{len(self._digests)}", duck.Stream(rows.table)
-                self._plain.register(name, stream)
-                digester = Digester(self._plain, f"FROM {name}")
-                self._plain.execute(f"PREPARE {name} AS {digester.sums(name)}")
-                self._digests[shape] = name, stream, digester
-            name, stream, digester = self._digests[shape]
-            stream.table = rows.table
-            try:
-                return digester.from_sums(*duck.row(self._plain, f"EXECUTE {name}"))
-            finally:
-                stream.clear()
+            digester = self._digester(rows)
+            with self._prepared(digester.sums, digester, rows.table) as result:
+                return digester.from_sums(*result.fetchall()[0])
+
+    def digest_after(self, before: Digest, delta: Delta, columns: dict[str, str]) -> Digest:
+        """The digest of the rows that a delta turns those of `before` into."""
+        removed, added = (self.digest(Rows(table, columns)) for table in delta)
+        digester = self._digester(Rows(delta.added, columns))
+        return digester.finish(before.rows - removed.rows + added.rows, before.total - removed.total + added.total)
+
+    def hashes(self, table: pa.Table, columns: Sequence[str]) -> NDArray[np.uint64]:
+        """A quick hash of these columns for each row. It differs between DuckDB's versions, so none is stored."""
+
+        def query(name: str) -> str:
+            return f"SELECT hash({duck.names(columns)}) FROM {name}"
+
+        with self.contained(), self._prepared(query, tuple(columns), table) as result:
+            return np.asarray(*result.fetchnumpy().values(), dtype=np.uint64)
+
+    @contextmanager
+    def _prepared(self, query: Callable[[str], str], key: object, table: pa.Table) -> Iterator[duck.Connection]:
+        """Run a query over a table. Planning costs more than a small table does, so it is done once, unoptimized."""
+        if (key, table.schema) not in self._statements:
+            name, stream = f"_prepared_{len(self._statements)}", duck.Stream(table)
+            self._plain.register(name, stream)
+            self._plain.execute(f"PREPARE {name} AS {query(name)}")
+            self._statements[key, table.schema] = name, stream
+        name, stream = self._statements[key, table.schema]
+        stream.table = table
+        try:
+            yield self._plain.execute(f"EXECUTE {name}")
+        finally:
+            stream.clear()
+
+    def _digester(self, rows: Rows) -> Digester:
+        if (shape := (rows.table.schema, *rows.columns.items())) not in self._digesters:
+            with duck.registered(self._plain, {"_digested": rows.table}):
+                self._digesters[shape] = Digester(self._plain, "FROM _digested")
+        return self._digesters[shape]
 
     def interrupt(self) -> None:
         """Stop the query that another thread is running here."""

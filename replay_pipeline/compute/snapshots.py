@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
@@ -14,7 +14,9 @@ from numpy.typing import NDArray
 from replay_pipeline import duck
 from replay_pipeline.compute.models import Bulk
 from replay_pipeline.compute.recipes import Snapshot
+from replay_pipeline.compute.restrictions import Restriction, restricted
 from replay_pipeline.errors import DamageError
+from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.times import microseconds
 from replay_pipeline.store import Store
 from replay_pipeline.store.history import Change
@@ -23,14 +25,24 @@ from replay_pipeline.timeline.series import SnapshotSeries
 
 _KEPT_PER_SOURCE = 4
 _KEPT_BULKS = 16
-_Key = tuple[str, int, object, object, bool]
+_Key = tuple[str, int, object, object, bool, Restriction | None]
 
 
 class Snapshots:
-    def __init__(self, db: duck.Connection, store: Store, cutoffs: Iterable[datetime]) -> None:
+    def __init__(
+        self,
+        db: duck.Connection,
+        store: Store,
+        cutoffs: Iterable[datetime],
+        partitions: Sequence[Partition],
+        since: datetime | None,
+    ) -> None:
+        self.since = since
+        self._partitions = partitions
         self._db = db
         self._store = store
-        self._cutoffs = set(cutoffs)
+        self._own_cutoffs = sorted(set(cutoffs))
+        self._cutoffs = {*self._own_cutoffs, *filter(None, [since])}
         self._lock = threading.RLock()
         self._open: dict[_Key, SnapshotSeries] = {}
         self._bulks: dict[object, pa.Table] = {}
@@ -40,6 +52,13 @@ class Snapshots:
     def interrupt(self) -> None:
         self._db.interrupt()
 
+    def cursor(self) -> duck.Connection:
+        """Another connection to the database that holds the series."""
+        return self._db.cursor()
+
+    def fetch(self, query: str) -> pa.Table:
+        return duck.fetch(self._db, query)
+
     def bulk(self, compute: Bulk, recipes: Mapping[str, Snapshot]) -> pa.Table:
         positions = {name: self._equivalent(recipe)[1] for name, recipe in recipes.items()}
         key = (compute, *((name, positions[name], each.columns, each.tenants) for name, each in recipes.items()))
@@ -47,17 +66,17 @@ class Snapshots:
             if key not in self._bulks:
                 self._bulks = dict(list(self._bulks.items())[-_KEPT_BULKS:])
                 versions = {name: self._versions(recipe, positions[name]) for name, recipe in recipes.items()}
-                self._bulks[key] = compute(self._db, versions, sorted(self._cutoffs))
+                self._bulks[key] = compute(self._db, versions, self._own_cutoffs)
             return self._bulks[key]
 
     @contextmanager
-    def series(self, recipe: Snapshot) -> Iterator[SnapshotSeries]:
+    def series(self, recipe: Snapshot, only: Restriction | None = None) -> Iterator[SnapshotSeries]:
         first, last = self._equivalent(recipe)
         with self._lock:
             try:
-                key = self._opened(recipe, last)
+                key = self._opened(recipe, last, only)
             except DamageError:
-                key = self._opened(recipe, first)
+                key = self._opened(recipe, first, only)
             series = self._open[key] = self._open.pop(key)
             self._users[key] += 1
         try:
@@ -66,16 +85,18 @@ class Snapshots:
             with self._lock:
                 self._users[key] -= 1
 
-    def _opened(self, recipe: Snapshot, position: int) -> _Key:
+    def _opened(self, recipe: Snapshot, position: int, only: Restriction | None) -> _Key:
         outside = recipe.cutoff not in self._cutoffs
-        key = (recipe.asset, position, recipe.columns, recipe.tenants, outside)
+        key = (recipe.asset, position, recipe.columns, recipe.tenants, outside, only)
         if key not in self._open or recipe.cutoff not in self._open[key]:
             self._make_room(recipe.asset)
             cutoffs = self._cutoffs
             if outside:
                 sealed = self._store.history(recipe.asset).sealed
                 cutoffs = {recipe.cutoff, *(seal.cutoffs[each] for each, seal in sealed.items())}
-            self._open[key] = SnapshotSeries(self._db, self._lock, self._versions(recipe, position), cutoffs)
+            versions = self._versions(recipe, position)
+            versions = restricted(versions, only, self._partitions) if only else versions
+            self._open[key] = SnapshotSeries(self._db, self._lock, versions, cutoffs)
         return key
 
     def _versions(self, recipe: Snapshot, position: int) -> RowVersions:
@@ -85,7 +106,7 @@ class Snapshots:
         return replace(versions, sealed=self._store.history(recipe.asset).cutoffs)
 
     def _make_room(self, source: str) -> None:
-        own = [key for key in self._open if key[0] == source]
+        own = [key for key in self._open if key[0] == source and not key[-1]]
         for key in own[: max(0, len(own) + 1 - _KEPT_PER_SOURCE)]:
             if not self._users[key]:
                 self._open.pop(key).close()

@@ -1,5 +1,6 @@
 """The types that a model's output is stored with: those that pass through Arrow and Parquet unchanged."""
 
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import cast
@@ -57,8 +58,8 @@ def output_columns(
 
 def refuse_twins(names: list[str]) -> None:
     """DuckDB would rename the second of two columns that differ in case at most."""
-    folded = [name.lower() for name in names]
-    if twice := [name for name in names if folded.count(name.lower()) > 1]:
+    folded = Counter(name.lower() for name in names)
+    if twice := [name for name in names if folded[name.lower()] > 1]:
         raise BuildError(f"two columns are named {twice[0]}.", "Give each its own name.")
 
 

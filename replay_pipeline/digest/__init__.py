@@ -12,8 +12,11 @@ _VERSION = "v1"
 
 @dataclass(frozen=True)
 class Digest:
+    """`total` is the sum of the rows' hashes."""
+
     value: str
     rows: int
+    total: int = 0
 
 
 class Digester:
@@ -46,4 +49,4 @@ class Digester:
 
     def finish(self, rows: int, total: int) -> Digest:
         summary = json.dumps([self._schema, rows, f"{total % 2**128:032x}"], separators=(",", ":"))
-        return Digest(f"{_VERSION}:{hashlib.sha256(summary.encode()).hexdigest()}", rows)
+        return Digest(f"{_VERSION}:{hashlib.sha256(summary.encode()).hexdigest()}", rows, total % 2**128)

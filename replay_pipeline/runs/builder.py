@@ -16,7 +16,9 @@ from replay_pipeline.compute.sandbox import Rows, Sandbox
 from replay_pipeline.errors import BuildError, DamageError, NotReady
 from replay_pipeline.options import RunOptions
 from replay_pipeline.project.calendar import Partition
+from replay_pipeline.runs.change_writer import is_large
 from replay_pipeline.runs.changes import ChangeFinder
+from replay_pipeline.runs.continuation import starting_digest
 from replay_pipeline.runs.lineage import Lineage
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.runs.planning import Planner
@@ -31,6 +33,8 @@ _log = logging.getLogger(__name__)
 
 @dataclass
 class PendingCommit:
+    """`large` are the recipes whose rows are still to be written as changes."""
+
     partition: Partition
     kind: Literal["build", "restate", "acknowledge"] = "build"
     reason: str | None = None
@@ -38,6 +42,7 @@ class PendingCommit:
     versions: dict[str, AssetVersion] = field(default_factory=dict)
     rebuilds: dict[str, ModelBuild] = field(default_factory=dict)
     reruns: dict[str, Rerun] = field(default_factory=dict)
+    large: list[Computed] = field(default_factory=list)
     retired: list[str] = field(default_factory=list)
     positions: dict[str, int] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
@@ -114,13 +119,20 @@ class PartitionBuilder:
     def publish(self, outcome: Outcome, recipe: Recipe, recipe_for: Callable[[InputRef], Recipe]) -> None:
         """Prepare an asset's next version. Its inputs' newest versions must hold the rows that the recipe reads."""
         gaps = self._allowed_gap(outcome.asset) if isinstance(recipe, Snapshot) else []
+        is_new = outcome.asset not in self.planner.latest
+        if is_new and self.state.is_short and (start := starting_digest(self.state, recipe)):
+            self.evaluation.continue_from(recipe, start)
         self.measure(outcome, recipe)
         outcome.checks = self.check(recipe, recipe_for)
         if problems := [check.problem for check in outcome.checks if check.problem]:
             raise BuildError(f"{'; '.join(problems)}.", "Nothing was published. Fix the model or its input.")
         version: AssetVersion
         if isinstance(recipe, Computed):
-            version = self._lineage.add_model(recipe, self._stored(recipe))
+            large = is_large(self.evaluation, recipe)
+            version = self._lineage.add_model(recipe, None if large else self._stored(recipe))
+            self.pending.large += [recipe] if large else []
+            if large and not self.evaluation.changes(recipe):
+                self.evaluation.hashed(recipe)  # here, since the writer's thread cannot use this sandbox
         else:
             assert isinstance(recipe, Snapshot)
             version = self._lineage.add_source(recipe, gaps)

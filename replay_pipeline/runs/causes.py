@@ -21,8 +21,7 @@ def explain(builder: PartitionBuilder, outcome: Outcome, version: AssetVersion, 
     """Give a compared outcome its causes. A published file that is damaged makes even equal digests a mismatch."""
     findings = list(_findings(builder, outcome, version, recipe)) if outcome.status == "mismatch" else []
     try:
-        for file in version.files:
-            builder.state.store.blobs.check(file)
+        builder.state.store.check_files(outcome.asset, version)
         for source, pin in version.own_pins(outcome.asset).items():
             builder.state.store.check_pin(source, pin.position, pin.sha256)
     except DamageError as error:

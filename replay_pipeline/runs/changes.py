@@ -145,9 +145,11 @@ def _earlier_partitions(asset: str, read: InputRef, then: ModelBuild, now: Earli
         return
     if keys := sorted(key for key, _ in set(now.restated) - before.versions.items()):
         yield f"{asset} reads {read}, which was restated for {format_list(keys)}."
-    keys = [key for key, _ in now.parts]
-    if now.record.first != before.first and (before.first is None or before.first in keys):
+    if now.record.first == before.first:
+        return
+    keys = [part.key for part in now.parts()]
+    if before.first is None or before.first in keys:
         new = keys[: keys.index(before.first)] if before.first else keys
         yield f"{asset} reads {read}, which has a new earlier partition, since start was moved: {format_list(new)}."
-    elif now.record.first != before.first:
+    else:
         yield f"{asset} reads {read}, which no longer has {before.first}, since start was moved."

@@ -35,8 +35,9 @@ class Difference:
 def difference(
     evaluation: Evaluation, old: Recipe, new: Recipe, key: Sequence[str], limit: int | None = None
 ) -> Difference:
-    if isinstance(old, Snapshot) and isinstance(new, Snapshot) and old.columns == new.columns:
-        before, after, columns = evaluation.series(old), evaluation.series(new), dict(old.columns)
+    before, after = evaluation.series(old), evaluation.series(new)
+    if isinstance(old, Snapshot) and isinstance(new, Snapshot) and before and after and old.columns == new.columns:
+        columns = dict(old.columns)
         sides = Rows(before.unshared(after, old.cutoff), columns), Rows(after.unshared(before, new.cutoff), columns)
     else:
         sides = evaluation.rows(old), evaluation.rows(new)

@@ -3,22 +3,27 @@
 import logging
 import os
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack
+from itertools import islice
 from typing import NamedTuple
 
 from replay_pipeline import clock
-from replay_pipeline.compute.evaluation import Evaluator, open_evaluator
+from replay_pipeline.compute.evaluation import Evaluation, Evaluator, open_evaluator
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.compute.sandbox import Sandbox
 from replay_pipeline.errors import DamageError, StoreError
 from replay_pipeline.options import RunOptions
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.runs.builder import PartitionBuilder, PendingCommit
+from replay_pipeline.runs.change_writer import ChangeWriter
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.runs.pool import DaemonPool
 from replay_pipeline.runs.state import RunState
 from replay_pipeline.store import Store
+from replay_pipeline.store.format import PUSHDOWN
 from replay_pipeline.store.history import Seal, reaches
 from replay_pipeline.store.ledger import LedgerEntry, ModelVersion, SourceVersion
 from replay_pipeline.store.locked_settings import lock_settings
@@ -44,8 +49,12 @@ def execute(
     workers = 1 if builds_in_order(graph) else options.workers or min((os.cpu_count() or 1) + 1, 8)
     zone, cutoffs = graph.config.settings.project.timezone, [partition.cutoff for partition in partitions]
     state = RunState(graph, store, partitions)
-    with open_evaluator(store, zone, cutoffs, workers) as evaluator, state.processes:
-        run = _Run(state, evaluator, DaemonPool(workers), assets, work, options)
+    since = state.preceding.cutoff if state.preceding else None
+    with (
+        open_evaluator(store, zone, cutoffs, workers, partitions=partitions, since=since) as evaluator,
+        state.processes,
+    ):
+        run = _Run(state, evaluator, workers, assets, work, options)
         try:
             return run.over(partitions)
         finally:
@@ -78,7 +87,7 @@ class _Run:
         self,
         state: RunState,
         evaluator: Evaluator,
-        pool: DaemonPool,
+        workers: int,
         assets: list[str],
         work: Work,
         options: RunOptions,
@@ -86,11 +95,14 @@ class _Run:
         self._state = state
         self._store = state.store
         self._evaluator = evaluator
-        self._pool = pool
+        self._pool, self._writing = DaemonPool(workers), DaemonPool(1)
+        self._writer_db = evaluator.snapshots.cursor()
+        self._writer = ChangeWriter(state, self._writer_db)
         self._assets = assets
         self._work = work
         self._options = options
         self._in_order = builds_in_order(state.graph)
+        self._ahead = 1 if self._in_order else 2 * workers
         self._busy: dict[str, Sandbox] = {}
         self._unwritable: str | None = None
 
@@ -100,12 +112,14 @@ class _Run:
         SQL is interrupted. Python cannot be, and is left behind if it does not end soon.
         """
         self._pool.shutdown()
+        self._writing.shutdown()
         deadline = time.monotonic() + _GRACE_SECONDS
-        while self._pool.busy and time.monotonic() < deadline:
+        while (self._pool.busy or self._writing.busy) and time.monotonic() < deadline:
             for sandbox in list(self._busy.values()):
                 sandbox.interrupt()
             if self._busy:
                 self._evaluator.snapshots.interrupt()
+            self._writer_db.interrupt()
             clock.pause(0.002)
 
     def over(self, partitions: Sequence[Partition]) -> list[Outcome]:
@@ -114,14 +128,12 @@ class _Run:
             batch, attempts = list(partitions[start : start + _BATCH]), 0
             while batch:
                 self._state.catch_up(batch)
-                commits = []
-                for pending in self._pool.map(self._build, batch):
-                    commits.append(pending)
-                    if self._options.progress:
-                        self._options.progress(len(done) + len(commits), len(partitions))
+                commits = self._build_all(batch, len(done), len(partitions))
                 self._state.uncommitted.clear()
-                _log.info("Recording %s to %s", batch[0].key, batch[-1].key)
+                _log.info("Recording %s to %s", batch[0].key, commits[-1].partition.key)
                 committed = self._record(commits)
+                if len(committed) < len(commits):
+                    self._state.past.clear()
                 done |= {pending.partition.key: pending for pending in committed}
                 batch = [partition for partition in batch if partition.key not in done]
                 attempts = 0 if committed else attempts + 1
@@ -142,23 +154,57 @@ class _Run:
             )
         ]
 
-    def _build(self, partition: Partition) -> PendingCommit:
+    def _build_all(self, batch: list[Partition], done: int, total: int) -> list[PendingCommit]:
+        """All of the batch, or its beginning if the next partition reads rows that must be committed first.
+
+        Workers run only a little ahead of the writer, since a partition's rows stay in memory until that has seen them.
+        """
+        commits: list[PendingCommit] = []
+        waiting, running = iter(batch), deque[Future[tuple[PendingCommit, Evaluation | None]]]()
+        with ExitStack() as held:
+            while True:
+                for partition in islice(waiting, self._ahead - len(running)):
+                    running.append(self._pool.submit(self._build, partition, held.enter_context(ExitStack())))
+                if not running:
+                    break
+                pending, evaluation = running.popleft().result()
+                commits.append(pending)
+                if evaluation:
+                    self._writing.submit(self._add_changes, pending, evaluation).result()
+                if self._options.progress:
+                    self._options.progress(done + len(commits), total)
+                if self._in_order and any(self._state.graph.may_be_read_later(each.asset) for each in pending.large):
+                    break
+            self._writing.submit(self._writer.flush).result()
+        return commits
+
+    def _add_changes(self, pending: PendingCommit, evaluation: Evaluation) -> None:
+        for recipe in pending.large:
+            self._writer.add(evaluation, recipe, pending.versions)
+        evaluation.release()
+
+    def _build(self, partition: Partition, held: ExitStack) -> tuple[PendingCommit, Evaluation | None]:
+        """With the evaluation if the writer needs it. Its series then stay `held` until the batch is written."""
         try:
-            with self._evaluator.partition(partition) as evaluation:
-                self._busy[partition.key] = evaluation.sandbox
-                builder = PartitionBuilder(self._state, evaluation, self._options)
-                self._work(builder)
+            evaluation = Evaluation(self._evaluator, partition, held, None)
+            self._busy[partition.key] = evaluation.sandbox
+            builder = PartitionBuilder(self._state, evaluation, self._options)
+            self._work(builder)
         except DamageError as error:
             pending = PendingCommit(partition)
             for asset in self._assets:
                 pending.report(asset, "failed", str(error)).causes = ["storage_damaged"]
-            return pending
+            return pending, None
         finally:
             self._busy.pop(partition.key, None)
         builder.pending.positions = self._state.positions
         if self._in_order:
             self._state.uncommitted[partition.key] = builder.pending.versions
-        return builder.pending
+        if builder.pending.large:
+            return builder.pending, evaluation
+        held.close()
+        evaluation.release()
+        return builder.pending, None
 
     def _record(self, commits: list[PendingCommit]) -> list[PendingCommit]:
         """The partitions that are done. Where they are only reruns, their verdicts stand without a record."""
@@ -189,6 +235,10 @@ class _Run:
             return False
         if any(pending.versions for pending in commits):
             self._store.create()
+            if any(
+                isinstance(each, ModelVersion) and each.pushdown for one in commits for each in one.versions.values()
+            ):
+                self._store.require(PUSHDOWN)
             lock_settings(self._store.locked_settings, self._state.config)
         for (source, tenants, joins), sealed in seals.items():
             log, cutoffs = self._store.log(source), {partition.key: partition.cutoff for partition in sealed}
@@ -249,7 +299,9 @@ class _Run:
         """A first build has no original to compare with, so it is compared with what the store now holds."""
         try:
             stored = self._store.ledger(pending.partition.key).read_back(position).versions if pending.versions else {}
-            for file in (version.file for version in stored.values() if isinstance(version, ModelVersion)):
+            for file in (
+                version.file for version in stored.values() if isinstance(version, ModelVersion) and version.file
+            ):
                 self._store.blobs.read(file)
             fault = None if stored == pending.versions else "What was stored reads back as something else."
         except DamageError as error:

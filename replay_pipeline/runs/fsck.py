@@ -10,8 +10,9 @@ from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.errors import DamageError
 from replay_pipeline.store import Store
 from replay_pipeline.store.baselines import BaselineLog, unread_baseline_logs
+from replay_pipeline.store.change_files import ancestry
 from replay_pipeline.store.history import Change, Refusal
-from replay_pipeline.store.ledger import LedgerEntry, ModelBuild, SourceVersion
+from replay_pipeline.store.ledger import ChangeRef, LedgerEntry, ModelBuild, ModelVersion, SourceVersion
 from replay_pipeline.store.pins import LogOutline, pin_faults
 
 _BATCH = 64
@@ -44,6 +45,7 @@ class _Inspector:
         self._records = 0
         self._files: set[str] = set()
         self._damage: dict[str, Damage] = {}
+        self._chains: dict[str, dict[object, set[str]]] = {}
         self._logs: dict[str, LogOutline | None] = {}
         self._published: set[tuple[str, str, int]] = set()
         # A history's damaged files and records, each with the test of whether it bears on a cutoff.
@@ -137,12 +139,29 @@ class _Inspector:
         if isinstance(version, SourceVersion):
             yield from (file for file, bears_on in self._in_history.get(asset, ()) if bears_on(version.cutoff))
             return
+        if isinstance(version, ModelVersion) and version.changes:
+            yield from self._in_chain(asset, version.changes)
         for name, earlier in version.earlier.items():
             read = InputRef.parse(name).asset
             for key, number in ({earlier.first: 1} if earlier.first else {}).items() | earlier.versions.items():
                 if not self._exists(key, read, number):
                     problem = f"The ledger of {key} lacks version {number} of {read}, which was built on."
                     yield self._report(f"ledger/{key}", problem)
+
+    def _in_chain(self, asset: str, ref: ChangeRef) -> set[str]:
+        """The damaged files among a change file and those that it continues."""
+        chain: list[ChangeRef] = []
+        parent_of, known = partial(self._store.parent_of, asset), self._chains.setdefault(asset, {})
+        try:
+            chain.extend(ancestry(ref, parent_of, known))
+            parent = parent_of(chain[-1] if chain else ref)
+            damaged = known[parent.node] if parent else set()
+        except DamageError as error:
+            key = (chain[-1] if chain else ref).parent or ("",)
+            damaged = {self._report(f"ledger/{key[0]}", error.problem)}
+        for each in reversed(chain):
+            damaged = known[each.node] = damaged | {each.file} if self._is_damaged(each.file) else damaged
+        return known[ref.node]
 
     def _exists(self, key: str, asset: str, number: int) -> bool:
         """A version that was not met yet may have been committed since its ledger was listed."""

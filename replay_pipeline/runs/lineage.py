@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from replay_pipeline.compute.evaluation import Evaluation
+from replay_pipeline.compute.models import SqlModel
+from replay_pipeline.compute.python import PythonModel
 from replay_pipeline.compute.recipes import Computed, Earlier, Recipe, Snapshot, computed_inputs
 from replay_pipeline.errors import NotReady
 from replay_pipeline.runs.audit import checked
@@ -30,7 +32,8 @@ class Lineage:
         self.versions[recipe.asset] = version
         return version
 
-    def add_model(self, recipe: Computed, file: str) -> ModelVersion:
+    def add_model(self, recipe: Computed, file: str | None) -> ModelVersion:
+        """Without a `file`, the version gets its `changes` before it is committed."""
         for ancestor in inputs_first(recipe, computed_inputs, self._named):
             if ancestor is not recipe:
                 self._named[ancestor] = self._rebuilt(ancestor)
@@ -48,7 +51,7 @@ class Lineage:
         rebuild = self._build(recipe, newest.version)
         if rebuild.digest != newest.digest:
             raise NotReady(f"it needs {recipe.asset}, which could not be restated.")
-        if all(getattr(newest, name, None) == value for name, value in rebuild):
+        if all(getattr(newest, name, None) == value for name, value in rebuild if name != "hash_sum"):
             return Input(version=newest.version, digest=newest.digest)
         self.rebuilds[recipe.asset] = rebuild
         number = len(self.store.ledger(self.evaluation.partition.key).rebuilds(recipe.asset)) + 1
@@ -66,13 +69,21 @@ class Lineage:
             declared=model.declared,
             inputs=inputs,
             earlier={str(read): each.record for read, each in recipe.inputs if isinstance(each, Earlier)},
-            opened=dict(self.evaluation.rows(recipe).files) or None,
+            opened=dict(self.evaluation.rows(recipe).files) or None if isinstance(model, PythonModel) else None,
+            pushdown=1 if recipe.pushdown and isinstance(model, SqlModel) else None,
         )
 
     def _measured(self, recipe: Recipe, number: int) -> dict[str, Any]:
         digest, cutoff = self.evaluation.digest(recipe), self.evaluation.partition.cutoff
         columns = self.evaluation.columns(recipe)
-        return {"version": number, "digest": digest.value, "rows": digest.rows, "cutoff": cutoff, "columns": columns}
+        return {
+            "version": number,
+            "digest": digest.value,
+            "rows": digest.rows,
+            "cutoff": cutoff,
+            "columns": columns,
+            "hash_sum": f"{digest.total:032x}",
+        }
 
     def _input(self, recipe: Recipe) -> Input:
         if isinstance(recipe, Computed):

@@ -11,19 +11,28 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from graphlib import CycleError
+from typing import NamedTuple
 
 from replay_pipeline.compute.evaluation import Evaluation
 from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.joins import JoinModel
 from replay_pipeline.compute.models import Model
-from replay_pipeline.compute.recipes import Computed, Earlier, Recipe, Snapshot, Stored
-from replay_pipeline.errors import BuildError, NotReady
+from replay_pipeline.compute.recipes import Computed, Earlier, Part, Recipe, Snapshot, Stored
+from replay_pipeline.errors import BuildError, DamageError, NotReady
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.runs.state import RunState
-from replay_pipeline.store.ledger import AssetVersion, EarlierInput, LineageNode, ModelBuild, Pin, SourceVersion
+from replay_pipeline.store.ledger import (
+    AssetVersion,
+    EarlierInput,
+    LineageNode,
+    ModelBuild,
+    ModelVersion,
+    Pin,
+    SourceVersion,
+)
 from replay_pipeline.traversal import inputs_first
 
 ColumnTypes = dict[str, str]
@@ -33,18 +42,23 @@ ColumnTypes = dict[str, str]
 class _Deferred:
     """A model that is still to be planned. Calling `plan` at once would recurse for each model in a chain."""
 
-    plan: "Callable[..., tuple[Model, dict[InputRef, Recipe | _Deferred]]]"
+    plan: "Callable[..., _Plan]"
     arguments: tuple[Hashable, ...]
 
 
-_Plan = tuple[Model, dict[InputRef, Recipe | _Deferred]]
+class _Plan(NamedTuple):
+    """`like` is the published build whose way of computing is kept, if there is one."""
+
+    model: Model
+    inputs: dict[InputRef, Recipe | _Deferred]
+    like: SourceVersion | ModelBuild | None
 
 
 def published(asset: str, version: AssetVersion, columns: ColumnTypes | None = None) -> Snapshot | Stored:
     """A published version as it is kept. A source's may be read with other columns than it had."""
     if isinstance(version, SourceVersion):
         return _snapshot(asset, version.pin, version.cutoff, columns)
-    return Stored(asset, version.file, tuple(version.columns.items()))
+    return Stored(asset, version.location, tuple(version.columns.items()))
 
 
 class Planner:
@@ -83,10 +97,16 @@ class Planner:
     ) -> Earlier:
         """`previous.NAME` or `past.NAME`: the versions in a record, or else the newest."""
         columns = columns or (record.columns if record else self._graph.columns.get(read.asset, {}))
-        versions = self._recorded_versions(read, record) if record else self._newest_versions(read)
-        parts = tuple((key, published(read.asset, version, columns)) for key, version in reversed(versions.items()))
-        restated = tuple((key, version.version) for key, version in versions.items() if version.version != 1)
-        return Earlier(read.asset, parts, tuple(columns.items()), read.lookback == "past", restated)
+        last = None
+        with suppress(*[NotReady, DamageError] if record else ()):
+            last = self._newest_parts(read, columns)
+        newest = Earlier(read.asset, last, tuple(columns.items()), read.lookback == "past")
+        if record is None or (record.first, record.versions) == (newest.record.first, newest.record.versions):
+            return newest
+        last = None
+        for key, version in reversed(self._recorded_versions(read, record).items()):
+            last = Part.after(last, key, version.version, published(read.asset, version, columns))
+        return replace(newest, last=last)
 
     def model_in_force(self, asset: str) -> Model | None:
         """Today's model, or the recorded one where it was removed or `applies_from` keeps it. None for a source."""
@@ -102,6 +122,11 @@ class Planner:
         # A digest ignores the order of columns, so nothing restates it. But a reader may go by position.
         if isinstance(stored, Stored) and columns == dict(stored.columns) and tuple(columns.items()) != stored.columns:
             return self._if_as_published(asset, [self.today(read, keep_inputs=True)]) or stored
+        # Reading a staging model's change files for each partition costs far more than computing it once again.
+        if isinstance(version := self.latest[asset], ModelVersion) and version.changes and self._evaluation:
+            with suppress(BuildError):
+                if self._evaluation.series(recipe := self.recorded(LineageNode(asset, version))):
+                    return self._if_as_published(asset, [recipe]) or stored
         return stored
 
     def _first_model(self, asset: str) -> _Plan:
@@ -109,7 +134,7 @@ class Planner:
         inputs = {read: self._first_input(read) for read in model.reads}
         if isinstance(model, JoinModel):
             inputs |= {read: self._caught_up(each) for read, each in inputs.items() if isinstance(each, Snapshot)}
-        return model, inputs
+        return _Plan(model, inputs, None)
 
     def _caught_up(self, snapshot: Snapshot) -> Recipe:
         """The same snapshot from the latest pin that gives it. A join also reads what lies between the cutoffs."""
@@ -155,7 +180,7 @@ class Planner:
         for source, pin in version.own_pins(asset).items() if version and keep_inputs else ():
             if isinstance(each := inputs.get(InputRef(source)), Snapshot) and pin.position > each.position:
                 inputs[InputRef(source)] = self._at(each, pin.position)
-        return model, inputs
+        return _Plan(model, inputs, version)
 
     def _recorded_input(self, node: LineageNode, edited: bool) -> Recipe | _Deferred:
         asset, version = node.asset, node.version
@@ -183,7 +208,7 @@ class Planner:
                 inputs[read] = self._recorded_input(
                     LineageNode(read.asset, self._ledger.input(read.asset, then)), edited
                 )
-        return model, inputs
+        return _Plan(model, inputs, build)
 
     def _keeps_definition(self, asset: str) -> bool:
         """Whether the recorded definition counts as today's."""
@@ -200,15 +225,24 @@ class Planner:
             raise BuildError(f"{asset} is no longer in the project, and its recorded definition cannot be run.")
         return model
 
-    def _newest_versions(self, read: InputRef) -> dict[str, AssetVersion]:
-        versions = {}
+    def _newest_parts(self, read: InputRef, columns: ColumnTypes) -> Part | None:
+        """`past` goes on from that of the partition before, so that a run takes linear time."""
+        name, versions, last = (read, *columns.items()), {}, None
+        known = self._state.past.get(name)
         for key in self._keys_before():
+            if known and known.key == key:
+                last = known
+                break
             if not (version := self._state.latest(key).get(read.asset)):
                 raise NotReady(f"it reads {read}, and {read.asset} is not published for {key}.", "Build that first.")
             versions[key] = version
             if read.lookback == "previous":
                 break
-        return versions
+        for key, version in reversed(versions.items()):
+            last = Part.after(last, key, version.version, published(read.asset, version, columns))
+        if last and read.lookback == "past":
+            self._state.past[name] = last
+        return last
 
     def _recorded_versions(self, read: InputRef, record: EarlierInput) -> dict[str, AssetVersion]:
         keys = [record.first] if record.first else []
@@ -241,13 +275,16 @@ class Planner:
 
         def deferred_inputs(node: _Deferred) -> list[_Deferred]:
             plans[node] = node.plan(*node.arguments)
-            return [each for each in plans[node][1].values() if isinstance(each, _Deferred)]
+            return [each for each in plans[node].inputs.values() if isinstance(each, _Deferred)]
 
         try:
             for node in inputs_first(wanted, deferred_inputs, self._planned):
-                model, inputs = plans[node]
+                model, inputs, like = plans[node]
+                pushdown = not isinstance(like, ModelBuild) or like.pushdown is not None
                 recipes = tuple((read, self._resolved(each)) for read, each in inputs.items())
-                self._planned[node] = self._distinct.setdefault((model, recipes), Computed(model, recipes))
+                self._planned[node] = self._distinct.setdefault(
+                    (model, recipes, pushdown), Computed(model, recipes, pushdown)
+                )
         except CycleError:
             problem = "today's definitions and those that applies_from keeps read each other in a circle."
             raise BuildError(problem, "Give all the models of that change the same applies_from.") from None

@@ -52,8 +52,7 @@ def acknowledge(
 
 def _retire(builder: PartitionBuilder, asset: str) -> None:
     with builder.attempting(asset, rerun=True) as outcome:
-        for file in builder.planner.latest[asset].files:
-            builder.state.store.blobs.check(file)
+        builder.state.store.check_files(asset, builder.planner.latest[asset])
         outcome.status, outcome.explanation = "acknowledged", ["It is no longer in the project, and is now retired."]
         if asset not in builder.state.store.ledger(builder.partition.key).retired():
             builder.pending.retired.append(asset)

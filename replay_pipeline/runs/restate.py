@@ -148,4 +148,4 @@ class _Restatement:
             outcome.status = "skipped"
             outcome.error = f"{broken} could not be built, and a partition is restated whole or not at all."
             outcome.version, outcome.published_digest = (version.version, version.digest) if version else (None, None)
-        pending.versions, pending.rebuilds = {}, {}
+        pending.versions, pending.rebuilds, pending.large = {}, {}, []

@@ -7,12 +7,16 @@ from datetime import datetime
 from replay_pipeline.compute.fresh_process import FreshProcesses
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.compute.models import Model
+from replay_pipeline.compute.recipes import Part
 from replay_pipeline.compute.recorded import recorded_model
 from replay_pipeline.errors import DamageError
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.store import Store
 from replay_pipeline.store.ledger import AssetVersion, ModelBuild
 from replay_pipeline.timeline.gaps import gaps
+
+# In a run of more partitions, going on from the one before saves little over one pass through all history.
+_SHORT_RUN = 16
 
 
 class RunState:
@@ -22,11 +26,15 @@ class RunState:
         self.store = store
         self.processes = FreshProcesses()
         self.uncommitted: dict[str, dict[str, AssetVersion]] = {}
+        self.past: dict[object, Part] = {}
         self._cutoffs = [partition.cutoff for partition in partitions]
         self._pins: dict[str, int | DamageError] = {}
         self._gaps: dict[str, dict[bool, dict[datetime, str]]] = {}
         self._recorded: dict[object, Model] = {}
         self._before: dict[str, Partition | None] = {}
+        before = self.before(partitions[0]) if partitions else None
+        self.preceding = before and store.as_recorded(before)
+        self.is_short = len(partitions) <= _SHORT_RUN
         for source in self.config.sources:
             with suppress(DamageError):  # it is raised again for whatever needs this source
                 store.log(source).refresh()

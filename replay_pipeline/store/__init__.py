@@ -6,7 +6,7 @@ import tempfile
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -17,13 +17,14 @@ from replay_pipeline.errors import DamageError, ProjectError, UsageError
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.s3 import is_s3, valid_store
+from replay_pipeline.store import change_files
 from replay_pipeline.store.blobs import Blobs
 from replay_pipeline.store.cache import Cache
 from replay_pipeline.store.files import Files, LocalFiles, Overlay
 from replay_pipeline.store.format import FORMAT, MARKER, Marker
 from replay_pipeline.store.heads import Heads, HeadsEntry
 from replay_pipeline.store.history import History, SourceLog, commit_adapter
-from replay_pipeline.store.ledger import Ledger, Pin, ledger_adapter
+from replay_pipeline.store.ledger import AssetVersion, ChangeRef, Ledger, ModelVersion, Pin, ledger_adapter
 from replay_pipeline.store.locked_settings import LockedSettings
 from replay_pipeline.store.log import Head, Log
 from replay_pipeline.store.pins import LogOutline, pin_faults
@@ -44,6 +45,8 @@ class Store:
         self._ledgers: dict[str, Ledger] = {}
         self._marker = Marker.read(files)
         self._confirmed = False
+        self._required: set[str] = set()
+        self._whole_chains: dict[str, set[object]] = {}
         self._creating = threading.RLock()
 
     @property
@@ -98,6 +101,16 @@ class Store:
                 self.files.repair(MARKER, upgraded.content)
                 self._marker = upgraded
 
+    def require(self, feature: str) -> None:
+        """Say that a release needs a feature to use this store, before anything that needs it is committed."""
+        with self._creating:
+            self.create()
+            assert self._marker is not None
+            if feature not in self._required:
+                if feature in self._marker.features or not self.files.create(f"features/{feature}", b""):
+                    self.files.confirm(f"features/{feature}")
+                self._required.add(feature)
+
     @property
     def has_heads(self) -> bool:
         """Whether the store's format keeps them."""
@@ -149,7 +162,8 @@ class Store:
         return known
 
     def pin(self, source: str, position: int, columns: dict[str, str], tenants: list[str] | None) -> Pin:
-        self.history(source, position)
+        if position > len(self.log(source).entries):
+            self.history(source, position)
         checksum = self.log(source).checksums[position - 1] if position else None
         return Pin(position=position, sha256=checksum, columns=columns, tenants=tenants)
 
@@ -162,6 +176,36 @@ class Store:
                 f"Commit {position} in the log of {source} is not the one that a partition was published from.",
                 f"Restore history/{source} from a backup.",
             )
+
+    def parent_of(self, asset: str, ref: ChangeRef) -> ChangeRef | None:
+        """The step that a change file continues."""
+        if ref.parent is None:
+            return None
+        key, number = ref.parent
+        if key not in self._ledgers:
+            self.read_ahead()
+        if len(versions := self.ledger(key).versions(asset)) < number:
+            versions = self.unread_ledger(key).opened().versions(asset)
+        if number <= len(versions) and isinstance(found := versions[number - 1], ModelVersion) and found.changes:
+            return found.changes
+        problem = f"The ledger of {key} lacks version {number} of {asset}, which later rows are stored as changes from."
+        raise DamageError(problem, f"Restore ledger/{key} from a backup.")
+
+    def changed_rows(self, asset: str, columns: dict[str, str], ref: ChangeRef) -> str:
+        """The query for a version's rows, from its change files."""
+        labelled = change_files.rows_query(columns, {"": ref}, partial(self.parent_of, asset), self.blobs.paths)
+        return f"SELECT * EXCLUDE (_label) FROM ({labelled})"
+
+    def check_files(self, asset: str, version: AssetVersion) -> None:
+        """Raises DamageError unless all files that a version needs are whole."""
+        for file in version.files:
+            self.blobs.check(file)
+        if isinstance(version, ModelVersion) and version.changes:
+            whole = self._whole_chains.setdefault(asset, set())
+            chain = list(change_files.ancestry(version.changes, partial(self.parent_of, asset), whole))
+            for each in chain:
+                self.blobs.check(each.file)
+            whole.update(each.node for each in chain)
 
     def check_in_background(self, source: str) -> None:
         """Begin the checksums of a source's present history, which is about to be read."""

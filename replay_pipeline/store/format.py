@@ -10,7 +10,8 @@ from replay_pipeline.store.files import Files
 from replay_pipeline.store.log import Record
 
 FORMAT = 2
-FEATURES: frozenset[str] = frozenset()
+CHANGE_FILES, PUSHDOWN = "change-files", "pushdown"
+FEATURES = frozenset({CHANGE_FILES, PUSHDOWN})
 MARKER = "store.json"
 
 
@@ -39,7 +40,9 @@ class Marker(Record):
             problem = f"{place} has format {marker.format}; this release reads up to {FORMAT}."
             raise StoreError(problem, "Upgrade replay-pipeline.")
         # A feature that is taken up later is a file of its own, so that two writers cannot drop each other's.
-        added = [name for name in files.list("features") if not name.startswith(".")] if "features" in folders else []
+        listed = [name for name in files.list("features") if not name.startswith(".")] if "features" in folders else []
+        # A feature's file is empty, which tells it from a stray one.
+        added = [name for name in listed if name in FEATURES or files.read(f"features/{name}") == b""]
         if unknown := sorted({*marker.features, *added} - FEATURES):
             problem = f"{place} needs the feature{'s' * (len(unknown) > 1)} {', '.join(unknown)}"
             raise StoreError(f"{problem}, which this release lacks.", "Upgrade replay-pipeline.")

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
+from replay_pipeline.errors import DamageError
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.store.log import Entry, Log, Record
 from replay_pipeline.traversal import inputs_first
@@ -49,7 +50,7 @@ class EarlierInput(Record):
 
 
 class Result(Record):
-    """What the record of any asset's rows says."""
+    """What the record of any asset's rows says. `hash_sum` is the sum of their hashes, in hexadecimal."""
 
     version: int
     digest: str
@@ -58,6 +59,7 @@ class Result(Record):
     columns: dict[str, str]
     libraries: dict[str, str]
     allowed_gaps: list[str] = []
+    hash_sum: str | None = None
 
 
 class SourceVersion(Result):
@@ -74,13 +76,18 @@ class SourceVersion(Result):
 
 
 class ModelBuild(Result):
-    """How a model's rows were made. `opened` has the data files that Python opened, each with its checksum or ""."""
+    """How a model's rows were made. `opened` has the data files that Python opened, each with its checksum or "".
+
+    With `pushdown`, SQL got only the rows and columns that it can use, by that version of the rules. That can change
+    the order of a float sum, so a rerun does the same.
+    """
 
     definition: str
     declared: dict[str, str] = {}
     inputs: dict[str, Input] = {}
     earlier: dict[str, EarlierInput] = {}
     opened: dict[str, str] | None = None
+    pushdown: Literal[1] | None = None
 
     @property
     def files(self) -> list[str]:
@@ -103,14 +110,40 @@ class ModelBuild(Result):
         return pin.columns if pin else None
 
 
-class ModelVersion(ModelBuild):
-    """A model's published rows."""
+class ChangeRef(Record):
+    """A step of a change file. Its chain continues the partition and version `parent`, or else begins at `start`.
+
+    `weight` measures the work of reading the chain up to here, and `removes` says whether a row may go in it.
+    """
 
     file: str
+    step: int
+    parent: tuple[str, int] | None = None
+    start: int = 0
+    weight: int
+    removes: bool
+
+    @property
+    def node(self) -> object:
+        """Files with the same bytes may continue different versions."""
+        return self.file, self.parent, self.start
+
+
+class ModelVersion(ModelBuild):
+    """A model's published rows: whole in a `file`, or else as `changes`."""
+
+    file: str | None = None
+    changes: ChangeRef | None = None
+
+    @property
+    def location(self) -> str | ChangeRef:
+        if found := self.file or self.changes:
+            return found
+        raise DamageError("The record of a version does not say where its rows are.", "Upgrade replay-pipeline.")
 
     @property
     def files(self) -> list[str]:
-        return [self.file, self.definition]
+        return [self.location if isinstance(self.location, str) else self.location.file, self.definition]
 
 
 AssetVersion = Annotated[SourceVersion | ModelVersion, Field(union_mode="left_to_right")]

@@ -37,6 +37,14 @@ def picked(column: pa.ChunkedArray, indices: Array, valid: NDArray[np.bool_]) ->
     return pa.Array.from_buffers(values.type, len(values), [_bitmap(valid), values.buffers()[1]])
 
 
+def by_first_column(table: pa.Table) -> pa.Table | None:
+    """The sorted table, if its first column is a unique integer. That is several times as quick as DuckDB's sort."""
+    if not pa.types.is_integer(table[0].type) or table[0].null_count:
+        return None
+    order = np.argsort(first := to_numpy(table[0]))
+    return table.take(to_arrow(order)).combine_chunks() if np.diff(first[order]).all() else None
+
+
 def where(table: pa.Table, chosen: NDArray[np.bool_]) -> pa.Table:
     """The chosen rows. Unlike `take`, this does not first copy the table into one piece."""
     return table.filter(pa.Array.from_buffers(pa.bool_(), len(chosen), [None, _bitmap(chosen)]))

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from replay_pipeline import duck
 from replay_pipeline.errors import DamageError
-from replay_pipeline.store import Store, outputs
+from replay_pipeline.store import Store, change_files, outputs
 from replay_pipeline.store.blobs import checksum
 from replay_pipeline.store.ledger import ModelVersion
 from replay_pipeline.timeline.versions import empty
@@ -35,15 +36,13 @@ def views(store: Store, models: Models) -> list[View]:
     found = []
     for name, versions in published(store, models).items():
         try:
-            store.blobs.paths(version.file for version in versions.values())
+            found.append(View(name, view(store, name, versions, models[name])))
         except DamageError as error:
             damage = DamageError(
                 f"The warehouse cannot show {name}. {error.problem}",
                 "Restore it from a backup, and run `replay backfill`. `replay fsck` lists what the damage touches.",
             )
             found.append(View(name, _failing(versions, str(damage)), damage))
-        else:
-            found.append(View(name, view(store, versions, models[name])))
     return found
 
 
@@ -67,21 +66,28 @@ def published(store: Store, models: Iterable[str]) -> Published:
     return found
 
 
-def view(store: Store, versions: Mapping[str, ModelVersion], columns: Mapping[str, str] | None) -> str:
+def view(store: Store, model: str, versions: Mapping[str, ModelVersion], columns: Mapping[str, str] | None) -> str:
     """A model's published partitions as one query. Those with other columns are lined up by name."""
     newest_first = list(versions.items())[::-1]
     # An empty partition adds no rows, and an empty frame's types are whatever pandas made up.
-    groups: dict[tuple[tuple[str, str], ...], dict[str, ModelVersion]] = {}
+    groups: dict[tuple[bool, tuple[tuple[str, str], ...]], dict[str, ModelVersion]] = {}
     for key, version in [each for each in newest_first if each[1].rows] or newest_first[:1]:
-        groups.setdefault(tuple(version.columns.items()), {})[key] = version
+        groups.setdefault((version.changes is None, tuple(version.columns.items())), {})[key] = version
     if not groups:
         return empty({**(columns or {}), **_LABELS})
     names: dict[str, str] = {}
     kinds: dict[str, set[str]] = {}
-    for name, kind in (column for shape in groups for column in shape):
+    for name, kind in (column for _, shape in groups for column in shape):
         names.setdefault(name.lower(), name)
         kinds.setdefault(name.lower(), set()).add(kind)
-    union = " UNION ALL BY NAME ".join(_select(store, dict(shape), group, kinds) for shape, group in groups.items())
+    selects = []
+    for (whole, shape), group in groups.items():
+        rows = (
+            _from_whole_files(store, dict(shape), group) if whole else _from_changes(store, model, dict(shape), group)
+        )
+        shown = (f"{_lined_up(name, own, kinds[name.lower()])} AS {duck.name(name)}" for name, own in shape)
+        selects.append(f"SELECT {', '.join(shown)}, _partition, _version FROM ({rows})")
+    union = " UNION ALL BY NAME ".join(selects)
     listed = ", ".join(f"{duck.name(name)} AS {duck.name(name)}" for name in names.values())
     return f"SELECT {listed}, _partition, _version FROM ({union})"
 
@@ -105,20 +111,24 @@ def _family(kind: str) -> str:
     return "time" if re.fullmatch(r"DATE|TIMESTAMP(TZ| WITH TIME ZONE)?", kind) else kind
 
 
-def _select(
-    store: Store, columns: dict[str, str], versions: dict[str, ModelVersion], kinds: dict[str, set[str]]
-) -> str:
+def _from_changes(store: Store, model: str, columns: dict[str, str], versions: dict[str, ModelVersion]) -> str:
+    labelled = {f"{key},{version.version}": version.changes for key, version in versions.items() if version.changes}
+    rows = change_files.rows_query(columns, labelled, partial(store.parent_of, model), store.blobs.paths)
+    labels = "split_part(_label, ',', 1) AS _partition, split_part(_label, ',', 2)::BIGINT AS _version"
+    return f"SELECT {duck.names(columns)}, {labels} FROM ({rows})"
+
+
+def _from_whole_files(store: Store, columns: dict[str, str], versions: dict[str, ModelVersion]) -> str:
     """Partitions with equal rows share one file, so the files are joined to the partitions and not read for each.
 
     The join's own columns borrow the two names that no model may use.
     """
-    found = store.blobs.paths(version.file for version in versions.values())
+    found = store.blobs.paths(version.files[0] for version in versions.values())
     paths = dict(zip(versions, found, strict=True))
     labels = ";".join(f"{paths[key].stem},{key},{version.version}" for key, version in versions.items())
     scan = duck.parquet(dict.fromkeys(paths.values()), "filename = '_partition'")
-    shown = (f"{_lined_up(name, own, kinds[name.lower()])} AS {duck.name(name)}" for name, own in columns.items())
     return f"""
-        SELECT {", ".join(shown)}, label._version[2] AS _partition, label._version[3]::BIGINT AS _version
+        SELECT {duck.names(columns, "stored")}, label._version[2] AS _partition, label._version[3]::BIGINT AS _version
         FROM (SELECT {outputs.decoding(columns)}, _partition FROM {scan}) AS stored
         JOIN (SELECT string_split(unnest(string_split({duck.text(labels)}, ';')), ',') AS _version) AS label
             ON label._version[1] = parse_filename(stored._partition, true)

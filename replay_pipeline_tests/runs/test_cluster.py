@@ -118,10 +118,11 @@ def digests(folder):
 
 def test_a_worker_is_killed_part_way_on_s3(folder, s3, cluster, tmp_path):
     gate, local = tmp_path / "gate", Folder(tmp_path / "local")
-    rows = [f"e{n},1,2026-01-{1 + n % 24:02},{n}" for n in range(200)]
+    rows = [f"e{n},1,2026-01-{1 + n % 24:02},{n}" for n in range(1200)]
     for each in (local, folder.on(s3)):
         each.with_events(*rows, end="2026-01-24")
-        each.write("models/thirds.sql", "SELECT sum(amount / 3) AS third FROM events")
+        each.write("models/staged.sql", "SELECT id, amount / 3 AS third, available_at FROM events")
+        each.write("models/thirds.sql", "SELECT sum(third) AS third FROM staged WHERE available_at >= $window_start")
         each.write("models/scaled.py", MODEL % str(gate))
         each.write("helpers/rates.py", "RATE = 0.1")
     local.backfill()
@@ -137,13 +138,14 @@ def test_a_worker_is_killed_part_way_on_s3(folder, s3, cluster, tmp_path):
             cluster.kill(next(name for name, process in cluster.workers.items() if process.pid == pid))
         finally:
             gate.unlink()
-    assert len(run.result()) == 4 * 24
+    assert len(run.result()) == 5 * 24
     assert {row["status"] for row in run.result()} <= {"published", "match"}
     assert digests(folder) == digests(local)
     store = folder.api.store()
     published = [each for key in store.partitions() for each in store.ledger(key).entries if each.versions]
     assert [each.author for each in published] == ["client"] * 24
     assert from_warehouse(folder, "SELECT count(*), max(_version) FROM scaled") == [(24, 1)]
+    assert from_warehouse(folder, "SELECT count(*) FROM staged") == [(sum(range(50, 1201, 50)),)]
 
 
 @pytest.mark.skipif("REPLAY_TEST_POSTGRES" not in os.environ, reason="REPLAY_TEST_POSTGRES names no server")

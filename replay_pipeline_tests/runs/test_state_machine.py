@@ -224,7 +224,7 @@ class CommandSequence:
     def lose_a_file(self):
         """Whichever it is, that is damage, and nothing is published over it."""
         store = self.folder.store
-        before = {name for name in store.names() if not name.startswith(("heads/", "store.json"))}
+        before = {name for name in store.names() if not name.startswith(("heads/", "features/", "store.json"))}
         lost = self.random.choice(sorted(before))
         content = store.read(lost)
         store.remove(lost)
@@ -315,6 +315,7 @@ class CommandSequence:
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("change_files")
 @pytest.mark.parametrize("seed", range(math.ceil(HISTORIES / (1 + STEPS * BRANCHES))))
 def test_the_commands_agree_with_a_simulation_in_plain_python(folder, seed):
     sequence = CommandSequence(folder, seed)

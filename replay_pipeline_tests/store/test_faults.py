@@ -20,6 +20,7 @@ from replay_pipeline_tests.runs.helpers import DAILY, DAYS, from_warehouse, stor
 from replay_pipeline_tests.store.formats import copy_project, format_of
 from replay_pipeline_tests.support import statuses
 
+pytestmark = pytest.mark.usefixtures("change_files")
 COMMANDS = {
     "ingest": lambda api: api.ingest(),
     "publish": lambda api: api.backfill(workers=1),

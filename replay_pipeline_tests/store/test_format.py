@@ -117,7 +117,8 @@ def test_format_2_is_whole_and_readable(folder):
 def test_a_feature_that_this_release_lacks_is_refused_by_name(folder, where):
     copy_project("format_2", folder)
     marker = json.loads(folder.store.read("store.json"))
-    folder.store.write(where, json.dumps(marker | {"features": ["teleport"]}).encode())
+    content = json.dumps(marker | {"features": ["teleport"]}).encode()
+    folder.store.write(where, content if where == "store.json" else b"")
     with pytest.raises(StoreError, match="needs the feature teleport, which this release lacks"):
         folder.api.status()
 

@@ -6,8 +6,9 @@ from replay_pipeline.errors import DamageError, StoreError
 from replay_pipeline.runs.fsck import fsck
 from replay_pipeline.store import Store
 from replay_pipeline_tests.runs.helpers import DAILY, DAYS, LATE, causes, corrupt, newest, stored, with_balance
-from replay_pipeline_tests.support import Folder, statuses
+from replay_pipeline_tests.support import Folder, statuses, storing_changes
 
+MARKERS = ("store.json", "features/")
 FIRST = "0000000001.json"
 
 
@@ -17,12 +18,14 @@ def original(tmp_path_factory):
     folder = with_balance(Folder(tmp_path_factory.mktemp("original")), *DAILY[:3])
     folder.deliver("second.csv", *DAILY[3:], DAILY[3].replace("e3", "e5"))
     folder.deliver("third.csv", DAILY[4])
-    folder.backfill()
+    with storing_changes():
+        folder.backfill()
     folder.deliver("late.csv", LATE)
     refused = folder.deliver("refused.csv", "x,one,2026-02-01,1")
     folder.api.ingest()
     folder.api.revoke("events", refused, reason="unreadable")
-    folder.api.restate(all=True, reason="late")
+    with storing_changes():
+        folder.api.restate(all=True, reason="late")
     return folder
 
 
@@ -44,8 +47,8 @@ def anywhere(request, copy):
 
 
 def tried(folder):
-    """Every file but the marker; on S3, the first of each kind."""
-    files = {name: content for name, content in sorted(stored(folder).items()) if name != "store.json"}
+    """Every file but the markers; on S3, the first of each kind."""
+    files = {name: content for name, content in sorted(stored(folder).items()) if not name.startswith(MARKERS)}
     kinds = {(name.partition("/")[0], name.rpartition(".")[2]): name for name in reversed(files)}
     return {name: files[name] for name in kinds.values()} if folder.store.url else files
 

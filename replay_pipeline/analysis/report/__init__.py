@@ -18,6 +18,7 @@ from replay_pipeline.analysis.report.tenants import tenants_of
 from replay_pipeline.analysis.report.text import cleaned
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.errors import UsageError
+from replay_pipeline.options import require_writable
 from replay_pipeline.project.times import format_duration
 from replay_pipeline.runs.removed import removed_assets
 from replay_pipeline.store import Store
@@ -30,8 +31,7 @@ def write_report(graph: Graph, store: Store, tenants: Sequence[str], file: Path)
     """Replaces the file whole, so that a page that is being served is never half there."""
     if file.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"-o {file}: the report is an HTML page.", "End its name in .html.")
-    if not file.parent.is_dir() or file.is_dir():
-        raise UsageError(f"-o {file}: no file can be written there.", "Name a file in a folder that exists.")
+    require_writable(file)
     page = _render(graph, store, tenants)
     with tempfile.TemporaryDirectory(prefix=".replay-", dir=file.parent) as scratch:
         draft = Path(scratch, "report.html")
