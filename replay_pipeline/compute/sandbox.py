@@ -178,7 +178,8 @@ class Sandbox:
             return f"SELECT hash({duck.names(columns)}) FROM {name}"
 
         with self.contained(), self._prepared(query, tuple(columns), table) as result:
-            return np.asarray(*result.fetchnumpy().values(), dtype=np.uint64)
+            (hashes,) = result.fetchnumpy().values()
+        return np.asarray(hashes, dtype=np.uint64)
 
     @contextmanager
     def _prepared(self, query: Callable[[str], str], key: object, table: pa.Table) -> Iterator[duck.Connection]:
