@@ -1,18 +1,15 @@
 """What every step of an ingest or a revocation needs: the source, its store and a DuckDB connection."""
 
-import tempfile
 from collections.abc import Mapping
 from datetime import datetime
-from pathlib import Path
 
 from replay_pipeline import duck
-from replay_pipeline.errors import StoreError
 from replay_pipeline.intake.semantics import semantics_of
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.times import from_microseconds
 from replay_pipeline.store import Store
-from replay_pipeline.store.blobs import name_for
 from replay_pipeline.store.history import Delivery, History
+from replay_pipeline.store.parquet import put_rows
 from replay_pipeline.timeline.as_of import RowVersions
 from replay_pipeline.timeline.declared_joins import DeclaredJoin
 from replay_pipeline.timeline.versions import stored_columns, versions
@@ -74,19 +71,9 @@ class IngestContext:
 
     def write(self, query: str, columns: Mapping[str, str]) -> str:
         """Store a query's rows, and return the file's name."""
-        with tempfile.TemporaryDirectory(prefix="replay-") as scratch:
-            file = Path(scratch, "rows.parquet")
-            selected = ", ".join(f"{duck.name(name)}::{kind} AS {duck.name(name)}" for name, kind in columns.items())
-            try:
-                self.db.execute(f"COPY (SELECT {selected} FROM ({query})) TO {duck.text(str(file))} ({_PARQUET})")
-            except duck.IOException as error:
-                raise StoreError(
-                    f"A file for the store could not be written: {duck.reason(error)}",
-                    "Nothing is half stored. Free some space in the temporary folder, or set TMPDIR.",
-                ) from None
-            name = name_for(f"history/{self.name}/data", file, ".parquet")
-            self.store.blobs.put(name, file)
-        return name
+        selected = ", ".join(f"{duck.name(name)}::{kind} AS {duck.name(name)}" for name, kind in columns.items())
+        rows = f"SELECT {selected} FROM ({query})"
+        return put_rows(self.store.blobs, f"history/{self.name}/data", self.db, rows, _PARQUET)
 
     def _only_adds(self, commit: object) -> bool:
         assert self._loaded is not None

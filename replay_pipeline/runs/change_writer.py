@@ -1,13 +1,11 @@
 """Store large outputs as change files: one for each model and batch of partitions, or fewer if nothing changed."""
 
-import tempfile
 import uuid
 from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -20,10 +18,10 @@ from replay_pipeline.errors import DamageError, StoreError
 from replay_pipeline.project.times import microseconds
 from replay_pipeline.runs.state import RunState
 from replay_pipeline.store import change_files
-from replay_pipeline.store.blobs import name_for
 from replay_pipeline.store.change_files import distinguishing, same_row
 from replay_pipeline.store.format import CHANGE_FILES
 from replay_pipeline.store.ledger import AssetVersion, ChangeRef, ModelVersion
+from replay_pipeline.store.parquet import put_rows
 from replay_pipeline.timeline.arrays import to_arrow
 from replay_pipeline.timeline.series import Series
 from replay_pipeline.timeline.versions import empty
@@ -282,16 +280,8 @@ class ChangeWriter:
         db, everything = self._db, duck.names(["_step", "_removed", *columns])
         # The first column is usually a key, and sorting by it is enough to compress well.
         order = duck.names(["_step", "_removed", next(iter(columns))])
-        with tempfile.TemporaryDirectory(prefix="replay-") as scratch:
-            path = Path(scratch, "changes.parquet")
-            try:
-                db.execute(f"COPY (FROM ({rows}) ORDER BY {order}) TO {duck.text(str(path))} ({_PARQUET})")
-            except duck.IOException as error:
-                remedy = "Nothing is half stored. Free some space in the temporary folder, or set TMPDIR."
-                raise StoreError(f"A file for the store could not be written: {duck.reason(error)}", remedy) from None
-            name = name_for("outputs", path, ".parquet")
-            self._store.require(CHANGE_FILES)
-            self._store.blobs.put(name, path)
+        self._store.require(CHANGE_FILES)
+        name = put_rows(self._store.blobs, "outputs", db, f"FROM ({rows}) ORDER BY {order}", _PARQUET)
         stored = duck.parquet([self._store.blobs.path(name)])
         sums = {duck.row(db, f"SELECT count(*), sum(hash({everything})) FROM {each}") for each in (f"({rows})", stored)}
         if len(sums) > 1:
