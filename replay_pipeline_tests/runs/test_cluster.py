@@ -1,5 +1,6 @@
 """Backfills and reruns on a real Dask scheduler, with workers in processes and folders of their own."""
 
+import gc
 import os
 import pickle
 import signal
@@ -94,7 +95,9 @@ def until(condition):
 @contextmanager
 def impatient():
     import dask.config
+    import distributed  # noqa: F401 (its defaults must be there before, or they would be undone too)
 
+    gc.collect()  # a client that failed earlier would deadlock the next one, if it were collected as that starts
     with dask.config.set({"distributed.comm.timeouts.connect": "1s"}):
         yield
 
