@@ -9,6 +9,7 @@ from pathlib import Path
 from timing import Contender, do
 
 HERE = Path(__file__).parent.resolve()
+RELEASE = "f6b6d6f"
 DIRECT = ("backfill", "--direct", "--no-ingest")
 LIMITED = ("--memory-limit", "2GB")
 
@@ -33,6 +34,21 @@ class Bench:
         python(HERE, f"from shop import *; write(Path({str(folder)!r}), {days}, {events_a_day})")
         do(folder, "ingest")
         return folder
+
+    def release(self) -> list[str]:
+        """The command `replay` of the first release, from this repository's history, on today's libraries."""
+        folder = self.scratch / "release"
+        folder.mkdir()
+        archive = subprocess.run(
+            ["git", "archive", RELEASE, "replay_pipeline"], cwd=HERE.parent, check=True, capture_output=True
+        )
+        subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
+        subprocess.run([sys.executable, "-m", "compileall", "-q", str(folder)], check=True)
+        return [
+            sys.executable,
+            "-c",
+            f"import sys; sys.path.insert(0, {str(folder)!r}); from replay_pipeline.cli import main; main()",
+        ]
 
     def peer(self, name: str, folder: Path) -> list[Contender]:
         if not self.peers:

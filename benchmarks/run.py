@@ -9,6 +9,7 @@ from pathlib import Path
 from cost import history, new_day, one_day_at_a_time, shop, volume, width
 from harness import DIRECT, LIMITED, Bench, agree, agree_by_day, baseline
 from servers import bucket, dask
+from sources import ingest, poll, small_files, wide_files
 from timing import Contender, checkpoint, do, race, replay
 
 JOIN = ("join", "payments", "decisions.parquet", "--on", "account", "--at", "decided_at", "-o", "joined.parquet")
@@ -64,15 +65,6 @@ def skew(bench: Bench) -> None:
             for name, hot in (("even", False), ("one account has 20%", True))
         )
         race(f"The join, {'with' if retractions else 'without'} retractions and aggregates", bench.rounds, even, hot)
-
-
-def ingest(bench: Bench) -> None:
-    folder = bench.project("large", "2_000_000", files=1, kind="csv", ingest=False)
-    ours = Contender("replay ingest", folder, replay("ingest"), checkpoint(folder))
-    race("A clean CSV of 5 M rows, against its copy to Parquet", bench.rounds, baseline(folder, "copy"), ours)
-    folder = bench.project("many", "100_000", files=1000, kind="csv", ingest=False)
-    first = Contender("first ingest", folder, replay("ingest"), checkpoint(folder))
-    race("1,000 files", bench.rounds, first, Contender("second, with nothing new", folder, replay("ingest")))
 
 
 def explain(bench: Bench) -> None:
@@ -131,8 +123,9 @@ def cluster(bench: Bench) -> None:
 
 
 _COST = (shop, one_day_at_a_time, new_day, volume, history, width)
+_SOURCES = (ingest, small_files, wide_files, poll)
 BENCHMARKS: dict[str, Callable[[Bench], None]] = {
-    each.__name__: each for each in (*_COST, backfill, join, sparse, skew, ingest, explain, scale, daily, cluster)
+    each.__name__: each for each in (*_COST, *_SOURCES, backfill, join, sparse, skew, explain, scale, daily, cluster)
 }
 
 if __name__ == "__main__":

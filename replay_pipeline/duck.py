@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -174,6 +175,18 @@ def name(identifier: str) -> str:
     return '"' + identifier.replace('"', '""') + '"'
 
 
+def is_keyword(word: str) -> bool:
+    """Whether a name needs quotes because SQL uses it."""
+    return word.lower() in _keywords()
+
+
+@cache
+def _keywords() -> set[str]:
+    with connect() as db:
+        found = rows(db, "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category <> 'unreserved'")
+    return {word for (word,) in found}
+
+
 def names(identifiers: Iterable[str], of: str = "") -> str:
     """Quote identifiers as a list, each under the table alias `of` if one is given."""
     return ", ".join(f"{of}.{name(each)}" if of else name(each) for each in identifiers)
@@ -215,12 +228,16 @@ def row(db: Connection, query: str) -> tuple[Any, ...]:
     return rows(db, query)[0]
 
 
+def values(records: Iterable[Mapping[str, object]], columns: Mapping[str, str]) -> str:
+    """A query for records, with these SQL types. As one JSON text, they are much quicker to parse than VALUES."""
+    document = json.dumps([{name: record.get(name) for name in columns} for record in records], default=str)
+    return f"SELECT record.* FROM (SELECT unnest(from_json({text(document)}, {text(json.dumps([columns]))})) AS record)"
+
+
 def tabulate(records: Iterable[Mapping[str, object]], columns: Mapping[str, str]) -> Any:
     """Records as an Arrow table with these SQL types. pyarrow's own way would import pandas."""
-    document = json.dumps([{name: record.get(name) for name in columns} for record in records], default=str)
     with connect() as db:
-        query = f"SELECT record.* FROM (SELECT unnest(from_json($document, {text(json.dumps([columns]))})) AS record)"
-        return db.sql(query, params={"document": document}).to_arrow_table()
+        return db.sql(values(records, columns)).to_arrow_table()
 
 
 def reason(error: Exception) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from difflib import get_close_matches
 from importlib.util import find_spec
+from typing import Self
 
 
 class ReplayError(Exception):
@@ -34,8 +35,10 @@ class InputError(ReplayError):
     """A delivery is refused.
 
     `place` is where in the file ("line 412", "row 7"), or empty if the whole file is at fault. `earliest` is the
-    earliest availability in the file, if that could still be read.
+    earliest availability in the file, if that could still be read. It `is_one_time` if every row has that one.
     """
+
+    outcome = "Nothing from this file was stored."
 
     def __init__(self, file: str, place: str, problem: str, remedy: str, earliest: datetime | None = None) -> None:
         super().__init__(problem, remedy)
@@ -43,13 +46,20 @@ class InputError(ReplayError):
         self.file = file
         self.place = place
         self.earliest = earliest
+        self.is_one_time = False
+
+    def spanning(self, times: tuple[datetime, datetime] | None) -> Self:
+        """Note the first and last availability in the file."""
+        if times:
+            self.earliest, self.is_one_time = times[0], times[0] == times[1]
+        return self
 
     @property
     def location(self) -> str:
         return f"{self.file}, {self.place}" if self.place else self.file
 
     def __str__(self) -> str:
-        return f"{self.location}: {self.problem}\nNothing from this file was stored. {self.remedy}".rstrip()
+        return f"{self.location}: {self.problem}\n{self.outcome} {self.remedy}".rstrip()
 
 
 class BuildError(ReplayError):

@@ -21,6 +21,9 @@ def environment(endpoint):
         "AWS_SECRET_ACCESS_KEY": SERVER.password or "nothing",
         "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_METADATA_ENDPOINT": endpoint,
+        "AWS_EC2_METADATA_SERVICE_ENDPOINT": endpoint,
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     }
 
 

@@ -12,13 +12,14 @@ from replay_pipeline import duck, warehouse
 from replay_pipeline.analysis.read_scope import ReadScope
 from replay_pipeline.compute.evaluation import open_evaluator
 from replay_pipeline.compute.graph import Graph
-from replay_pipeline.compute.guard import Select, parse
 from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.models import resolve
 from replay_pipeline.compute.recipes import Snapshot
 from replay_pipeline.compute.sandbox import Parameters, Sandbox, parameters
 from replay_pipeline.errors import BuildError, UsageError, suggest
+from replay_pipeline.guard import Select, parse
 from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.columns import is_reserved
 from replay_pipeline.project.loading import Config
 from replay_pipeline.runs.audit import checked
 from replay_pipeline.store import Store
@@ -53,7 +54,7 @@ def history(scope: ReadScope, source: str, where: Mapping[str, object]) -> pa.Ta
     """Every version of each row of which any version matches."""
     commits, versions = scope.source(source)
     identity = duck.names(versions.identity)
-    declared = [column for column in versions.columns if not column.startswith("_")]
+    declared = [column for column in versions.columns if not is_reserved(column)]
     known = f"_available_at <= {duck.instant(scope.cutoff)}" if scope.cutoff else "true"
     paths = [{"_delivery": each.position, "_file": each.origin.path} for each in commits.deliveries]
     files = duck.tabulate(paths, {"_delivery": "BIGINT", "_file": "VARCHAR"})
@@ -72,8 +73,9 @@ def deliveries(config: Config, store: Store, source: str) -> Iterator[dict[str, 
     config.source(source)
     log = store.history(source)
     still_open = {refusal.position for refusal in open_refusals(config, source, log)}
+    accepted = {delivery.position for delivery in log.deliveries}
     for commit in log.commits:
-        if isinstance(commit, Delivery):
+        if isinstance(commit, Delivery) and commit.position in accepted:
             own = commit.model_dump(include={"rows", "added", "backdated"})
             own["status"] = "deferred" if commit.deferred else "stored"
         elif isinstance(commit, Refusal):

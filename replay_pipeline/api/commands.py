@@ -12,8 +12,10 @@ from replay_pipeline import warehouse
 from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.errors import DamageError, InputError, UsageError
+from replay_pipeline.intake.advice import advice
 from replay_pipeline.intake.ingest import Ingested
 from replay_pipeline.intake.ingest import ingest as ingest_source
+from replay_pipeline.intake.reread import reread as reread_source
 from replay_pipeline.intake.revoke import Revoked
 from replay_pipeline.intake.revoke import revoke as revoke_delivery
 from replay_pipeline.options import Location, Moment, Names, RunOptions, Selection, names_of
@@ -52,14 +54,20 @@ def ingest(
     *,
     available_at: Moment | None = None,
     dry_run: bool = False,
+    reread: bool = False,
 ) -> list[Ingested]:
-    """Commit what is new. A refused delivery has the status `refused`, and does not stop the others."""
+    """Commit what is new. A refused delivery has the status `refused`, and does not stop the others.
+
+    With `reread`, the stored deliveries are first read again under today's settings.
+    """
     config = project.config
     paths = [Path(files)] if isinstance(files, str | os.PathLike) else [Path(file) for file in files]
     names = list(config.sources) if source is None else names_of(source)
     if (paths or available_at is not None) and len(names) != 1:
         raise UsageError("Files and --available-at are for one source.", "Name the source.")
-    results, real = [], project.store()
+    if reread and available_at is not None:
+        raise UsageError("A reread keeps each delivery's time.", "Leave out --available-at.")
+    results, real = list[Ingested](), project.store(check_sources=not reread)
     with real.scratch() if dry_run else nullcontext(real) as store:
         for name in names:
             zone = config.settings.zone_of(config.source(name))
@@ -67,11 +75,21 @@ def ingest(
             _log.info("Ingesting %s", name)
             if store.id:
                 store.create()
+            own, progress = list[Ingested](), project.progress_of(f"ingest {name}")
             try:
-                results += ingest_source(config, store, name, paths, time, project.progress_of(f"ingest {name}"))
+                own += (
+                    reread_source(config, store, name, paths, project.progress_of(f"reread {name}")) if reread else []
+                )
+                if not (reread and paths):
+                    again = {each.file for each in own}
+                    new = ingest_source(config, store, name, paths, time, progress)
+                    own += [each for each in new if each.status != "unchanged" or each.file not in again]
             except InputError as error:
-                results.append(Ingested(name, error.file, "refused", error=str(error)))
+                own.append(Ingested(name, error.file, "refused", error=str(error)))
+            results += own
             store.record_heads()
+            for warning in advice(config, name, store.history(name)):
+                project.warn(warning)
     return results
 
 

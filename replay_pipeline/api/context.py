@@ -35,11 +35,11 @@ class ProjectContext:
     def graph(self) -> Graph:
         return Graph(self.config)
 
-    def store(self) -> Store:
+    def store(self, *, check_sources: bool = True) -> Store:
         """The store, after a check that the project file still agrees with what is stored."""
         store = self._shared_store or Store.of(self.config)
         check_locked_settings(store.locked_settings, self.config)
-        for name in self.config.sources:
+        for name in self.config.sources if check_sources else ():
             with suppress(DamageError):  # it is raised again for whatever needs this source
                 check_semantics(self.config, name, store.history(name))
         return store

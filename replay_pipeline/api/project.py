@@ -53,9 +53,15 @@ class Project:
         *,
         available_at: Moment | None = None,
         dry_run: bool = False,
+        reread: bool = False,
     ) -> pd.DataFrame:
-        """Commit what is new. A refused delivery has the status `refused`, and does not stop the others."""
-        results = commands.ingest(self.context, source, files, available_at=available_at, dry_run=dry_run)
+        """Commit what is new. A refused delivery has the status `refused`, and does not stop the others.
+
+        With `reread`, the stored deliveries are first read again under today's settings.
+        """
+        results = commands.ingest(
+            self.context, source, files, available_at=available_at, dry_run=dry_run, reread=reread
+        )
         return self._frame(results, tables.of_ingested)
 
     def revoke(self, source: str, file: Location, *, reason: str, delivery: str | int | None = None) -> pd.DataFrame:

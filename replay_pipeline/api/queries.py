@@ -1,6 +1,7 @@
 """The commands that only read. Rows come as Arrow tables, so nothing here needs pandas."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,10 +17,11 @@ from replay_pipeline.analysis.leakage import leakage as find_leakage
 from replay_pipeline.analysis.read_scope import ReadScope
 from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.compute.strategy import strategies
-from replay_pipeline.errors import UsageError
+from replay_pipeline.errors import DamageError, UsageError
+from replay_pipeline.intake.advice import advice
 from replay_pipeline.intake.availability import time_from_path
 from replay_pipeline.intake.ingest import ingest
-from replay_pipeline.intake.pending import listed_paths
+from replay_pipeline.intake.pending import file_query, listed_paths
 from replay_pipeline.options import JoinOptions, Location, Names, ReadOptions, Selection, names_of
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.dagster_cadence import require_dagster_keys
@@ -52,7 +54,7 @@ def check(project: ProjectContext) -> pa.Table:
     require_dagster_keys(config.calendar)
     graph, rows = project.graph(), []
     graph.prepare()
-    project.store()
+    store = project.store()
     how = dict(strategies(graph))
     for name in graph.order:
         row: dict[str, object] = {
@@ -63,7 +65,14 @@ def check(project: ProjectContext) -> pa.Table:
         if source := config.sources.get(name):
             time_from_path(config, name)
             expand_env(source.url or "", f"sources.{name}.url")
-            row |= {"kind": source.kind, "files": len(listed_paths(config, name)) if source.path else None}
+            if source.query and source.path:
+                with duck.connect() as db:
+                    file_query(db, name, source)
+            with suppress(DamageError):  # it is raised again for whatever needs this source
+                for warning in advice(config, name, store.history(name)):
+                    project.warn(warning)
+            has_files = source.path and source.available.rule != "delta"
+            row |= {"kind": source.kind, "files": len(listed_paths(config, name)) if has_files else None}
         else:
             row |= {"kind": graph.models[name].kind, **how[name]._asdict()}
         rows.append(row)

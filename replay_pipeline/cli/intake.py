@@ -18,6 +18,9 @@ def ingest(
     available_at: Annotated[
         str | None, typer.Option(metavar="T", help="When it became available. Overrides the source's rule.")
     ] = None,
+    reread: Annotated[
+        bool, typer.Option("--reread", help="First read the stored deliveries again, under today's settings.")
+    ] = False,
     dry_run: DryRun = False,
     memory_limit: MemoryLimit = None,
     out: Out,
@@ -30,7 +33,9 @@ def ingest(
     from replay_pipeline.cli.reports import report_ingested
 
     with open_project(context) as project:
-        results = commands.ingest(project, source, files or (), available_at=available_at, dry_run=dry_run)
+        results = commands.ingest(
+            project, source, files or (), available_at=available_at, dry_run=dry_run, reread=reread
+        )
     if not out.is_for_reading:
         out.emit(tables.of_ingested(results))
     elif news := [result for result in results if result.status != "unchanged"]:

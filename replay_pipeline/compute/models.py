@@ -10,11 +10,11 @@ from typing import ClassVar, Protocol
 import pyarrow as pa
 
 from replay_pipeline import duck
-from replay_pipeline.compute.guard import Select, parse
 from replay_pipeline.compute.inputs import LOOKBACKS, InputRef
 from replay_pipeline.compute.sandbox import Rows, Sandbox, parameters
 from replay_pipeline.compute.sql.plan import QueryPlan
 from replay_pipeline.errors import BuildError, ProjectError, suggest
+from replay_pipeline.guard import Select, parse
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.store.blobs import name_for
 from replay_pipeline.timeline.as_of import RowVersions

@@ -20,11 +20,11 @@ from numpy.typing import NDArray
 
 from replay_pipeline import duck
 from replay_pipeline.compute.deltas import Delta
-from replay_pipeline.compute.guard import Select
 from replay_pipeline.compute.inputs import LOOKBACKS, InputRef
 from replay_pipeline.compute.types import output_columns, refuse_twins
 from replay_pipeline.digest import Digest, Digester
 from replay_pipeline.errors import BuildError
+from replay_pipeline.guard import Select
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.store.outputs import PLAINER
 from replay_pipeline.timeline.arrays import by_first_column

@@ -18,7 +18,7 @@ from replay_pipeline.project import s3
 from replay_pipeline.project.listing import stored_path
 from replay_pipeline.project.loading import PROJECT_FILE, Config
 from replay_pipeline.project.settings import ReadSettings
-from replay_pipeline.project.times import end_of_day, format_time, from_microseconds, localize
+from replay_pipeline.project.times import ALWAYS, end_of_day, format_time, from_microseconds, literal_offset, localize
 
 TimeFromPath = Callable[[str], datetime | None]
 _DIRECTIVES = {
@@ -46,7 +46,7 @@ def time_from_path(config: Config, name: str) -> TimeFromPath:
         return lambda path: pattern.time_in(path, config.settings.zone_of(source), source.ambiguous)
     if source.available.manifest is not None:
         return _from_manifest(config, name)
-    return lambda path: None
+    return lambda path: ALWAYS if source.available.rule == "always" else None
 
 
 class NamePattern:
@@ -98,8 +98,8 @@ class NamePattern:
             return end_of_day(found.date(), zone)
         if found.tzinfo:
             return found.astimezone(UTC)
-        if re.search("%[HMSf][ _-]?(Z|UTC)(?![A-Za-z])", self._pattern):
-            return found.replace(tzinfo=UTC)
+        if offset := literal_offset(self._pattern):
+            return datetime.fromisoformat(found.isoformat() + offset).astimezone(UTC)
         return localize(found, zone, ambiguous)
 
 
@@ -144,7 +144,7 @@ def _from_manifest(config: Config, name: str) -> TimeFromPath:
             with (
                 _on_disk(config, manifest) as location,
                 duck.connect() as db,
-                read_input(db, location, manifest, settings, zone, time_column=column),
+                read_input(db, location, manifest, settings, zone, time_column=column, rounds_up=True),
             ):
                 query = f"SELECT {duck.name(file)} AS file, epoch_us(_stated_at) AS time FROM incoming"
                 for entry, time in duck.rows(db, f"FROM ({query}) WHERE file IS NOT NULL AND time IS NOT NULL"):

@@ -14,6 +14,7 @@ from replay_pipeline.digest import Digester
 from replay_pipeline.errors import BuildError, DamageError, UsageError
 from replay_pipeline.intake.commit_plan import CommitPlan
 from replay_pipeline.intake.context import IngestContext
+from replay_pipeline.intake.results import describe_partitions
 from replay_pipeline.project.columns import sql_type
 from replay_pipeline.project.times import microseconds
 from replay_pipeline.store.history import History, in_reach
@@ -21,6 +22,7 @@ from replay_pipeline.store.ledger import ModelVersion
 from replay_pipeline.timeline.as_of import RowVersions
 from replay_pipeline.timeline.declared_joins import DeclaredJoin
 from replay_pipeline.timeline.series import SnapshotSeries
+from replay_pipeline.wording import format_list
 
 Cutoffs = dict[str, datetime]
 Scope = tuple[str, ...] | None
@@ -40,6 +42,11 @@ class Backdating:
         apart = {"backdated_snapshots": self.snapshots, "backdated_joins": self.joins} if self.joins else {}
         return {"backdated": self.partitions, **apart}
 
+    def __str__(self) -> str:
+        """The changed partitions, and any join whose answers changed although the snapshot did not."""
+        joins = [name for name, keys in self.joins.items() if not set(keys) <= set(self.snapshots)]
+        return describe_partitions(self.partitions) + (f", in the answers of {format_list(joins)}" if joins else "")
+
 
 @dataclass(frozen=True)
 class _PublishedJoin:
@@ -48,10 +55,10 @@ class _PublishedJoin:
     scopes: tuple[tuple[str, Scope], ...]
 
 
-def backdating(ctx: IngestContext, history: History, plan: CommitPlan) -> Backdating:
-    """Each partition is compared for the tenants that it was published for."""
+def backdating(ctx: IngestContext, history: History, plan: CommitPlan, *others: CommitPlan) -> Backdating:
+    """Each partition is compared for the tenants that it was published for. `others` are compared as snapshots too."""
     cutoffs = {key: cutoff for key, cutoff in history.cutoffs.items() if in_reach(plan.earliest, cutoff)}
-    snapshots = set(_changed_snapshots(ctx, history, plan, cutoffs))
+    snapshots = {key for each in (plan, *others) for key in _changed_snapshots(ctx, history, each, cutoffs)}
     joins: dict[str, set[str]] = {}
     for join, published in _published_joins(ctx, history, cutoffs).items():
         if changed := _changed_answers(ctx, history, plan, join, published):
@@ -70,8 +77,8 @@ def _changed_snapshots(ctx: IngestContext, history: History, plan: CommitPlan, c
         scopes.setdefault(_scope(history.sealed[key].tenants), {})[key] = cutoff
     for tenants, own in scopes.items():
         before, after = (
-            SnapshotSeries(ctx.db, threading.RLock(), ctx.row_versions(query).within(tenants), own.values())
-            for query in (plan.before, plan.after)
+            SnapshotSeries(ctx.db, threading.RLock(), each.within(tenants), own.values())
+            for each in (plan.before, plan.after)
         )
         yield from (key for key, cutoff in own.items() if before.digest(cutoff) != after.digest(cutoff))
         before.close()
@@ -117,7 +124,8 @@ def _changed_answers(
     join, scopes = ctx.declared_join(published.definition), dict(published.scopes)
     others = {source: _current_versions(ctx, source, scopes[source]) for source in join.sources if source != ctx.name}
     own = (
-        replace(ctx.row_versions(query), sealed=history.cutoffs).within(scopes[ctx.name]) for query in plan.whole(ctx)
+        replace(each, sealed=history.cutoffs).within(scopes[ctx.name])
+        for each in plan.whole or (plan.before, plan.after)
     )
     try:
         before, after = (_hashed_answers(ctx.db, join, others | {ctx.name: each}, cutoffs) for each in own)

@@ -1,28 +1,24 @@
 """How a delivery or a revocation would change a history, worked out before anything is stored."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from replay_pipeline.intake.context import IngestContext
+from replay_pipeline.timeline.as_of import RowVersions
 
 
 @dataclass(frozen=True)
 class CommitPlan:
-    """`before` and `after` are queries for the versions of the rows that the commit may change. `untouched` is a query
-    for the other versions, if those two leave any out.
+    """`before` and `after` have the versions of the rows that the commit may change. If they leave out any others,
+    `whole` has all, before and after.
 
-    `write` stores the commit's files, and returns the commit's fields that name them.
+    `write` stores the commit's files. For each of its log entries, it returns the fields that depend on the plan.
     """
 
-    before: str
-    after: str
+    before: RowVersions
+    after: RowVersions
     earliest: datetime | None
-    added: int
-    write: Callable[[], dict[str, Any]]
-    untouched: str | None = None
-
-    def whole(self, ctx: IngestContext) -> list[str]:
-        """All the source's versions, before and after."""
-        return [ctx.union(each, self.untouched) if self.untouched else each for each in (self.before, self.after)]
+    write: Callable[[], list[dict[str, Any]]] = lambda: [{}]
+    whole: tuple[RowVersions, RowVersions] | None = None
+    notes: Sequence[str] = ()

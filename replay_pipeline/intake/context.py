@@ -1,6 +1,6 @@
 """What every step of an ingest or a revocation needs: the source, its store and a DuckDB connection."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from replay_pipeline import duck
@@ -9,7 +9,7 @@ from replay_pipeline.project.loading import Config
 from replay_pipeline.project.times import from_microseconds
 from replay_pipeline.store import Store
 from replay_pipeline.store.history import Delivery, History
-from replay_pipeline.store.parquet import put_rows
+from replay_pipeline.store.parquet import put_parts, put_rows
 from replay_pipeline.timeline.as_of import RowVersions
 from replay_pipeline.timeline.declared_joins import DeclaredJoin
 from replay_pipeline.timeline.versions import stored_columns, versions
@@ -49,8 +49,8 @@ class IngestContext:
         self._loaded = history
         return "FROM stored"
 
-    def row_versions(self, query: str) -> RowVersions:
-        return RowVersions(query, self.semantics, self.source.snapshot_columns)
+    def row_versions(self, query: str, absences: str | None = None) -> RowVersions:
+        return RowVersions(query, self.semantics, self.source.snapshot_columns).with_absences(absences)
 
     def union(self, *queries: str) -> str:
         return " UNION ALL ".join(f"SELECT {duck.names(self.columns)} FROM ({query})" for query in queries)
@@ -71,13 +71,27 @@ class IngestContext:
 
     def write(self, query: str, columns: Mapping[str, str]) -> str:
         """Store a query's rows, and return the file's name."""
-        selected = ", ".join(f"{duck.name(name)}::{kind} AS {duck.name(name)}" for name, kind in columns.items())
-        rows = f"SELECT {selected} FROM ({query})"
+        rows = f"SELECT {_cast(columns)} FROM ({query})"
         return put_rows(self.store.blobs, f"history/{self.name}/data", self.db, rows, _PARQUET)
+
+    def write_each(self, query: str, columns: Mapping[str, str], by: str, numbers: Sequence[int]) -> dict[int, str]:
+        """As `write`, with a file for each of the `numbers` that the column `by` has."""
+        if len(numbers) < 2:
+            return {number: self.write(query, columns) for number in numbers}
+        rows = f"SELECT {_cast(columns)}, {by} AS _part FROM ({query})"
+        return put_parts(self.store.blobs, f"history/{self.name}/data", self.db, rows, _PARQUET, sorted(numbers))
 
     def _only_adds(self, commit: object) -> bool:
         assert self._loaded is not None
-        return isinstance(commit, Delivery) and all(each.time not in self._loaded.dumps for each in commit.changes)
+        return (
+            isinstance(commit, Delivery)
+            and not commit.closes
+            and all(each.time not in self._loaded.dumps for each in commit.changes)
+        )
+
+
+def _cast(columns: Mapping[str, str]) -> str:
+    return ", ".join(f"{duck.name(name)}::{kind} AS {duck.name(name)}" for name, kind in columns.items())
 
 
 def equal_rows(columns: list[str], left: str, right: str) -> str:

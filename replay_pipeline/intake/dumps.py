@@ -1,196 +1,267 @@
-"""Compare a dump with the dumps before and after it. Only the changes from the dump before are stored.
+"""Plan the commit of dumps, or their revocation: which are new, which repeat or replace one, and which are parts."""
 
-Adding or revoking a dump rewrites its own change set and that of the next dump. So the resulting history is the same in
-whatever order the dumps arrive.
-"""
-
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 from replay_pipeline import duck
+from replay_pipeline.errors import InputError
+from replay_pipeline.intake.arrivals import Arrival, times_in
+from replay_pipeline.intake.change_sets import ChangeSets, Stamp
 from replay_pipeline.intake.commit_plan import CommitPlan
 from replay_pipeline.intake.context import IngestContext, equal_rows
-from replay_pipeline.intake.pending import PendingDelivery
+from replay_pipeline.intake.dump_tables import among, load_delivered, load_dumps, part_columns
 from replay_pipeline.intake.validation import DeliveryValidator
-from replay_pipeline.project.times import end_of_day, format_time, shifted, start_of_day
-from replay_pipeline.store.history import ChangeSet, Delivery, History
+from replay_pipeline.project.times import ALWAYS, format_time, shifted
+from replay_pipeline.store.history import ChangeSet, Delivery, History, Revocation
 from replay_pipeline.timeline.gaps import revoke_command
-from replay_pipeline.timeline.versions import empty, versions
+from replay_pipeline.timeline.versions import empty
 from replay_pipeline.wording import count
 
-_GUARDED_ROWS = 100
-
-
-@dataclass(frozen=True)
-class _Dump:
-    """A whole table at one time, in a DuckDB table."""
-
-    table: str
-    time: datetime
-    position: int
-    received: datetime
+# Two files of one time that share fewer of their rows than this are taken for parts, and neither replaces the other.
+_SHARED_BY_VERSIONS = 0.1
 
 
 class DumpPlanner:
-    def __init__(self, ctx: IngestContext) -> None:
+    def __init__(self, ctx: IngestContext, *, rereading: bool = False) -> None:
         self._ctx = ctx
+        self._rereading = rereading
         self._identity = duck.names(ctx.semantics.identity)
-        self._held: int | None = None
+        self._place = [*ctx.semantics.identity, "_stated_at"]
+        self._held: Delivery | None = None
+        self._is_as_stored = False
 
-    def plan(
-        self,
-        history: History,
-        validator: DeliveryValidator,
-        pending: PendingDelivery,
-        time: datetime,
-        received: datetime,
-    ) -> CommitPlan:
-        """Plan the commit of the dump whose rows are in the view `arrived`."""
-        ctx, rows = self._ctx, "FROM arrived"
-        stored = ctx.stored(history)
-        before = self._before(history, stored, time)
-        if validator.has_duplicates("arrived", ctx.semantics.identity):
+    def plan(self, history: History, validator: DeliveryValidator, arrivals: Sequence[Arrival]) -> CommitPlan:
+        """Plan the commit of the dumps whose rows are in the view `arrived`."""
+        ctx, held = self._ctx, self._take_held(history)
+        by_time: dict[datetime, list[Arrival]] = {}
+        for arrival in arrivals:
+            for time in arrival.dump_times:
+                by_time.setdefault(time, []).append(arrival)
+        if not ctx.source.parts and any(each[1:] for each in by_time.values()):
+            raise validator.error("another file has the same time.", "Ingest it alone.")
+        rows = f"FROM arrived WHERE {among(by_time)}"
+        if validator.has_duplicates(f"({rows})", self._place):
             if ctx.source.on_conflict == "reject":
-                validator.check_agreement("arrived", ctx.semantics.identity)
-            rows += f" QUALIFY row_number() OVER (PARTITION BY {self._identity} ORDER BY _record DESC) = 1"
-        self._held = None
-        size = ctx.table("dump", f"FROM ({rows}) WHERE NOT _retracted")
-        if rival := history.dumps.get(time):
-            self._load("rival", stored, time)
-            if self._repeats(history, rival, validator, pending):
-                return CommitPlan(stored, stored, None, 0, dict)
-        self._check_vanishing(validator, size, before)
-        return self._put(history, stored, time, _Dump("dump", time, history.pin + 1, received))
+                validator.check_agreement(f"({rows})", self._place)
+            last_first = f"PARTITION BY {duck.names(self._place)} ORDER BY _delivery DESC, _record DESC"
+            rows += f" QUALIFY row_number() OVER ({last_first}) = 1"
+        ctx.table("dump", ctx.union(f"FROM ({rows}) WHERE NOT _retracted"))
+        others = history.parts([ALWAYS])[ALWAYS] if ALWAYS in by_time else []
+        superseded = [each for each in others if arrivals[0].pending.supersedes(each.origin)]
+        known = {time: by_time[time] for time in by_time if time in history.dumps}
+        repeated = self._repeated(history, validator, known, superseded)
+        self._is_as_stored = max(by_time, default=None) not in repeated  # a repeat may have more columns
+        new = {time: Stamp(own[-1].position, own[-1].received) for time, own in by_time.items() if time not in repeated}
+        sets = ChangeSets(ctx, history, new, held=held)
+        notes = self._check_vanishing(history, validator, sets, by_time)
+
+        def write() -> list[dict[str, Any]]:
+            changes = sets.write()
+            if ctx.source.parts:
+                entries = self._as_parts(arrivals, sets, changes)
+            elif not arrivals[1:]:
+                entries = [{"changes": changes, "earliest": sets.earliest, "added": _added(sets, new)}]
+            else:
+                entries = [self._own_share(each, sets, changes) for each in arrivals]
+            entries[-1]["supersedes"] = [each.position for each in superseded] or None
+            return entries
+
+        return CommitPlan(
+            ctx.row_versions(sets.before), ctx.row_versions(sets.after), sets.earliest, write, notes=notes
+        )
 
     def committed(self, delivery: Delivery) -> None:
         """Dumps mostly come in order, so the last one is kept as the next one's predecessor."""
-        self._held = delivery.position if delivery.changes else None
+        self._held = delivery if delivery.changes and delivery.dump_times and self._is_as_stored else None
 
-    def plan_removal(self, history: History, revoked: Delivery) -> CommitPlan:
-        ctx, time = self._ctx, revoked.origin.time
-        assert time is not None
-        stored = ctx.stored(history)
-        self._before(history, stored, time)
-        others = [each for each in history.live if each.origin.time == time and each is not revoked]
-        if not others:
-            return self._put(history, stored, time, None)
-        then = History(history.commits[: others[-1].position])
-        self._load("dump", versions(ctx.store.blobs, then, ctx.columns), time)
-        return self._put(history, stored, time, _Dump("dump", time, others[-1].position, others[-1].at))
+    def plan_removal(self, history: History, revoked: Delivery, revocation: Revocation) -> CommitPlan:
+        ctx = self._ctx
+        left = History([*history.commits, revocation]).parts(revoked.dump_times)
+        ctx.table("dump", empty(ctx.columns))
+        self._add_stored_parts(history, left)
+        new = {time: Stamp(parts[-1].position, parts[-1].at) for time, parts in left.items() if parts}
+        sets = ChangeSets(ctx, history, new, left.keys() - new.keys())
+        before, after = ctx.row_versions(sets.before), ctx.row_versions(sets.after)
+        return CommitPlan(before, after, sets.earliest, lambda: [{"changes": sets.write()}])
 
-    def _before(self, history: History, stored: str, time: datetime) -> Delivery | None:
-        """Make the table `predecessor`, and return its delivery."""
-        earlier = max((each for each in history.dumps if each < time), default=None)
-        if earlier is None:
-            self._ctx.table("predecessor", empty(self._ctx.columns))
+    def _take_held(self, history: History) -> tuple[str, datetime] | None:
+        held, self._held = self._held, None
+        if held is None or history.changes[-1].position != held.position:
             return None
-        if history.dumps[earlier].position == self._held:
-            self._ctx.db.execute("DROP TABLE IF EXISTS predecessor; ALTER TABLE dump RENAME TO predecessor")
-        else:
-            self._load("predecessor", stored, earlier)
-        self._held = None
-        return history.dumps[earlier]
+        self._ctx.db.execute("DROP TABLE IF EXISTS held; ALTER TABLE dump RENAME TO held")
+        return "held", max(held.dump_times)
 
-    def _load(self, table: str, stored: str, time: datetime) -> None:
+    def _add_stored_parts(self, history: History, parts: Mapping[datetime, Sequence[Delivery]]) -> None:
+        """Add to `dump` the rows of stored deliveries that it does not have yet, the newest delivery first."""
+        ctx, wanted = self._ctx, dict[int, tuple[Delivery, list[datetime]]]()
+        for time, deliveries in parts.items():
+            for each in deliveries:
+                wanted.setdefault(each.position, (each, []))[1].append(time)
+        for position, (delivery, times) in sorted(wanted.items(), reverse=True):
+            columns, event_time = ctx.source.snapshot_columns, ctx.source.event_time
+            load_delivered(ctx.db, "other", ctx.store.blobs, history, delivery, times, event_time, columns)
+            self._add_missing(f"SELECT * REPLACE ({position} AS _delivery) FROM other")
+
+    def _add_missing(self, rows: str) -> None:
+        self._ctx.db.execute(f"INSERT INTO dump BY NAME FROM ({rows}) ANTI JOIN dump USING ({duck.names(self._place)})")
+
+    def _repeated(
+        self,
+        history: History,
+        validator: DeliveryValidator,
+        by_time: Mapping[datetime, list[Arrival]],
+        superseded: list[Delivery],
+    ) -> Collection[datetime]:
+        """Of the times that already have a dump, those at which nothing changes. Raises if another may not change."""
         ctx = self._ctx
-        ctx.row_versions(stored).write_intervals(ctx.db, table, ctx.columns, [shifted(time, ctx.source.delay)])
-        # The availability column is not compared, so a stored row may still hold an earlier dump's value.
-        if (column := ctx.semantics.available_column) and column not in ctx.semantics.identity:
-            ctx.db.execute(f"UPDATE {table} SET {duck.name(column)} = {self._stating(column, time)}")
+        if not by_time:
+            return ()
+        load_dumps(ctx.db, "rival", ctx.row_versions(ctx.stored(history)), by_time, ctx.source.event_time)
+        stored = history.parts(by_time)
+        rivals = self._join_parts(history, validator, by_time, stored, superseded) if ctx.source.parts else stored
+        everywhere = [column for column in ctx.values if all(column in each[-1].columns for each in stored.values())]
+        compared = duck.names(dict.fromkeys([*self._place, *everywhere]))
+        mine, theirs = f"SELECT {compared} FROM dump WHERE {among(by_time)}", f"SELECT {compared} FROM rival"
+        both = f"({mine} EXCEPT {theirs}) UNION ({theirs} EXCEPT {mine})"
+        ctx.table("differing", f"SELECT DISTINCT {duck.names(self._place)} FROM ({both})")
+        differing = times_in(ctx.db, "differing")
+        for time in differing:
+            for rival in (each for each in rivals[time] if each not in superseded):
+                self._check_replacing(history, validator, time, by_time[time], rival)
+        return by_time.keys() - differing
 
-    def _stating(self, column: str, time: datetime) -> str:
-        """The value of the availability column in a dump at this time.
+    def _join_parts(
+        self,
+        history: History,
+        validator: DeliveryValidator,
+        by_time: Mapping[datetime, list[Arrival]],
+        stored: Mapping[datetime, list[Delivery]],
+        superseded: list[Delivery],
+    ) -> dict[datetime, list[Delivery]]:
+        """Add the stored parts of the same dumps to `dump`, and return those that the new ones would replace."""
+        ctx, kept, replaced = self._ctx, {}, dict[datetime, list[Delivery]]()
+        for time, arrivals in by_time.items():
+            paths, commit = {each.pending.origin.path for each in arrivals}, arrivals[0].pending.origin.commit
+            replaced[time] = [
+                each
+                for each in stored[time]
+                if each.origin.path in paths or each.origin.commit != commit or each in superseded
+            ]
+            kept[time] = [each for each in stored[time] if each not in replaced[time]]
+        ctx.db.execute("DROP TABLE IF EXISTS own; ALTER TABLE dump RENAME TO own")
+        ctx.table("dump", f"FROM rival WHERE {among([time for time in by_time if not replaced[time]])}")
+        self._add_stored_parts(history, {time: kept[time] for time in by_time if replaced[time]})
+        contested = f"own JOIN dump AS other USING ({duck.names(self._place)})"
+        first = f"SELECT own._delivery, own._record, other._delivery FROM {contested}"
+        differs = f"WHERE NOT {equal_rows(ctx.values, 'own', 'other')} ORDER BY ALL LIMIT 1"
+        for position, record, _ in (
+            duck.rows(ctx.db, f"{first} {differs}") if ctx.source.on_conflict == "reject" else ()
+        ):
+            mine = f"FROM own WHERE _delivery = {position} AND _record = {record}"
+            new, old = (
+                validator.row(mine),
+                validator.row(f"FROM dump SEMI JOIN ({mine}) USING ({duck.names(self._place)})"),
+            )
+            problem = f"{validator.version(new)} twice, with {validator.difference(old, new)}."
+            withdraw = f"withdraw that part (`replay deliveries {ctx.name}` lists them)"
+            raise validator.error(
+                f"{problem} The first is in a stored part.", validator.remedy(withdraw), record, position
+            )
+        ctx.db.execute("DROP TABLE IF EXISTS other; ALTER TABLE dump RENAME TO other; ALTER TABLE own RENAME TO dump")
+        self._add_missing("FROM other")
+        return replaced
 
-        If the column is also the event time, a bare date was read as the start of its day.
-        """
-        source = self._ctx.source
-        zone = self._ctx.config.settings.zone_of(source)
-        day = time.astimezone(zone).date()
-        if source.columns[column] == "date":
-            return f"DATE '{day}'"
-        bare = column == source.event_time and time == end_of_day(day, zone)
-        return duck.instant(start_of_day(day, zone) if bare else time)
-
-    def _repeats(
-        self, history: History, rival: Delivery, validator: DeliveryValidator, pending: PendingDelivery
-    ) -> bool:
-        """Whether the dump equals the one already stored at its time. Raises if it differs and may not replace it."""
-        ctx = self._ctx
-        compared = duck.names([*ctx.semantics.identity, *(each for each in ctx.values if each in rival.columns)])
-        mine, theirs = f"SELECT {compared} FROM dump", f"SELECT {compared} FROM rival"
-        differing = f"SELECT DISTINCT {self._identity} FROM (({mine} EXCEPT {theirs}) UNION ({theirs} EXCEPT {mine}))"
-        if not (rows := ctx.table("differing", differing)):
-            return True
-        if ctx.source.on_conflict == "last" or pending.extends(rival.origin):
-            return False
-        both = "(FROM dump UNION ALL BY NAME FROM rival)"
-        example = validator.row(f"FROM {both} SEMI JOIN differing USING ({self._identity}) ORDER BY {self._identity}")
-        assert rival.origin.time is not None
+    def _check_replacing(
+        self, history: History, validator: DeliveryValidator, time: datetime, arrivals: list[Arrival], rival: Delivery
+    ) -> None:
+        ctx, at = self._ctx, among([time])
+        arrival = next((each for each in arrivals if each.pending.origin.path == rival.origin.path), arrivals[0])
+        is_same_file = arrival.pending.origin.path == rival.origin.path
+        if arrival.pending.replaces(rival.origin) or (
+            is_same_file and (self._rereading or ctx.source.on_conflict == "last")
+        ):
+            return
+        other = f"another dump{f' at {format_time(time)}' * (time != ALWAYS)} was stored from {rival.origin.path}"
+        withdraw = f"withdraw the other with {revoke_command(ctx.name, history, rival)}"
+        shared = f"SELECT count(*) FROM dump SEMI JOIN rival USING ({duck.names(self._place)}) WHERE {at}"
+        sizes = ", ".join(f"(SELECT count(*) FROM {table} WHERE {at})" for table in ("dump", "rival"))
+        common, smaller = duck.row(ctx.db, f"SELECT ({shared}), least({sizes})")
+        if not is_same_file and (common < _SHARED_BY_VERSIONS * smaller or not smaller):
+            raise validator.error(
+                f"{other}, and the two share {count(common, 'row')}. They look like parts of one dump.",
+                f"If they are, set parts = true under [sources.{ctx.name}]. If this one replaces the other, "
+                f"{withdraw}.",
+            )
+        if ctx.source.on_conflict == "last":
+            return
+        (rows,) = duck.row(ctx.db, f"SELECT count(*) FROM differing WHERE {at}")
+        both = f"(FROM dump UNION ALL BY NAME FROM rival) SEMI JOIN differing USING ({duck.names(self._place)})"
+        example = validator.row(f"FROM {both} WHERE {at} ORDER BY {self._identity}")
         raise validator.error(
-            f"another dump at {format_time(rival.origin.time)} was stored from {rival.origin.path}, "
-            f"and the two differ in {count(rows, 'row')}, such as {validator.identity(example)}.",
-            f"Give this one its own time, withdraw the other with {revoke_command(ctx.name, history, rival)}, "
-            f'or set on_conflict = "last" under [sources.{ctx.name}].',
+            f"{other}, and the two differ in {count(rows, 'row')}, such as {validator.identity(example)}.",
+            f'Give this one its own time, {withdraw}, or set on_conflict = "last" under [sources.{ctx.name}].',
+            position=arrival.position,
         )
 
-    def _check_vanishing(self, validator: DeliveryValidator, size: int, before: Delivery | None) -> None:
-        ctx = self._ctx
-        remedy = f"Deliver the whole table or, if this is it, set max_vanish = 1 under [sources.{ctx.name}]."
-        if ctx.source.max_vanish >= 1:
-            return
-        if not size:
-            raise validator.error("the dump has no rows, and so would retract every row.", remedy)
-        gone = f"SELECT count(*) FROM predecessor ANTI JOIN dump USING ({self._identity})"
-        total, vanished = duck.row(ctx.db, f"SELECT count(*), ({gone}) FROM predecessor")
-        if before and total >= _GUARDED_ROWS and vanished / total > ctx.source.max_vanish:
-            raise validator.error(
-                f"the dump would retract {vanished:,} of the {total:,} rows of {before.origin.path} "
-                f"({vanished / total:.0%}), over max_vanish = {ctx.source.max_vanish}. It may be truncated.",
-                remedy,
-            )
+    def _check_vanishing(
+        self,
+        history: History,
+        validator: DeliveryValidator,
+        sets: ChangeSets,
+        by_time: Mapping[datetime, list[Arrival]],
+    ) -> list[str]:
+        """Raises for a new dump. Returns a note if a stored one, which came first, would have been refused after it."""
+        ctx, notes, stacked = self._ctx, [], len(by_time) > 1
+        for step in sets.steps:
+            counts, before = (step.rows, step.rows_before, step.vanished), step.before
+            if step.time == ALWAYS and ALWAYS in history.dumps:
+                gone = f"SELECT count(*) FROM rival ANTI JOIN dump USING ({self._identity})"
+                total, vanished = duck.row(ctx.db, f"SELECT count(*), ({gone}) FROM rival")
+                counts, before = (step.rows, total, vanished), ALWAYS
+            if not (step.rows or step.rows_before) and ctx.source.available.rule == "delta":
+                continue  # a table is created empty
+            what = f"the dump of {format_time(step.time)}" if stacked or step.time not in by_time else "the dump"
+            earlier = history.dumps[before].origin.shown if before in history.dumps else "the dump before it"
+            try:
+                validator.check_vanishing(what, *((step.rows, 0, 0) if self._rereading else counts), earlier)
+            except InputError as error:
+                if step.time in by_time:
+                    raise
+                if before in by_time:
+                    revoke = revoke_command(ctx.name, history, history.dumps[step.time])
+                    notes.append(f"Now {error.problem} It came first, so it stays unless you run {revoke}.")
+        return notes
 
-    def _put(self, history: History, stored: str, time: datetime, dump: _Dump | None) -> CommitPlan:
-        ctx = self._ctx
-        later = min((each for each in history.dumps if each > time), default=None)
-        times = ", ".join(duck.instant(each) for each in (time, later) if each)
-        replaced = f"FROM ({stored}) WHERE _stated_at IN ({times})" if later or time in history.dumps else None
-        changes = {time: self._changes("predecessor", dump, replaced) if dump else empty(ctx.columns)}
-        if later:
-            self._load("successor", stored, later)
-            successor = _Dump("successor", later, history.dumps[later].position, history.dumps[later].at)
-            changes[later] = self._changes(dump.table if dump else "predecessor", successor, replaced)
-        counts = [ctx.table(f"changes_{index}", query) for index, query in enumerate(changes.values())]
+    def _as_parts(
+        self, arrivals: Sequence[Arrival], sets: ChangeSets, changes: list[ChangeSet]
+    ) -> list[dict[str, Any]]:
+        ctx, columns = self._ctx, part_columns(self._ctx.semantics.identity, self._ctx.columns)
+        added = dict(duck.rows(ctx.db, "SELECT _delivery, count(*) FROM changes GROUP BY 1"))
+        entries: list[dict[str, Any]] = []
+        for each in arrivals:
+            part = ctx.write(f"FROM arrived WHERE _delivery = {each.position} ORDER BY {duck.names(columns)}", columns)
+            entries.append({"part": part, "added": added.get(each.position, 0), "waits": True})
+            if ctx.source.on_conflict == "last" and each is not arrivals[-1]:
+                entries[-1]["overruled"] = self._overruled(each)
+        closes = [each.position for each in arrivals[:-1]] or None
+        entries[-1] |= {"waits": None, "closes": closes, "changes": changes, "earliest": sets.earliest}
+        return entries
 
-        def write() -> dict[str, Any]:
-            files = [ctx.write(f"FROM changes_{n}", ctx.columns) if size else None for n, size in enumerate(counts)]
-            return {"changes": [ChangeSet(time=at, file=file) for at, file in zip(changes, files, strict=True)]}
+    def _overruled(self, part: Arrival) -> str | None:
+        """They count again if the part that won is revoked."""
+        ctx, place = self._ctx, duck.names(self._place)
+        last = f"QUALIFY row_number() OVER (PARTITION BY {place} ORDER BY _record DESC) = 1 AND NOT _retracted"
+        own = f"(FROM arrived WHERE _delivery = {part.position} {last}) AS own"
+        lost = f"FROM {own} ANTI JOIN dump ON {equal_rows([*self._place, *ctx.values], 'own', 'dump')}"
+        return ctx.write(f"FROM overruled ORDER BY {place}", ctx.columns) if ctx.table("overruled", lost) else None
 
-        parts = [f"({stored}) WHERE _stated_at NOT IN ({times})", *(f"changes_{n}" for n in range(len(counts)))]
-        after = " UNION ALL ".join(f"SELECT {duck.names(ctx.columns)} FROM {part}" for part in parts)
-        earliest = shifted(time, ctx.source.delay) if any(counts) or replaced else None
-        return CommitPlan(stored, after, earliest, counts[0], write)
+    def _own_share(self, arrival: Arrival, sets: ChangeSets, changes: list[ChangeSet]) -> dict[str, Any]:
+        """Dumps that follow all stored ones, in order, each have the changes that they would have had alone."""
+        own = [each for each in changes if each.time in arrival.dump_times]
+        changed = [shifted(each.time, self._ctx.source.delay) for each in own if each.file]
+        return {"changes": own, "earliest": min(changed, default=None), "added": _added(sets, arrival.dump_times)}
 
-    def _changes(self, old: str, new: _Dump, replaced: str | None) -> str:
-        """A query for the changes from one table to the next. A version stored before keeps its receipt time."""
-        ctx = self._ctx
-        content = [*ctx.semantics.identity, *ctx.values]
-        changed = f"""
-            SELECT {duck.names(ctx.source.columns)}, _record, false AS _retracted
-            FROM {new.table} AS new ANTI JOIN {old} AS old ON {equal_rows(content, "new", "old")}
-            UNION ALL BY NAME
-            SELECT {self._identity}, true AS _retracted FROM {old} ANTI JOIN {new.table} USING ({self._identity})
-        """
-        received, stamps = duck.instant(new.received), ""
-        if replaced:
-            first = (
-                f"SELECT {duck.names(content)}, _retracted, min(_received_at) AS _first FROM ({replaced}) GROUP BY ALL"
-            )
-            stamps = f"LEFT JOIN ({first}) AS old ON {equal_rows([*content, '_retracted'], 'new', 'old')}"
-            received = f"least(old._first, {received})"
-        return f"""
-            SELECT new.*, {duck.instant(new.time)} AS _stated_at,
-                {duck.instant(shifted(new.time, ctx.source.delay))} AS _available_at, {received} AS _received_at,
-                {new.position} AS _delivery
-            FROM ({changed}) AS new {stamps}
-        """
+
+def _added(sets: ChangeSets, times: Collection[datetime]) -> int:
+    return sum(step.changes for step in sets.steps if step.time in times)

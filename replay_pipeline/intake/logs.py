@@ -1,11 +1,15 @@
 """Compare a log's delivery with its history: which rows are new versions, which are repeats, and which conflict."""
 
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from replay_pipeline import duck
+from replay_pipeline.intake.arrivals import Arrival
 from replay_pipeline.intake.commit_plan import CommitPlan
 from replay_pipeline.intake.context import IngestContext, equal_rows
+from replay_pipeline.intake.pending import PendingDelivery
 from replay_pipeline.intake.validation import DeliveryValidator
+from replay_pipeline.project.times import from_microseconds
 from replay_pipeline.store.history import Delivery, History
 from replay_pipeline.timeline.gaps import revoke_command
 from replay_pipeline.timeline.versions import LINK, empty, repeat_columns, repeats_of
@@ -18,46 +22,80 @@ _REPEATS = """
 
 
 class LogPlanner:
-    """Plans the commit of the rows in the view `arrived`. `by_receipt` means they are dated by time of receipt."""
+    """Plans the commit of the rows in the view `arrived`. They may contradict the deliveries that are `overrulable`."""
 
     def __init__(
-        self, ctx: IngestContext, history: History, validator: DeliveryValidator, path: str, by_receipt: bool
+        self,
+        ctx: IngestContext,
+        history: History,
+        validator: DeliveryValidator,
+        pending: PendingDelivery,
+        overrulable: Collection[int] = (),
     ) -> None:
         self._ctx = ctx
         self._history = history
         self._validator = validator
-        self._path = path
-        self._by_receipt = by_receipt
+        self._path = pending.origin.path
+        self._overrulable = overrulable
+        self._by_receipt = ctx.source.available.rule == "receipt" and not pending.origin.time_given
         self._version = ctx.semantics.version
         # With neither a revision nor a stated availability, a version is its content: no stored row can conflict.
-        self._by_content = by_receipt and "_stated_at" in self._version
+        self._by_content = self._by_receipt and "_stated_at" in self._version
+        self._compared = ctx.semantics.identity if self._by_content else self._version
+        self._stored = ctx.stored(history) if history.live else empty(ctx.columns | LINK)
+        self._rivals = f"FROM ({self._stored}) SEMI JOIN arrived USING ({duck.names(self._compared)})"
 
     def plan(self, rows: int) -> CommitPlan:
-        ctx = self._ctx
-        stored = ctx.stored(self._history) if self._history.live else empty(ctx.columns | LINK)
-        before = f"FROM ({stored}) SEMI JOIN arrived USING ({duck.names(ctx.semantics.identity)})"
-        compared = ctx.semantics.identity if self._by_content else self._version
-        rivals = f"FROM ({stored}) SEMI JOIN arrived USING ({duck.names(compared)})"
-        seen = self._history.live and duck.rows(ctx.db, f"SELECT 1 {rivals} LIMIT 1")
-        if seen or self._validator.has_duplicates("arrived", self._version):
-            ctx.table("touched", rivals)
-            self._judge(equal_rows(compared, "new", "old"))
+        ctx, identity = self._ctx, duck.names(self._ctx.semantics.identity)
+        if self._has_repeats(self._version):
+            ctx.table("touched", self._rivals)
+            self._judge(equal_rows(self._compared, "new", "old"))
             fresh = "FROM judged WHERE _first_record IS NULL"
             added, overlaps = duck.row(ctx.db, f"SELECT count(*), bool_or(_overlaps) FROM ({fresh})")
         else:
             fresh, added, overlaps = "FROM arrived", rows, False
+        earliest = ctx.earliest(fresh)
 
-        def write() -> dict[str, Any]:
+        def write() -> list[dict[str, Any]]:
             first = self._history.deliveries[0].columns if self._history.deliveries else ctx.source.columns
             own = repeat_columns(ctx.semantics, ctx.source.snapshot_columns, first)
-            return {
+            files = {
                 "versions": ctx.write(fresh, ctx.columns) if added else None,
                 "repeats": ctx.write(_REPEATS, own | LINK) if added < rows else None,
-                "overlaps": bool(overlaps),
             }
+            return [{"added": added, "earliest": earliest, "overlaps": bool(overlaps), **files}]
 
-        untouched = f"FROM ({stored}) ANTI JOIN arrived USING ({duck.names(ctx.semantics.identity)})"
-        return CommitPlan(before, ctx.union(before, fresh), ctx.earliest(fresh), added, write, untouched)
+        touched = f"FROM ({self._stored}) SEMI JOIN arrived USING ({identity})"
+        before, after, *whole = (
+            ctx.row_versions(ctx.union(old, *new)) for old in (touched, self._stored) for new in ((), (fresh,))
+        )
+        return CommitPlan(before, after, earliest, write, (whole[0], whole[1]))
+
+    def plan_unrelated(self, arrivals: Sequence[Arrival]) -> CommitPlan:
+        """For several deliveries at once. Raises InputError unless each of their rows is a new version."""
+        ctx = self._ctx
+        if self._has_repeats(self._compared):
+            raise self._validator.error("it repeats a version.", "Ingest it alone.")
+        firsts = duck.rows(ctx.db, "SELECT _delivery, epoch_us(min(_available_at)) FROM arrived GROUP BY 1")
+        earliest = {position: from_microseconds(time) for position, time in firsts}
+
+        def write() -> list[dict[str, Any]]:
+            files = ctx.write_each("FROM arrived", ctx.columns, "_delivery", list(earliest))
+            return [
+                {
+                    "added": each.reading.rows,
+                    "earliest": earliest.get(each.position),
+                    "versions": files.get(each.position),
+                }
+                for each in arrivals
+            ]
+
+        before, after = ctx.row_versions(self._stored), ctx.row_versions(ctx.union(self._stored, "FROM arrived"))
+        return CommitPlan(before, after, min(earliest.values(), default=None), write)
+
+    def _has_repeats(self, version: list[str]) -> bool:
+        seen = self._history.live and duck.rows(self._ctx.db, f"SELECT 1 {self._rivals} LIMIT 1")
+        return bool(seen) or self._validator.has_duplicates("arrived", version)
 
     def _judge(self, pairing: str) -> None:
         """Create the table `judged`: the arrived rows, where each repeat points at the row that it repeats.
@@ -158,13 +196,20 @@ class LogPlanner:
 
     def _refuse_change(self, pairing: str, same: str) -> None:
         validator = self._validator
-        record, position, stored_record = duck.row(
+        found = duck.rows(
             self._ctx.db,
             f"""
             SELECT new._record, old._delivery, old._record FROM arrived AS new JOIN touched AS old
-                ON {pairing} AND NOT {same} ORDER BY ALL LIMIT 1
+                ON {pairing} AND NOT {same}
+            WHERE NOT list_contains({[0, *self._overrulable]}, old._delivery) AND NOT EXISTS (
+                FROM touched AS later WHERE later._delivery > old._delivery
+                    AND {equal_rows(self._version, "later", "old")})
+            ORDER BY ALL LIMIT 1
             """,
         )
+        if not found:
+            return
+        ((record, position, stored_record),) = found
         new = validator.row(f"FROM arrived WHERE _record = {record}")
         old = validator.row(f"FROM touched WHERE _delivery = {position} AND _record = {stored_record}")
         if not self._ctx.source.key:
@@ -175,9 +220,23 @@ class LogPlanner:
             )
         delivery = self._history.commits[position - 1]
         assert isinstance(delivery, Delivery)
+        problem = f"{validator.version(new)} twice, with {validator.difference(old, new)}."
+        if self._ctx.source.url:
+            raise validator.error(
+                f"{problem} The row changed in the database, but its {self._changing} did not.",
+                f'Set on_conflict = "last" under [sources.{self._ctx.name}] to let the new values replace the old from '
+                f"their stated time on. To keep the old ones in the past, give the row a new {self._changing} there.",
+                record,
+            )
+        # Revoking it would not help if another delivery has the same version too.
+        is_alone = not any(each.repeats for each in self._history.live if each.position > position)
+        withdraw = f"withdraw all of the first with {revoke_command(self._ctx.name, self._history, delivery)}"
         raise validator.error(
-            f"{validator.version(new)} twice, with {validator.difference(old, new)}. "
-            f"The first was stored from {delivery.origin.path}, record {stored_record}.",
-            validator.remedy(f"withdraw the first with {revoke_command(self._ctx.name, self._history, delivery)}"),
+            f"{problem} The first was stored from {delivery.origin.path}, record {stored_record}.",
+            validator.remedy(*[withdraw] * is_alone),
             record,
         )
+
+    @property
+    def _changing(self) -> str:
+        return self._ctx.source.revision or self._ctx.source.available_column or "time"

@@ -5,20 +5,24 @@ import os
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from replay_pipeline import clock, duck
 from replay_pipeline.errors import InputError, UsageError
+from replay_pipeline.guard import Select
 from replay_pipeline.intake.availability import time_from_path
-from replay_pipeline.intake.reading import ReadResult, read_input
+from replay_pipeline.intake.reading import ReadResult, read_request
+from replay_pipeline.intake.reading.incoming_view import ReadRequest
+from replay_pipeline.intake.reading.reshaping import guarded
 from replay_pipeline.intake.s3_objects import download, listed_objects, named_object
 from replay_pipeline.project.listing import is_listed, list_source, listed_files, stored_path
-from replay_pipeline.project.loading import Config
+from replay_pipeline.project.loading import PROJECT_FILE, Config, expand_env
 from replay_pipeline.project.s3 import is_s3
+from replay_pipeline.project.settings import Source
 from replay_pipeline.store.blobs import Blobs, checksum
 from replay_pipeline.store.bucket import Listed
 from replay_pipeline.store.history import Delivery, History, Origin, Refusal, is_ahead
@@ -42,24 +46,52 @@ class PendingDelivery(ABC):
     name: str
     origin: Origin
     listed: bool = True
+    overrides: dict[str, Any] = field(default_factory=dict, kw_only=True)  # of the source's settings
+    note: str | None = field(default=None, kw_only=True)
+    lost: int | None = field(default=None, kw_only=True)  # the position of its delivery, if its commit has gone
+    is_first_read: bool = field(default=True, kw_only=True)
 
     @property
     def shown(self) -> str:
-        return self.origin.path
+        return self.origin.shown
+
+    @property
+    def source(self) -> Source:
+        declared = self.config.sources[self.name]
+        return declared.model_copy(update=self.overrides) if self.overrides else declared
+
+    @property
+    def has_keys(self) -> bool:
+        """Whether reading it also makes the table of the identities that are present."""
+        return False
 
     @abstractmethod
     def read(self, db: duck.Connection) -> AbstractContextManager[ReadResult]:
         """Type the rows into the table `incoming`, or raise InputError."""
 
-    def extends(self, earlier: Origin) -> bool:
-        """Whether this file is an earlier delivery plus more bytes, which means that one was read half copied."""
+    def replaces(self, earlier: Origin) -> bool:
+        """Whether this dump takes the place of another of the same time, with no conflict."""
+        return self.source.available.rule == "always" and earlier.path == self.origin.path
+
+    def supersedes(self, earlier: Origin) -> bool:
+        """Whether this table with no time was saved under a new name, and the other's file has gone."""
+        source = self.source
+        is_other = source.available.rule == "always" and source.path and earlier.path != self.origin.path
+        return bool(is_other) and earlier.path not in listed_paths(self.config, self.name)
+
+    def fields(self, db: duck.Connection, received: datetime) -> dict[str, Any]:
+        """More fields for its log entry, from the rows in `incoming`."""
+        return {}
+
+    def is_idle(self, history: History, fields: Mapping[str, Any]) -> bool:
+        """Whether there is no point in a log entry for it, given that it adds no version."""
         return False
 
     def status(self, history: History) -> PendingStatus:
         seen = history.by_path.get(self.origin.path, [])
         kept = [commit for commit in seen if commit.position not in history.revoked]
         if kept and isinstance(kept[-1], Delivery) and self._is(kept[-1].origin):
-            return "unchanged"
+            return "new" if kept[-1].position in history.superseded else "unchanged"
         if any(commit.position in history.barred and self._is(commit.origin) for commit in seen):
             return "revoked"
         return "new"
@@ -82,21 +114,23 @@ class PendingDelivery(ABC):
         remembered = other.time_given and not mine.time_given
         return mine.sha256 == other.sha256 and (mine.time in (None, other.time) or remembered)
 
-    def _read_input(
-        self, db: duck.Connection, data: "Path | pa.Table", shown: str
-    ) -> AbstractContextManager[ReadResult]:
-        source = self.config.sources[self.name]
-        zone = self.config.settings.zone_of(source)
-        return read_input(
-            db,
-            data,
-            shown,
-            source,
-            zone,
-            time_column=source.available_column,
-            event_time=source.event_time,
-            decision_columns=self.config.settings.decision_times(self.name),
+    def request(self, db: duck.Connection) -> ReadRequest:
+        source, settings = self.source, self.config.settings
+        times = source.available_column, source.event_time, settings.decision_times(self.name)
+        return ReadRequest(
+            source, settings.zone_of(source), *times, True, file_query(db, self.name, source), self.origin.path
         )
+
+    def _read_input(self, db: duck.Connection, data: "Path | pa.Table") -> AbstractContextManager[ReadResult]:
+        return read_request(db, data, self.request(db), self.shown)
+
+
+def file_query(db: duck.Connection, name: str, source: Source) -> Select | None:
+    """The query that reshapes the source's files, if it has one. Raises ProjectError."""
+    if source.url or source.query is None:
+        return None
+    setting = f"sources.{name}.query"
+    return guarded(db, expand_env(source.query, setting), f"{PROJECT_FILE}: {setting}")
 
 
 @dataclass
@@ -109,7 +143,7 @@ class PendingFile(PendingDelivery):
     def read(self, db: duck.Connection) -> Iterator[ReadResult]:
         if self.error:
             raise self.error
-        with self._read_input(db, self.file, self.shown) as reading:
+        with self._read_input(db, self.file) as reading:
             self.check_unchanged()
             yield reading
 
@@ -118,15 +152,21 @@ class PendingFile(PendingDelivery):
         if not self.file.exists() or _fingerprint(self.file) != self.fingerprint:
             raise _changed(self.shown)
 
-    def extends(self, earlier: Origin) -> bool:
-        if earlier.path != self.origin.path or earlier.size >= self.origin.size:
-            return False
-        prefix, left = hashlib.sha256(), earlier.size
-        with self.file.open("rb") as file:
-            while left and (block := file.read(min(left, 1 << 20))):
-                prefix.update(block)
-                left -= len(block)
-        return prefix.hexdigest() == earlier.sha256
+    def replaces(self, earlier: Origin) -> bool:
+        """It also does if it is that one plus more bytes, which means that the other was read half copied."""
+        has_grown = (
+            earlier.path == self.origin.path and earlier.size < self.origin.size and begins_with(self.file, earlier)
+        )
+        return super().replaces(earlier) or has_grown
+
+
+def begins_with(file: Path, origin: Origin) -> bool:
+    prefix, left = hashlib.sha256(), origin.size
+    with suppress(FileNotFoundError), file.open("rb") as opened:
+        while left and (block := opened.read(min(left, 1 << 20))):
+            prefix.update(block)
+            left -= len(block)
+    return prefix.hexdigest() == origin.sha256
 
 
 @dataclass
@@ -142,21 +182,21 @@ class PendingObject(PendingFile):
             if mine.etag and known:
                 self.origin = mine.model_copy(update={"sha256": known[-1].sha256})
             elif mine.path in history.by_path:
-                self._fetch()
+                self.fetch()
         if (status := super().status(history)) != "new":
-            self._discard()
+            self.discard()
         return status
 
     @contextmanager
     def read(self, db: duck.Connection) -> Iterator[ReadResult]:
         try:
-            self._fetch()
+            self.fetch()
             with super().read(db) as reading:
                 yield reading
         finally:
-            self._discard()
+            self.discard()
 
-    def _fetch(self) -> None:
+    def fetch(self) -> None:
         if self.copy:
             return
         self.copy = tempfile.TemporaryDirectory(prefix="replay-")
@@ -172,7 +212,7 @@ class PendingObject(PendingFile):
         self.fingerprint = _fingerprint(self.file)
         self.origin = self.origin.model_copy(update={"sha256": sha256, "size": self.fingerprint[0]})
 
-    def _discard(self) -> None:
+    def discard(self) -> None:
         if self.copy:
             self.copy.cleanup()
         self.copy = None
@@ -216,7 +256,7 @@ def pending_files(
     listed, unreadable = _list_paths(config, name, sorted(paths))
     deliveries: list[PendingDelivery] = []
     for path, found in listed.items():
-        pending = _undated(config, name, path) if found is None else _undated_object(config, name, path, found)
+        pending = undated(config, name, path) if found is None else undated_object(config, name, path, found)
         pending.listed = not files or is_listed(config, name, path)
         # Without file names, --available-at applies only to new files, not to those delivered before.
         given = available_at if available_at and (files or pending.status(history) == "new") else None
@@ -242,6 +282,17 @@ def _may_be_file(file: Path) -> bool:
         return True
 
 
+def within_since(
+    config: Config, name: str, history: History, deliveries: list[PendingDelivery]
+) -> list[PendingDelivery]:
+    """Of the dumps that are dated before the source's `since`, only the newest that was not revoked."""
+    if not (since := config.settings.since(name)):
+        return deliveries
+    times = ((each.origin.time, each) for each in reversed(deliveries))
+    first = next((time for time, each in times if time and time < since and each.status(history) != "revoked"), since)
+    return [each for each in deliveries if not each.origin.time or each.origin.time >= first]
+
+
 def _unreadable(config: Config, name: str, folder: str, reason: str) -> UnreadableFolder:
     shown = _escaped(folder)
     remedy = f'Make it readable and ingest again, or add "{shown}/*" to exclude under [sources.{name}].'
@@ -259,11 +310,11 @@ def _list_paths(config: Config, name: str, paths: list[str]) -> tuple[Mapping[st
     return dict.fromkeys(found.files), found.unreadable
 
 
-def _undated_object(config: Config, name: str, url: str, found: Listed) -> PendingFile:
+def undated_object(config: Config, name: str, url: str, found: Listed) -> PendingFile:
     return PendingObject(config, name, Origin(path=url, sha256="", size=found.size, etag=found.etag))
 
 
-def _undated(config: Config, name: str, path: str) -> PendingFile:
+def undated(config: Config, name: str, path: str) -> PendingFile:
     file = Path(os.path.normpath(os.path.join(config.root, path)))
     shown = _escaped(path)
     pending = PendingFile(config, name, Origin(path=shown, sha256="", size=0), file=file)

@@ -15,8 +15,9 @@ from replay_pipeline.project.loading import Config
 from replay_pipeline.project.s3 import is_s3
 from replay_pipeline.store import Store
 from replay_pipeline.store.history import Delivery, History, Refusal, Revocation, is_ahead
+from replay_pipeline.timeline.as_of import RowVersions
 from replay_pipeline.timeline.gaps import open_refusals
-from replay_pipeline.timeline.versions import availabilities, versions
+from replay_pipeline.timeline.versions import availabilities
 
 
 @dataclass(frozen=True)
@@ -43,29 +44,48 @@ def revoke(config: Config, store: Store, name: str, file: Path, reason: str, del
             revokes = [target.position]
             if isinstance(target, Refusal) and delivery is None:
                 revokes = [each.position for each in open_refusals(config, name, history) if each.origin.path == path]
+            revokes = _with_their_parts(history, revokes or [target.position])
             revocation = Revocation(
                 at=log.stamp(),
                 columns=ctx.source.columns,
-                revokes=revokes or [target.position],
+                revokes=revokes,
                 reason=reason,
                 author=author(),
                 retry=(isinstance(target, Delivery) and is_ahead(target, clock.now())) or None,
             )
             if isinstance(target, Delivery):
                 plan = _plan(ctx, history, target, revocation)
-                effects = {"earliest": plan.earliest, **backdating(ctx, history, plan).fields, **plan.write()}
+                effects = {"earliest": plan.earliest, **backdating(ctx, history, plan).fields, **plan.write()[0]}
                 revocation = revocation.model_copy(update=effects)
             if log.append(revocation):
                 return Revoked(name, path, target.position, revocation.backdated, bool(revocation.retry))
     return Revoked(name, path, target.position, [])
 
 
+def _with_their_parts(history: History, positions: list[int]) -> list[int]:
+    """The files of one commit are withdrawn together, and so are their refusals."""
+
+    def group(entry: Delivery | Refusal) -> object:
+        return entry.origin.commit and (
+            entry.origin.commit,
+            entry.kind,
+            isinstance(entry, Refusal) and bool(entry.lost),
+        )
+
+    entries: list[Delivery | Refusal] = [*history.live, *history.refusals]
+    groups = {group(each) for each in entries if each.position in positions} - {None}
+    return sorted({*positions, *(each.position for each in entries if group(each) in groups)})
+
+
 def _plan(ctx: IngestContext, history: History, target: Delivery, revocation: Revocation) -> CommitPlan:
     if ctx.source.kind == "dump":
-        return DumpPlanner(ctx).plan_removal(history, target)
+        return DumpPlanner(ctx).plan_removal(history, target, revocation)
     blobs = ctx.store.blobs
-    before, after = (versions(blobs, each, ctx.columns) for each in (history, History([*history.commits, revocation])))
-    return CommitPlan(before, after, ctx.earliest(availabilities(blobs, History([target]))), 0, dict)
+    columns = ctx.source.snapshot_columns
+    before, after = (
+        RowVersions.of(blobs, each, columns, None) for each in (history, History([*history.commits, revocation]))
+    )
+    return CommitPlan(before, after, ctx.earliest(availabilities(blobs, History([target]))))
 
 
 def _path(config: Config, name: str, history: History, file: Path) -> str:
@@ -94,4 +114,6 @@ def _target(history: History, name: str, path: str, delivery: str | None) -> Del
     if not found:
         raise UsageError(f"{path} has no delivery {delivery}.", f"`replay deliveries {name}` lists them.")
     # The newest one even if it is revoked already: running the command twice must not take two deliveries.
-    return found[-1]
+    last = found[-1]
+    lost = last.lost if isinstance(last, Refusal) and delivery != str(last.position) else None
+    return next((each for each in history.deliveries if each.position == lost), last)

@@ -3,7 +3,7 @@
 import json
 
 from replay_pipeline.errors import ProjectError
-from replay_pipeline.project.columns import holds_all
+from replay_pipeline.project.columns import holds_all, wide_enough
 from replay_pipeline.project.loading import PROJECT_FILE, Config
 from replay_pipeline.project.times import format_duration
 from replay_pipeline.store.history import Delivery, History, SourceSemantics
@@ -27,7 +27,9 @@ def semantics_of(config: Config, name: str) -> SourceSemantics:
 def check_semantics(config: Config, name: str, history: History) -> None:
     if history.meaning is None:
         return
-    written = [commit for commit in history.changes if commit.changes or isinstance(commit, Delivery)]
+    written = [
+        commit for commit in history.changes if commit.changes or (isinstance(commit, Delivery) and not commit.waits)
+    ]
     stored, declared = written[-1].columns, config.sources[name].columns
     old, new = history.meaning.model_dump(), semantics_of(config, name).model_dump()
     if old["retracted"] is None and new["retracted"] not in stored:
@@ -41,13 +43,16 @@ def check_semantics(config: Config, name: str, history: History) -> None:
     for column, kind in declared.items():
         if column in stored and not holds_all(kind, stored[column]):
             problems.append(f"column {column} is declared {kind}, but its history was stored as {stored[column]}")
+            if wider := wide_enough(kind, stored[column]):
+                problems[-1] += f" ({wider} would hold every value of both, and needs no reread)"
         elif column not in stored and any(column in commit.columns for commit in written):
             problems.append(f"column {column} was dropped and deliveries were stored without it, so it cannot return")
     if problems:
         raise ProjectError(
             f"{PROJECT_FILE}: sources.{name}: {'; '.join(problems)}. The stored history would mean something else.",
-            f"Put it back, or give the source a new name, such as [sources.{name}_v2], to ingest its files afresh. "
-            "If nothing in the store is worth keeping yet, delete the store's folder instead.",
+            f"To read its deliveries again under the new settings, run `replay ingest {name} --reread`. Or put "
+            "it back, "
+            f"or give the source a new name, such as [sources.{name}_v2], to ingest its files afresh.",
         )
 
 

@@ -1,26 +1,40 @@
 """Checks of one delivery's rows, for empty keys and conflicting versions, and the wording of their errors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from replay_pipeline import duck
 from replay_pipeline.errors import InputError
 from replay_pipeline.intake.context import IngestContext, equal_rows
+from replay_pipeline.intake.reading import hints, queries
 from replay_pipeline.timeline.as_of import in_scope
 
 Row = dict[str, Any]
+_GUARDED_ROWS = 100
 
 
 class DeliveryValidator:
     """Checks the rows in the view `arrived`, and builds errors that name the file and line."""
 
-    def __init__(self, ctx: IngestContext, shown: str, place: Callable[[int], str]) -> None:
+    def __init__(
+        self, ctx: IngestContext, shown: str, place: Callable[[int], str], headers: Sequence[str] = ()
+    ) -> None:
         self._ctx = ctx
         self._shown = shown
         self._place = place
+        self._headers = headers
+        self._files: Mapping[int, str] = {}
 
-    def error(self, problem: str, remedy: str, record: int | None = None) -> InputError:
-        return InputError(self._shown, "" if record is None else self._place(record), problem, remedy)
+    @classmethod
+    def of_several(cls, ctx: IngestContext, files: Mapping[int, str]) -> "DeliveryValidator":
+        """For files that arrive together, by their positions."""
+        validator = cls(ctx, files[min(files)], lambda record: f"record {record}")
+        validator._files = files
+        return validator
+
+    def error(self, problem: str, remedy: str, record: int | None = None, position: int = 0) -> InputError:
+        shown = self._files.get(position, self._shown)
+        return InputError(shown, "" if record is None else self._place(record), problem, remedy)
 
     def check_required(self, availability: str | None) -> None:
         source = self._ctx.source
@@ -34,7 +48,31 @@ class DeliveryValidator:
         firsts = ", ".join(f"min(_record) FILTER ({duck.name(column)} IS NULL)" for column in roles)
         found = zip(duck.row(self._ctx.db, f"SELECT {firsts} FROM incoming"), roles, strict=True)
         for record, column in sorted(each for each in found if each[0] is not None):
-            raise self.error(f"{column} is empty, and it is {roles[column]}.", "Fill it in, or remove the row.", record)
+            remedy = "Fill it in, or remove the row."
+            if column in source.identity and source.columns[column] == "text" and not source.query:
+                headers = (
+                    hints.header_of(each, self._headers, source)
+                    for each in source.identity
+                    if source.columns[each] == "text"
+                )
+                query = queries.replacing({header: queries.filled(header) for header in headers})
+                remedy += " " + hints.advice("empty is a value of its own here", query)
+            raise self.error(f"{column} is empty, and it is {roles[column]}.", remedy, record)
+
+    def check_vanishing(self, what: str, size: int, total: int, vanished: int, before: str) -> None:
+        """Refuse a table of `size` rows that is empty, or that lacks too many of the `total` that were there."""
+        source, name = self._ctx.source, self._ctx.name
+        remedy = f"Deliver the whole table or, if this is it, set max_vanish = 1 under [sources.{name}]."
+        if source.path and not source.parts and source.available.rule not in ("receipt", "delta"):
+            remedy += " If it is one of several files of the dump, set parts = true instead."
+        if source.max_vanish < 1 and not size:
+            raise self.error(f"{what} has no rows, and so would retract every row.", remedy)
+        if total >= _GUARDED_ROWS and vanished / total > source.max_vanish:
+            raise self.error(
+                f"{what} would retract {vanished:,} of the {total:,} rows of {before} "
+                f"({vanished / total:.0%}), over max_vanish = {source.max_vanish}. It may be truncated.",
+                remedy,
+            )
 
     def has_duplicates(self, table: str, version: list[str]) -> bool:
         """A quick test. It compares hashes, so a collision can give a false positive, but never a false negative."""
@@ -43,24 +81,30 @@ class DeliveryValidator:
 
     def check_agreement(self, table: str, version: list[str]) -> None:
         """Refuse a file that has one version with two sets of values."""
-        window = f"OVER (PARTITION BY {duck.names(version)} ORDER BY _record)"
-        firsts = f"SELECT *, first(_record) {window} AS _first FROM {table}"
+        window = f"OVER (PARTITION BY {duck.names(version)} ORDER BY _delivery, _record)"
+        firsts = f"SELECT *, first([_delivery, _record]) {window} AS _first FROM {table}"
         pairs = duck.rows(
             self._ctx.db,
             f"""
-            SELECT later._record, later._first FROM ({firsts}) AS later JOIN {table} AS first ON first._record = _first
+            SELECT [later._delivery, later._record], later._first FROM ({firsts}) AS later
+            JOIN {table} AS first ON first._delivery = _first[1] AND first._record = _first[2]
             WHERE NOT {equal_rows(self._ctx.values, "first", "later")} ORDER BY ALL LIMIT 1
             """,
         )
-        for record, first in pairs:
-            old, new = (self.row(f"FROM arrived WHERE _record = {each}") for each in (first, record))
-            problem = (
-                f"{self.version(new)} twice, with {self.difference(old, new)}. The first is at {self._place(first)}."
+        for later, first in pairs:
+            old, new = (self.row(f"FROM arrived WHERE [_delivery, _record] = {each}") for each in (first, later))
+            where = f"in {self._files[first[0]]}, at" if first[0] != later[0] else "at"
+            problem = f"{self.version(new)} twice, with {self.difference(old, new)}."
+            raise self.error(
+                f"{problem} The first is {where} {self._place(first[1])}.", self.remedy(), later[1], later[0]
             )
-            raise self.error(problem, self.remedy(), record)
 
     def remedy(self, *others: str) -> str:
-        ways = ["Correct the file", *others, f'or set on_conflict = "last" under [sources.{self._ctx.name}].']
+        ways = [
+            f"Correct the {'table' if self._ctx.source.url else 'file'}",
+            *others,
+            f'or set on_conflict = "last" under [sources.{self._ctx.name}].',
+        ]
         return ", ".join(ways)
 
     def row(self, query: str) -> Row:
@@ -72,7 +116,7 @@ class DeliveryValidator:
         return dict(zip(columns, duck.row(self._ctx.db, f"SELECT {as_text} FROM ({query}) LIMIT 1"), strict=True))
 
     def identity(self, row: Row) -> str:
-        return ", ".join(f"{column} {self._value(row, column)}" for column in self._ctx.source.identity)
+        return ", ".join(f"{column} {self._value(row, column)}" for column in self._ctx.source.identity) or "one"
 
     def version(self, row: Row) -> str:
         source = self._ctx.source

@@ -18,7 +18,7 @@ from replay_pipeline.orchestration.jobs import command_jobs
 from replay_pipeline.orchestration.op_environment import OpEnvironment
 from replay_pipeline.orchestration.partitions import partitions_definition
 from replay_pipeline.orchestration.resource import Warehouse
-from replay_pipeline.orchestration.schedules import publish_schedule, verify_schedule
+from replay_pipeline.orchestration.schedules import poll_schedule, publish_schedule, verify_schedule
 from replay_pipeline.orchestration.sensor import ledger_sensor
 
 if TYPE_CHECKING:
@@ -61,6 +61,7 @@ def build_definitions(
         selection = [key for each in assets for key in each.keys] + [key for each in keys.values() for key in each]
         return dg.Definitions.merge(
             with_publish_job(env, [*assets, *user_assets], selection),
+            _polling(env),
             dg.Definitions(
                 jobs=command_jobs(env),
                 schedules=[publish_schedule(env), verify_schedule(env)],
@@ -88,6 +89,19 @@ def with_publish_job(
         executor_def=dg.in_process_executor,
     )
     return dg.Definitions(assets=assets, jobs=[job])
+
+
+def _polling(env: OpEnvironment) -> dg.Definitions:
+    config = env.config
+    if config.settings.project.poll is None:
+        return dg.Definitions()
+    job = dg.define_asset_job(
+        names.prefixed(config, "ingest"),
+        dg.AssetSelection.assets(*(names.history_key(config, source) for source in config.sources)),
+        description="Ingests every source, and publishes nothing.",
+        executor_def=dg.in_process_executor,
+    )
+    return dg.Definitions(jobs=[job], schedules=[poll_schedule(env, config.settings.project.poll)])
 
 
 def _require_same_partitions(

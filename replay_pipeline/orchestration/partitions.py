@@ -14,6 +14,7 @@ from replay_pipeline.project.dagster_cadence import dagster_cron, require_dagste
 from replay_pipeline.project.times import MICROSECOND
 
 PARTITIONS_PER_RUN = 500
+BEFORE_CUTOFF = timedelta(minutes=5)  # enough for a run to start, and to read a table
 _SAMPLE = 800  # over two years of days, so that every kind of clock change is in it
 
 
@@ -32,6 +33,21 @@ def closing_cron(calendar: Calendar) -> str:
     minutes = ",".join(map(str, sorted({closing.minute for closing in closings})))
     hours = ",".join(map(str, sorted({closing.hour for closing in closings})))
     return f"{minutes} {'*' if '%H' in calendar.key_format else hours} * * *"
+
+
+def polling_crons(calendar: Calendar, every: timedelta) -> list[str]:
+    """Cron expressions that tick that often, counted from each midnight, and a few minutes before each cutoff."""
+    ticks = {divmod(minute, 60) for minute in range(0, 24 * 60, every // timedelta(minutes=1))}
+    for partition in _sample(calendar):
+        before = (partition.cutoff + MICROSECOND - BEFORE_CUTOFF).astimezone(calendar.zone)
+        ticks.add((before.hour, before.minute))
+    hours: dict[int, list[int]] = {}
+    for hour, minute in sorted(ticks):
+        hours.setdefault(minute, []).append(hour)
+    minutes: dict[str, list[int]] = {}
+    for minute, own in sorted(hours.items()):
+        minutes.setdefault("*" if len(own) == 24 else ",".join(map(str, own)), []).append(minute)
+    return [f"{','.join(map(str, own))} {hour} * * *" for hour, own in minutes.items()]
 
 
 def no_partition_error() -> UsageError:

@@ -1,7 +1,7 @@
-"""The schedule that publishes, and the one that verifies past partitions. Both read the ledger, and keep no state."""
+"""The schedules that publish, verify past partitions and poll the sources. None of them keeps any state."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import groupby
 
 import dagster as dg
@@ -12,9 +12,10 @@ from replay_pipeline.errors import DamageError
 from replay_pipeline.orchestration import dagster_tags, names
 from replay_pipeline.orchestration.liveness import unfinished_runs
 from replay_pipeline.orchestration.op_environment import OpEnvironment
-from replay_pipeline.orchestration.partitions import PARTITIONS_PER_RUN, closing_cron, range_tags
+from replay_pipeline.orchestration.partitions import PARTITIONS_PER_RUN, closing_cron, polling_crons, range_tags
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.loading import Config
+from replay_pipeline.project.times import format_duration
 from replay_pipeline.runs.partition_state import readable_ledgers
 
 VERIFIED_PER_DAY = 30
@@ -57,6 +58,25 @@ def verify_schedule(env: OpEnvironment) -> dg.ScheduleDefinition:
         return dg.SkipReason("Nothing is published yet.")
 
     return sample
+
+
+def poll_schedule(env: OpEnvironment, every: timedelta) -> dg.ScheduleDefinition:
+    config, name = env.config, names.prefixed(env.config, "poll_schedule")
+
+    @dg.schedule(
+        name=name,
+        description=f"Every {format_duration(every)}, and just before each cutoff: ingests. It publishes nothing.",
+        cron_schedule=polling_crons(config.calendar, every),
+        execution_timezone=config.calendar.zone.key,
+        job_name=names.prefixed(config, "ingest"),
+        default_status=dg.DefaultScheduleStatus.RUNNING,
+    )
+    def poll(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        runs = unfinished_runs(context.instance, {dagster_tags.SCHEDULE_NAME: name}) if context.instance_ref else []
+        # One may overlap, so that the poll before a cutoff is not lost to a slow one before it.
+        return dg.SkipReason("Two polls are still under way.") if len(list(runs)) > 1 else dg.RunRequest()
+
+    return poll
 
 
 def _request(partitions: list[Partition], per_run: int) -> dg.RunRequest:

@@ -21,6 +21,26 @@ _ELSEWHERE_CALLED = {
     "numeric": "decimal(p,s)",
 }
 
+# The columns and tables that the product's own SQL puts beside a source's columns.
+_OWN_NAMES = """
+    about absences after answers arrived at available_at backlog before buffered calendar carried change changed chosen
+    copies count cutoff decisions delivery differs digested disputed due end entities entity epoch event file first
+    first_available first_delivery first_received first_record fixed_order gone hash high index input intervals item
+    known_from known_to label lag last leaks life listed lives low netted new nth number old opened order original
+    overlaps part partition path place raised received_at record removed result retracted retractions revised revisions
+    rounded_up row rows seen series settling start stated_at status step steps stored sums tenant then then_life times
+    today today_life total turned until valid_to value version wall_end wanted wide windows winner winners
+"""
+_OWN_NAME = re.compile(rf"_({'|'.join(_OWN_NAMES.split())}|(key|tried|locator)\d+|(change|differs|old):.*)", re.I)
+
+
+def is_reserved(column: str) -> bool:
+    """
+    >>> is_reserved("_received_at"), is_reserved("_fivetran_synced")
+    (True, False)
+    """
+    return bool(_OWN_NAME.fullmatch(column))
+
 
 def decimal_digits(declared: str) -> tuple[int, int] | None:
     """The precision and scale of a decimal type, and None for any other."""
@@ -59,6 +79,20 @@ def holds_all(wider: str, narrower: str) -> bool:
     return new is not None and old is not None and new[1] >= old[1] and new[0] - new[1] >= old[0] - old[1]
 
 
+def wide_enough(wanted: str, stored: str) -> str | None:
+    """The narrowest decimal that holds every value of two types, if there is one.
+
+    >>> wide_enough("decimal(12,2)", "integer")
+    'decimal(21,2)'
+    """
+    new, old = decimal_digits(wanted), (19, 0) if stored == "integer" else decimal_digits(stored)
+    if not (new and old):
+        return None
+    scale = max(new[1], old[1])
+    precision = max(new[0] - new[1], old[0] - old[1]) + scale
+    return f"decimal({precision},{scale})" if precision <= 38 else None
+
+
 def header_key(header: str) -> str:
     """What is left of a header when case, spaces, `_` and `-` are set aside.
 
@@ -66,3 +100,8 @@ def header_key(header: str) -> str:
     True
     """
     return re.sub(r"[\s_\-]", "", header).casefold()
+
+
+def exact_key(header: str) -> str:
+    """As `header_key`, but a leading `_` counts, since a table may have both `_id` and `id`."""
+    return "_" * header.strip().startswith("_") + header_key(header)

@@ -50,6 +50,7 @@ def portable_config(config: Config) -> Config:
         return source.model_copy(
             update={
                 "url": source.url and "withheld",
+                "keys": source.keys and "withheld",
                 "path": path and stored_pattern(config, os.path.expanduser(path), name),
                 "available": source.available.model_copy(
                     update={"manifest": manifest and stored_pattern(config, manifest, name)}

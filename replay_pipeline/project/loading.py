@@ -114,8 +114,8 @@ def _expanded(value: Any, location: tuple[str, ...]) -> Any:
         return {key: _expanded(each, (*location, key)) for key, each in value.items()}
     if isinstance(value, list):
         return [_expanded(each, location) for each in value]
-    # A url is expanded when it is connected to, so that only `ingest` needs, or ever holds, the credentials.
-    if isinstance(value, str) and (location[0], *location[2:]) != ("sources", "url"):
+    # These are expanded when they are used, so that only `ingest` needs, or ever holds, a secret in them.
+    if isinstance(value, str) and (location[0], *location[2:]) not in (("sources", "url"), ("sources", "query")):
         return expand_env(value, ".".join(location))
     return value
 

@@ -2,17 +2,18 @@
 
 import codecs
 import re
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
 
-from replay_pipeline.errors import suggest
+from replay_pipeline.errors import UsageError, suggest
 from replay_pipeline.project import s3
-from replay_pipeline.project.columns import header_key, is_number, normal_type, sql_type
+from replay_pipeline.project.columns import exact_key, header_key, is_number, is_reserved, normal_type, sql_type
 from replay_pipeline.project.joins import Aggregate, entity_columns
-from replay_pipeline.project.times import format_duration, parse_duration
+from replay_pipeline.project.parameters import with_parameter
+from replay_pipeline.project.times import format_duration, parse_duration, parse_time, start_of_day
 
 RECEIVED_AT = "_received_at"
 AVAILABLE_AT = "_available_at"
@@ -50,6 +51,20 @@ def _not_negative(span: timedelta) -> timedelta:
     return span
 
 
+def _a_minute_or_more(span: timedelta) -> timedelta:
+    if span < timedelta(minutes=1):
+        raise ValueError('a schedule ticks at most once a minute. Write "1m" or more.')
+    return span
+
+
+def _moment(text: str) -> str:
+    try:
+        parse_time(text, ZoneInfo("UTC"))
+    except UsageError as error:
+        raise ValueError(f"{error.problem} {error.remedy}") from None
+    return text
+
+
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -61,6 +76,7 @@ Span = Annotated[Offset, AfterValidator(_not_negative)]
 Key = Annotated[str, BeforeValidator(lambda value: value.isoformat() if isinstance(value, date) else value)]
 Location = Annotated[str, AfterValidator(s3.valid_path)]
 Texts = Annotated[list[str], BeforeValidator(_listed)]
+Character = Annotated[str, Field(min_length=1, max_length=1)]
 Columns = dict[str, Annotated[str, AfterValidator(normal_type)]]
 
 
@@ -76,6 +92,7 @@ class ProjectSettings(StrictSettings):
     timezone: Zone = "UTC"
     cutoff_offset: Offset = timedelta()
     settle: Span = timedelta()
+    poll: Annotated[Offset, AfterValidator(_a_minute_or_more)] | None = None
     tenants: Annotated[Texts, Field(min_length=1)] | None = None
     store: Annotated[str, AfterValidator(s3.valid_store)] = ".replay"
 
@@ -83,7 +100,7 @@ class ProjectSettings(StrictSettings):
 class Availability(StrictSettings):
     """Where a version's availability comes from. `rule` is derived from the setting's form."""
 
-    rule: Literal["column", "filename", "manifest", "git", "receipt"]
+    rule: Literal["column", "filename", "manifest", "git", "delta", "receipt", "always"]
     column: str | None = None
     filename: str | None = None
     manifest: Location | None = None
@@ -92,7 +109,7 @@ class Availability(StrictSettings):
     @model_validator(mode="before")
     @classmethod
     def _from_setting(cls, value: Any) -> Any:
-        if value in ("git", "receipt"):
+        if value in ("git", "delta", "receipt", "always"):
             return {"rule": value}
         forms = {"column": {"column"}, "filename": {"filename"}, "manifest": {"manifest", "file", "column"}}
         for rule, settings in forms.items():
@@ -100,7 +117,7 @@ class Availability(StrictSettings):
                 return {"rule": rule, **value}
         raise ValueError(
             'this is not a form of availability. Write { column = "..." }, { filename = "%Y-%m-%d" }, '
-            '{ manifest = "index.csv", file = "...", column = "..." }, "git" or "receipt".'
+            '{ manifest = "index.csv", file = "...", column = "..." }, "git", "delta", "receipt" or "always".'
         )
 
 
@@ -111,9 +128,12 @@ class ReadSettings(StrictSettings):
     headers: dict[str, Texts] = {}
     optional: Texts = []
     null: Texts = []
-    formats: dict[str, str] = {}
+    formats: dict[str, Annotated[Texts, Field(min_length=1)]] = {}
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
-    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    separator: Character | None = None
+    escape: Character | None = None
+    header: bool = True
+    records: Annotated[str, Field(min_length=1)] | None = None
     decimal_mark: Literal[".", ","] | None = None
     sheet: str | None = None
     timezone: Zone | None = None
@@ -138,14 +158,15 @@ class ReadSettings(StrictSettings):
             self.require("formats", column, _TIME_TYPES)
         owners: dict[str, str] = {}
         for column in self.columns:
-            if column.startswith("_") or not header_key(column):
+            if is_reserved(column) or not header_key(column):
                 raise ValueError(
-                    f"column {column!r} needs a name that does not begin with _. Headers match without it."
+                    f"column {column!r} has a name that replay keeps for itself. Declare it without the leading _; "
+                    "its header still matches."
                 )
             for header in (column, *self.headers.get(column, ())):
-                if owners.setdefault(header_key(header), column) != column:
+                if owners.setdefault(exact_key(header), column) != column:
                     raise ValueError(
-                        f"the header {header!r} would match both {owners[header_key(header)]!r} and {column!r}. "
+                        f"the header {header!r} would match both {owners[exact_key(header)]!r} and {column!r}. "
                         "Rename one; case, spaces, _ and - do not tell headers apart."
                     )
         return self
@@ -155,6 +176,8 @@ class Source(ReadSettings):
     path: Location | None = None
     url: str | None = Field(default=None, repr=False)
     query: str | None = None
+    keys: str | None = None
+    overlap: Span = timedelta()
     kind: Literal["log", "dump"]
     key: Texts = []
     available: Availability
@@ -163,6 +186,8 @@ class Source(ReadSettings):
     revision: str | None = None
     description: str | None = None
     exclude: Texts = []
+    parts: bool = False
+    since: Annotated[Key, AfterValidator(_moment)] | None = None
     retracted: str | None = None
     valid_to: str | None = None
     delay: Span = timedelta()
@@ -183,6 +208,11 @@ class Source(ReadSettings):
         return self.available.column if self.available.rule == "column" else None
 
     @property
+    def has_commits(self) -> bool:
+        """Whether its dumps are the commits of a repository or a Delta table."""
+        return self.available.rule in ("git", "delta")
+
+    @property
     def snapshot_columns(self) -> dict[str, str]:
         """A snapshot's columns and their SQL types."""
         stamps = dict.fromkeys((AVAILABLE_AT, RECEIVED_AT) if self.stamps else (), "timestamp")
@@ -194,7 +224,14 @@ class Source(ReadSettings):
             self.require("key", column)
         self.require("tenant", self.tenant)
         self.require("revision", self.revision, ("integer",))
-        self.require("retracted", self.retracted, ("boolean",))
+        if self.columns.get(self.retracted or "", "boolean") != "boolean":
+            marked = "= 'D'" if self.columns[self.retracted or ""] == "text" else "IS NOT NULL"
+            raise ValueError(
+                f"retracted names {self.retracted!r}, which is not a boolean. Declare it as boolean, or make one: set "
+                f'retracted = "is_deleted", declare that as boolean, and add '
+                f'query = "SELECT *, {self.retracted} {marked} AS is_deleted FROM file".'
+            )
+        self.require("retracted", self.retracted)
         self.require("valid_to", self.valid_to, _TIME_TYPES)
         self.require("available", self.available_column, _TIME_TYPES)
         if self.event_time != RECEIVED_AT:
@@ -211,18 +248,35 @@ class Source(ReadSettings):
         dump, database, rule = self.kind == "dump", self.url is not None, self.available.rule
         problems = {
             'give one place to read from. Set either path = "data/*.csv", or url and query.': (
-                (self.path is not None) == database or database != (self.query is not None)
+                (self.path is not None) == database or (database and self.query is None)
             ),
             'a database has no file to date it. Set available = "receipt", or { column = "..." }.': (
-                database and rule not in ("receipt", "column")
+                database and rule not in ("receipt", "column", "always")
             ),
-            'a dump needs a key, to tell a changed row from a new one. Set key = ["..."].': dump and not self.key,
+            'a dump needs a key, to tell a changed row from a new one. Set key = ["..."].': (
+                dump and not self.key and rule != "always"
+            ),
             'a query\'s rows have no fixed order to identify them by. Set key = ["..."].': database and not self.key,
             'revision and retracted need a key, to tell which row they are about. Set key = ["..."].': (
                 not self.key and bool(self.revision or self.retracted)
             ),
-            'each commit is the whole file, so available = "git" reads dumps. Set kind = "dump".': (
-                rule == "git" and not dump
+            f'with available = "{rule}", each delivery is the whole table. Set kind = "dump".': (
+                (self.has_commits or rule == "always") and not dump
+            ),
+            'parts is for dumps in files. Remove it, or set kind = "dump" and a path.': (
+                self.parts and (database or not dump or rule == "delta")
+            ),
+            'parts needs files that share a time, and with "receipt" none do. Date them by name, manifest or column.': (
+                self.parts and rule == "receipt"
+            ),
+            'since is for dumps that say their own time. Remove it, or set kind = "dump" and another available.': (
+                self.since is not None and (not dump or rule in ("receipt", "always"))
+            ),
+            'max_silence would skip every partition of a table with available = "always". Remove it.': (
+                rule == "always" and self.max_silence is not None
+            ),
+            'keys is for a log that is read from a database. Remove it, or set url and kind = "log".': (
+                self.keys is not None and (dump or not database)
             ),
             'available = "git" reads a repository, and a bucket is none. Choose another form of availability.': (
                 rule == "git" and s3.is_s3(self.path)
@@ -230,8 +284,8 @@ class Source(ReadSettings):
             'on_backdated = "defer" is for logs only. Choose "accept" or "reject".': (
                 dump and self.on_backdated == "defer"
             ),
-            'max_vanish is for dumps only. Remove it, or set kind = "dump".': (
-                not dump and "max_vanish" in self.model_fields_set
+            'max_vanish is for dumps only, or for a log with keys. Remove it, or set kind = "dump".': (
+                not dump and self.keys is None and "max_vanish" in self.model_fields_set
             ),
             'without a key a stored record may not change. Remove on_conflict, or set key = ["..."].': (
                 not self.key and self.on_conflict == "last"
@@ -241,6 +295,24 @@ class Source(ReadSettings):
             if found:
                 raise ValueError(message)
         return self
+
+    @model_validator(mode="after")
+    def _consistent_polling(self) -> Self:
+        if self.is_incremental and (self.kind == "dump" or not self.available_column):
+            raise ValueError(
+                'query has $since, so it returns only the newest rows. Set kind = "log" and available = { '
+                'column = "..." }.'
+            )
+        if self.overlap and not self.is_incremental:
+            raise ValueError(
+                "overlap moves $since back, and no database query here has that. Add $since, or remove it."
+            )
+        return self
+
+    @property
+    def is_incremental(self) -> bool:
+        """Whether it is read from a database by a query with `$since`."""
+        return bool(self.url and self.query and with_parameter(self.query, "since", "") != self.query)
 
 
 class ModelSettings(StrictSettings):
@@ -319,6 +391,14 @@ class Settings(StrictSettings):
         source = self.sources[name]
         zone = self.zone_of(source).key
         return ColumnRoles(tenant=source.tenant, event_time=source.event_time, valid_to=source.valid_to, timezone=zone)
+
+    def since(self, name: str) -> datetime | None:
+        """A source's `since`. A date is the start of its day."""
+        source = self.sources[name]
+        if source.since is None:
+            return None
+        zone, moment = self.zone_of(source), parse_time(source.since, self.zone_of(source))
+        return start_of_day(moment.astimezone(zone).date(), zone) if len(source.since) <= 10 else moment
 
     def zone_of(self, settings: ReadSettings) -> ZoneInfo:
         """The zone of a source's times that carry no offset."""

@@ -10,6 +10,8 @@ from replay_pipeline.options import Moment
 
 MICROSECOND = timedelta(microseconds=1)
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# When a table with no time is available: before every cutoff, and yet a date that every zone can write.
+ALWAYS = datetime(1, 1, 3, tzinfo=UTC)
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
@@ -41,6 +43,18 @@ def format_time(moment: datetime) -> str:
     '1970-01-01T00:00:00Z'
     """
     return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
+
+
+def literal_offset(pattern: str) -> str | None:
+    """The offset that a strptime pattern spells out after its time.
+
+    >>> literal_offset("%Y%m%dT%H%MZ"), literal_offset("%H:%M GMT-0500"), literal_offset("%H%M_Zurich")
+    ('+00:00', '-05:00', None)
+    """
+    after = r"%-?[HIMSTXfgnp](?:\.0+)?[ _(]*"
+    if found := re.search(after + r"(?:UTC|GMT)?([+-](?:0\d|1[0-4]))(?::?(00|30|45)|$)(?!\d)", pattern):
+        return f"{found[1]}:{found[2] or '00'}"
+    return "+00:00" if re.search(after + "-?(Z|(?i:UTC|GMT))(?![A-Za-z]|%z)", pattern) else None
 
 
 def microseconds(moment: datetime) -> int:

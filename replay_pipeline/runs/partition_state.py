@@ -14,12 +14,12 @@ from replay_pipeline.project.loading import Config
 from replay_pipeline.project.times import format_time
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.store import Store
-from replay_pipeline.store.history import Delivery, Revocation
+from replay_pipeline.store.history import Delivery, Reread, Revocation
 from replay_pipeline.store.ledger import AssetVersion, Ledger, LedgerEntry, LineageNode, ModelBuild, Rerun, Status
 from replay_pipeline.traversal import inputs_first
 from replay_pipeline.wording import format_list
 
-_Commits = dict[tuple[str, int], Delivery | Revocation]
+_Commits = dict[tuple[str, int], Delivery | Revocation | Reread]
 
 
 class AssetStatus(NamedTuple):

@@ -21,6 +21,7 @@ T = TypeVar("T")
 E = TypeVar("E")
 LARGEST_PUT = 5 << 30
 PATIENCE_SECONDS = 10
+_LONG_RETRIES = 2
 _SLOWEST_BYTES_A_SECOND = 50_000
 _NO_ANSWERS: dict[int | str | None, Never] = {}
 
@@ -57,6 +58,9 @@ class Bucket:
         """The SHA-256 and the ETag of one state of an object, or None where there is no object."""
 
         def get(client: "S3Store") -> tuple[str, str | None]:
+            if file:  # an earlier try may have written some of it
+                file.seek(0)
+                file.truncate()
             reply, digest = client.get(key), hashlib.sha256()
             etag = _listed(reply.meta).etag
             for block in reply.stream(1 << 20):
@@ -113,7 +117,7 @@ class Bucket:
         writes: bool = False,
     ) -> T | E:
         """`expected` has the result for each status or error code that is an answer and no failure."""
-        deadline = time.monotonic() + aws.RETRY_SECONDS
+        deadline, long_transfers = time.monotonic() + aws.RETRY_SECONDS, 0
         for attempt in count():
             try:
                 return send(aws.client(self.name, patience or PATIENCE_SECONDS))
@@ -127,6 +131,13 @@ class Bucket:
                 return expected[answer]
             # obstore does not repeat a conditional put that got no reply. That is safe for those who read it back.
             again = fault.passing or (writes and fault.unanswered)
+            # Nor does it repeat a transfer that broke off after its own time for retries was over.
+            if (
+                fault.broke_off
+                and time.monotonic() > deadline
+                and (long_transfers := long_transfers + 1) <= _LONG_RETRIES
+            ):
+                again, deadline = True, time.monotonic() + aws.RETRY_SECONDS
             if not again or attempt >= aws.RETRIES or time.monotonic() > deadline:
                 break
             clock.pause(random.SystemRandom().uniform(0.5, 1) * aws.FIRST_PAUSE * 2**attempt)

@@ -5,18 +5,20 @@ from datetime import datetime, timedelta
 from functools import cache, cached_property
 from typing import Annotated, Literal
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field, JsonValue, TypeAdapter
 
 from replay_pipeline import clock
+from replay_pipeline.project.columns import is_reserved
 from replay_pipeline.project.times import MICROSECOND
 from replay_pipeline.store.log import Entry, Log, Record
 
 # Machines whose clocks are further apart than this do not just drift: one of them is wrong.
 CLOCK_SKEW = timedelta(minutes=15)
+_APPLIED: dict[str, list[object]] = {"replaces": []}
 
 
 class SourceSemantics(Record):
-    """The settings that stored versions were read under. They are fixed by a source's first delivery."""
+    """The settings that stored versions were read under. Only a reread changes them."""
 
     kind: Literal["log", "dump"]
     key: list[str]
@@ -47,7 +49,7 @@ class SourceSemantics(Record):
     def values(self, columns: Sequence[str]) -> list[str]:
         """The columns in which two deliveries of one version must agree."""
         aside = (*self.identity, self.available_column) if self.key else ()
-        return [column for column in columns if column not in aside and not column.startswith("_")]
+        return [column for column in columns if column not in aside and not is_reserved(column)]
 
 
 class ChangeSet(Record):
@@ -77,7 +79,10 @@ class Change(Entry):
 
 
 class Origin(Record):
-    """Which bytes came from where, and the time of the whole delivery where it has one."""
+    """Which bytes came from where, and the time of the whole delivery where it has one.
+
+    `commit` identifies a commit of git or of a Delta table, and `version` is the number of the latter.
+    """
 
     path: str
     sha256: str
@@ -85,10 +90,46 @@ class Origin(Record):
     time: datetime | None = None
     time_given: bool = False
     commit: str | None = None
+    version: int | None = None
     etag: str | None = None
+
+    @property
+    def shown(self) -> str:
+        if self.version is not None:
+            return f"{self.path} at version {self.version}"
+        return f"{self.path} at commit {self.commit[:10]}" if self.commit else self.path
+
+
+class Reading(Record):
+    """How a file was read: the settings that are not at their default, and the stored text of the query.
+
+    `records` is the JSON array that held the rows. With `all_columns`, the file has no column beyond those that were
+    read. With `from_store`, the file was gone at a reread, so its rows were not read under these settings.
+    """
+
+    settings: dict[str, JsonValue] = {}
+    query: str | None = None
+    records: str | None = None
+    all_columns: bool | None = None
+    from_store: bool | None = None
+
+
+class Watermark(Record):
+    """The newest availability that a database query returned, but no later than its receipt. `query` is a checksum."""
+
+    query: str
+    time: datetime
 
 
 class Delivery(Change):
+    """A file that stacks dumps has their `times`. It had older dumps too if it has `cut_before`.
+
+    `part` is the file of the identities in one part of a dump, and `overruled` that of its rows which lost to another
+    part's. Parts that come together are committed in a row. Each but the last `waits`, and counts only once the last,
+    which has the changes, `closes` it. A table with no time `supersedes` the deliveries whose files had gone.
+    `declared_later` are the columns that a reread added, which the file may lack.
+    """
+
     kind: Literal["delivery"] = "delivery"
     origin: Origin
     meaning: SourceSemantics
@@ -98,10 +139,29 @@ class Delivery(Change):
     repeats: str | None = None
     overlaps: bool = False
     deferred: bool = False
+    reading: Reading | None = None
+    times: list[datetime] | None = None
+    cut_before: datetime | None = None
+    part: str | None = None
+    overruled: str | None = None
+    supersedes: list[int] | None = None
+    declared_later: list[str] | None = None
+    waits: bool | None = None
+    closes: list[int] | None = None
+    watermark: Watermark | None = None
+    absences: str | None = None
 
     @property
     def files(self) -> list[str]:
-        return [*super().files, *filter(None, (self.versions, self.repeats))]
+        query = self.reading.query if self.reading else None
+        return [
+            *super().files,
+            *filter(None, (self.versions, self.repeats, self.part, self.overruled, self.absences, query)),
+        ]
+
+    @property
+    def dump_times(self) -> list[datetime]:
+        return [*filter(None, [self.origin.time])] if self.times is None else self.times
 
 
 class Revocation(Change):
@@ -114,11 +174,24 @@ class Revocation(Change):
     retry: bool | None = None
 
 
+class Reread(Change):
+    """From here on, each entry in `replaces` stands for the one at its position. Earlier pins keep the originals."""
+
+    kind: Literal["reread"] = "reread"
+    author: str
+    replaces: list[Annotated[Delivery | Revocation, Field(discriminator="kind")]]
+
+    @property
+    def files(self) -> list[str]:
+        return [file for each in self.replaces for file in each.files]
+
+
 class Refusal(Entry):
     """`earliest` is where its gap begins; without one, every cutoff is in the gap.
 
     With a `problem_file`, `problem` holds no value from a row. `refusals.problem_of` gives the text to show.
-    With `folder`, the origin is a folder whose files could not be listed.
+    With `folder`, the origin is a folder whose files could not be listed. `lost` is the position of a delivery whose
+    commit has left the history of its repository or table.
     """
 
     kind: Literal["refusal"] = "refusal"
@@ -128,6 +201,7 @@ class Refusal(Entry):
     earliest: datetime | None = None
     problem_file: str | None = None
     folder: bool | None = None
+    lost: int | None = None
 
     @property
     def files(self) -> list[str]:
@@ -146,7 +220,7 @@ class Seal(Entry):
     joins: dict[str, str] = {}
 
 
-Commit = Delivery | Revocation | Refusal | Seal
+Commit = Delivery | Revocation | Reread | Refusal | Seal
 
 
 def reaches(commit: Commit, cutoff: datetime) -> bool:
@@ -186,21 +260,36 @@ class SourceLog(Log[Commit]):
 class History:
     """A source's log up to a pin."""
 
-    def __init__(self, commits: Sequence[Commit]) -> None:
-        self.commits = commits
+    def __init__(self, entries: Sequence[Commit]) -> None:
+        self._entries = entries
+
+    @cached_property
+    def commits(self) -> Sequence[Commit]:
+        """The entries as the rereads among them have left them. So any first part of these is a history too."""
+        replacements: dict[int, Commit] = {}
+        for reread in (each for each in self._entries if type(each) is Reread):
+            replacements |= {each.position: each for each in (*reread.replaces, reread.model_copy(update=_APPLIED))}
+        return [replacements.get(each.position, each) for each in self._entries] if replacements else self._entries
 
     @property
     def pin(self) -> int:
-        return len(self.commits)
+        return len(self._entries)
+
+    def up_to(self, position: int) -> "History":
+        return History(self.commits[:position])
 
     @cached_property
     def deliveries(self) -> list[Delivery]:
         """Every accepted delivery, revoked ones too."""
-        return [commit for commit in self.commits if type(commit) is Delivery]
+        found = [commit for commit in self.commits if type(commit) is Delivery]
+        closed = {position for each in found if each.closes for position in each.closes}
+        return [each for each in found if not each.waits or each.position in closed]
 
     @cached_property
-    def changes(self) -> list[Delivery | Revocation]:
-        return [commit for commit in self.commits if type(commit) is Delivery or type(commit) is Revocation]
+    def changes(self) -> list[Delivery | Revocation | Reread]:
+        return [
+            each for each in self.commits if type(each) is Delivery or type(each) is Revocation or type(each) is Reread
+        ]
 
     @cached_property
     def refusals(self) -> list[Refusal]:
@@ -220,6 +309,10 @@ class History:
     @cached_property
     def live(self) -> list[Delivery]:
         return [delivery for delivery in self.deliveries if delivery.position not in self.revoked]
+
+    @cached_property
+    def superseded(self) -> set[int]:
+        return {position for each in self.live for position in each.supersedes or ()}
 
     @cached_property
     def sealed(self) -> dict[str, Seal]:
@@ -245,15 +338,31 @@ class History:
     def by_path(self) -> dict[str, list[Delivery | Refusal]]:
         """Everything that arrived at each path, oldest first."""
         found: dict[str, list[Delivery | Refusal]] = {}
+        accepted = {each.position for each in self.deliveries}
         for commit in self.commits:
-            if type(commit) is Delivery or type(commit) is Refusal:
+            if (type(commit) is Delivery and commit.position in accepted) or type(commit) is Refusal:
                 found.setdefault(commit.origin.path, []).append(commit)
         return found
 
     @cached_property
     def dumps(self) -> dict[datetime, Delivery]:
         """The dump in force at each time: of several, the one committed last."""
-        return {delivery.origin.time: delivery for delivery in self.live if delivery.origin.time}
+        return {time: delivery for delivery in self.live for time in delivery.dump_times}
+
+    def parts(self, times: Iterable[datetime]) -> dict[datetime, list[Delivery]]:
+        """The deliveries that make the dump at each time, oldest first. A file's last version replaces the others."""
+        found: dict[datetime, list[Delivery]] = {time: [] for time in times}
+        for delivery in (each for each in self.live if each.position not in self.superseded):
+            for time in found.keys() & delivery.dump_times:
+                origin = delivery.origin
+                kept = [each for each in found[time] if each.origin.path != origin.path and delivery.part]
+                found[time] = [*(each for each in kept if each.origin.commit == origin.commit), delivery]
+        return found
+
+    def closing(self, delivery: Delivery) -> int:
+        """The position from which a delivery counts."""
+        later = (each for each in self.deliveries if delivery.position in (each.closes or ()))
+        return (next(later) if delivery.waits else delivery).position
 
     @cached_property
     def version_files(self) -> list[tuple[Change, str]]:
@@ -280,22 +389,22 @@ class History:
         """The pin at a moment. An entry that a wrong clock stamped was there by the time of the next."""
         return next((commit.position for commit in reversed(self.commits) if commit.at <= moment), 0)
 
-    def backdating(self, key: str, since: int, join: str | None = None) -> list[Delivery | Revocation]:
+    def backdating(self, key: str, since: int, join: str | None = None) -> list[Delivery | Revocation | Reread]:
         """The commits after a pin that changed this published partition's snapshot, or the named join's answers."""
         found = {each.position: each for what in {None, join} for each in self._backdating.get((key, what), ())}
         return [found[position] for position in sorted(found) if position > since]
 
-    def describe(self, commit: Delivery | Revocation) -> str:
-        if isinstance(commit, Delivery):
-            return commit.origin.path
+    def describe(self, commit: Change) -> str:
+        if not isinstance(commit, Revocation):
+            return commit.origin.path if isinstance(commit, Delivery) else "a reread"
         revoked = (self.commits[position - 1] for position in commit.revokes)
         paths = {each.origin.path for each in revoked if isinstance(each, Delivery | Refusal)}
         return f"the revocation of {', '.join(sorted(paths))}"
 
     @cached_property
-    def _backdating(self) -> dict[tuple[str, str | None], list[Delivery | Revocation]]:
+    def _backdating(self) -> dict[tuple[str, str | None], list[Delivery | Revocation | Reread]]:
         """By partition and join. No join stands for the snapshot."""
-        found: dict[tuple[str, str | None], list[Delivery | Revocation]] = {}
+        found: dict[tuple[str, str | None], list[Delivery | Revocation | Reread]] = {}
         for commit in self.changes:
             snapshots = commit.backdated if commit.backdated_snapshots is None else commit.backdated_snapshots
             for join, keys in [(None, snapshots), *(commit.backdated_joins or {}).items()]:

@@ -25,8 +25,7 @@ class Fault:
         status = re.search(r"status code: (\d{3})|\bstatus: (\d{3})", text)
         code = re.search(r"<Code>([A-Za-z.]{1,60})</Code>", text)
         hints = re.findall(
-            r"HTTP error|HttpError|BareRedirect|InvalidCertificate|EmptySegment|BadSegment|latest/api/token|"
-            r"AssumeRoleWithWebIdentity",
+            r"HTTP error|HttpError|BareRedirect|InvalidCertificate|EmptySegment|BadSegment|kind: Connect|kind: Timeout",
             text,
         )
         return cls(int(status[1] or status[2]) if status else None, code[1] if code else None, frozenset(hints))
@@ -34,6 +33,11 @@ class Fault:
     @property
     def unanswered(self) -> bool:
         return self.status is None and bool(self.hints & {"HTTP error", "HttpError"})
+
+    @property
+    def broke_off(self) -> bool:
+        """The server was reached, and did not just stay silent."""
+        return self.unanswered and not self.hints & {"kind: Connect", "kind: Timeout", "InvalidCertificate"}
 
     @property
     def passing(self) -> bool:
@@ -48,8 +52,6 @@ class Fault:
         """The problem, as the end of a sentence, and the remedy."""
         server = aws.endpoint() or "AWS"
         answer = " ".join(str(part) for part in (self.status, self.code) if part)
-        if self.hints & {"latest/api/token", "AssumeRoleWithWebIdentity"}:
-            return "no keys are set, and no role gave any", aws.SET_KEYS
         if self.code == "NoSuchBucket":
             return f"{server} has no bucket {bucket}", "Create the bucket, or correct its name or AWS_ENDPOINT_URL."
         if self.code in _REFUSED_KEYS:

@@ -13,7 +13,7 @@ from replay_pipeline.store.blobs import Blobs
 from replay_pipeline.store.history import History, SourceSemantics
 from replay_pipeline.timeline.arrays import Array, at_least_one, to_arrow, to_numpy
 from replay_pipeline.timeline.groups import Groups, RunningMinimum
-from replay_pipeline.timeline.versions import may_overlap, versions
+from replay_pipeline.timeline.versions import absences, may_overlap, versions, with_absences
 
 FOREVER = 2**63 - 1
 BATCH_ROWS = 1 << 16
@@ -23,7 +23,7 @@ BATCH_ROWS = 1 << 16
 class RowVersions:
     """Stored versions, as a query, with what it takes to rank them. Without a `meaning` there are none.
 
-    `sealed` has the cutoff with which each partition of the source was sealed.
+    `sealed` has the cutoff with which each partition of the source was sealed. With `epochs`, the query has `_epoch`.
     """
 
     query: str
@@ -31,13 +31,19 @@ class RowVersions:
     columns: Mapping[str, str]
     may_overlap: bool = True
     sealed: Mapping[str, datetime] = field(default_factory=dict)
+    epochs: bool = False
 
     @classmethod
     def of(
         cls, blobs: Blobs, history: History, columns: Mapping[str, str], tenants: Sequence[str] | None
     ) -> "RowVersions":
-        query = versions(blobs, history, columns)
-        return cls(query, history.meaning, columns, may_overlap(history), history.cutoffs).within(tenants)
+        stored = cls(versions(blobs, history, columns), history.meaning, columns, may_overlap(history), history.cutoffs)
+        return stored.with_absences(absences(blobs, history, columns)).within(tenants)
+
+    def with_absences(self, events: str | None) -> "RowVersions":
+        if not (events and self.meaning):
+            return self
+        return replace(self, query=with_absences(self.query, events, self.meaning), epochs=True)
 
     def within(self, tenants: Sequence[str] | None) -> "RowVersions":
         if tenants is None or not (self.meaning and self.meaning.tenant):
@@ -56,6 +62,8 @@ class RowVersions:
         A log's own key and revision are the cheapest where they are small, since the sort of `lives` has them anyway.
         """
         meaning, place = self.meaning, {"_place": "_delivery * 10_000_000_000 + coalesce(_record, 0)"}
+        if self.epochs:
+            return place | {"_epoch": "_epoch"}
         if meaning and meaning.kind == "dump":  # rows that a late dump restores keep their records
             return place | {column: duck.name(column) for column in self.identity}
         own = meaning.version if meaning and len(self.identity) == 1 and not self._overlapping else []
@@ -125,13 +133,23 @@ class RowVersions:
 
     @property
     def can_retract(self) -> bool:
-        return self.meaning is not None and (self.meaning.kind == "dump" or self.meaning.retracted is not None)
+        meaning = self.meaning
+        return self.epochs or (meaning is not None and (meaning.kind == "dump" or meaning.retracted is not None))
 
     def distinct(self) -> str:
         """Every version once, those that never won included."""
-        if not self._overlapping:
-            return self.query
-        return self._first_of_equals(self.query, "_available_at, _delivery, _record")
+        query = (
+            self._first_of_equals(self.query, "_available_at, _delivery, _record") if self._overlapping else self.query
+        )
+        if not self.epochs:
+            return query
+        # A return is shown as the one version that it brings back.
+        returned = f"PARTITION BY {duck.names(self.identity)}, _epoch, _available_at ORDER BY {self.ranking('DESC')}"
+        once = "PARTITION BY _delivery, _record, _retracted, _available_at ORDER BY _epoch"
+        return (
+            f"FROM ({query}) QUALIFY _epoch = 0 OR (row_number() OVER ({returned}) = 1 AND row_number() OVER "
+            f"({once}) = 1)"
+        )
 
     def ranking(self, direction: str) -> str:
         """An ORDER BY list that ranks the versions of one identity. No two of them tie."""
@@ -141,7 +159,12 @@ class RowVersions:
             order = [self.meaning.revision] if by_revision else ["_stated_at", self.meaning.revision]
         if self._overlapping:
             order += ["_delivery", "_record"]
-        return ", ".join(f"{duck.name(column)} {direction}" for column in order)
+        return ", ".join(f"{duck.name(column)} {direction}" for column in ["_epoch"] * self.epochs + order)
+
+    @property
+    def _version(self) -> str:
+        assert self.meaning is not None
+        return duck.names(self.meaning.version + ["_epoch"] * self.epochs)
 
     @property
     def _overlapping(self) -> bool:
@@ -154,14 +177,14 @@ class RowVersions:
         standing = f"""
             SELECT * FROM ({self.query})
             QUALIFY coalesce(_available_at < min(_available_at) OVER (
-                PARTITION BY {duck.names(self.meaning.version)} ORDER BY _delivery DESC, _record DESC
+                PARTITION BY {self._version} ORDER BY _delivery DESC, _record DESC
                 ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), true)
         """
         return self._first_of_equals(standing, "_delivery, _record")
 
     def _first_of_equals(self, query: str, order: str) -> str:
         assert self.meaning is not None
-        window = f"(PARTITION BY {duck.names(self.meaning.version)} ORDER BY {order})"
+        window = f"(PARTITION BY {self._version} ORDER BY {order})"
         values = map(duck.name, ["_retracted", *self.meaning.values(list(self.columns))])
         differs = " OR ".join(f"{value} IS DISTINCT FROM lag({value}) OVER earlier" for value in values)
         return f"SELECT * FROM ({query}) WINDOW earlier AS {window} QUALIFY {differs}"

@@ -8,7 +8,7 @@ from datetime import datetime
 from replay_pipeline import clock, duck
 from replay_pipeline.project.listing import is_listed, may_hold_files
 from replay_pipeline.project.loading import Config
-from replay_pipeline.project.times import MICROSECOND, format_duration, format_time, microseconds, shifted
+from replay_pipeline.project.times import ALWAYS, MICROSECOND, format_duration, format_time, microseconds, shifted
 from replay_pipeline.store.blobs import Blobs
 from replay_pipeline.store.history import Commit, Delivery, History, Refusal, is_ahead
 from replay_pipeline.store.refusals import problem_of
@@ -33,10 +33,30 @@ def open_refusals(config: Config, name: str, history: History) -> list[Refusal]:
 
     def is_wanted(refusal: Refusal) -> bool:
         if refusal.folder:
-            return may_hold_files(config, name, refusal.origin.path)
+            return config.sources[name].available.rule == "delta" or may_hold_files(config, name, refusal.origin.path)
+        if refusal.lost in history.revoked or (first and refusal.origin.time and refusal.origin.time < first):
+            return False
         return not refusal.listed or is_listed(config, name, refusal.origin.path)
 
+    first = _first_wanted(config, name, history)
     return [each for each in history.refusals if is_wanted(each) and not is_mended(config, name, history, each)]
+
+
+def _first_wanted(config: Config, name: str, history: History) -> datetime | None:
+    """The time of the newest dump before the source's `since`, whether it was stored or refused."""
+    if not (since := config.settings.since(name)):
+        return None
+    times = [*history.dumps, *filter(None, (each.origin.time for each in history.refusals if not each.lost))]
+    return max((time for time in times if time < since), default=None)
+
+
+def _first_known(config: Config, name: str, history: History) -> datetime | None:
+    """Where `since` may have left dumps out, the time from which on none is missing."""
+    since, cuts = config.settings.since(name), [each.cut_before for each in history.live]
+    if not (first := _first_wanted(config, name, history)) and since:
+        cuts += [time for each in history.deliveries for time in each.dump_times if time < since]  # all revoked
+    later = [min((time for time in history.dumps if time >= cut), default=cut) for cut in filter(None, set(cuts))]
+    return max(filter(None, [first, *later]), default=None)
 
 
 def is_mended(config: Config, name: str, history: History, refusal: Refusal) -> bool:
@@ -89,13 +109,15 @@ def _gaps(
     for refusal, begin, end in _refused_spans(config, name, history, now):
         within = [at for at in cutoffs if (begin is None or at >= begin) and (end is None or at < end)]
         problem = f" ({problem_of(blobs, refusal).rstrip('.')})" if quoting and within else ""
-        commit = refusal.origin.commit
-        advice = "Withdraw" if commit else "Correct it and ingest again, or withdraw"
+        advice = "Withdraw" if refusal.origin.commit else "Correct it and ingest again, or withdraw"
+        withdrawn = next((each for each in history.live if each.position == refusal.lost), refusal)
         reason = (
-            f"{refusal.origin.path}{f' at commit {commit[:10]}' if commit else ''} was refused{problem}. "
-            f"{advice} it with {revoke_command(name, history, refusal)}"
+            f"{refusal.origin.shown} was refused{problem}. {advice} it with {revoke_command(name, history, withdrawn)}"
         )
         yield from ((at, reason) for at in within)
+    if first_dump := _first_known(config, name, history):
+        reason = f"since leaves out the dumps before {format_time(first_dump)}. Move start later, or since earlier"
+        yield from ((cutoff, reason) for cutoff in cutoffs if cutoff < shifted(first_dump, source.delay))
     if not history.live:
         where = f"Check that {source.path} matches its files, and run" if source.path else "Run"
         yield from ((cutoff, f"it has no delivery. {where} `replay ingest`") for cutoff in cutoffs)
@@ -123,12 +145,19 @@ def _dump_times(config: Config, name: str, history: History) -> list[datetime]:
 def _replaces(config: Config, name: str, later: Delivery | Refusal, refusal: Refusal) -> bool:
     """Whether a commit is another attempt at a refused delivery, and not some other delivery."""
     new, old = later.origin, refusal.origin
-    if later.position <= refusal.position or (new.path != old.path and new.sha256 != old.sha256):
+    if later.position <= refusal.position or refusal.lost:
         return False
+    if new.path != old.path and new.sha256 != old.sha256:
+        return isinstance(later, Delivery) and old.commit is not None and new.commit == old.commit
     if old.commit:  # every commit has the same path, and only the last of one second counts
-        return new.time == old.time
+        return new.commit == old.commit or new.time == old.time
     # A dump at a later time is the next dump, not this one put right.
-    return not (config.sources[name].kind == "dump" and new.time and old.time and new.time > old.time)
+    source = config.sources[name]
+    if source.kind == "dump" and not old.time and refusal.earliest and isinstance(later, Delivery):
+        return (
+            bool(later.cut_before) or shifted(min(later.dump_times, default=ALWAYS), source.delay) <= refusal.earliest
+        )
+    return not (source.kind == "dump" and new.time and old.time and new.time > old.time)
 
 
 def _refused_spans(
@@ -136,6 +165,7 @@ def _refused_spans(
 ) -> Iterator[tuple[Refusal, datetime | None, datetime | None]]:
     """Each refusal that leaves a gap, with its beginning and its end where it has them."""
     by_receipt = config.sources[name].available.rule == "receipt"
+    is_stacked = bool(config.sources[name].available_column)
     dumps, attempts = _dump_times(config, name, history), dict[tuple[str, str | None], list[Refusal]]()
     for refusal in (refusals := open_refusals(config, name, history)):
         attempts.setdefault((refusal.origin.path, refusal.origin.commit), []).append(refusal)
@@ -148,8 +178,18 @@ def _refused_spans(
                 continue
         elif is_ahead(refusal, now) and not refusal.origin.time_given:
             begin = _last_sound_time(history, refusal, now)
-        # A folder may hold dumps of any time.
-        yield refusal, begin, next((time for time in dumps if begin and time > begin and not refusal.folder), None)
+        # A folder may hold dumps of any time, and so may a file that stacks them.
+        last = None if refusal.folder or (is_stacked and not refusal.origin.time) else begin
+        ends = [time for time in dumps if last and time > last]
+        if is_stacked and begin and not last:  # until the first dump of the file that took its place
+            since = (each for each in history.by_path[refusal.origin.path] if each.position > refusal.position)
+            ends = [
+                shifted(time, config.sources[name].delay)
+                for each in since
+                if isinstance(each, Delivery)
+                for time in each.dump_times
+            ]
+        yield refusal, begin, min(ends, default=None)
 
 
 def _is_dated_by_clock(delivery: Delivery) -> bool:

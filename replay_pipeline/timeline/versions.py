@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from replay_pipeline import duck
-from replay_pipeline.project.columns import sql_type
+from replay_pipeline.project.columns import is_reserved, sql_type
 from replay_pipeline.store.blobs import Blobs
 from replay_pipeline.store.history import Change, Delivery, History, SourceSemantics
 
@@ -22,7 +22,7 @@ Stored = tuple[Change, str | None]
 
 def stored_columns(meaning: SourceSemantics | None, columns: Mapping[str, str]) -> dict[str, str]:
     """The columns of a versions file: the declared ones, then the bookkeeping."""
-    declared = {name: kind for name, kind in columns.items() if not name.startswith("_")}
+    declared = {name: kind for name, kind in columns.items() if not is_reserved(name)}
     return declared | BOOKKEEPING | ({"_path": "VARCHAR"} if meaning and not meaning.key else {})
 
 
@@ -53,12 +53,20 @@ def versions(blobs: Blobs, history: History, columns: Mapping[str, str]) -> str:
     revoked = [delivery for delivery in history.deliveries if delivery.position in history.revoked]
     if meaning is None or not any(delivery.versions for delivery in revoked):
         return live
-    return f"{live} UNION ALL BY NAME {_kept(blobs, history, meaning, revoked, wanted)}"
+    return f"""
+        {live} UNION ALL BY NAME FROM ({_repeated(blobs, history, history.live, revoked, wanted)})
+        QUALIFY row_number() OVER (PARTITION BY _first_delivery, _first_record ORDER BY _stated_at, _delivery,
+            _record) = 1
+    """
 
 
 def availabilities(blobs: Blobs, history: History) -> str:
     """When each row of a log became available, new or repeated, as `_available_at`."""
-    files = [(delivery, file) for delivery in history.live for file in (delivery.versions, delivery.repeats)]
+    files = [
+        (delivery, file)
+        for delivery in history.live
+        for file in (delivery.versions, delivery.repeats, delivery.absences)
+    ]
     return _scan(blobs, files, {"_available_at": INSTANT})
 
 
@@ -68,24 +76,66 @@ def repeats_of(blobs: Blobs, delivery: Delivery) -> str:
     return _scan(blobs, [(delivery, delivery.repeats)], wanted | LINK)
 
 
+def absence_columns(meaning: SourceSemantics, columns: Mapping[str, str]) -> dict[str, str]:
+    return {name: columns[name] for name in meaning.identity} | BOOKKEEPING
+
+
+def absences(blobs: Blobs, history: History, columns: Mapping[str, str]) -> str | None:
+    """When each identity went missing from a database's `keys` (`_retracted`), and when it returned, if any did."""
+    files = [(delivery, delivery.absences) for delivery in history.live if delivery.absences]
+    return _scan(blobs, files, absence_columns(history.meaning, columns)) if files and history.meaning else None
+
+
+def with_absences(rows: str, events: str, meaning: SourceSemantics) -> str:
+    """The versions with `_epoch`, which ranks above all else. It counts an identity's absences and returns.
+
+    An absence is a retraction. A return brings all the identity's versions again, from that moment on.
+    """
+    identity = duck.names(meaning.identity)
+    counted = f"SELECT *, row_number() OVER (PARTITION BY {identity} ORDER BY _delivery) AS _epoch FROM ({events})"
+    return f"""
+        SELECT *, 0 AS _epoch FROM ({rows})
+        UNION ALL BY NAME FROM ({counted}) WHERE _retracted
+        UNION ALL BY NAME
+        SELECT own.* REPLACE (greatest(own._available_at, back._available_at) AS _available_at), back._epoch
+        FROM ({rows}) AS own JOIN (FROM ({counted}) WHERE NOT _retracted) AS back USING ({identity})
+    """
+
+
+def rows_in(blobs: Blobs, delivery: Delivery, file: str | None, columns: Mapping[str, str]) -> str:
+    """Some columns of one of a delivery's files."""
+    return _scan(blobs, [(delivery, file)], columns)
+
+
+def delivered(blobs: Blobs, history: History, delivery: Delivery, columns: Mapping[str, str]) -> str:
+    """All the rows of a log's delivery, repeats too. Those have the place of their original."""
+    wanted = stored_columns(delivery.meaning, columns)
+    own = (
+        "SELECT *, NULL::BIGINT AS _first_delivery, NULL::BIGINT AS _first_record FROM "
+        f"({_scan(blobs, [(delivery, delivery.versions)], wanted)})"
+    )
+    if not delivery.repeats:
+        return own
+    earlier = [each for each in history.deliveries if each.position <= delivery.position]
+    return f"{own} UNION ALL BY NAME {_repeated(blobs, history, [delivery], earlier, wanted)}"
+
+
 def may_overlap(history: History) -> bool:
     """Whether one version of a log may be stored more than once."""
     return any(delivery.overlaps or delivery.position in history.revoked for delivery in history.deliveries)
 
 
-def _kept(
-    blobs: Blobs, history: History, meaning: SourceSemantics, revoked: list[Delivery], wanted: dict[str, str]
+def _repeated(
+    blobs: Blobs, history: History, repeating: list[Delivery], originals: list[Delivery], wanted: dict[str, str]
 ) -> str:
-    """The versions of revoked deliveries that another repeated, as that one delivered them."""
-    own = repeat_columns(meaning, wanted, history.deliveries[0].columns)
-    again = _scan(blobs, [(delivery, delivery.repeats) for delivery in history.live], own | LINK)
+    """The rows of some deliveries that repeat a version of some others, as they were delivered again."""
+    own = repeat_columns(history.deliveries[0].meaning, wanted, history.deliveries[0].columns)
+    again = _scan(blobs, [(delivery, delivery.repeats) for delivery in repeating], own | LINK)
     selected = ", ".join(f"{'again' if name in own else 'first'}.{duck.name(name)}" for name in wanted)
     return f"""
         SELECT {selected}, again._first_delivery, again._first_record
-        FROM ({_scan(blobs, [(delivery, delivery.versions) for delivery in revoked], wanted)}) AS first
+        FROM ({_scan(blobs, [(delivery, delivery.versions) for delivery in originals], wanted)}) AS first
         JOIN ({again}) AS again ON again._first_delivery = first._delivery AND again._first_record = first._record
-        QUALIFY row_number() OVER (
-            PARTITION BY first._delivery, first._record ORDER BY again._stated_at, again._delivery, again._record) = 1
     """
 
 
@@ -105,9 +155,10 @@ def _scan(blobs: Blobs, files: Iterable[Stored], wanted: Mapping[str, str]) -> s
 
 def _read(name: str, written: Mapping[str, str], kind: str) -> str:
     column = duck.name(name)
-    if name.startswith("_") or (name in written and sql_type(written[name]) == kind):
+    if is_reserved(name) or (name in written and sql_type(written[name]) == kind):
         return column
     if name not in written:
         return f"NULL::{kind}"
-    # The type was widened. A rerun reads the one that its original had, and must not round a value into agreement.
-    return f"CASE WHEN TRY_CAST({column} AS {kind}) = {column} THEN TRY_CAST({column} AS {kind}) END"
+    # The type has changed. A rerun reads the one that its original had, and must not round a value into agreement.
+    cast = f"TRY_CAST({column} AS {kind})"
+    return f"CASE WHEN TRY_CAST({cast} AS {sql_type(written[name])}) = {column} THEN {cast} END"

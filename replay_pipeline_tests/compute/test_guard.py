@@ -2,8 +2,7 @@ import re
 
 import pytest
 
-from replay_pipeline import duck
-from replay_pipeline.compute import guard
+from replay_pipeline import duck, guard
 from replay_pipeline.errors import ProjectError
 
 

@@ -5,9 +5,9 @@ import pyarrow as pa
 import pytest
 
 from replay_pipeline import duck
-from replay_pipeline.compute.guard import Select
 from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.sandbox import open_sandbox
+from replay_pipeline.guard import Select
 
 SUMS = [
     "SELECT sum(t) AS total FROM (SELECT k, sum(x) AS t FROM s GROUP BY k)",

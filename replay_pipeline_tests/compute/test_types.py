@@ -12,11 +12,11 @@ import pytest
 
 from replay_pipeline import duck
 from replay_pipeline.compute.frames import from_frame, to_frame
-from replay_pipeline.compute.guard import Select
 from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.sandbox import Rows, open_sandbox
 from replay_pipeline.compute.types import described
 from replay_pipeline.errors import BuildError
+from replay_pipeline.guard import Select
 from replay_pipeline.runs.builder import output_content
 from replay_pipeline.store import outputs
 from replay_pipeline_tests.support import statuses

@@ -1,5 +1,11 @@
 """Small projects of dumps and logs, and short ways to look at them."""
 
+import os
+import re
+import shlex
+import subprocess
+
+from replay_pipeline.intake.scaffold import init
 from replay_pipeline_tests.support import tuples
 
 BY_NAME = '{ filename = "%Y-%m-%d" }'
@@ -41,3 +47,47 @@ def gap_days(folder, source="stock"):
 def stored_files(folder):
     files = (file for file in (folder.root / ".replay").rglob("*") if file.is_file())
     return {file: (file.read_bytes(), file.stat().st_mtime_ns) for file in files}
+
+
+def follow(folder, message):
+    """Run the first `replay` command that a message names."""
+    command = re.search(r"`replay ([^`]*)`", message)[1].replace("...", "advised")
+    return folder.replay(*shlex.split(command))
+
+
+def advised(message, setting="query"):
+    """The setting that a message shows, as it is to be pasted."""
+    return re.search(rf"""{setting} = ('''.*?'''|"[^\n]*"|\{{.*?\}}|true)""", message, re.DOTALL)[0]
+
+
+class Repository:
+    def __init__(self, folder, settings=""):
+        self.folder = stock(folder, settings, available='"git"', path="data/stock.csv")
+        self.git("init", "-b", "main")
+
+    def git(self, *arguments, day=1, year=2026):
+        """The author's date is another, since it plays no part."""
+        env = {"GIT_COMMITTER_DATE": f"{year}-01-0{day}T12:00:00Z", "GIT_AUTHOR_DATE": "2020-01-01T00:00:00Z"}
+        env |= {"GIT_CONFIG_GLOBAL": os.devnull, "PATH": os.environ["PATH"]}
+        command = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com", *map(str, arguments)]
+        return subprocess.run(command, cwd=self.folder.root, env=env, check=True, capture_output=True, text=True).stdout
+
+    def commit(self, day, *rows, name="stock.csv"):
+        drop(self.folder, name, *rows)
+        self.git("add", "data")
+        self.git("commit", "-m", "Update", day=day)
+        return self.git("rev-parse", "HEAD").strip()
+
+
+class Drafted:
+    """A drafted project, once it has been checked and has ingested its files."""
+
+    def __init__(self, folder, sample, **options):
+        self.said = " ".join(" ".join(init(folder.root, sample, **options)).split())
+        self.api = folder.api
+        ((self.name, self.source),) = self.api.config.sources.items()
+        self.api.check()
+        self.ingested = [each.status for each in self.api.ingest()]
+
+    def rows(self, *columns, at="2200-01-01"):
+        return tuples(self.api.asof(self.name, at, all_tenants=bool(self.source.tenant)), *columns)

@@ -1,13 +1,10 @@
-"""Availability from a file's name, a manifest, the command line and git."""
-
-import os
-import subprocess
+"""Availability from a file's name, a manifest and the command line."""
 
 import pytest
 
 from replay_pipeline.errors import UsageError
 from replay_pipeline.project.times import format_time
-from replay_pipeline_tests.intake.helpers import amounts, drop, gap_days, ingested, refusal, stock, stored_files
+from replay_pipeline_tests.intake.helpers import amounts, drop, gap_days, ingested, refusal, stock
 from replay_pipeline_tests.support import tuples
 
 MANIFEST = '{ manifest = "data/index.csv", file = "name", column = "published" }'
@@ -117,90 +114,3 @@ def test_named_files_must_exist_and_may_lie_outside_the_glob(folder, tmp_path):
         folder.api.ingest("stock", tmp_path / "missing.csv")
     (result,) = folder.api.ingest("stock", folder.write("../2026-01-01.csv", "id,amount\na,1"))
     assert (result.file, result.status) == ("../2026-01-01.csv", "stored")
-
-
-class Repository:
-    def __init__(self, folder, settings=""):
-        self.folder = stock(folder, settings, available='"git"', path="data/stock.csv")
-        self.git("init", "-b", "main")
-
-    def git(self, *arguments, day=1):
-        """The author's date is another, since it plays no part."""
-        env = {"GIT_COMMITTER_DATE": f"2026-01-0{day}T12:00:00Z", "GIT_AUTHOR_DATE": "2020-01-01T00:00:00Z"}
-        env |= {"GIT_CONFIG_GLOBAL": os.devnull, "PATH": os.environ["PATH"]}
-        command = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com", *map(str, arguments)]
-        return subprocess.run(command, cwd=self.folder.root, env=env, check=True, capture_output=True, text=True).stdout
-
-    def commit(self, day, *rows, name="stock.csv"):
-        drop(self.folder, name, *rows)
-        self.git("add", "data")
-        self.git("commit", "-m", "Update", day=day)
-        return self.git("rev-parse", "HEAD").strip()
-
-
-def test_each_first_parent_commit_that_changes_the_file_is_a_dump(folder):
-    repository = Repository(folder)
-    repository.commit(1, "a,1")
-    repository.git("switch", "-c", "side")
-    repository.commit(2, "a,2")
-    repository.git("switch", "main")
-    repository.commit(3, "z,0", name="other.csv")
-    repository.git("merge", "side", "-m", "Merge", day=4)
-    repository.commit(5, "a,1")
-    drop(folder, "stock.csv", "a,99")
-    assert ingested(folder) == ["stored"] * 3
-    assert [amounts(folder, day)["a"] for day in (1, 3, 4, 5, 6)] == [1, 1, 2, 1, 1]
-    assert ingested(folder) == ["unchanged"] * 3
-
-
-@pytest.mark.slow
-def test_a_refused_commit_is_a_gap_up_to_the_next_and_can_be_revoked(folder):
-    repository = Repository(folder)
-    repository.commit(1, "a,1")
-    broken = repository.commit(2, "a,x")
-    repository.commit(4, "a,4")
-    assert f"data/stock.csv at commit {broken[:10]}, line 2" in refusal(folder)
-    before = stored_files(folder)
-    assert ingested(folder) == ["unchanged", "refused", "unchanged"]
-    assert stored_files(folder) == before
-    assert gap_days(folder) == [2, 3]
-    assert "replay revoke stock data/stock.csv --delivery 2" in folder.api.backfill()[1].error
-    folder.api.revoke("stock", "data/stock.csv", reason="broken", delivery=broken[:8])
-    assert ingested(folder) == ["unchanged", "revoked", "unchanged"]
-    assert gap_days(folder) == []
-
-
-def test_a_commit_that_deletes_the_file_is_refused(folder):
-    repository = Repository(folder)
-    repository.commit(1, "a,1")
-    repository.git("rm", "data/stock.csv")
-    repository.git("commit", "-m", "Remove", day=3)
-    assert "deletes the file" in refusal(folder)
-    assert gap_days(folder) == [3, 4, 5]
-
-
-@pytest.mark.slow
-def test_of_commits_in_one_second_the_last_wins_if_conflicts_may(folder):
-    repository = Repository(folder)
-    for amount in (1, 2, 1):
-        repository.commit(1, f"a,{amount}")
-    assert ingested(folder) == ["stored", "refused", "stored"]
-    Repository(folder, 'on_conflict = "last"')
-    assert ingested(folder) == ["unchanged"] * 3
-    assert amounts(folder, 1) == {"a": 1}
-    repository.commit(1, "a,3")
-    folder.api.ingest()
-    assert amounts(folder, 1) == {"a": 3}
-
-
-def test_a_shallow_clone_or_no_repository_is_refused(folder, tmp_path):
-    drop(stock(folder, available='"git"'), "stock.csv", "a,1")
-    assert "git repository" in refusal(folder)
-    repository = Repository(folder)
-    repository.commit(1, "a,1")
-    repository.commit(2, "a,2")
-    repository.git("clone", "--depth=1", folder.root.as_uri(), tmp_path / "clone")
-    stock(folder, available='"git"', path="../clone/data/stock.csv")
-    assert "git fetch --unshallow" in refusal(folder)
-    repository.git("-C", tmp_path / "clone", "fetch", "--unshallow")
-    assert ingested(folder) == ["stored", "stored"]

@@ -151,7 +151,7 @@ def test_a_sealed_partition_keeps_its_cutoff_where_the_calendar_has_moved(folder
     }
     with duck.connect() as db:
         join = DeclaredJoin.parse(definition_of(config, "training"), config.calendar)
-        assert [join.answers(db, sources, [each])[0]["id"].to_pylist() for each in cutoffs] == [["1", "2"], []]
+        assert [sorted(join.answers(db, sources, [each])[0]["id"].to_pylist()) for each in cutoffs] == [["1", "2"], []]
 
 
 @pytest.mark.slow

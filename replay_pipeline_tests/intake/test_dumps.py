@@ -52,11 +52,6 @@ def test_a_late_dump_leaves_the_dating_column_as_its_successor_stated_it(folder,
     assert third == first.replace(day=3)
 
 
-def test_a_dump_dated_by_a_column_is_at_one_time(folder):
-    drop(stock(folder, **BY_COLUMN), "x.csv", "a,1,2026-01-01", "b,1,2026-01-02", header="id,amount,at")
-    assert "line 3: at differs" in refusal(folder)
-
-
 def test_an_empty_extract_is_refused_unless_all_may_vanish(folder):
     drop(stock(folder), 1, "a,1")
     drop(folder, 2)

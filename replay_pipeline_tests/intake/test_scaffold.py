@@ -7,7 +7,8 @@ import pytest
 from replay_pipeline import clock
 from replay_pipeline.errors import UsageError
 from replay_pipeline.intake.scaffold import init
-from replay_pipeline_tests.support import PUBLIC_DATA, Folder, needs_public_data, statuses, tuples
+from replay_pipeline_tests.intake.helpers import Drafted
+from replay_pipeline_tests.support import PUBLIC_DATA, Folder, needs_public_data, statuses
 
 
 @pytest.fixture
@@ -19,20 +20,6 @@ def folder(tmp_path):
 @pytest.fixture
 def exports(tmp_path):
     return Folder(tmp_path / "exports")
-
-
-class Drafted:
-    """A drafted project, once it has been checked and has ingested its files."""
-
-    def __init__(self, folder, sample, **options):
-        self.said = " ".join(" ".join(init(folder.root, sample, **options)).split())
-        self.api = folder.api
-        ((self.name, self.source),) = self.api.config.sources.items()
-        self.api.check()
-        self.ingested = [each.status for each in self.api.ingest()]
-
-    def rows(self, *columns, at="2200-01-01"):
-        return tuples(self.api.asof(self.name, at, all_tenants=bool(self.source.tenant)), *columns)
 
 
 @pytest.mark.slow

@@ -1,7 +1,10 @@
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+from zoneinfo import ZoneInfo
 
 import dagster as dg
 import pytest
+from cronsim import CronSim
 
 from replay_pipeline.orchestration import schedules
 from replay_pipeline_tests.orchestration.helpers import BACKDATED, DAYS
@@ -81,3 +84,21 @@ def test_the_sample_rotates_through_every_published_partition(site):
     ]
     assert site.colours("events", partitions=keys) == "+++" + "x" * 32
     assert site.materialized("totals") == []
+
+
+@pytest.mark.parametrize(
+    ("poll", "first_ticks"),
+    [("1h", ["00:00", "01:00", "02:00"]), ("90m", ["00:00", "01:30", "03:00"]), ("7d", ["00:00", "05:55"])],
+)
+def test_the_poll_schedule_ingests_that_often_and_just_before_each_cutoff(site, poll, first_ticks):
+    site.folder.with_events(poll=poll, cutoff_offset="6h", timezone="Europe/Oslo")
+    schedule = site.definitions.get_repository_def().get_schedule_def("shop_poll_schedule")
+    start = datetime(2026, 1, 2, tzinfo=ZoneInfo(schedule.execution_timezone))
+    ticks = {
+        each for cron in schedule.cron_schedule for each in islice(CronSim(cron, start - timedelta(seconds=1)), 30)
+    }
+    ticks = [f"{each:%H:%M}" for each in sorted(ticks) if each.day == 2]
+    assert (ticks[: len(first_ticks)], "05:55" in ticks) == (first_ticks, True)
+    if poll == "1h":
+        follow(site, tick(site, name="shop_poll_schedule"), "ingest")
+        assert (len(site.folder.api.deliveries("events")), site.folder.api.store().partitions()) == (1, [])

@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from replay_pipeline import duck
-from replay_pipeline.compute.guard import parse
 from replay_pipeline.errors import DamageError, ReplayError
+from replay_pipeline.guard import parse
 from replay_pipeline.intake.availability import NamePattern
 from replay_pipeline.project.loading import load
 from replay_pipeline.project.times import format_duration, parse_duration, parse_time

@@ -1,9 +1,12 @@
 """What is special to a store on S3. The tests of faults, fsck and races also run there, in their own files."""
 
+import json
+import os
 import shutil
 import socket
 import subprocess
 import sys
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +16,9 @@ from pyarrow.fs import FileSelector
 from replay_pipeline import clock
 from replay_pipeline.analysis import probe
 from replay_pipeline.errors import ProjectError, StoreError
+from replay_pipeline.intake.s3_objects import download
 from replay_pipeline.store import Store, aws
+from replay_pipeline.store.blobs import checksum
 from replay_pipeline.store.history import Seal
 from replay_pipeline.store.s3 import PROBE
 from replay_pipeline_tests.runs.helpers import (
@@ -26,7 +31,7 @@ from replay_pipeline_tests.runs.helpers import (
     stored,
     with_balance,
 )
-from replay_pipeline_tests.s3 import SERVER, second_client
+from replay_pipeline_tests.s3 import ENDPOINT, SERVER, second_client
 from replay_pipeline_tests.support import Folder, statuses, tuples
 
 SECRET = "wJalrXUtnFEMI"
@@ -156,7 +161,7 @@ def test_a_missing_bucket_is_not_an_empty_store(folder, s3, proxy):
         ({"AWS_SESSION_TOKEN": f"{SECRET}\n"}, "AWS_SESSION_TOKEN holds a line break"),
         ({"AWS_SECRET_ACCESS_KEY": None}, "incomplete"),
         ({"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None}, "no credentials"),
-        ({"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None, "AWS_PROFILE": "a"}, "profiles are not read"),
+        ({"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None, "AWS_PROFILE": "a"}, "no AWS profile 'a'"),
         ({"AWS_ENDPOINT_URL": f"http://me:{SECRET}@127.0.0.1:{SERVER.port}"}, "not the plain URL"),
     ],
 )
@@ -284,3 +289,36 @@ def test_a_worker_with_an_empty_disk_gets_a_current_warehouse_that_needs_no_serv
             assert connection.sql("SELECT sum(total) FROM totals").fetchall() == [(total,)]
     assert from_warehouse(worker, "SELECT count(*) FROM duckdb_views() WHERE sql LIKE '%s3:%'") == [(0,)]
     assert from_warehouse(worker, "SELECT max(balance) FROM balance") == [(3,)]
+
+
+@pytest.mark.parametrize("kind", ["keys", "process"])
+def test_a_profile_gives_the_keys_and_the_server(s3, tmp_path, monkeypatch, kind):
+    keys = {"AccessKeyId": SERVER.username, "SecretAccessKey": SERVER.password}
+    (tmp_path / "keys.json").write_text(json.dumps(keys | {"Version": 1, "Expiration": "2200-01-01T00:00:00Z"}))
+    given = {
+        "keys": f"aws_access_key_id = {SERVER.username}\naws_secret_access_key = {SERVER.password}",
+        "process": f"credential_process = cat {tmp_path / 'keys.json'}",
+    }
+    (tmp_path / "config").write_text(f"[profile lake]\nendpoint_url = {ENDPOINT}\n{given[kind]}\n")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_PROFILE", "lake")
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_ENDPOINT_URL"):
+        monkeypatch.delenv(name)
+    assert aws.endpoint() == ENDPOINT  # before any request, which would otherwise go to AWS
+    assert seal(Store.at(s3.url, tmp_path).log("events"))
+    assert "history/events/log/0000000001.json" in s3.names()
+
+
+def test_a_transfer_that_breaks_off_after_the_time_for_retries_is_tried_again(s3, proxy, tmp_path, monkeypatch):
+    def break_off(request):
+        status, body, headers = request.forward()
+        request.reply(status, body, headers, cut=len(body) // 2)
+        request.wfile.flush()
+        time.sleep(0.7)
+        return True
+
+    monkeypatch.setattr(aws, "RETRY_SECONDS", 0.3)
+    s3.write("large.csv", content := os.urandom(3 << 20))
+    proxy.intercept = times(2, "GET", "large.csv", break_off)
+    assert download(f"{s3.url}/large.csv", tmp_path / "copy")[0] == checksum(content)
+    assert (tmp_path / "copy").read_bytes() == content

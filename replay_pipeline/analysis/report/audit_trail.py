@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.s3 import is_s3
 from replay_pipeline.store import Store
-from replay_pipeline.store.history import Commit, Delivery, History, Refusal, Revocation
+from replay_pipeline.store.history import Commit, Delivery, History, Refusal, Reread, Revocation
 from replay_pipeline.store.refusals import problem_of
 from replay_pipeline.timeline.gaps import open_refusals
 
@@ -85,6 +85,8 @@ def _incidents(config: Config, store: Store) -> list[Incident]:
                 explanation, touched = None if source.url else problem_of(store.blobs, commit), []
             elif isinstance(commit, Revocation):
                 kind, explanation, touched = "revoked", commit.reason, commit.backdated
+            elif isinstance(commit, Reread):
+                kind, explanation, touched = "reread", None, commit.backdated
             elif isinstance(commit, Delivery) and (commit.backdated or commit.deferred):
                 kind, explanation, touched = "deferred" if commit.deferred else "backdated", None, commit.backdated
             else:
@@ -97,7 +99,7 @@ def _files(history: History, commit: Commit) -> str:
     if isinstance(commit, Revocation):
         return ", ".join(dict.fromkeys(_files(history, history.commits[at - 1]) for at in commit.revokes))
     if not isinstance(commit, Delivery | Refusal):
-        return f"delivery {commit.position}"
+        return "all deliveries" if isinstance(commit, Reread) else f"delivery {commit.position}"
     path = PurePosixPath(commit.origin.path)
     # A folder outside the project is the machine's business, and may have come from the environment.
     return path.name if is_s3(commit.origin.path) or path.is_absolute() or ".." in path.parts else str(path)

@@ -37,15 +37,18 @@ def _rows(source: Source) -> str:
 
 
 def _availability(source: Source, zone: str) -> str:
+    if source.available.rule == "always":
+        return "The table has no time, so its newest content counts at every cutoff."
     origin = {
         "column": f"the time in `{source.available.column}`",
         "filename": "the time in its file's name",
         "manifest": "the time that the manifest gives for its file",
         "git": "the time of its git commit",
+        "delta": "the time of its commit to the Delta table",
         "receipt": "the time that it was received",
     }[source.available.rule]
     rule = f"A version counts from {f'{format_duration(source.delay)} after ' if source.delay else ''}{origin}."
-    if source.available.rule in ("git", "receipt"):
+    if source.available.rule in ("git", "delta", "receipt"):
         return rule
     return f"{rule} A bare date means the end of that day, and a time without an offset is in {zone}."
 
@@ -70,6 +73,8 @@ def _corrections(source: Source) -> str:
         rule = f"Of the versions known at a cutoff, the latest wins{ties}."
     if source.retracted:
         rule += f" One with `{source.retracted}` true retracts the row."
+    if source.keys:
+        rule += " A row that has left the table is retracted from when that was seen."
     if source.on_conflict == "last":
         rule += " Where deliveries disagree about one version, the later wins."
     return rule

@@ -6,13 +6,16 @@ it does not know. So the server casts to text whatever is not a plain number, bo
 
 import os
 import re
+from collections.abc import Sequence
+from datetime import datetime
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
 
 from replay_pipeline.intake.databases.querying import (
     TIMEOUT_SECONDS,
     DatabaseError,
-    DeclaredType,
+    Query,
     driver,
     session,
     subquery,
@@ -23,6 +26,15 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _EXACT_TYPES = ("bool", "int2", "int4", "int8", "float4", "float8", "bytea")
+_ATTEMPTS = 4
+_LOCK_TIMEOUT = "SELECT set_config('lock_timeout', '{}s', true) WHERE current_setting('lock_timeout') = '0'"
+# TRUNCATE and DROP ignore snapshots: a table that was refilled after ours began looks empty. Our snapshot of the
+# catalog then has another file for it than the server does, or has no such table.
+_REWRITTEN = """
+    SELECT 1 FROM pg_catalog.pg_locks LEFT JOIN pg_catalog.pg_class ON pg_class.oid = relation
+    WHERE pid = pg_backend_pid() AND locktype = 'relation'
+        AND (pg_class.oid IS NULL OR (relfilenode <> 0 AND relfilenode <> pg_relation_filenode(pg_class.oid)))
+"""
 _CHECK_URL = (
     "Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE, and percent-encode any @ / ? & % or space in the "
     "password (@ is %40)."
@@ -48,17 +60,32 @@ _CAUSES = {
 _UNKNOWN_CAUSE = ("the reason is withheld, since it may quote the url", "Try the same url with psql to see it.")
 
 
-def fetch(url: str, query: str, declared: DeclaredType) -> "pa.Table":
+def fetch(url: str, queries: Sequence[Query], zone: ZoneInfo) -> "list[pa.Table]":
     dbapi = driver("postgresql")
     with session(dbapi, _connect(dbapi, url)) as cursor:
-        cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-        cursor.execute("SET LOCAL DateStyle = 'ISO'")
-        cursor.execute("SET LOCAL client_encoding = 'UTF8'")
-        schema = cursor.adbc_execute_schema(f"SELECT * FROM {subquery(query)} AS result")
-        columns = [f"c{index}" for index in range(len(schema))]
-        values = [_value(column, field, declared(field.name)) for column, field in zip(columns, schema, strict=True)]
-        cursor.execute(f"SELECT {', '.join(values)} FROM {subquery(query)} AS result({', '.join(columns)})")
-        return cursor.fetch_arrow_table().rename_columns(schema.names)
+        for _ in range(_ATTEMPTS):
+            cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            cursor.execute("SET LOCAL DateStyle = 'ISO'")
+            cursor.execute("SET LOCAL client_encoding = 'UTF8'")
+            cursor.execute(f"SET LOCAL TimeZone = '{zone.key}'")
+            cursor.execute(_LOCK_TIMEOUT.format(TIMEOUT_SECONDS)).fetch_arrow_table()
+            tables = [_result(cursor, query) for query in queries]
+            if not len(cursor.execute(_REWRITTEN).fetch_arrow_table()):
+                return tables
+            cursor.execute("ROLLBACK")
+    raise DatabaseError("a table was truncated or replaced during each of several reads.", "Ingest again later.")
+
+
+def literal(moment: datetime | None) -> str:
+    return f"'{moment.isoformat()}'::timestamptz" if moment else "NULL::timestamptz"
+
+
+def _result(cursor: Any, query: Query) -> "pa.Table":
+    schema = cursor.adbc_execute_schema(f"SELECT * FROM {subquery(query.sql)} AS result")
+    columns = [f"c{index}" for index in range(len(schema))]
+    values = [_value(column, field, query.declared(field.name)) for column, field in zip(columns, schema, strict=True)]
+    cursor.execute(f"SELECT {', '.join(values)} FROM {subquery(query.sql)} AS result({', '.join(columns)})")
+    return cursor.fetch_arrow_table().rename_columns(schema.names)
 
 
 def _value(column: str, field: "pa.Field", declared: str | None) -> str:
@@ -81,9 +108,13 @@ def _connect(dbapi: ModuleType, url: str) -> Any:
     # With a bare @ or / in the password, libpq would look up a part of it as the host's name.
     if not re.fullmatch(r"\w+://([^@/]*@)?+[^@?]*(\?.*)?", url):
         raise DatabaseError("the database cannot be reached: its url is malformed.", _CHECK_URL)
-    if "connect_timeout=" not in url and "PGCONNECT_TIMEOUT" not in os.environ:
-        has_options = re.match(r"\w+://([^@/]*@)?+[^?]*\?.", url)
-        url = f"{url.rstrip('?&')}{'&' if has_options else '?'}connect_timeout={TIMEOUT_SECONDS}"
+    # Without keepalives, a server that vanished would be awaited for hours.
+    defaults = {"keepalives_idle": TIMEOUT_SECONDS, "keepalives_interval": 10, "keepalives_count": 3}
+    defaults |= {} if "PGCONNECT_TIMEOUT" in os.environ else {"connect_timeout": TIMEOUT_SECONDS}
+    for option, value in defaults.items():
+        if f"{option}=" not in url:
+            has_options = re.match(r"\w+://([^@/]*@)?+[^?]*\?.", url)
+            url = f"{url.rstrip('?&')}{'&' if has_options else '?'}{option}={value}"
     try:
         return dbapi.connect(url, autocommit=True)
     except (dbapi.Error, UnicodeError) as error:

@@ -5,13 +5,25 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from replay_pipeline.errors import missing_extra
 
 # From a result's header to the type that it is declared with, or None where the source leaves it out.
 DeclaredType = Callable[[str], str | None]
 TIMEOUT_SECONDS = 30
+_REMEDIES = {
+    "lock timeout|database is locked": "Another session holds a lock on a table that it reads. Ingest again later.",
+    "terminating connection|closed the connection|could not receive|connection to server was lost": (
+        "The connection was lost. Ingest again."
+    ),
+    "": "Check that query is one SELECT, which this database lets its user run, and ingest again.",
+}
+
+
+class Query(NamedTuple):
+    sql: str
+    declared: DeclaredType
 
 
 class DatabaseError(Exception):
@@ -37,10 +49,8 @@ def session(dbapi: ModuleType, connection: Any) -> Iterator[Any]:
         with connection, connection.cursor() as cursor:
             yield cursor
     except (dbapi.Error, OSError) as error:
-        raise DatabaseError(
-            f"the query failed: {_cause(str(error))}.",
-            "Check that query is one SELECT, which this database lets its user run, and ingest again.",
-        ) from None
+        remedy = next(each for said, each in _REMEDIES.items() if re.search(said, str(error)))
+        raise DatabaseError(f"the query failed: {_cause(str(error))}.", remedy) from None
 
 
 def subquery(query: str) -> str:

@@ -5,13 +5,17 @@ fit, and fails on a later one that does not. So SQLite casts every value to text
 """
 
 import re
+from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
 
 from replay_pipeline.intake.databases.querying import (
     TIMEOUT_SECONDS,
     DatabaseError,
     DeclaredType,
+    Query,
     driver,
     session,
     subquery,
@@ -22,7 +26,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
-def fetch(file: Path, query: str, declared: DeclaredType) -> "pa.Table":
+def fetch(file: Path, queries: Sequence[Query]) -> "list[pa.Table]":
     dbapi = driver("sqlite")
     try:
         connection = dbapi.connect(f"{file.as_uri()}?mode=ro", autocommit=True)
@@ -34,11 +38,27 @@ def fetch(file: Path, query: str, declared: DeclaredType) -> "pa.Table":
     with session(dbapi, connection) as cursor:
         cursor.execute(f"PRAGMA busy_timeout = {TIMEOUT_SECONDS * 1000}").fetchall()
         cursor.execute("BEGIN")
-        headers = _headers(cursor.execute(f"SELECT * FROM {subquery(query)} LIMIT 0").fetch_arrow_table().column_names)
-        columns = [f"c{index}" for index in range(len(headers))]
-        values = [_value(column, declared(header)) for column, header in zip(columns, headers, strict=True)]
-        result = f"replay_result({', '.join(columns)}) AS MATERIALIZED {subquery(query)}"
-        table = cursor.execute(f"WITH {result} SELECT {', '.join(values)} FROM replay_result").fetch_arrow_table()
+        return [_result(cursor, *query) for query in queries]
+
+
+def literal(moment: datetime | None, zone: ZoneInfo) -> str:
+    """The wall time as the shortest text, so that it sorts before every other spelling of the same time.
+
+    >>> literal(datetime.fromisoformat("2026-01-02T09:00Z"), ZoneInfo("CET"))
+    "'2026-01-02 10:00'"
+    """
+    if moment is None:
+        return "NULL"
+    wall = moment.astimezone(zone).replace(tzinfo=None).isoformat(" ", "microseconds")
+    return f"'{wall.rstrip('0').removesuffix('.').removesuffix(':00').removesuffix(' 00:00')}'"
+
+
+def _result(cursor: Any, query: str, declared: DeclaredType) -> "pa.Table":
+    headers = _headers(cursor.execute(f"SELECT * FROM {subquery(query)} LIMIT 0").fetch_arrow_table().column_names)
+    columns = [f"c{index}" for index in range(len(headers))]
+    values = [_value(column, declared(header)) for column, header in zip(columns, headers, strict=True)]
+    result = f"replay_result({', '.join(columns)}) AS MATERIALIZED {subquery(query)}"
+    table = cursor.execute(f"WITH {result} SELECT {', '.join(values)} FROM replay_result").fetch_arrow_table()
     # SQLite does not check that text is UTF-8. As bytes, the reader does. A result without rows comes as integers.
     return table.from_arrays([column.cast("string").cast("binary") for column in table.columns], headers)
 

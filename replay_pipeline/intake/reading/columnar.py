@@ -22,7 +22,7 @@ INSTANTS = ("TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ_NS")
 def parquet_cells(scratch: Scratch, file: Path, zone: ZoneInfo) -> RawTable:
     """The schema's tree tells what a scan hides: it renames duplicate columns, and reads wide decimals as floats."""
     schema = duck.rows(scratch.db, f"SELECT name, num_children, precision FROM parquet_schema({duck.path(file)})")
-    _check_pages(file)
+    check_pages(file)
     headers: list[str] = []
     too_wide, below = [], 0
     for name, children, precision in schema[1:]:
@@ -32,17 +32,17 @@ def parquet_cells(scratch: Scratch, file: Path, zone: ZoneInfo) -> RawTable:
             too_wide += [len(headers)] if (precision or 0) > 38 else []
             headers.append(name)
         below += children or 0
-    return _cells(scratch, duck.parquet([file]), headers, zone, too_wide)
+    return typed_cells(scratch, duck.parquet([file]), headers, zone, too_wide)
 
 
 def arrow_cells(scratch: Scratch, data: "pa.Table | pa.RecordBatchReader", zone: ZoneInfo) -> RawTable:
     table = data.read_all() if hasattr(type(data), "read_all") else data
     scratch.db.register("reading_arrow", table.rename_columns([f"c{index}" for index in range(table.num_columns)]))
     scratch.callback(scratch.db.unregister, "reading_arrow")
-    return _cells(scratch, "reading_arrow", table.column_names, zone)
+    return typed_cells(scratch, "reading_arrow", table.column_names, zone)
 
 
-def _check_pages(file: Path) -> None:
+def check_pages(file: Path) -> None:
     """DuckDB checks no page's checksum, and reads some damaged pages as NULLs."""
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -60,7 +60,7 @@ def _check_pages(file: Path) -> None:
         raise ReadError("", f"the Parquet file is damaged ({said}).", "Export or copy it again.") from None
 
 
-def _cells(
+def typed_cells(
     scratch: Scratch, scan: str, headers: Sequence[str], zone: ZoneInfo, too_wide: Sequence[int] = ()
 ) -> RawTable:
     check_width(len(headers), "")
@@ -78,7 +78,12 @@ def _cells(
         cell=cell,
         place=lambda record: f"row {record}",
         stored_types=types,
+        for_query=lambda index: _refused_if_read(cell(index, "text")) if index in too_wide else f"c{index}",
     )
+
+
+def _refused_if_read(cell: RawColumn) -> str:
+    return f"error('the column holds ' || {cell.unfit})::VARCHAR"
 
 
 def _cell(column: str, found: str, declared: str, zone: ZoneInfo) -> RawColumn:

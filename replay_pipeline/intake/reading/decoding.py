@@ -1,56 +1,20 @@
-"""Decompress a file, choose its format by its name, and decode its text."""
+"""Decode a file's text."""
 
 import codecs
-import gzip
 import shutil
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import TextIO
 
-from replay_pipeline.intake.reading import limits
 from replay_pipeline.intake.reading.raw import IN_SETTINGS, ReadError, Scratch
 
 CHUNK = 1 << 20
-_OTHER_FORMATS = {
-    "Save it as .xlsx or .csv.": ".xls .xlsb .xlsm .ods .numbers",
-    "Unpack it first. Of compressed files, only .gz is read.": ".zip .tar .tgz .7z .rar .bz2 .xz .zst",
-    "Export it as CSV, JSON, Parquet or xlsx.": ".xml .html .pdf .docx .avro .orc .feather .arrow .db .sqlite .duckdb",
-}
 _SIGNATURES = {b"PK\3\4": "an xlsx or zip", b"PAR1\x15": "a Parquet", b"\x1f\x8b": "a gzip", b"\xd0\xcf\x11": "an xls"}
-
-
-def unpack(scratch: Scratch, file: Path, shown: str) -> tuple[Path, str]:
-    """The uncompressed file, and the suffix that names its format."""
-    name = shown.lower()
-    suffix = PurePath(name.removesuffix(".gz")).suffix
-    for remedy, suffixes in _OTHER_FORMATS.items():
-        if suffix in suffixes.split():
-            raise ReadError("", f"{suffix} files are not read.", remedy)
-    if name.endswith(".gz"):
-        file = _gunzip(file, scratch.file())
-    if not file.stat().st_size:
-        raise empty_file()
-    return file.absolute(), suffix
 
 
 def empty_file() -> ReadError:
     return ReadError("", "the file is empty.", "Deliver it again. A file with no rows still needs its header.")
-
-
-def _gunzip(file: Path, target: Path) -> Path:
-    try:
-        with gzip.open(file) as packed, target.open("wb") as plain:
-            while chunk := packed.read(CHUNK):
-                plain.write(chunk)
-                if plain.tell() > limits.GZIP_BYTES:
-                    raise ReadError(
-                        "", f"it unpacks to over {limits.GZIP_BYTES:,} bytes.", "Split it into several files."
-                    )
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ReadError("", f"this is not a whole gzip file: {error}.", "Deliver it again.") from None
-    return target
 
 
 @contextmanager

@@ -2,15 +2,16 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
 
 from replay_pipeline import duck
 from replay_pipeline.intake.reading import limits
 from replay_pipeline.intake.reading.decoding import CHUNK, copy_rest, empty_file, open_text, undecodable
-from replay_pipeline.intake.reading.headers import HeaderMatcher, check_width
+from replay_pipeline.intake.reading.headers import HeaderMatcher, by_position, check_width, first_filled
 from replay_pipeline.intake.reading.raw import RawColumn, RawTable, ReadError, Scratch, matches
 from replay_pipeline.intake.reading.records import lines_of, records
 from replay_pipeline.project.settings import ReadSettings
@@ -29,8 +30,9 @@ class CandidateRow:
     cells: list[str]
 
 
-def top_rows(file: Path, suffix: str, encoding: str, separator: str | None) -> Iterator[list[CandidateRow]]:
+def _top_rows(file: Path, suffix: str, settings: ReadSettings) -> Iterator[list[CandidateRow]]:
     """For each line that could be the header, how each possible separator reads it."""
+    encoding, separator = settings.encoding, settings.separator
     with open_text(file, encoding) as text:
         lines = list(islice(lines_of(text), limits.TITLE_LINES + 1))
     if lines and "\0" in lines[0]:
@@ -41,7 +43,11 @@ def top_rows(file: Path, suffix: str, encoding: str, separator: str | None) -> I
         rows = []
         for each in separators:
             try:
-                found = next(records(lines[index:], each, index + 1), None) if lines[index].strip() else None
+                found = (
+                    next(records(lines[index:], each, index + 1, settings.escape), None)
+                    if lines[index].strip()
+                    else None
+                )
             except ReadError:  # a title may hold any quotes
                 found = (index + 1, index + 1, [lines[index].strip()])
             if found and found[0] == index + 1:
@@ -50,63 +56,97 @@ def top_rows(file: Path, suffix: str, encoding: str, separator: str | None) -> I
             yield rows
 
 
-def delimited_cells(scratch: Scratch, file: Path, suffix: str, settings: ReadSettings) -> Iterator[RawTable]:
+def even_rows(file: Path, suffix: str, settings: ReadSettings) -> list[CandidateRow]:
+    """The rows at the top, by the separator that gives the most rows of one width."""
+    readings: dict[str, list[CandidateRow]] = {}
+    for row in (row for rows in _top_rows(file, suffix, settings) for row in rows):
+        if row.first_line > (readings[row.separator][-1].last_line if row.separator in readings else 0):
+            readings.setdefault(row.separator, []).append(row)
+
+    def evenness(rows: list[CandidateRow]) -> tuple[int, int]:
+        widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+        return max(((count, width) for width, count in widths.items()), default=(0, 0))
+
+    return max(readings.values(), key=evenness, default=[])
+
+
+def delimited_cells(
+    scratch: Scratch, file: Path, suffix: str, settings: ReadSettings, matcher: HeaderMatcher | None
+) -> Iterator[RawTable]:
     """The ways to scan the file: first as it is, and then, if DuckDB rejects that, as a normalized copy."""
-    header = _find_header(file, suffix, settings)
-    check_width(len(header.cells), f"line {header.first_line}")
+    header = find_header(file, suffix, settings, matcher)
 
     def data() -> Iterator[tuple[int, int, list[str]]]:
         with open_text(file, settings.encoding) as text:
-            yield from records(islice(lines_of(text), header.last_line, None), header.separator, header.last_line + 1)
+            lines = islice(lines_of(text), header.last_line, None)
+            yield from records(lines, header.separator, header.last_line + 1, settings.escape)
 
     def place(record: int) -> str:
         return next((f"line {line}" for line, _, _ in islice(data(), record - 1, None)), f"record {record}")
 
-    def cells(source: Path, separator: str, skip_header: bool) -> RawTable:
-        width = len(header.cells)
-        blank = matches(f"concat({', '.join(f'c{index}' for index in range(width))})", _BLANK)
-        filled = f"CASE WHEN c0 BETWEEN '!' AND '~' THEN true ELSE NOT {blank} END"
-        return RawTable(
-            headers=[cell.strip() for cell in header.cells],
-            relation=f"(FROM {csv_scan(source, width, separator, skip_header)} WHERE {filled})",
-            cell=lambda index, _: RawColumn(f"c{index}"),
-            place=place,
-            header_place=f"line {header.first_line}",
-            padded=True,
-            point_is_usual=header.separator != ";",
-        )
-
-    source = file
-    if header.last_line > 1 or settings.encoding != "utf-8":
+    source, width = file, len(header.cells)
+    if header.last_line != 1 or settings.encoding != "utf-8":
         with open_text(file, settings.encoding) as text:
             for _ in islice(lines_of(text), header.last_line):
                 pass
             source = copy_rest(scratch, text)
-    if not _has_padded_quote(source, header.separator):
-        yield cells(source, header.separator, skip_header=source is file)
-    yield cells(write_csv(scratch, _even_rows(data(), header.cells)), ",", skip_header=True)
+    if not duckdb_misreads(source, header.separator, settings.escape):
+        yield scanned_cells(csv_scan([source], width, header.separator, source is file, settings.escape), header, place)
+    yield scanned_cells(csv_scan([write_csv(scratch, _even_rows(data(), header.cells))], width), header, place)
 
 
-def _find_header(file: Path, suffix: str, settings: ReadSettings) -> CandidateRow:
-    matcher, seen = HeaderMatcher(settings), []
+def scanned_cells(scan: str, header: CandidateRow, place: Callable[[int], str]) -> RawTable:
+    blank = matches(f"concat({', '.join(f'c{index}' for index in range(len(header.cells)))})", _BLANK)
+    return RawTable(
+        headers=[cell.strip() for cell in header.cells],
+        relation=f"(FROM {scan} WHERE CASE WHEN c0 BETWEEN '!' AND '~' THEN true ELSE NOT {blank} END)",
+        cell=lambda index, _: RawColumn(f"c{index}"),
+        place=place,
+        header_place=f"line {header.first_line}",
+        padded=True,
+        point_is_usual=header.separator != ";",
+    )
 
-    def likeliest() -> Iterator[list[str]]:
-        for rows in top_rows(file, suffix, settings.encoding, settings.separator):
+
+def find_header(file: Path, suffix: str, settings: ReadSettings, matcher: HeaderMatcher | None) -> CandidateRow:
+    """Where the file has none, it is made up, and ends on the line before the first record."""
+    seen: list[CandidateRow] = []
+
+    def likeliest(matcher: HeaderMatcher) -> Iterator[list[str]]:
+        for rows in _top_rows(file, suffix, settings):
             seen.append(max(rows, key=lambda row: (len(matcher.found(row.cells)), len(row.cells))))
             yield seen[-1].cells
 
-    index = matcher.header_among(likeliest())
+    if matcher and settings.header:
+        index = matcher.header_among(likeliest(matcher))
+    else:
+        seen = even_rows(file, suffix, settings)
+        seen = _without_titles(seen) if settings.header else seen
+        index = first_filled([row.cells for row in seen]) if settings.header else 0 if seen else None
     if index is None:
         raise empty_file()
-    return seen[index]
+    row = seen[index]
+    check_width(len(row.cells), f"line {row.first_line}")
+    if settings.header:
+        return row
+    names = by_position(settings, len(row.cells), f"line {row.first_line}", exactly=matcher is not None)
+    return CandidateRow(row.separator, row.first_line, row.first_line - 1, names)
 
 
-def csv_scan(file: Path, width: int, separator: str = ",", skip_header: bool = True) -> str:
+def _without_titles(rows: list[CandidateRow]) -> list[CandidateRow]:
+    """A line with far fewer cells than most cannot be their header."""
+    usual = Counter(len(row.cells) for row in reversed(rows)).most_common(1)
+    return list(dropwhile(lambda row: 3 * len(row.cells) <= 2 * usual[0][0], rows))
+
+
+def csv_scan(
+    files: Sequence[Path], width: int, separator: str = ",", skip_header: bool = True, escape: str | None = None
+) -> str:
     """Columns c0, c1, ... as text. No cell can equal the null string, so DuckDB rejects a surplus empty cell too."""
     columns = ", ".join(f"c{index}: 'VARCHAR'" for index in range(width))
-    return f"""read_csv({duck.path(file)}, columns = {{{columns}}}, delim = {duck.text(separator)},
-        header = {skip_header}, auto_detect = false, quote = '"', escape = '"', comment = '', strict_mode = true,
-        nullstr = '\n', allow_quoted_nulls = false, compression = 'none', hive_partitioning = false,
+    return f"""read_csv([{", ".join(map(duck.path, files))}], columns = {{{columns}}}, delim = {duck.text(separator)},
+        header = {skip_header}, auto_detect = false, quote = '"', escape = {duck.text(escape or '"')}, comment = '',
+        strict_mode = true, nullstr = '\n', allow_quoted_nulls = false, compression = 'none', hive_partitioning = false,
         max_line_size = {limits.LINE_BYTES}, buffer_size = {2 * limits.LINE_BYTES})"""
 
 
@@ -118,14 +158,17 @@ def write_csv(scratch: Scratch, rows: Iterator[Sequence[str]]) -> Path:
     return target
 
 
-def _has_padded_quote(file: Path, separator: str) -> bool:
-    """After a tab or two spaces, DuckDB takes a quote as text and says nothing."""
+def duckdb_misreads(file: Path, separator: str, escape: str | None) -> bool:
+    """Without a word, it takes a quote after a tab or two spaces as text, and drops an escape that escapes nothing."""
+    stray = escape and escape != '"' and re.compile(b'%s[^"%s]' % ((re.escape(escape.encode()),) * 2))
     paddings = [b'  "', b'" "'] if separator == "\t" else [b'  "', b'" "', b'\t"', b'\t "']
     with file.open("rb") as raw:
         chunk = b""
         while more := raw.read(CHUNK):
             chunk = chunk[-2:] + more
             if b'"' in chunk and any(padding in chunk for padding in paddings):
+                return True
+            if stray and stray.search(chunk):
                 return True
     return False
 

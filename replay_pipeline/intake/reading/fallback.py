@@ -6,6 +6,8 @@ Each distinct text is parsed once. If one cannot be, the file is refused at the 
 import json
 import re
 from collections.abc import Callable
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import duckdb
 
@@ -22,7 +24,10 @@ _MARK_REMEDY = f'Set decimal_mark = "." or decimal_mark = "," {IN_SETTINGS}.'
 
 
 class FallbackParser:
-    def __init__(self, scratch: Scratch, cells: RawTable, staged: StagedTable, settings: ReadSettings) -> None:
+    def __init__(
+        self, scratch: Scratch, cells: RawTable, staged: StagedTable, settings: ReadSettings, zone: ZoneInfo
+    ) -> None:
+        self._zone = zone
         self._scratch = scratch
         self._db = scratch.db
         self._cells = cells
@@ -45,7 +50,9 @@ class FallbackParser:
                 self._time(column)
             else:
                 query = f"SELECT *, NULL::BOOLEAN AS value FROM {self._distinct(column)}"
-                self._apply(column, query, lambda _: ("is not a boolean", "Write true or false, yes or no, 1 or 0."))
+                self._apply(
+                    column, query, lambda _: ("is not a boolean", "Write true or false, t or f, yes or no, 1 or 0.")
+                )
 
     def _distinct(self, column: StagedColumn) -> str:
         return f"""(SELECT {column.rest} AS cell, min({RECORD}) AS record
@@ -56,7 +63,9 @@ class FallbackParser:
     ) -> ReadError:
         cell = found[1].removesuffix("e0") if column.cell.typed != "false" else found[1]
         problem = f"{excerpt(cell)} in the column {column.name!r} {problem}."
-        return ReadError(self._cells.place(found[0]), problem, remedy, column.name, fixed_by or None)
+        error = ReadError(self._cells.place(found[0]), problem, remedy, column.name, fixed_by or None)
+        error.cell = found[0], cell
+        return error
 
     def _refuse_unfit(self, column: StagedColumn) -> None:
         if column.cell.unfit:
@@ -106,36 +115,54 @@ class FallbackParser:
         self._apply(column, numbers.parse_numbers(self._distinct(column), column.declared, mark), explain)
 
     def _time(self, column: StagedColumn) -> None:
-        pattern = self._settings.formats.get(column.name)
+        patterns = self._settings.formats.get(column.name, [])
 
         def explain(cell: str) -> tuple[str, str]:
-            if column.declared == "date" and re.search(r"\d:\d\d", cell):
+            if (unit := dates.epoch_unit(cell)) and unit not in patterns:
+                return "looks like a Unix time", f"Set {_formats(column, *patterns, unit)} {IN_SETTINGS}."
+            if column.declared == "date" and (unit or re.search(r"\d:\d\d", cell)):
                 return "is not a bare date", "Correct the file, or declare the column as timestamp."
-            if re.search(r":\d\d[.,]\d{6}0*[1-9]", cell):
-                return "has digits below a microsecond", "Round the times to microseconds, or declare them as text."
-            if not pattern and re.fullmatch(r"\d{5}(\.\d+)?(e0)?", cell):
+            if not patterns and re.fullmatch(r"\d{5}(\.\d+)?(e0)?", cell):
                 return "looks like a spreadsheet's day number", "Format the column as dates, and save the file again."
-            if pattern:
+            if patterns:
+                other = dates.pattern_for(cell, day_first=patterns[0].find("d") < patterns[0].find("m"))
+                listed = _formats(
+                    column, *patterns, other if "%y" in other.lower() and other not in patterns else "..."
+                )
                 return (
-                    f"is not a {column.declared} of the form {pattern!r}",
-                    f"Correct the file, or formats {IN_SETTINGS}.",
+                    f"is not a {column.declared} of the form {' or '.join(map(repr, patterns))}",
+                    f"Correct the file, or list its pattern too {IN_SETTINGS}: {listed}.",
                 )
             return (
                 f"is not a valid {column.declared} of the years 1 to 9999",
                 f"Correct the file, or give its strptime pattern {IN_SETTINGS}: {_formats(column, '...')}.",
             )
 
-        if pattern is None:
+        if not patterns:
             self._scratch.create("TABLE", _PARTS, dates.parts_of(self._distinct(column)))
-            self._apply(column, dates.parse_times(_PARTS, column.declared, self._day_first(column)), explain)
+            query = dates.parse_times(_PARTS, column.declared, self._day_first(column), column.rounds_up)
+            self._apply(column, query, explain)
             return
         try:
-            if not re.search("%-?[YyGcxs]", pattern):
-                raise duckdb.InvalidInputException("it has no year")
-            self._apply(column, dates.parse_times_by_pattern(self._distinct(column), column.declared, pattern), explain)
+            for pattern in patterns:
+                self._check_pattern(pattern)
+            query = dates.parse_times_by_patterns(self._distinct(column), column.declared, patterns, column.rounds_up)
+            self._apply(column, query, explain)
         except duckdb.InvalidInputException as error:
-            problem = f"the pattern {pattern!r} for {column.name!r} cannot be used: {duck.reason(error)}."
+            shown = " or ".join(map(repr, patterns))
+            problem = f"the pattern {shown} for {column.name!r} cannot be used: {duck.reason(error)}."
             raise ReadError("", problem, f"Correct formats {IN_SETTINGS}.", column.name) from None
+
+    def _check_pattern(self, pattern: str) -> None:
+        if pattern not in dates.EPOCHS and not re.search("%-?[YyGcx]", pattern):
+            raise duckdb.InvalidInputException("it has no year")
+        named = re.search(r"(?<![%\w])(?!GMT)[A-Z]{1,3}T\b", re.sub("%.", " ", pattern))
+        own = {datetime(2020, month, 1, tzinfo=self._zone).tzname() for month in (1, 7)}
+        if named and named[0] not in own and not self._settings.timezone:
+            problem = (
+                f"it spells out the zone {named[0]}, and its times would be read in {self._zone.key}. Set timezone"
+            )
+            raise duckdb.InvalidInputException(problem)
 
     def _day_first(self, column: StagedColumn) -> bool:
         day_first, month_first, either, short = duck.row(
@@ -155,11 +182,11 @@ class FallbackParser:
             problem = "has a year of two digits" if short else "has two readings: day first and month first"
             remedy = f"Add {' or '.join(_formats(column, each) for each in patterns)} {IN_SETTINGS}."
             raise self._error(
-                column, doubt, problem, remedy, formats=self._settings.formats | {column.name: patterns[0]}
+                column, doubt, problem, remedy, formats=self._settings.formats | {column.name: patterns[:1]}
             )
         return bool(day_first)
 
 
-def _formats(column: StagedColumn, pattern: str) -> str:
+def _formats(column: StagedColumn, *patterns: str) -> str:
     key = column.name if re.fullmatch(r"[A-Za-z0-9_-]+", column.name) else json.dumps(column.name, ensure_ascii=False)
-    return f'formats = {{ {key} = "{pattern}" }}'
+    return f"formats = {{ {key} = {json.dumps(patterns if patterns[1:] else patterns[0], ensure_ascii=False)} }}"

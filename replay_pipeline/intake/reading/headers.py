@@ -5,24 +5,30 @@ from difflib import get_close_matches
 
 from replay_pipeline.intake.reading import limits
 from replay_pipeline.intake.reading.raw import IN_SETTINGS, ReadError, excerpt
-from replay_pipeline.project.columns import header_key
+from replay_pipeline.project.columns import exact_key, header_key
 from replay_pipeline.project.settings import ReadSettings
+from replay_pipeline.wording import count
 
 
 class HeaderMatcher:
     """Matches a file's headers to the declared columns."""
 
     def __init__(self, settings: ReadSettings) -> None:
-        self._owners = {
-            header_key(header): column
-            for column in settings.columns
-            for header in (column, *settings.headers.get(column, ()))
-        }
+        names = [(name, column) for column in settings.columns for name in (column, *settings.headers.get(column, ()))]
+        self._owners = {header_key(name): column for name, column in names}
+        self._exact = {exact_key(name): column for name, column in names}
+        self.spellings = {name for name, _ in names}
         self.columns = list(settings.columns)
         self._required = [column for column in settings.columns if column not in settings.optional]
 
     def owner(self, header: str) -> str | None:
-        return self._owners.get(header_key(header))
+        return self._exact.get(exact_key(header)) or self._owners.get(header_key(header))
+
+    def owners(self, headers: Sequence[str]) -> list[str | None]:
+        """Each header's column. `_id` stands for the column `id` only where no header is `id`."""
+        taken = {self._exact.get(exact_key(header)) for header in headers}
+        loose = [None if (owner := self.owner(header)) in taken else owner for header in headers]
+        return [self._exact.get(exact_key(header), owner) for header, owner in zip(headers, loose, strict=True)]
 
     def found(self, row: Iterable[str]) -> set[str]:
         return {column for header in row if (column := self.owner(header))}
@@ -50,8 +56,7 @@ class HeaderMatcher:
         check_width(len(headers), place)
         columns = set(columns)
         positions: dict[str, int] = {}
-        for index, header in enumerate(headers):
-            column = self.owner(header)
+        for index, (header, column) in enumerate(zip(headers, self.owners(headers), strict=True)):
             if column is not None and column in columns and positions.setdefault(column, index) != index:
                 raise duplicate_header(place, headers[positions[column]], header, column)
         missing = [column for column in self._required if column in columns and column not in positions]
@@ -64,12 +69,29 @@ class HeaderMatcher:
         listed = ", ".join(map(excerpt, named[:30])) + (", ..." if len(named) > 30 else "")
         spare = [header for header in named if not self.owner(header)]
         nearest = next(iter(get_close_matches(missing[0], spare, n=1)), "its header")
-        return ReadError(
+        error = ReadError(
             place,
             f"no header matches {', '.join(map(repr, missing))}. The headers found are: {listed or 'none'}.",
             f'If it has another name here, add headers = {{ "{missing[0]}" = ["{nearest}"] }} {IN_SETTINGS}. '
             f'If a file may lack it, add optional = ["{missing[0]}"].',
         )
+        error.missing = missing
+        return error
+
+
+def first_filled(rows: Sequence[Sequence[str]]) -> int | None:
+    """The header where no declared column helps to find it: the first row with two filled cells, else the first."""
+    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    return next((index for least in (2, 1) for index, cells in enumerate(filled) if cells >= least), None)
+
+
+def by_position(settings: ReadSettings, width: int, place: str, *, exactly: bool) -> list[str]:
+    """The headers of a file that has none: the declared columns. Only optional ones may be missing at the end."""
+    names = list(settings.columns)
+    if exactly and (width > len(names) or not set(names[width:]) <= set(settings.optional)):
+        problem = f"the row has {count(width, 'cell')}, and with header = false it needs one for each of {len(names)}."
+        raise ReadError(place, problem, f"Declare every column of the file, in its order, {IN_SETTINGS}.")
+    return [*names, *[""] * width][:width]
 
 
 def duplicate_header(place: str, first: str, second: str, column: str) -> ReadError:

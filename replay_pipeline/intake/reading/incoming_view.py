@@ -7,10 +7,12 @@ from datetime import date
 from zoneinfo import ZoneInfo
 
 from replay_pipeline import duck
+from replay_pipeline.guard import Select
 from replay_pipeline.intake.reading import zones
 from replay_pipeline.intake.reading.dates import Kind
 from replay_pipeline.intake.reading.fallback import FallbackParser
 from replay_pipeline.intake.reading.headers import HeaderMatcher
+from replay_pipeline.intake.reading.hints import query_hint
 from replay_pipeline.intake.reading.raw import IN_SETTINGS, RawTable, ReadError, Scratch
 from replay_pipeline.intake.reading.staging import RECORD, ROWS, StagedColumn, stage
 from replay_pipeline.project.columns import is_number, sql_type
@@ -25,19 +27,33 @@ class ReadRequest:
     time_column: str | None = None
     event_time: str | None = None
     decision_columns: Collection[str] = ()
+    rounds_up: bool = False
+    query: Select | None = None
+    path: str = ""
 
 
 def build_incoming(
-    scratch: Scratch, cells: RawTable, request: ReadRequest, names: list[str]
+    scratch: Scratch, cells: RawTable, request: ReadRequest, names: list[str], *, plain_only: bool = False
 ) -> tuple[int, tuple[str, ...]]:
-    """Make the view, with these declared columns. Returns the number of rows and the undeclared headers."""
+    """Make the view, with these declared columns. Returns the number of rows and the undeclared headers.
+
+    With `plain_only`, a value whose reading could depend on other values raises DuckDB's error.
+    """
     settings, matcher = request.settings, HeaderMatcher(request.settings)
-    columns = [
-        StagedColumn(name, settings.columns[name], position, cells.cell(position, settings.columns[name]))
-        for name, position in matcher.positions(cells.headers, names, cells.header_place).items()
-    ]
-    staged = stage(scratch, cells, columns, settings)
-    FallbackParser(scratch, cells, staged, settings).resolve()
+    if request.query and cells.has_typed_numbers and not settings.decimal_mark:
+        settings = settings.model_copy(update={"decimal_mark": "."})
+    rounded = request.time_column if request.rounds_up else None
+    try:
+        columns = [
+            StagedColumn(name, settings.columns[name], at, cells.cell(at, settings.columns[name]), name == rounded)
+            for name, at in matcher.positions(cells.headers, names, cells.header_place).items()
+        ]
+        staged = stage(scratch, cells, columns, settings, plain_only=plain_only)
+        FallbackParser(scratch, cells, staged, settings, request.zone).resolve()
+    except ReadError as error:
+        if not request.query and (hint := query_hint(error, cells, settings, request.path)):
+            error.remedy = f"{error.remedy} {hint}"
+        raise
 
     values = {name: f"NULL::{sql_type(settings.columns[name])}" for name in names} | {"_record": RECORD}
     if request.time_column:
@@ -54,9 +70,11 @@ def build_incoming(
                     is_time_column and column.name != request.event_time
                 )
                 values[column.name] = end if is_end else start
+    values |= {name: name for name in cells.passed_on}
     selected = ", ".join(f"{value} AS {duck.name(name)}" for name, value in values.items())
     scratch.create("VIEW", "incoming", f"SELECT {selected} FROM {ROWS}")
-    undeclared = [header for header in cells.headers if header.strip() and not matcher.owner(header)]
+    owned = zip(cells.headers, matcher.owners(cells.headers), strict=True)
+    undeclared = [header for header, owner in owned if header.strip() and not owner]
     return staged.rows, (*undeclared, *(f"(column {index + 1})" for index in staged.filled))
 
 

@@ -3,7 +3,8 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,36 +12,43 @@ from zoneinfo import ZoneInfo
 
 from replay_pipeline import duck
 from replay_pipeline.intake.reading import dates, numbers
-from replay_pipeline.intake.reading.columnar import parquet_cells
-from replay_pipeline.intake.reading.decoding import empty_file, unpack
-from replay_pipeline.intake.reading.delimited import top_rows
+from replay_pipeline.intake.reading.decoding import empty_file
+from replay_pipeline.intake.reading.delimited import even_rows
 from replay_pipeline.intake.reading.headers import HeaderMatcher
 from replay_pipeline.intake.reading.incoming_view import ReadRequest
 from replay_pipeline.intake.reading.json import json_cells
-from replay_pipeline.intake.reading.raw import RawTable, ReadError, Scratch, excerpt, matches, none_of, trimmed
-from replay_pipeline.intake.reading.reader import (
-    JSON_SUFFIXES,
-    file_cells,
+from replay_pipeline.intake.reading.raw import (
+    RawTable,
+    ReadError,
+    Scratch,
+    excerpt,
     first_accepted,
-    raising_input_errors,
-    read_cells,
+    matches,
+    none_of,
+    trimmed,
 )
+from replay_pipeline.intake.reading.reader import file_cells, raising_input_errors, read_cells
+from replay_pipeline.intake.reading.reshaping import guarded, reshaped
 from replay_pipeline.intake.reading.staging import MISSING
+from replay_pipeline.intake.reading.unpacking import JSON_SUFFIXES, WORKBOOK_SUFFIXES, unpack
 from replay_pipeline.intake.reading.workbook import sheets
-from replay_pipeline.project.columns import decimal_digits, header_key
+from replay_pipeline.project.columns import decimal_digits, exact_key, header_key, is_reserved
 from replay_pipeline.project.settings import ReadSettings
 
 _UTC = ZoneInfo("UTC")
 _NUMBER = f"{numbers.number_pattern('.')}|{numbers.number_pattern(',')}"
 _PADDED_OR_PHONE = r"-?0\d.*|\+\d+|-?\d{19,}"
+_SURELY_EXACT = r"0|-?[1-9]\d{0,14}|-?\d{1,15}\.\d{1,30}"
 # The first that all of a column's values match is tried first. Text is what remains.
 _CANDIDATES = {
-    "boolean": "(?i)true|false|yes|no",
+    "boolean": "(?i:true|false|yes|no)|t|f",
     "integer": r"-?\d+",
     "float": _NUMBER,
     "date": r"[^:]*",
     "timestamp": ".*",
 }
+_TIME_NAME = re.compile(r"(^|_)(at|ts|time|timestamp|epoch|date)(_(ms|us|ns))?$")
+_COLUMNS_AT_ONCE = 64
 _STORED_TYPES = {"BOOLEAN": "boolean", "DATE": "date", "DOUBLE": "float", "FLOAT": "float", "VARCHAR": "text"}
 
 
@@ -48,37 +56,103 @@ _STORED_TYPES = {"BOOLEAN": "boolean", "DATE": "date", "DOUBLE": "float", "FLOAT
 class InferredSettings:
     proposal: dict[str, Any]  # settings with which `ReadSettings(**proposal)` reads the file; only the needed ones
     warnings: list[str]  # where the proposal chose one of two readings, or left something out
+    headers: dict[str, str]  # of each column
 
 
-def infer_settings(file: Path, encoding: str = "utf-8") -> InferredSettings:
-    """Propose settings for the file, and check them by reading it in UTC. A column that may hold codes stays text."""
+@dataclass(frozen=True)
+class OpenTable:
+    """A file's columns before any is declared, and the settings that found them."""
+
+    scratch: Scratch
+    cells: RawTable
+    names: dict[str, str]
+    settings: dict[str, Any]
+    warnings: list[str]
+
+    def texts(self, limit: int) -> list[list[str | None]]:
+        """The first rows."""
+        values = (
+            f"nullif(trim({self.cells.cell(index, 'text').value}), '')" for index in range(len(self.cells.headers))
+        )
+        return [
+            row
+            for (row,) in duck.rows(
+                self.scratch.db, f"SELECT [{', '.join(values)}] FROM {self.cells.relation} LIMIT {limit}"
+            )
+        ]
+
+
+@contextmanager
+def open_table(file: Path, given: Mapping[str, Any], shown: str) -> Iterator[OpenTable]:
+    """`given` are settings to read it with, such as `encoding` and `query`."""
     warnings: list[str] = []
-    settings: dict[str, Any] = {} if encoding == "utf-8" else {"encoding": encoding}
-    with duck.connect() as db, Scratch(db) as scratch, raising_input_errors(str(file)):
-        plain, suffix = unpack(scratch, file, file.name)
-        names = _names(_headers(scratch, plain, suffix, settings, warnings), warnings)
-        if not names:
+    settings = {name: value for name, value in given.items() if name != "query"}
+    with duck.shared() as db, Scratch(db) as scratch, raising_input_errors(str(file)):
+        plain, suffix = unpack(scratch, file, shown, settings.get("encoding", "utf-8"))
+        headers = _headers(scratch, plain, suffix, settings, warnings)
+        if query := given.get("query"):
+            own = ReadSettings(columns=dict.fromkeys(_names(headers, []).values(), "text"), **settings)
+            request = ReadRequest(own, _UTC, query=guarded(db, query, "the query"), path=shown)
+            cells = _first_readable(db, reshaped(scratch, file_cells(scratch, plain, suffix, request), request))
+            headers = cells.headers
+        if not (names := _names(headers, warnings)):
             raise ReadError("", "it has no named columns.", "Give it a header.")
         aliases = {name: [header] for header, name in names.items() if header_key(name) != header_key(header)}
         settings |= {"headers": aliases} if aliases else {}
-        as_text = ReadSettings(columns=dict.fromkeys(names.values(), "text"), **settings)
-        cells, types = first_accepted(
-            file_cells(scratch, plain, suffix, as_text, _UTC), lambda cells: (cells, _types(db, cells, as_text))
-        )
-        while True:
-            proposal = {"columns": {name: left[0] for name, left in types.items()}, **settings}
-            try:
-                read_cells(scratch, [cells], ReadRequest(ReadSettings(**proposal), _UTC))
-                return InferredSettings(proposal, warnings)
-            except ReadError as error:
-                _relax(error, types, settings, warnings)
+        if not query:
+            as_text = ReadSettings(columns=dict.fromkeys(names.values(), "text"), **settings)
+            cells = _first_readable(db, file_cells(scratch, plain, suffix, ReadRequest(as_text, _UTC)))
+        yield OpenTable(scratch, cells, names, settings, warnings)
+
+
+def infer_settings(
+    file: Path, encoding: str = "utf-8", given: Mapping[str, Any] | None = None, shown: str | None = None
+) -> InferredSettings:
+    """Propose settings for the file, and check them by reading it in UTC. A column that may hold codes stays text."""
+    given = {**({} if encoding == "utf-8" else {"encoding": encoding}), **(given or {})}
+    with open_table(file, given, shown or file.name) as table:
+        settings, warnings = table.settings, table.warnings
+        as_text = ReadSettings(columns=dict.fromkeys(table.names.values(), "text"), **settings)
+        types, doubtful = _types(table.scratch.db, table.cells, as_text, settings)
+        if given.get("query") and table.cells.has_typed_numbers:
+            settings.setdefault("decimal_mark", ".")
+        # A column that does not fit has its neighbours read again, so those are kept few.
+        for start in range(0, len(doubtful), _COLUMNS_AT_ONCE):
+            while columns := {
+                name: types[name][0] for name in doubtful[start : start + _COLUMNS_AT_ONCE] if name in types
+            }:
+                own = {
+                    name: {key: each for key, each in settings.get(name, {}).items() if key in columns}
+                    for name in ("headers", "formats")
+                }
+                request = ReadRequest(ReadSettings.model_validate({"columns": columns} | settings | own), _UTC)
+                try:
+                    read_cells(table.scratch, [table.cells], request)
+                    break
+                except ReadError as error:
+                    _relax(error, types, settings, warnings)
+    if formats := settings.pop("formats", None):
+        settings["formats"] = {
+            name: each if isinstance(each, str) or each[1:] else each[0] for name, each in formats.items()
+        }
+    proposal = {"columns": {name: left[0] for name, left in types.items()}, **settings}
+    return InferredSettings(proposal, warnings, {name: header for header, name in table.names.items()})
+
+
+def _first_readable(db: duck.Connection, attempts: Iterable[RawTable]) -> RawTable:
+    def scanned(cells: RawTable) -> RawTable:
+        duck.rows(db, f"SELECT count(*) FROM {cells.relation}")
+        return cells
+
+    return first_accepted(attempts, scanned)
 
 
 def _relax(error: ReadError, types: dict[str, list[str]], settings: dict[str, Any], warnings: list[str]) -> None:
     """Change the proposal to get past an error: apply its settings, try the column's next type, or drop the column."""
     name = error.column
     if error.fixed_by:
-        settings |= error.fixed_by
+        formats = settings.get("formats", {}) | error.fixed_by.get("formats", {})
+        settings |= error.fixed_by | ({"formats": formats} if formats else {})
         warnings.append(f"{error.problem} One reading is proposed; check {' and '.join(error.fixed_by)}.")
         return
     if not name or sum(map(len, types.values())) == 1:
@@ -94,28 +168,37 @@ def _relax(error: ReadError, types: dict[str, list[str]], settings: dict[str, An
 
 
 def _headers(scratch: Scratch, file: Path, suffix: str, settings: dict[str, Any], warnings: list[str]) -> Sequence[str]:
-    encoding = settings.get("encoding", "utf-8")
+    def any_columns() -> ReadSettings:
+        return ReadSettings(columns={"any": "text"}, **{name: settings[name] for name in settings.keys() - {"formats"}})
+
     if suffix == ".parquet":
-        return parquet_cells(scratch, file, _UTC).headers
+        return next(iter(file_cells(scratch, file, suffix, ReadRequest(any_columns(), _UTC)))).headers
     if suffix in JSON_SUFFIXES:
-        return json_cells(scratch, file, suffix, encoding, None).headers
-    if suffix == ".xlsx":
-        found = sorted(sheets(file, None), key=lambda sheet: -len(sheet.rows))
+        try:
+            headers = json_cells(scratch, file, suffix, any_columns(), None).headers
+        except ReadError as error:
+            if not error.fixed_by:
+                raise
+            settings |= error.fixed_by
+            warnings.append(f"Is {settings['records']!r} the array of the records? The draft takes the longest.")
+            headers = json_cells(scratch, file, suffix, any_columns(), None).headers
+        return _distinct(headers)
+    if suffix in WORKBOOK_SUFFIXES:
+        found = sorted(sheets(file, suffix, settings.get("sheet")), key=lambda sheet: -len(sheet.rows))
         if len(found) > 1:
             settings["sheet"] = found[0].name
             warnings.append(f"The workbook has {len(found)} sheets. The longest is proposed; check sheet.")
-        return _first_full_row(found[0].top() if found else [])
-    readings: dict[str, list[list[str]]] = {}
-    for rows in top_rows(file, suffix, encoding, None):
-        for row in rows:
-            readings.setdefault(row.separator, []).append([cell.strip() for cell in row.cells])
-    return _first_full_row(max(readings.values(), key=_evenness, default=[]))
+        rows = found[0].top() if found else []
+    else:
+        rows = [[cell.strip() for cell in row.cells] for row in even_rows(file, suffix, any_columns())]
+    header = _first_full_row(rows)
+    return header if settings.get("header", True) else [f"column_{number}" for number in range(1, len(header) + 1)]
 
 
-def _evenness(rows: list[list[str]]) -> tuple[int, int]:
-    """The right separator gives the most rows of one width."""
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    return max(((count, width) for width, count in widths.items()), default=(0, 0))
+def _distinct(keys: Sequence[str]) -> list[str]:
+    """The case of a JSON key may vary from record to record."""
+    first: dict[str, str] = {}
+    return [key for key in keys if first.setdefault(exact_key(key), key) == key]
 
 
 def _first_full_row(rows: list[list[str]]) -> list[str]:
@@ -132,11 +215,11 @@ def _names(headers: Sequence[str], warnings: list[str]) -> dict[str, str]:
     >>> _names(["eventId", "Größe (cm)", "%", ""], [])
     {'eventId': 'event_id', 'Größe (cm)': 'grosse_cm', '%': 'column_3'}
     """
-    keys = Counter(map(header_key, headers))
+    keys, exact = Counter(map(header_key, headers)), Counter(map(exact_key, headers))
     names: dict[str, str] = {}
     for position, header in enumerate(headers, 1):
         key = header_key(header)
-        if key and keys[key] > 1:
+        if key and exact[exact_key(header)] > 1:
             warnings.append(f"The header {excerpt(header)} is left out: it cannot be told from another.")
         elif key:
             words = unicodedata.normalize("NFKD", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", header).casefold())
@@ -144,31 +227,67 @@ def _names(headers: Sequence[str], warnings: list[str]) -> dict[str, str]:
             name = f"column_{name or position}" if not name[:1].isalpha() else name
             while header_key(name) != key and header_key(name) in {*keys, *map(header_key, names.values())}:
                 name += f"_{position}"
+            if keys[key] > 1 and header.startswith("_"):
+                name = f"{name}_{position}" if is_reserved(f"_{name}") else f"_{name}"
             names[header] = name
     return names
 
 
-def _types(db: duck.Connection, cells: RawTable, as_text: ReadSettings) -> dict[str, list[str]]:
-    """For each column, the types to try, in order."""
-    types, tests = {}, {}
-    for name, position in HeaderMatcher(as_text).positions(cells.headers, as_text.columns, cells.header_place).items():
-        if cells.stored_types and (stored := _stored_type(cells.stored_types[position])) != "text":
-            types[name] = [stored, "text"]
-            continue
-        types[name] = ["text"]
-        text = trimmed(cells.cell(position, "text").value)
-        present = f"FILTER ({none_of(text, ['', *MISSING])})"
-        is_time = f"regexp_matches({text}, {duck.text(dates.DATE_PATTERN)})"
-        guards = {"integer": f"NOT {matches(text, _PADDED_OR_PHONE)}", "date": is_time, "timestamp": is_time}
-        guards["float"] = guards["integer"]
-        for declared, pattern in _CANDIDATES.items():
-            if not cells.stored_types or declared in ("date", "timestamp"):
-                tests[name, declared] = f"bool_and({matches(text, pattern)} AND {guards.get(declared, True)}) {present}"
-    _, *passed = duck.row(db, f"SELECT {', '.join(['count(*)', *tests.values()])} FROM {cells.relation}")
-    for (name, declared), fits in zip(tests, passed, strict=True):
-        if fits:
-            types[name].insert(-1, declared)
-    return types
+def _types(
+    db: duck.Connection, cells: RawTable, as_text: ReadSettings, settings: dict[str, Any]
+) -> tuple[dict[str, list[str]], list[str]]:
+    """For each column, the types to try, in order, and the columns whose first type may yet fail.
+
+    All columns are stacked into one, since planning tests for each would take longer than running them.
+    """
+    positions = HeaderMatcher(as_text).positions(cells.headers, as_text.columns, cells.header_place)
+    raw = {name: cells.cell(position, "text") for name, position in positions.items()}
+    stored = {
+        name: _stored_type(cells.stored_types[at]) if cells.stored_types else "text" for name, at in positions.items()
+    }
+    texts = [
+        name for name in positions if stored[name] == "text" or (stored[name] == "integer" and _TIME_NAME.search(name))
+    ]
+    is_time, is_plain = (
+        f"regexp_matches(cell, {duck.text(dates.DATE_PATTERN)})",
+        f"NOT {matches('cell', _PADDED_OR_PHONE)}",
+    )
+    guards = {"integer": is_plain, "float": is_plain, "date": is_time, "timestamp": is_time}
+    tests = [
+        f"bool_and({matches('cell', pattern)} AND {guards.get(kind, True)})" for kind, pattern in _CANDIDATES.items()
+    ]
+    stacked = (
+        f"SELECT unnest(range({len(texts)})) AS place, "
+        f"unnest([{', '.join(raw[name].value for name in texts)}]::VARCHAR[]) AS cell"
+    )
+    query = f"""
+        SELECT place, min(cell), max(cell), bool_and({matches("cell", _SURELY_EXACT)}), {", ".join(tests)}
+        FROM (SELECT place, {trimmed("cell")} AS cell FROM (SELECT DISTINCT * FROM ({stacked} FROM {cells.relation})))
+        WHERE {none_of("cell", ["", *MISSING])} GROUP BY place
+    """
+    types = {name: list(dict.fromkeys([stored[name], "text"])) for name in positions}
+    sure = {name for name in positions if not raw[name].unfit and stored[name] == "text"}
+    for place, lowest, highest, is_exact, *passed in sorted(duck.rows(db, query)):
+        name = texts[place]
+        fitting = [kind for kind, fits in zip(_CANDIDATES, passed, strict=True) if fits]
+        if lowest == highest and lowest in ("t", "f"):  # one letter alone is no evidence
+            fitting.remove("boolean")
+        # Parquet's strings were not meant as numbers.
+        fitting = [
+            kind
+            for kind in fitting
+            if kind in ("date", "timestamp") or not cells.stored_types or cells.for_query is None
+        ]
+        units = (
+            {dates.epoch_unit(lowest), dates.epoch_unit(highest)} if passed[1] and _TIME_NAME.search(name) else {None}
+        )
+        if len(units) == 1 and None not in units:
+            settings.setdefault("formats", {})[name] = units.pop()
+            fitting.insert(0, "timestamp")
+        types[name] = list(dict.fromkeys([*fitting, *types[name]]))
+        if fitting and not (is_exact and cells.point_is_usual and fitting[0] in ("integer", "float")):
+            sure.discard(name)
+    return types, [name for name in positions if name not in sure]
 
 
 def _stored_type(found: str) -> str:

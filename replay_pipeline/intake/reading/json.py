@@ -1,19 +1,24 @@
-"""JSON: an array of objects, one object to a line, or an object that wraps one array."""
+"""JSON: an array of objects, one object to a line, or a document with an array of them inside."""
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
 from itertools import accumulate, islice
 from pathlib import Path
 
 import duckdb
 
 from replay_pipeline import duck
-from replay_pipeline.intake.reading import limits
+from replay_pipeline.guard import Select
+from replay_pipeline.intake.reading import limits, queries
 from replay_pipeline.intake.reading.decoding import CHUNK, copy_rest, empty_file, open_text
 from replay_pipeline.intake.reading.headers import HeaderMatcher, check_width, duplicate_header
-from replay_pipeline.intake.reading.raw import RawColumn, RawTable, ReadError, Scratch, excerpt
-from replay_pipeline.project.columns import header_key
+from replay_pipeline.intake.reading.json_documents import FORMS, records_in
+from replay_pipeline.intake.reading.raw import RawColumn, RawTable, ReadError, Scratch
+from replay_pipeline.project.columns import exact_key
+from replay_pipeline.project.settings import ReadSettings
 
 _TEXTS = "reading_texts"
 _OBJECTS = "reading_objects"
@@ -21,18 +26,23 @@ _STRING = r'"(?:[^"\\]|\\.)*"'
 # DuckDB's JSON functions pass fractions through a double. So numbers are first made strings, behind a noncharacter.
 _NUMBER_MARK = "\ufdd0"
 _UP_TO_NUMBER = rf'((?:{_STRING}|[^"\d])*?)(-?\d[\d.eE+-]*)'
-_PUNCTUATION = re.compile(r"[ \t\n]*(.?)[ \t\n]*")
-_FORMS = "Deliver an array of objects, or one object to a line."
+_SAMPLE = 1000
 
 
-def json_cells(scratch: Scratch, file: Path, suffix: str, encoding: str, matcher: HeaderMatcher | None) -> RawTable:
-    """Without `matcher`, any array of objects counts as the records."""
-    db = scratch.db
-    with open_text(file, encoding, newline=None) as text:
+def json_cells(
+    scratch: Scratch,
+    file: Path,
+    suffix: str,
+    settings: ReadSettings,
+    matcher: HeaderMatcher | None,
+    query: Select | None = None,
+) -> RawTable:
+    """Without `matcher`, each key is a column as it is written."""
+    with open_text(file, settings.encoding, newline=None) as text:
         source = copy_rest(scratch, text)
-    form = _form(source, suffix)
-    if form == "unstructured" and (array := _wrapped_array(source, matcher)):
-        source.write_text(array, encoding="utf-8")
+    form, array = _form(source, suffix), None
+    if form == "unstructured" and (array := records_in(source, settings.records, matcher, query)):
+        source.write_text(array.text, encoding="utf-8")
         form = "array"
 
     def place(record: int) -> str:
@@ -42,19 +52,57 @@ def json_cells(scratch: Scratch, file: Path, suffix: str, encoding: str, matcher
             filled = (number for number, line in enumerate(lines, 1) if line.strip())
             return f"line {next(islice(filled, record - 1, None), record)}"
 
-    _load(scratch, source, form)
+    _load(scratch, [source], form)
+    if settings.records and not array:
+        _refuse_envelopes(scratch, settings.records)
+    return replace(_cells(scratch, place, settings, matcher), records=array.path if array else None)
+
+
+def _refuse_envelopes(scratch: Scratch, records: str) -> None:
+    keys = records.split(".")
+    if duck.rows(
+        scratch.db, f"SELECT 1 FROM {_TEXTS} WHERE json_type(json, {duck.text('/' + '/'.join(keys))}) = 'ARRAY' LIMIT 1"
+    ):
+        problem = f"it holds a series of documents, each with its own {records}, and records reads a single one."
+        items = f"SELECT unnest(({queries.nested(tuple(keys))})::JSON::JSON[]) AS item FROM file"
+        query = queries.as_setting(f"SELECT item->>'id' AS id FROM ({items})")
+        raise ReadError("", problem, f"Remove records, and name each column in a query such as:\n{query}")
+
+
+def json_lines_together(
+    scratch: Scratch, files: Sequence[Path], settings: ReadSettings, matcher: HeaderMatcher
+) -> RawTable:
+    """Raises ReadError unless all records have the same keys, as then no file lacks a column that another has."""
+    _load(scratch, files, "newline_delimited")
+    cells = _cells(scratch, str, settings, matcher)
+    if (
+        settings.records
+        or settings.encoding != "utf-8"
+        or duck.row(scratch.db, f"SELECT count(DISTINCT keys) FROM {_OBJECTS}")[0] > 1
+    ):
+        raise ReadError("", "its records have different keys.", "Read it alone.")
+    return cells
+
+
+def _cells(
+    scratch: Scratch, place: Callable[[int], str], settings: ReadSettings, matcher: HeaderMatcher | None
+) -> RawTable:
+    db = scratch.db
     _check_depth(db)
     scratch.create(
         "TABLE",
         _OBJECTS,
         f"""SELECT starts_with(json, '{{') AS is_object, json_keys(json) AS keys,
-            json_extract_string(json, '$.*') AS texts, json_type(json, '$.*') AS types FROM {_TEXTS}""",
+            json_extract_string(json, '$.*') AS texts, json_type(json, '$.*') AS types, _part FROM {_TEXTS}""",
     )
     aliases = _keys(db, place, matcher)
     headers = [each[0] for each in aliases]
 
+    def position(index: int) -> str:
+        return f"coalesce({', '.join(f'list_position(keys, {duck.text(key)})' for key in aliases[index])})"
+
     def cell(index: int, _: str) -> RawColumn:
-        at = f"coalesce({', '.join(f'list_position(keys, {duck.text(key)})' for key in aliases[index])})"
+        at = position(index)
         typed = f"starts_with(texts[{at}], '{_NUMBER_MARK}')"
         return RawColumn(
             f"if({typed}, texts[{at}][2:], texts[{at}])",
@@ -62,7 +110,44 @@ def json_cells(scratch: Scratch, file: Path, suffix: str, encoding: str, matcher
             unfit=f"CASE WHEN types[{at}] IN ('OBJECT', 'ARRAY') THEN 'a nested value' END",
         )
 
-    return RawTable(headers, _OBJECTS, cell, place)
+    @cache
+    def nesting() -> set[str]:
+        pairs = f"SELECT unnest(keys) AS key, unnest(types) AS type FROM {_OBJECTS}"
+        return {
+            key for (key,) in duck.rows(db, f"SELECT DISTINCT key FROM ({pairs}) WHERE type IN ('OBJECT', 'ARRAY')")
+        }
+
+    def for_query(index: int) -> str:
+        at, scalar = position(index), cell(index, "text")
+        if headers[index] not in nesting():
+            marked = f"if({scalar.typed}, replace({scalar.value}, '.', ','), {scalar.value})"
+            return marked if settings.decimal_mark == "," else scalar.value
+        # A number that a double would round stays a string, so that ->> gives all its digits.
+        text = f"""if(types[{at}] = 'VARCHAR', to_json(texts[{at}])::VARCHAR, texts[{at}])"""
+        short = duck.text(rf'"{_NUMBER_MARK}(-?\d+|-?[\d.]{{1,16}}([eE][+-]?\d\d?)?)"')
+        return rf"replace(regexp_replace({text}, {short}, '\1', 'g'), '{_NUMBER_MARK}', '')::JSON"
+
+    def nested() -> list[tuple[str, ...]]:
+        texts = duck.rows(db, f"SELECT json FROM {_TEXTS} LIMIT {_SAMPLE}")
+        return list(dict.fromkeys(path for (text,) in texts for path in _paths(json.loads(text, parse_int=str))))
+
+    return RawTable(
+        headers,
+        _OBJECTS,
+        cell,
+        place,
+        for_query=for_query,
+        nested=nested,
+        has_typed_numbers=True,
+    )
+
+
+def _paths(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    if not isinstance(value, dict):
+        yield path
+        return
+    for key, inner in value.items():
+        yield from _paths(inner, (*path, key))
 
 
 def _form(source: Path, suffix: str) -> str:
@@ -73,17 +158,19 @@ def _form(source: Path, suffix: str) -> str:
     return "array" if start.startswith(b"[") else "unstructured" if suffix == ".json" else "newline_delimited"
 
 
-def _load(scratch: Scratch, source: Path, form: str) -> None:
+def _load(scratch: Scratch, files: Sequence[Path], form: str) -> None:
     """The 0 that is appended lets the last match reach the end, so that no match begins inside a string."""
+    source = files[0]
     quoted = rf"""regexp_replace(json || ' 0', {duck.text(_UP_TO_NUMBER)}, '\1"{_NUMBER_MARK}\2"', 'g')[:-6]"""
-    query = rf"""SELECT if(regexp_matches(json, '[:,\[]\s*-?\d+[.eE]'), {quoted}, json::VARCHAR) AS json
-        FROM read_json_objects({duck.path(source)}, format = '{form}', compression = 'uncompressed',
+    query = rf"""SELECT if(regexp_matches(json, '[:,\[]\s*-?\d+[.eE]'), {quoted}, json::VARCHAR) AS json,
+            file_index::BIGINT AS _part
+        FROM read_json_objects([{", ".join(map(duck.path, files))}], format = '{form}', compression = 'uncompressed',
             hive_partitioning = false, maximum_object_size = {limits.JSON_RECORD_BYTES})"""
     try:
         scratch.create("TABLE", _TEXTS, query)
     except (duckdb.InvalidInputException, UnicodeDecodeError) as error:
         if "maximum_object_size" in str(error):
-            raise ReadError("", f"one JSON value is over {limits.JSON_RECORD_BYTES:,} bytes long.", _FORMS) from None
+            raise ReadError("", f"one JSON value is over {limits.JSON_RECORD_BYTES:,} bytes long.", FORMS) from None
         _raise_syntax_error(source, form)
         raise
     if form == "array":  # DuckDB takes the end of the file for the end of an array
@@ -124,74 +211,31 @@ def _check_depth(db: duck.Connection) -> None:
 
 
 def _too_deep() -> ReadError:
-    return ReadError("", f"the JSON is nested over {limits.JSON_DEPTH} levels deep.", _FORMS)
-
-
-def _wrapped_array(source: Path, matcher: HeaderMatcher | None) -> str | None:
-    """The text of the array that a lone object wraps. None if there is none, or the file is left to DuckDB."""
-    if source.stat().st_size > limits.JSON_WRAPPER_BYTES:
-        return None
-    text = source.read_text(encoding="utf-8")
-    try:
-        members = _members(text)
-    except (ValueError, RecursionError):
-        return None
-    arrays = [(key, value, span) for key, value, span in members if isinstance(value, list)]
-    filled = [each for each in arrays if any(isinstance(item, tuple) for item in each[1])]
-    fitting = [each for each in filled if matcher is None or matcher.fits(_all_keys(each[1]))]
-    if not fitting and matcher and matcher.fits(key for key, _, _ in members):
-        return None
-    if len(rivals := fitting or filled) > 1:
-        names = ", ".join(excerpt(key) for key, _, _ in rivals[:10])
-        raise ReadError("", f"the object holds several arrays that could be the records: {names}.", _FORMS)
-    return next((text[span] for _, _, span in rivals or [each for each in arrays if not each[1]]), None)
-
-
-def _members(text: str) -> list[tuple[str, object, slice]]:
-    """A lone object's keys and values, and where each value is written. An inner object is kept as its keys alone."""
-    layouts: dict[tuple[str, ...], tuple[str, ...]] = {}
-
-    def keys_only(pairs: list[tuple[str, object]]) -> tuple[str, ...]:
-        keys = tuple(key for key, _ in pairs)
-        return layouts.setdefault(keys, keys)
-
-    def past(marks: str, at: int) -> tuple[str, int]:
-        found = _PUNCTUATION.match(text, at)
-        if not found or found[1] not in tuple(marks):
-            raise ValueError(marks)
-        return found[1], found.end()
-
-    decode, members = json.JSONDecoder(parse_int=str, object_pairs_hook=keys_only).raw_decode, []
-    mark, at = past("{", 0)
-    while mark != "}":
-        key, at = decode(text, at)
-        start = past(":", at)[1]
-        value, at = decode(text, start)
-        members.append((str(key), value, slice(start, at)))
-        mark, at = past(",}", at)
-    return members if at == len(text) else []
-
-
-def _all_keys(items: list[object]) -> set[str]:
-    return {key for keys in {item for item in items if isinstance(item, tuple)} for key in keys}
+    return ReadError("", f"the JSON is nested over {limits.JSON_DEPTH} levels deep.", FORMS)
 
 
 def _keys(db: duck.Connection, place: Callable[[int], str], matcher: HeaderMatcher | None) -> list[list[str]]:
-    """Each column's keys, as written over all records. A file with no records counts as having every column."""
+    """Each column's keys, as written over all records. A file with no records counts as having every column.
+
+    Where one record has both `id` and `ID`, they are two columns, and the one spelled as it was declared is read.
+    """
     layouts = duck.rows(db, f"SELECT min(rowid) + 1, is_object, keys FROM {_OBJECTS} GROUP BY ALL ORDER BY 1")
     aliases: dict[str, dict[str, None]] = {}
+    other: set[str] = set()
     for record, is_object, keys in layouts:
         if not is_object:
-            raise ReadError(place(record), "the record is not a JSON object.", _FORMS)
-        seen: dict[str, str] = {}
-        for key in keys:
-            owner = matcher.owner(key) if matcher else None
-            column = owner or header_key(key)
-            if owner and column in seen:
-                raise duplicate_header(place(record), seen[column], key, owner)
-            seen[column] = key
+            raise ReadError(place(record), "the record is not a JSON object.", FORMS)
+        seen: dict[str, list[str]] = {}
+        for key, owner in zip(keys, matcher.owners(keys) if matcher else keys, strict=True):
+            column = owner or f" {exact_key(key)}"
+            seen.setdefault(column, []).append(key)
             aliases.setdefault(column, {})[key] = None
+        for column, twins in ((column, twins) for column, twins in seen.items() if twins[1:] and column[:1] != " "):
+            spelled = [key for key in twins if matcher and key in matcher.spellings]
+            if len(spelled) != 1:
+                raise duplicate_header(place(record), twins[0], twins[1], column)
+            other.update(set(twins) - set(spelled))
         check_width(len(aliases), "")
     if matcher and not layouts:
         return [[column] for column in matcher.columns]
-    return [list(each) for each in aliases.values()]
+    return [[key for key in each if key not in other] for each in aliases.values()]

@@ -2,22 +2,26 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from replay_pipeline import duck
 
+T = TypeVar("T")
 IN_SETTINGS = "in this source's settings"
+# DuckDB's messages quote the faulty bytes, and then fail to decode themselves.
+REJECTIONS = (duck.Error, UnicodeDecodeError)
 
 
 class ReadError(Exception):
     """An input cannot be read. Callers outside this package get it as an InputError.
 
-    `column` is the declared column at fault. If a value is ambiguous, `fixed_by` has settings that would resolve it.
+    `column` is the declared column at fault, and `missing` are those that no header matches. If a value is ambiguous,
+    `fixed_by` has settings that would resolve it.
     """
 
     def __init__(
@@ -29,7 +33,9 @@ class ReadError(Exception):
         self.remedy = remedy
         self.column = column
         self.fixed_by = fixed_by
-        self.earliest: datetime | None = None
+        self.missing: Sequence[str] = ()
+        self.cell: tuple[int, str] | None = None  # the record and text of a value that does not fit
+        self.times: tuple[datetime, datetime] | None = None  # the first and last availability in the input
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,12 @@ class RawTable:
     padded: bool = False  # spaces around text are layout, not content
     point_is_usual: bool = True  # 1.234 is a plain decimal unless the file shows otherwise
     stored_types: Sequence[str] = ()  # where the format types whole columns
+    for_query: Callable[[int], str] | None = None  # a column of the table `file`, if that is not simply its text
+    passed_on: Sequence[str] = ()  # columns of the relation that `incoming` gets as they are
+    records: str | None = None  # the array of a JSON document that was read
+    nested: Callable[[], Sequence[tuple[str, ...]]] = tuple  # the paths to the scalars of JSON records
+    has_typed_numbers: bool = False  # to a query they are text with the source's decimal mark, and so unambiguous
+    unfit_result: Callable[[str, str], str | None] = lambda column, declared: None  # `unfit`, for a query's text
 
 
 class Scratch(ExitStack):
@@ -77,6 +89,17 @@ class Scratch(ExitStack):
     def _drop(self) -> None:
         if self._made:
             self.db.execute("; ".join(f"DROP {kind} IF EXISTS {name}" for name, kind in self._made.items())).fetchall()
+
+
+def first_accepted(attempts: Iterable[RawTable], scan: Callable[[RawTable], T]) -> T:
+    for cells in attempts:
+        try:
+            return scan(cells)
+        except REJECTIONS as error:
+            if duck.out_of_memory(error):
+                raise
+            rejection = error
+    raise rejection
 
 
 def matches(text: str, pattern: str) -> str:

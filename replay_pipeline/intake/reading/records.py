@@ -5,14 +5,16 @@ DuckDB parses the data. This finds the header, names the line of a fault, and no
 
 import re
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import TextIO
 
 from replay_pipeline.intake.reading import limits
-from replay_pipeline.intake.reading.raw import ReadError
+from replay_pipeline.intake.reading.raw import IN_SETTINGS, ReadError
 
-_QUOTED = re.compile(r'(?:[^"]+|"")*+')
-_QUOTE_REMEDY = 'Put quotes around the whole value, and write a quote inside it as "".'
+_QUOTE_REMEDY = (
+    'Put quotes around the whole value, and write a quote inside it as "". '
+    f'If the file writes it as \\", set escape = "\\\\" {IN_SETTINGS}.'
+)
 
 
 def lines_of(text: TextIO, first: int = 1) -> Iterator[str]:
@@ -22,7 +24,9 @@ def lines_of(text: TextIO, first: int = 1) -> Iterator[str]:
         yield line
 
 
-def records(lines: Iterable[str], separator: str, first: int = 1) -> Iterator[tuple[int, int, list[str]]]:
+def records(
+    lines: Iterable[str], separator: str, first: int = 1, escape: str | None = None
+) -> Iterator[tuple[int, int, list[str]]]:
     r"""The first line, last line and cells of each record that is not empty.
 
     >>> list(records(['a, "b\n', 'c" \n', ' ,\n', 'd,5" nail'], ","))
@@ -31,20 +35,30 @@ def records(lines: Iterable[str], separator: str, first: int = 1) -> Iterator[tu
     numbered = enumerate(lines, first)
     for start, line in numbered:
         if '"' in line:
-            end, cells = _split_quoted(start, line, numbered, separator)
+            end, cells = _split_quoted(start, line, numbered, separator, escape or '"')
         else:
             end, cells = start, line.rstrip("\r\n").split(separator)
         if "".join(cells).strip():
             yield start, end, cells
 
 
-def _split_quoted(start: int, line: str, more: Iterator[tuple[int, str]], separator: str) -> tuple[int, list[str]]:
+@cache
+def _quoting(escape: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """What lies between a value's quotes, and an escaped character in it. Before others, an escape is only itself."""
+    mark = re.escape(escape)
+    return re.compile(f'(?:[^"{mark}]+|{mark}["{mark}]|""|[^"])*+'), re.compile(f'{mark}(["{mark}])|"(")')
+
+
+def _split_quoted(
+    start: int, line: str, more: Iterator[tuple[int, str]], separator: str, escape: str
+) -> tuple[int, list[str]]:
+    quoted, escaped = _quoting(escape)
     cells, at, end, size = [], 0, start, len(line)
     while True:
         cell, stop = _up_to(separator, line, at)
         if cell.lstrip(" \t").startswith('"'):
             at, pieces = line.index('"', at) + 1, []
-            while (inside := _QUOTED.match(line, at)) and inside.end() == len(line):
+            while (inside := quoted.match(line, at)) and inside.end() == len(line):
                 pieces.append(line[at:])
                 (end, line), at = next(more, (0, "")), 0
                 if not line:
@@ -52,7 +66,7 @@ def _split_quoted(start: int, line: str, more: Iterator[tuple[int, str]], separa
                 if (size := size + len(line)) > limits.LINE_BYTES:
                     raise _too_long(start)
             assert inside
-            cell = "".join([*pieces, inside[0]]).replace('""', '"')
+            cell = escaped.sub(r"\1\2", "".join([*pieces, inside[0]]))
             after, stop = _up_to(separator, line, inside.end() + 1)
             if after.strip(" \t"):
                 raise ReadError(

@@ -19,7 +19,7 @@ ROWS = "reading_rows"
 RECORD = "(rowid + 1)"
 _NOT_PLAIN = "not plain"
 MISSING = ("NA", "N/A", "#N/A", "NULL", "n/a", "null")
-BOOLEANS = {"true": ("true", "yes", "1"), "false": ("false", "no", "0")}
+BOOLEANS = {"true": ("true", "t", "yes", "y", "1"), "false": ("false", "f", "no", "n", "0")}
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class StagedColumn:
     declared: str
     position: int
     cell: RawColumn
+    rounds_up: bool = False
 
     @property
     def value(self) -> str:
@@ -60,13 +61,15 @@ class StagedTable:
     filled: list[int]  # the positions of the columns that have values but no header
 
 
-def stage(scratch: Scratch, cells: RawTable, columns: list[StagedColumn], settings: ReadSettings) -> StagedTable:
+def stage(
+    scratch: Scratch, cells: RawTable, columns: list[StagedColumn], settings: ReadSettings, *, plain_only: bool = False
+) -> StagedTable:
     """Fill ROWS. The first attempt assumes every value is plain, which is quicker, and stops at one that is not."""
     point = settings.decimal_mark == "." or (settings.decimal_mark is None and cells.point_is_usual)
     try:
         return _stage(scratch, cells, columns, settings, point, plain_only=True)
     except duckdb.InvalidInputException as error:
-        if duck.reason(error) != _NOT_PLAIN:
+        if plain_only or duck.reason(error) != _NOT_PLAIN:
             raise
     staged = _stage(scratch, cells, columns, settings, point, plain_only=False)
     numbers = [column for column in staged.unfinished if is_number(column.declared)]
@@ -87,6 +90,7 @@ def _stage(
 ) -> StagedTable:
     nameless = [index for index, header in enumerate(cells.headers) if not header.strip()]
     kept = [f"trim({cells.cell(index, 'text').value}) <> '' AS filled{index}" for index in nameless]
+    kept += cells.passed_on
     texts, kinds = [], []
     for column in columns:
         cell = column.cell
@@ -150,13 +154,13 @@ def _plain(column: StagedColumn, text: str, settings: ReadSettings, padded: bool
         )
     if cell.type != "VARCHAR":
         if column.is_time:
-            return native_time(text, cell.type, declared, zoned=cell.type in INSTANTS)
+            return native_time(text, cell.type, declared, cell.type in INSTANTS, column.rounds_up)
         return "", f"{text}::{sql_type(declared)}"
     if column.is_time:
         kind = iso_kind(text, declared)
-        if shadows_iso(settings.formats.get(column.name, "")):
+        if shadows_iso(settings.formats.get(column.name, ())):
             kind = f"CASE WHEN {cell.typed} THEN {kind} END"
-        return kind, iso_value(text, column.kind, declared)
+        return kind, iso_value(text, column.kind, declared, column.rounds_up)
     if declared == "boolean":
         cases = " ".join(f"WHEN lower({trimmed(text)}) IN {words} THEN {value}" for value, words in BOOLEANS.items())
         return "", f"CASE {cases} END"

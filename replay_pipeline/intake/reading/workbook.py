@@ -1,8 +1,8 @@
-"""xlsx workbooks. Calamine parses the cells; sheet_xml.py adds what it leaves out."""
+"""Workbooks. A library parses the cells; sheet_xml.py and other_workbooks.py add what it leaves out."""
 
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -14,40 +14,84 @@ from replay_pipeline.errors import suggest
 from replay_pipeline.intake.reading import limits
 from replay_pipeline.intake.reading.decoding import empty_file
 from replay_pipeline.intake.reading.delimited import csv_scan, write_csv
-from replay_pipeline.intake.reading.headers import HeaderMatcher, check_width
-from replay_pipeline.intake.reading.raw import IN_SETTINGS, RawColumn, RawTable, ReadError, Scratch, excerpt, none_of
+from replay_pipeline.intake.reading.headers import HeaderMatcher, by_position, check_width, first_filled
+from replay_pipeline.intake.reading.other_workbooks import LegacyWorkbook, open_document_notes
+from replay_pipeline.intake.reading.raw import (
+    IN_SETTINGS,
+    RawColumn,
+    RawTable,
+    ReadError,
+    Scratch,
+    excerpt,
+    matches,
+    none_of,
+    trimmed,
+)
 from replay_pipeline.intake.reading.sheet_xml import SheetNotes, Workbook
 from replay_pipeline.project.settings import ReadSettings
 
 # On its way to DuckDB, each cell's text follows one letter that says what the cell was.
-_TEXT, _TYPED, _ROUNDED, _ERROR, _UNCOMPUTED = "stref"
+_TEXT, _TYPED, _NUMBER, _ROUNDED, _ERROR, _UNCOMPUTED = "stnref"
+_DIGITS = 15
+_TOO_LONG = "a number too long for a spreadsheet to keep its digits (save it as text)"
+_NO_RESULT = "a formula that was saved without its result (open the workbook and save it again)"
+_Read = Callable[[str], tuple[Sequence[Sequence[object]], SheetNotes]]
 
 
 @dataclass(frozen=True)
 class Sheet:
     name: str
     rows: list[tuple[int, list[str]]]  # those that are not empty: the row's number, and its lettered cells
+    merged: Sequence[tuple[range, range]] = ()
 
     def top(self) -> list[list[str]]:
         return [[cell[1:].strip() for cell in cells] for _, cells in islice(self.rows, limits.TITLE_LINES + 1)]
 
+    def data(self, first: int) -> list[tuple[int, list[str]]]:
+        """The rows from an index on. Among them, a merged cell has its value in each cell that it covers."""
+        rows = self.rows[first:]
+        by_number = dict(rows)
+        for numbers, columns in self.merged:
+            if len(origin := by_number.get(numbers[0], [])) > columns[0]:
+                for cells in filter(None, map(by_number.get, range(numbers[0], min(numbers.stop, rows[-1][0] + 1)))):
+                    cells += [_TEXT] * (columns.stop - len(cells))
+                    cells[columns[0] : columns.stop] = [origin[columns[0]]] * len(columns)
+        return rows
 
-def sheets(file: Path, only: str | None) -> Iterator[Sheet]:
+
+def sheets(file: Path, suffix: str, only: str | None) -> Iterator[Sheet]:
     """The worksheets that hold anything."""
+    with _parsing(), _opened(file, suffix) as (names, read):
+        if only is not None and only not in names:
+            raise ReadError("", f"there is no sheet {only!r}.", f"Correct sheet {IN_SETTINGS}. {suggest(only, names)}")
+        for name in names if only is None else [only]:
+            grid, notes = read(name)
+            if rows := _lettered(grid, notes):
+                yield Sheet(name, rows, notes.merged)
+
+
+@contextmanager
+def _opened(file: Path, suffix: str) -> Iterator[tuple[Collection[str], _Read]]:
+    if suffix == ".xls" and not zipfile.is_zipfile(file):
+        legacy = LegacyWorkbook(file)
+        yield legacy.sheets, legacy.read
+        return
     from python_calamine import CalamineWorkbook
 
-    with _parsing(), zipfile.ZipFile(file) as archive, file.open("rb") as raw:
-        workbook = Workbook(archive)
-        if only is not None and only not in workbook.sheets:
-            raise ReadError(
-                "", f"there is no sheet {only!r}.", f"Correct sheet {IN_SETTINGS}. {suggest(only, workbook.sheets)}"
-            )
+    with zipfile.ZipFile(file) as archive, file.open("rb") as raw:
+        notes: Callable[[str], SheetNotes]
+        if suffix == ".ods":
+            names: Collection[str] = (found := open_document_notes(archive))
+            notes = found.__getitem__
+        else:
+            names, notes = (workbook := Workbook(archive)).sheets, workbook.notes
         parsed = CalamineWorkbook.from_filelike(raw)
-        for name in workbook.sheets if only is None else [only]:
-            notes = workbook.notes(name)
-            grid = parsed.get_sheet_by_name(name).to_python(skip_empty_area=False)
-            if rows := _lettered(grid, notes):
-                yield Sheet(name, rows)
+
+        def read(name: str) -> tuple[Sequence[Sequence[object]], SheetNotes]:
+            own = notes(name)  # first, since it refuses a sheet that is too large to lay out
+            return parsed.get_sheet_by_name(name).to_python(skip_empty_area=False), own
+
+        yield names, read
 
 
 @contextmanager
@@ -70,7 +114,7 @@ def _parsing() -> Iterator[None]:
         if not isinstance(error, (*damage, OverflowError)) and type(error).__name__ != "PanicException":
             raise
         remedy = "Open it and save it as .xlsx again, without a password."
-        raise ReadError("", f"it cannot be read as an xlsx workbook: {str(error)[:200]}.", remedy) from None
+        raise ReadError("", f"it cannot be read as a workbook: {str(error)[:200]}.", remedy) from None
 
 
 def _lettered(grid: Sequence[Sequence[object]], notes: SheetNotes) -> list[tuple[int, list[str]]]:
@@ -92,40 +136,75 @@ def _letter(value: object, timed: bool) -> str:
     if isinstance(value, bool):
         return _TYPED + str(value).lower()
     if isinstance(value, int | float):
-        if abs(value) >= 2**53:
-            return f"{_ROUNDED}{float(value)!r}"
-        return _TYPED + repr(value).removesuffix(".0")
+        if abs(value) >= 10**_DIGITS:
+            return f"{_ROUNDED}{value:.16e}"
+        return _NUMBER + repr(value).removesuffix(".0")
     if timed and isinstance(value, date) and not isinstance(value, datetime):
         return f"{_TYPED}{value} 00:00:00"
     return f"{_TYPED}{value}"
 
 
-def workbook_cells(scratch: Scratch, file: Path, settings: ReadSettings) -> RawTable:
-    sheet, at = _choose(sheets(file, settings.sheet), HeaderMatcher(settings))
-    data = sheet.rows[at + 1 :]
+def workbook_cells(
+    scratch: Scratch, file: Path, suffix: str, settings: ReadSettings, matcher: HeaderMatcher | None
+) -> RawTable:
+    found = sheets(file, suffix, settings.sheet)
+    sheet, at = _choose(found, matcher) if matcher and settings.header else _the_only(list(found))
+    data = sheet.data(at + 1 if settings.header else 0)
     width = max(len(cells) for _, cells in sheet.rows)
     check_width(width, "")
-    headers = sheet.top()[at]
+    header_place = f"row {sheet.rows[at][0]}"
+    if settings.header:
+        headers = sheet.top()[at]
+    else:
+        filled = max(index for _, cells in data for index, cell in enumerate(cells, 1) if cell != _TEXT)
+        headers = by_position(settings, filled, header_place, exactly=matcher is not None)
     source = write_csv(scratch, (cells + [_TEXT] * (width - len(cells)) for _, cells in data))
 
+    def text_of(index: int, declared: str) -> str:
+        """A sheet has 15 digits. Those after them are noise from its arithmetic, which only a float keeps."""
+        text = f"c{index}[2:]"
+        rounded = f"CASE WHEN strlen(c{index}) > {_DIGITS} AND c{index}[1] = '{_NUMBER}'"
+        return text if declared == "float" else f"{rounded} THEN printf('%.{_DIGITS}g', {text}::DOUBLE) ELSE {text} END"
+
     def cell(index: int, declared: str) -> RawColumn:
-        letter, text = f"c{index}[1]", f"c{index}[2:]"
+        letter, text = f"c{index}[1]", text_of(index, declared)
         missing = settings.null + ["#N/A"] * (declared != "text")
-        unfit = f"""CASE WHEN {letter} = '{_UNCOMPUTED}' THEN 'a formula that was saved without its result'
+        unfit = f"""CASE WHEN {letter} = '{_UNCOMPUTED}' THEN '{_NO_RESULT}'
             WHEN {letter} = '{_ERROR}' AND {none_of(text, missing)} THEN 'the error ' || {text}
-            WHEN {letter} = '{_ROUNDED}' AND {declared != "float"}
-                THEN 'a number too long for a spreadsheet to keep its digits (save it as text)' END"""
+            WHEN {letter} = '{_ROUNDED}' AND {declared != "float"} THEN '{_TOO_LONG}' END"""
         return RawColumn(text, typed=f"{letter} <> '{_TEXT}'", unfit=unfit)
+
+    def for_query(index: int) -> str:
+        letter, text = f"c{index}[1]", text_of(index, "text")
+        return f"""CASE {letter} WHEN '{_UNCOMPUTED}' THEN error('a cell holds {_NO_RESULT}')
+            WHEN '{_NUMBER}' THEN replace({text}, '.', '{settings.decimal_mark or "."}')
+            ELSE nullif({trimmed(f"c{index}[2:]")}, '') END"""
+
+    def unfit_result(column: str, declared: str) -> str | None:
+        rounded = matches(column, r"-?\d\.\d{16}e\+\d+")
+        return None if declared == "float" else f"CASE WHEN {rounded} THEN '{_TOO_LONG}' END"
 
     return RawTable(
         headers=headers + [""] * (width - len(headers)),
-        relation=csv_scan(source, width),
+        relation=csv_scan([source], width),
         cell=cell,
         place=lambda record: f"row {data[record - 1][0]}",
-        header_place=f"row {sheet.rows[at][0]}",
+        header_place=header_place,
         padded=True,
         point_is_usual=False,
+        for_query=for_query,
+        has_typed_numbers=True,
+        unfit_result=unfit_result,
     )
+
+
+def _the_only(found: list[Sheet]) -> tuple[Sheet, int]:
+    if not found:
+        raise empty_file()
+    if found[1:]:
+        problem = f"it has several sheets: {', '.join(excerpt(sheet.name) for sheet in found)}."
+        raise ReadError("", problem, f'Name the one to read {IN_SETTINGS}: sheet = "{found[0].name}".')
+    return found[0], first_filled(found[0].top()) or 0
 
 
 def _choose(found: Iterator[Sheet], matcher: HeaderMatcher) -> tuple[Sheet, int]:

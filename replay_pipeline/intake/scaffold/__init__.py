@@ -6,6 +6,7 @@ import textwrap
 from pathlib import Path
 
 from replay_pipeline.errors import InputError, UsageError
+from replay_pipeline.intake.commits.delta import LOG_FOLDER
 from replay_pipeline.intake.scaffold.draft import SourceDraft, as_name, draft_source
 from replay_pipeline.intake.scaffold.templates import drafted_files, starter_files
 from replay_pipeline.project.loading import PROJECT_FILE
@@ -29,8 +30,10 @@ def init(folder: Path, sample: Path | None, encoding: str = "utf-8") -> list[str
 
 
 def _draft(sample: Path, root: Path, encoding: str) -> SourceDraft:
-    if not sample.is_file():
-        raise UsageError(f"There is no file {sample}.", "Give one file of the source, from the working folder.")
+    if not (sample.is_file() or (sample / LOG_FOLDER).is_dir()):
+        raise UsageError(
+            f"There is no file {sample}.", "Give one file of the source, or a Delta table, from the working folder."
+        )
     try:
         ReadSettings(columns={"any": "text"}, encoding=encoding)
     except ValueError:
@@ -73,11 +76,12 @@ def _write(folder: Path, files: dict[str, str]) -> list[str]:
 
 def _review(draft: SourceDraft) -> list[str]:
     points = [*draft.questions.values(), *draft.warnings]
+    files = "" if draft.settings["available"] in ("git", "delta") else f" ({count(draft.files, 'file')})"
     return [
-        _wrapped(f"The source {draft.name} reads {draft.settings['path']} ({count(draft.files, 'file')})."),
+        _wrapped(f"The source {draft.name} reads {draft.settings['path']}{files}."),
         _wrapped(
-            f"Check these in {PROJECT_FILE} before the first ingest, which locks what the history means. To start "
-            "over after that, delete the project's .replay folder."
+            f"Check these in {PROJECT_FILE} before the first ingest. To correct one after that, change it and run "
+            "`replay ingest --reread`."
         ),
         *(_wrapped(point, f"{number}. ") for number, point in enumerate(points, 1)),
     ]

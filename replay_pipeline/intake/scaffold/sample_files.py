@@ -1,12 +1,14 @@
-"""The files that belong with a sample: those whose name, or whose folder's name, differs only in a date."""
+"""The files that belong with a sample: those whose path differs only in a date, a part's number or a folder's value."""
 
 import glob
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from replay_pipeline.errors import InputError
@@ -14,36 +16,76 @@ from replay_pipeline.intake.availability import NamePattern
 
 UTC = ZoneInfo("UTC")
 _DATED = re.compile(
-    r"(?<!\d)(?P<Y>(19|20)\d\d)(?P<mark>[-_.]?)(?P<m>0[1-9]|1[0-2])"
+    r"(?<!\d)(?P<Y>(19|20)\d\d)(?P<mark>[-_./]?)(?P<m>0[1-9]|1[0-2])"
     r"((?P=mark)(?P<d>[0-3]\d)([T_ -]?(?P<H>[0-2]\d)[-_:.]?(?P<M>[0-5]\d)([-_:.]?(?P<S>[0-5]\d))?Z?)?)?(?!\d)"
 )
+_YEAR_LAST = re.compile(r"(?<!\d)[0-3]\d([-_.])[0-3]\d\1(19|20)\d\d(?!\d)")
+_PART = re.compile(r"(?i)(?<=part)[-_]?\d[^/.]*(?=[^/]*$)|\d+(?=-of-\d+[^/]*$)")
+_FOLDER_VALUE = re.compile(r"(?<![^/])(\w+)=([^/]*)(?=/)")
+_ANY = "\0"
 
 
 @dataclass(frozen=True)
 class SampleFiles:
+    """`available` dates them, and gives their `times`. `labels` are the names in folders like `region=eu`.
+
+    `shown` has the path that a file will have in the project, and `settings` any more that the source needs.
+    """
+
     path: str  # the source's glob
     files: list[Path]  # oldest first
-    pattern: str | None = None  # what dates them, and then their times
+    sample: Path
+    available: str | dict[str, str] | None = None
     times: tuple[datetime, ...] = ()
+    labels: tuple[str, ...] = ()
+    shown: dict[Path, str] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def has_parts(self) -> bool:
+        return len(set(self.times)) < len(self.times) and isinstance(self.available, dict)
+
+    def name_of(self, file: Path) -> str:
+        return self.shown.get(file, file.as_posix())
+
+
+def path_in_project(file: Path, root: Path) -> str:
+    relative = Path(os.path.relpath(file, root))
+    return (file if relative.parts.count("..") > 2 else relative).as_posix()
 
 
 def files_like(sample: Path, root: Path) -> SampleFiles:
-    relative = Path(os.path.relpath(sample, root))
-    path = (sample if relative.parts.count("..") > 2 else relative).as_posix()
-    own_part = len(path) - len("/".join(path.split("/")[-2:]))
-    for found in reversed(list(_DATED.finditer(path, own_part))):
+    path = path_in_project(sample, root)
+    labels = tuple(label for label, value in _FOLDER_VALUE.findall(path) if not _DATED.fullmatch(value))
+    path = _FOLDER_VALUE.sub(lambda found: f"{found[1]}={_ANY}" if found[1] in labels else found[0], path)
+    path = _PART.sub(_ANY, path)
+    for found, patterns in _dates_in(path):
         before, after = path[: found.start()], path[found.end() :]
+        wildcards = (re.sub("[^/]+", "*", found[0]), re.sub(r"\d", "[0-9]", found[0]))
         # Where the path has other dates, the text before this one tells it from them.
-        for pattern in (_pattern(found), before[-8:].replace("%", "") + _pattern(found)):
-            for wildcard in ("*", re.sub(r"\d", "[0-9]", found[0])):
-                paths = _escaped(before) + wildcard + _escaped(after)
-                with suppress(InputError):
-                    return _dated(paths, pattern, root)
-    return SampleFiles(_escaped(path), [sample])
+        for lead, wildcard in ((lead, each) for lead in ("", re.sub(".*[%\0]", "", before[-8:])) for each in wildcards):
+            fitting = list(
+                _dated(_escaped(before) + wildcard + _escaped(after), [lead + each for each in patterns], root)
+            )
+            for paths, pattern, timed in fitting:
+                doubt = ("Do the files' names have the month first? The draft assumes so.",) * (len(fitting) > 1)
+                times, files = zip(*timed, strict=True)
+                return SampleFiles(paths, list(files), sample, {"filename": pattern}, times, labels, warnings=doubt)
+    return SampleFiles(_escaped(path), sorted({*_matching(_escaped(path), root), sample}), sample, labels=labels)
 
 
 def without_dates(name: str) -> str:
-    return _DATED.sub("", name)
+    return _YEAR_LAST.sub("", _DATED.sub("", name))
+
+
+def _dates_in(path: str) -> Iterator[tuple[re.Match[str], list[str]]]:
+    """Those near the path's end, the last first, each with the patterns that it may have."""
+    own_part = len(path) - len("/".join(path.split("/")[-2 - path.count("=") :]))
+    for found in reversed([each for each in _DATED.finditer(path) if each.end() > own_part]):
+        yield found, [_pattern(found)]
+    for found in _YEAR_LAST.finditer(path, own_part):
+        yield found, [found[1].join(order) for order in (("%m", "%d", "%Y"), ("%d", "%m", "%Y"))]
 
 
 def _pattern(found: re.Match[str]) -> str:
@@ -59,17 +101,24 @@ def _pattern(found: re.Match[str]) -> str:
     return pattern
 
 
-def _dated(paths: str, pattern: str, root: Path) -> SampleFiles:
-    """Raises InputError unless the pattern dates every file that the glob matches."""
-    name_pattern = NamePattern(pattern, "")
+def _dated(paths: str, patterns: list[str], root: Path) -> Iterator[tuple[str, str, list[tuple[datetime, Path]]]]:
+    """The patterns that date every file that the glob matches."""
+    for pattern in patterns:
+        with suppress(InputError):
+            time_in = NamePattern(pattern, "").time_in
+            if timed := sorted(
+                (time_in(os.path.relpath(file, root), UTC, None), file) for file in _matching(paths, root)
+            ):
+                yield paths, pattern, timed
+
+
+def _matching(paths: str, root: Path) -> list[Path]:
     # The project's folder may not exist yet, so no .. may lead through it.
-    files = map(Path, glob.glob(os.path.normpath(Path(glob.escape(str(root)), paths))))
-    timed = sorted(
-        (name_pattern.time_in(os.path.relpath(file, root), UTC, None), file) for file in files if file.is_file()
-    )
-    return SampleFiles(paths, [file for _, file in timed], pattern, tuple(time for time, _ in timed))
+    return [
+        file for file in map(Path, glob.glob(os.path.normpath(Path(glob.escape(str(root)), paths)))) if file.is_file()
+    ]
 
 
 def _escaped(path: str) -> str:
     """As a glob, in which neither ${NAME} nor ~ is expanded."""
-    return re.sub(r"\$(?=\{)|^~", r"[\g<0>]", glob.escape(path))
+    return re.sub(r"\$(?=\{)|^~", r"[\g<0>]", glob.escape(path)).replace(_ANY, "*")

@@ -5,6 +5,7 @@ import re
 import textwrap
 
 from replay_pipeline import duck
+from replay_pipeline.intake.reading.queries import as_setting
 from replay_pipeline.intake.scaffold.draft import SourceDraft
 
 _STARTER_SETTINGS = """\
@@ -72,6 +73,7 @@ def _settings(project: str, draft: SourceDraft) -> str:
     lines += ['# cadence = "daily"', '# timezone = "UTC"', "", f"[sources.{draft.name}]"]
     for setting, value in draft.settings.items():
         line = [] if value is None or setting == "columns" else [f"{setting} = {_toml(value)}"]
+        line = [as_setting(value)] if value and setting == "query" else line
         lines += ["", *_comment(draft.questions[setting]), *line, ""] if setting in draft.questions else line
     for doubt in draft.warnings:
         lines += ["", *_comment(doubt)]

@@ -11,6 +11,7 @@ import pytest
 from replay_pipeline import duck
 from replay_pipeline.errors import InputError
 from replay_pipeline.intake.reading import ReadResult, read_input
+from replay_pipeline.intake.reading.reshaping import guarded
 from replay_pipeline.project.settings import ReadSettings
 
 
@@ -29,15 +30,18 @@ class Reader:
         zone: str = "UTC",
         time_column: str | None = None,
         event_time: str | None = None,
+        query: str | None = None,
         **settings: Any,
     ) -> AbstractContextManager[ReadResult]:
         rest = (name, ReadSettings(columns=columns, **settings), ZoneInfo(zone))
+        options = {"time_column": time_column, "event_time": event_time, "rounds_up": True}
+        options["query"] = query and guarded(self.db, query, "the query")
         if not isinstance(content, str | bytes):
-            return read_input(self.db, content, *rest, time_column=time_column, event_time=event_time)
+            return read_input(self.db, content, *rest, **options)
         file = self.folder / name
         file.parent.mkdir(exist_ok=True)
         file.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_input(self.db, file, *rest, time_column=time_column, event_time=event_time)
+        return read_input(self.db, file, *rest, **options)
 
     def rows(self, *args: Any, **settings: Any) -> list[tuple[str | None, ...]]:
         with self.open(*args, **settings) as reading:

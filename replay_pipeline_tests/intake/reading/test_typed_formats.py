@@ -56,7 +56,7 @@ def test_columnar_values(read, array, declared, meaning):
         (pa.array([2**63], pa.uint64()), "integer"),
         (pa.array([2**53 + 1]), "float"),
         (pa.array([Decimal("1.005")]), "decimal(10,2)"),
-        (pa.array([1001], pa.timestamp("ns", "UTC")), "timestamp"),
+        (pa.array([1], pa.timestamp("ns")), "date"),
         (pa.array([2**62], pa.timestamp("us")), "timestamp"),
         (pa.array([datetime(2026, 1, 1, 12)]), "date"),
         (pa.array([Decimal("1.00000000000000000001")], pa.decimal256(50, 20)), "decimal(38,20)"),

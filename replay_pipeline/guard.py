@@ -1,7 +1,7 @@
 """Read a SELECT through DuckDB's own parse tree: its inputs, and any use of the clock, randomness or a file."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -37,19 +37,26 @@ class Select:
 
     `reads` maps each table, as `name`, `previous.name` or `past.name` in lower case, to where it is first named.
     `words` holds every name that could be a column; it is None where columns can be read without naming them.
+    `names` holds those that are spelled out, in either case.
     """
 
     body: str
     reads: dict[str, str]
     parameters: frozenset[str]
     words: frozenset[str] | None
+    names: frozenset[str] = frozenset()
 
     def wanted(self, column: str) -> bool:
         return self.words is None or column.lower() in self.words
 
 
-def parse(db: duck.Connection, sql: str, shown: str, *, reproducible: bool = True) -> Select:
-    """Raises ProjectError. Unless it must be `reproducible`, a query may use the clock and randomness."""
+def parse(
+    db: duck.Connection, sql: str, shown: str, *, reproducible: bool = True, known: Collection[str] = PARAMETERS
+) -> Select:
+    """Raises ProjectError. Unless it must be `reproducible`, a query may use the clock and randomness.
+
+    `known` are the parameters that it may have.
+    """
     encoded = sql.encode()
 
     def place(offset: int | None) -> str:
@@ -63,13 +70,16 @@ def parse(db: duck.Connection, sql: str, shown: str, *, reproducible: bool = Tru
 
     statement = _statement(db, sql, place)
     reads: dict[str, str] = {}
-    parameters = set()
+    parameters, names = set(), set[str]()
     for node, ctes in _walk(statement, frozenset()):
         _check_reach(node, refuse)
+        names.update(name.lower() for name in node.get("column_names", ()))
         if reproducible:
             _check_reproducible(node, refuse)
         if node.get("class") == "PARAMETER":
-            parameters.add(node["identifier"].lower())
+            if (name := node["identifier"]).lower() not in known:
+                refuse(node, f"there is no parameter ${name}.", suggest(f"${name}", [f"${each}" for each in known]))
+            parameters.add(name.lower())
         elif node.get("type") == "BASE_TABLE":
             table = ".".join(node["qualified_name"]["path"]).lower()
             if table not in ctes:
@@ -78,7 +88,7 @@ def parse(db: duck.Connection, sql: str, shown: str, *, reproducible: bool = Tru
     for offset, _ in duckdb.tokenize(sql):
         if body[offset : offset + 1] == b";":
             body[offset] = ord(" ")
-    return Select(body.decode(), reads, frozenset(parameters), _words(statement))
+    return Select(body.decode(), reads, frozenset(parameters), _words(statement), frozenset(names))
 
 
 def _statement(db: duck.Connection, sql: str, place: Callable[[int | None], str]) -> Tree:
@@ -149,9 +159,6 @@ def _check_reach(node: Tree, refuse: Refuse) -> None:
         refuse(node, f"{node['table_name']!r} is a file, which has no history.", _USE_A_SOURCE)
     if kind and kind.endswith("_NODE") and kind not in _QUERY_NODES:
         refuse(node, "this changes data, and only a SELECT is allowed.", "Remove that statement.")
-    if node.get("class") == "PARAMETER" and node["identifier"].lower() not in PARAMETERS:
-        known = [f"${name}" for name in PARAMETERS]
-        refuse(node, f"there is no parameter ${node['identifier']}.", suggest(f"${node['identifier']}", known))
 
 
 def _words(statement: Tree) -> frozenset[str] | None:

@@ -1,0 +1,233 @@
+"""Commit deliveries: one alone, the parts of a dump together, or many small files after one reading."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from itertools import pairwise
+
+from replay_pipeline import clock
+from replay_pipeline.errors import InputError
+from replay_pipeline.intake.arrivals import Arrival, keep_as_part
+from replay_pipeline.intake.backdating import Backdating, backdating
+from replay_pipeline.intake.context import IngestContext
+from replay_pipeline.intake.pending import PendingDelivery, PendingFile
+from replay_pipeline.intake.planning import DeliveryPlanner
+from replay_pipeline.intake.read_settings import first_records
+from replay_pipeline.intake.reading.reader import stated_times
+from replay_pipeline.intake.reading.together import read_together
+from replay_pipeline.intake.refusing import record_refusal
+from replay_pipeline.intake.results import Ingested
+from replay_pipeline.intake.semantics import check_semantics
+from replay_pipeline.project.times import MICROSECOND, format_time
+from replay_pipeline.store.history import Delivery, History, in_reach
+from replay_pipeline.timeline.gaps import clock_jump
+from replay_pipeline.wording import format_list
+
+
+class Committer:
+    def __init__(self, ctx: IngestContext) -> None:
+        self.named_jump = False
+        self._ctx = ctx
+        self._log = ctx.store.log(ctx.name)
+        self._planner = DeliveryPlanner(ctx)
+        self._noted: set[str] = set()
+        self._refused: dict[int, tuple[PendingDelivery, InputError]] = {}
+        self._stored = False
+
+    @property
+    def history(self) -> History:
+        return self._ctx.store.history(self._ctx.name)
+
+    def commit_one(self, pending: PendingDelivery) -> Ingested:
+        if (status := pending.status(self.history)) != "new":
+            return Ingested(self._ctx.name, pending.shown, status)
+        if self._is_dated_by_clock(pending) and (error := self._clock_error(pending)):
+            # No refusal is recorded, because its time could not be trusted. The clock jump already leaves a gap.
+            return Ingested(self._ctx.name, pending.shown, "refused", error=str(error))
+        try:
+            with self._prepared(pending).read(self._ctx.db) as reading:
+                try:
+                    return self._commit([self._planner.arrival(pending, reading)], None)[0]
+                except InputError as error:
+                    raise self._with_times(error) from None
+        except InputError as error:
+            return self.refuse(pending, error)
+
+    def commit_parts(self, files: Sequence[PendingDelivery]) -> list[Ingested]:
+        """The files that share a time take effect together, or not at all."""
+        ctx, arrivals = self._ctx, list[Arrival]()
+        results: dict[int, Ingested] = {}
+        bad: dict[datetime | None, str] = {}
+        for number, pending in enumerate(files):
+            if (status := pending.status(self.history)) != "new":
+                results[number] = Ingested(ctx.name, pending.shown, status)
+                continue
+            try:
+                with self._prepared(pending, arrivals).read(ctx.db) as reading:
+                    try:
+                        arrival = self._planner.arrival(pending, reading, number)
+                    except InputError as error:
+                        raise self._with_times(error) from None
+                    keep_as_part(ctx, number, first=not arrivals)
+                    arrivals.append(arrival)
+            except InputError as error:
+                results[number] = self.refuse(pending, error)
+                bad[pending.origin.time or error.earliest] = pending.shown
+        for group in _sharing_a_time(arrivals):
+            results |= zip((each.number for each in group), self._commit_group(group, bad), strict=True)
+        return [results[number] for number in range(len(files))]
+
+    def commit_small(self, files: Sequence[PendingFile]) -> list[Ingested]:
+        """Returns the results of the first files, or none. The others need a closer look, one at a time."""
+        ctx, history = self._ctx, self.history
+        if history.ahead(clock.now()) or any(each.status(history) != "new" for each in files):
+            return []
+        check_semantics(ctx.config, ctx.name, history)
+        ctx.store.create()
+        try:
+            with read_together(ctx.db, [each.file for each in files], files[0].request(ctx.db)) as readings:
+                for pending in files:
+                    pending.check_unchanged()
+                arrivals = self._stamped(history, self._planner.arrivals(files, readings))
+            times = [time for each in arrivals for time in each.dump_times] if ctx.source.kind == "dump" else []
+            if times and not all(a < b for a, b in pairwise([*sorted(history.dumps)[-1:], *times])):
+                return []
+            plan = self._planner.plan(history, arrivals, "parts")
+        except InputError:
+            return []
+        if any(in_reach(plan.earliest, cutoff) for cutoff in history.cutoffs.values()):
+            return []
+        committed = self._append(self._planner.entries(arrivals, plan))
+        return [self._result(arrival, entry, []) for arrival, entry in zip(arrivals, committed, strict=False)]
+
+    def refuse(self, pending: PendingDelivery, error: InputError) -> Ingested:
+        record_refusal(self._ctx, pending, error)
+        self._refused[id(pending)] = pending, error
+        return Ingested(self._ctx.name, pending.shown, "refused", error=str(error))
+
+    def reopen_gaps(self) -> None:
+        """Record the refusal of each file that is still bad again, if a later delivery was taken for its fix."""
+        for pending, error in self._refused.values():
+            if self._stored and pending.status(self.history) == "new":
+                record_refusal(self._ctx, pending, error)
+
+    def _prepared(self, pending: PendingDelivery, parts: Sequence[Arrival] = ()) -> PendingDelivery:
+        self._ctx.store.create()
+        if not self._ctx.source.records and (records := first_records(self.history, parts)):
+            pending.overrides["records"] = records
+        return pending
+
+    def _with_times(self, error: InputError) -> InputError:
+        return error.spanning(stated_times(self._ctx.db, "incoming")) if self._ctx.source.available_column else error
+
+    def _commit_group(self, group: list[Arrival], bad: dict[datetime | None, str]) -> list[Ingested]:
+        culprit, failure = next((bad[time] for each in group for time in each.dump_times if time in bad), None), None
+        if not culprit:
+            try:
+                return self._commit(group, "parts")
+            except InputError as error:
+                culprit, failure = error.file, error
+        results = []
+        for each in group:
+            problem = f"it is a part of the same dump as {culprit}, which was refused."
+            waiting = InputError(each.pending.shown, "", problem, "It is stored once that is settled.")
+            own = failure if failure and culprit == each.pending.shown else waiting
+            times = (each.dump_times[0], each.dump_times[-1]) if each.dump_times else None
+            results.append(self.refuse(each.pending, own.spanning(times)))
+        return results
+
+    def _commit(self, read: list[Arrival], table: str | None) -> list[Ingested]:
+        """If another process commits first, validate again against the new history."""
+        ctx, planner, pending = self._ctx, self._planner, read[0].pending
+        while new := [each for each in read if each.pending.status(self.history) == "new"]:
+            history = self.history
+            check_semantics(ctx.config, ctx.name, history)
+            arrivals = self._stamped(history, new)
+            received, plan = arrivals[-1].received, planner.plan(history, arrivals, table)
+            fields = pending.fields(ctx.db, received)
+            if plan.earliest is None and pending.is_idle(history, fields):
+                return [Ingested(ctx.name, pending.shown, "unchanged")]
+            changed = as_stated = backdating(ctx, history, plan)
+            deferred = bool(changed.partitions) and ctx.source.on_backdated == "defer"
+            if (deferred or self._is_dated_by_clock(pending)) and (error := self._clock_error(pending)):
+                raise error
+            if deferred:
+                plan = planner.plan(history, arrivals, table, deferred=True)
+                changed = backdating(ctx, history, plan)
+            if changed.partitions and ctx.source.on_backdated != "accept":
+                even = f"even from now, {format_time(received.replace(microsecond=0))} by this machine's clock, "
+                raise InputError(
+                    new[0].pending.shown,
+                    "",
+                    f"it is backdated: {even * deferred}it would change {changed}.",
+                    f'Revoke it, or set on_backdated = "accept" under [sources.{ctx.name}] and restate them.',
+                )
+            entries = planner.entries(arrivals, plan, deferred=deferred, **changed.fields, **fields)
+            if len(self._append(entries)) == len(entries):
+                planner.committed(entries[-1])
+                notes = [*plan.notes, *_notes(as_stated, received if deferred else None)]
+                done = {
+                    each.number: self._result(each, entry, notes if entry is entries[-1] else [])
+                    for each, entry in zip(arrivals, entries, strict=True)
+                }
+                return [done.get(each.number) or self._as_it_stands(each) for each in read]
+        return list(map(self._as_it_stands, read))
+
+    def _as_it_stands(self, arrival: Arrival) -> Ingested:
+        is_revoked = arrival.pending.status(self.history) == "revoked"
+        return Ingested(self._ctx.name, arrival.pending.shown, "revoked" if is_revoked else "unchanged")
+
+    def _stamped(self, history: History, arrivals: Sequence[Arrival]) -> list[Arrival]:
+        now, within = self._log.stamp(), (self._planner.within_since(history, each) for each in arrivals)
+        return [
+            replace(each, position=history.pin + 1 + n, received=now + n * MICROSECOND) for n, each in enumerate(within)
+        ]
+
+    def _append(self, entries: list[Delivery]) -> list[Delivery]:
+        """Those that were committed before another writer came between."""
+        done = next((count for count, entry in enumerate(entries) if not self._log.append(entry)), len(entries))
+        self._stored |= bool(done)
+        return entries[:done]
+
+    def _result(self, arrival: Arrival, entry: Delivery, notes: list[str]) -> Ingested:
+        if undeclared := [header for header in arrival.reading.undeclared if header not in self._noted]:
+            self._noted.update(undeclared)
+            notes = [f"Columns that are not declared are left out: {format_list(list(map(repr, undeclared)))}.", *notes]
+        note = " ".join(filter(None, [arrival.pending.note, *notes])) or None
+        shown, name = arrival.pending.shown, self._ctx.name
+        return Ingested(
+            name,
+            shown,
+            "deferred" if entry.deferred else "stored",
+            entry.rows,
+            entry.added,
+            entry.backdated,
+            None,
+            note,
+        )
+
+    def _is_dated_by_clock(self, pending: PendingDelivery) -> bool:
+        return (self._ctx.source.available.rule == "receipt" or pending.has_keys) and not pending.origin.time_given
+
+    def _clock_error(self, pending: PendingDelivery) -> InputError | None:
+        if not (jump := clock_jump(self._ctx.name, self.history, clock.now())):
+            return None
+        self.named_jump = True
+        return InputError(pending.shown, "", f"it cannot be dated, as {jump[0]}.", f"{jump[1]}.")
+
+
+def _notes(changed: Backdating, deferred_to: datetime | None) -> list[str]:
+    if deferred_to:
+        return [f"It is backdated, and counts from {format_time(deferred_to)} so as not to change {changed}."]
+    return [f"It changes the answers of {name} for {format_list(keys)}." for name, keys in changed.joins.items()]
+
+
+def _sharing_a_time(arrivals: Sequence[Arrival]) -> list[list[Arrival]]:
+    """In groups, oldest first. A file that stacks dumps links the files of all its times."""
+    groups: list[tuple[set[datetime], list[Arrival]]] = []
+    for arrival in arrivals:
+        linked = [group for group in groups if group[0].intersection(arrival.dump_times)]
+        groups = [group for group in groups if not group[0].intersection(arrival.dump_times)]
+        members = sorted([arrival, *(each for _, some in linked for each in some)], key=lambda each: each.number)
+        groups.append(({time for each in members for time in each.dump_times}, members))
+    return [members for _, members in sorted(groups, key=lambda group: sorted(group[0]))]

@@ -1,0 +1,78 @@
+"""The settings that a delivery was read under, and whether today's would read it differently."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from pydantic import JsonValue
+
+from replay_pipeline.intake.arrivals import Arrival
+from replay_pipeline.intake.context import IngestContext
+from replay_pipeline.intake.reading import ReadResult
+from replay_pipeline.project.loading import Config
+from replay_pipeline.project.settings import ReadSettings, Source
+from replay_pipeline.store.blobs import name_for
+from replay_pipeline.store.history import Delivery, History, Reading
+from replay_pipeline.wording import count, format_list
+
+# Types and the time zone are locked, and a column that becomes optional changes no file that was accepted.
+_RECORDED = set(ReadSettings.model_fields) - {"columns", "optional", "timezone"}
+
+
+def reading_of(ctx: IngestContext, result: ReadResult) -> Reading | None:
+    """None for a database, whose past states cannot be read again."""
+    source = ctx.source
+    if source.url:
+        return None
+    if query := _query_file(source):
+        ctx.store.blobs.put(query, (source.query or "").encode())
+    all_columns = not (result.undeclared or source.query) or None
+    return Reading(settings=_settings(source), query=query, records=result.records, all_columns=all_columns)
+
+
+def first_records(history: History, parts: Iterable[Arrival] = ()) -> str | None:
+    """The JSON array that the source's first delivery was read from. `parts` are read, but not yet in the history."""
+    readings = [*(each.reading for each in history.live), *(each.reading for each in parts)]
+    return next((each.records for each in readings if each and each.records), None)
+
+
+def differences(source: Source, delivery: Delivery) -> list[str]:
+    """What today's settings may read differently from the delivery's file. Older releases recorded only the columns."""
+    then, now = delivery.reading, _settings(source)
+    changed = (
+        [name for name in sorted({*then.settings, *now}) if then.settings.get(name) != now.get(name)] if then else []
+    )
+    if then and "records" in changed and source.records == then.records:
+        changed.remove("records")
+    if "since" in changed and not delivery.cut_before:
+        changed.remove("since")
+    if not source.url and (then.query if then else None) != _query_file(source):
+        changed.append("query")
+    new = [] if then and then.all_columns else [name for name in source.columns if name not in delivery.columns]
+    return changed + [f"the column {name}" for name in new]
+
+
+def reread_advice(config: Config, name: str, history: History) -> str | None:
+    source = config.sources[name]
+    if source.url:
+        return None
+    due = {each.position: changed for each in history.live if (changed := differences(source, each))}
+    if source.parts:  # those that replaced each other before `parts` was set
+        whole = {(each.origin.time, each.origin.path): each for each in history.live if not each.part}
+        files = Counter(time for time, _ in whole)
+        due |= {each.position: ["parts"] for (time, _), each in whole.items() if files[time] > 1}
+    if not due:
+        return None
+    what = format_list(list(dict.fromkeys(setting for changed in due.values() for setting in changed)))
+    return (
+        f"{name}: a reread is due, since {count(len(due), 'delivery')} came before a change to {what}.\n"
+        f"Stored rows stay as they were read until you run `replay ingest {name} --reread`."
+    )
+
+
+def _settings(source: Source) -> dict[str, JsonValue]:
+    names = _RECORDED | ({"since"} if source.available_column else set())
+    return source.model_dump(mode="json", include=names, exclude_defaults=True)
+
+
+def _query_file(source: Source) -> str | None:
+    return name_for("definitions", source.query.encode(), ".sql") if source.query else None

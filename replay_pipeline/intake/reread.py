@@ -1,0 +1,273 @@
+"""Read a source's stored deliveries again under today's settings, and commit the result as one entry.
+
+The log is replayed from its start. Each delivery keeps its position and its receipt time, so pins and revocations
+still mean what they did.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+from replay_pipeline import duck
+from replay_pipeline.errors import InputError, UsageError
+from replay_pipeline.intake.arrivals import Arrival, keep_as_part
+from replay_pipeline.intake.availability import time_from_path
+from replay_pipeline.intake.backdating import Backdating, backdating
+from replay_pipeline.intake.commit_plan import CommitPlan
+from replay_pipeline.intake.context import IngestContext
+from replay_pipeline.intake.originals import Originals
+from replay_pipeline.intake.pending import PendingDelivery, file_query, undated
+from replay_pipeline.intake.planning import DeliveryPlanner
+from replay_pipeline.intake.read_settings import differences, first_records
+from replay_pipeline.intake.results import Ingested
+from replay_pipeline.intake.stored_rows import PendingStoredRows
+from replay_pipeline.options import author
+from replay_pipeline.project.columns import sql_type
+from replay_pipeline.project.listing import stored_path
+from replay_pipeline.project.loading import Config
+from replay_pipeline.project.times import ALWAYS, MICROSECOND
+from replay_pipeline.store import Store
+from replay_pipeline.store.format import REREADS
+from replay_pipeline.store.history import Commit, Delivery, History, Origin, Reread, Revocation
+from replay_pipeline.timeline.as_of import RowVersions
+from replay_pipeline.timeline.versions import absence_columns, rows_in, versions
+from replay_pipeline.wording import format_list
+
+# What an entry says about the day that it was committed stays true.
+_KEPT = ("backdated", "backdated_snapshots", "backdated_joins", "deferred", "watermark")
+_NO_FILES: dict[str, Any] = {"changes": [], "earliest": None}
+
+
+def reread(
+    config: Config,
+    store: Store,
+    name: str,
+    files: Sequence[Path] = (),
+    progress: Callable[[int, int], None] | None = None,
+) -> list[Ingested]:
+    """Raises InputError if any delivery cannot be read.
+
+    With `files`, the other deliveries are read from a file only where their columns or their meaning have changed.
+    """
+    source = config.source(name)
+    try:
+        while (history := store.history(name)).deliveries:
+            with duck.connect() as db:
+                file_query(db, name, source)
+                replay = _Replay(ctx := IngestContext(db, config, store, name), history, files)
+                replay.run(progress)
+                if (results := _commit(ctx, replay)) is not None:
+                    return results
+    except InputError as error:
+        error.outcome = "Nothing was reread."
+        raise
+    return []
+
+
+def _commit(ctx: IngestContext, replay: "_Replay") -> list[Ingested] | None:
+    """None if the history has changed since it was replayed. A seal changes only which partitions are published."""
+    log, replaces = ctx.store.log(ctx.name), replay.replacements()
+    while replaces:
+        history = ctx.store.history(ctx.name)
+        if any(each.kind != "seal" for each in history.commits[replay.pin :]):
+            return None
+        changed = replay.backdating(history)
+        if changed.partitions and ctx.source.on_backdated != "accept":
+            remedy = f'Set on_backdated = "accept" under [sources.{ctx.name}], reread, and restate them.'
+            raise InputError(ctx.name, "", f"the reread is backdated: it would change {changed}.", remedy)
+        ctx.store.require(REREADS)
+        fields = {"author": author(), "columns": ctx.source.columns, "replaces": replaces, **changed.fields}
+        if log.append(Reread(at=log.stamp(), earliest=ALWAYS, **fields)):
+            return replay.results("reread", changed.partitions)
+    return replay.results("unchanged", [])
+
+
+class _Replay:
+    def __init__(self, ctx: IngestContext, old: History, files: Sequence[Path]) -> None:
+        self.pin = old.pin
+        self._ctx = ctx
+        self._old = old
+        self._new: list[Commit] = []
+        self._planner = DeliveryPlanner(ctx, rereading=True)
+        self._time_of = time_from_path(ctx.config, ctx.name)
+        given = [stored_path(ctx.config, file, ctx.name) for file in files]
+        self._originals = Originals(ctx.config, ctx.name, old, given)
+        self._chosen = {each.position for path in given for each in self._deliveries_of(path)} if given else None
+        if self._chosen:
+            today = ctx.semantics, ctx.source.columns
+            self._chosen |= {each.position for each in old.live if (each.meaning, each.columns) != today}
+        self._from_store: set[int] = set()
+        self._notes: dict[int, str] = {}
+
+    def run(self, progress: Callable[[int, int], None] | None) -> None:
+        ctx, old = self._ctx, self._old
+        groups: dict[int, list[Delivery]] = {}
+        for each in old.live:
+            groups.setdefault(old.closing(each) if ctx.source.parts else each.position, []).append(each)
+        for done, group in enumerate(groups.values(), 1):
+            self._pass_over(group[0].position - 1)
+            for entry in self._replayed(group):
+                self._pass_over(entry.position - 1)
+                self._new.append(entry)
+            if progress:
+                progress(done, len(groups))
+        self._pass_over(old.pin)
+
+    def replacements(self) -> list[Delivery | Revocation]:
+        pairs = zip(self._old.commits, self._new, strict=True)
+        return [new for old, new in pairs if isinstance(new, Delivery | Revocation) and new != old]
+
+    def backdating(self, history: History) -> Backdating:
+        """A partition counts as changed under today's columns, or under those that were stored."""
+        ctx, new = self._ctx, History(self._new)
+        stored = {name: sql_type(kind) for each in self._old.deliveries for name, kind in each.columns.items()}
+        today = ctx.source.snapshot_columns
+        blobs, shapes = ctx.store.blobs, (stored | today, today | stored)
+        plans = [
+            CommitPlan(
+                RowVersions.of(blobs, self._old, columns, None), RowVersions.of(blobs, new, columns, None), ALWAYS
+            )
+            for columns in shapes[: 1 + (shapes[0] != shapes[1])]
+        ]
+        return backdating(ctx, history, *plans)
+
+    def results(self, status: Literal["reread", "unchanged"], backdated: list[str]) -> list[Ingested]:
+        live = [each for each in History(self._new).live if self._chosen is None or each.position in self._chosen]
+        return [
+            Ingested(
+                self._ctx.name,
+                each.origin.shown,
+                status,
+                each.rows,
+                0,
+                backdated * (each is live[-1]),
+                note=self._notes.get(each.position),
+            )
+            for each in live
+        ]
+
+    def _deliveries_of(self, path: str) -> list[Delivery]:
+        sha256 = undated(self._ctx.config, self._ctx.name, path).origin.sha256
+        if found := [each for each in self._old.live if path == each.origin.path or sha256 == each.origin.sha256]:
+            return found
+        raise UsageError(f"Nothing is stored from {path}.", f"`replay deliveries {self._ctx.name}` lists what is.")
+
+    def _pass_over(self, position: int) -> None:
+        """Take over the entries that bring no rows. It is as if a revoked delivery had never had any."""
+        ctx = self._ctx
+        for commit in self._old.commits[len(self._new) : position]:
+            if isinstance(commit, Delivery):
+                empty = dict.fromkeys(("versions", "repeats", "part", "overruled", "absences", "closes", "cut_before"))
+                waits = None if commit.position in self._old.revoked else commit.waits
+                own: dict[str, Any] = {
+                    "meaning": ctx.semantics,
+                    "columns": ctx.source.columns,
+                    "times": [],
+                    "waits": waits,
+                }
+                with suppress(InputError):  # with today's date for it, the file is still known as the revoked one
+                    own["origin"] = dated if (dated := self._dated(commit.origin)).time else commit.origin
+                commit = commit.model_copy(update=_NO_FILES | empty | own)
+            elif isinstance(commit, Revocation):
+                commit = commit.model_copy(update=_NO_FILES)
+            self._new.append(commit)
+
+    def _replayed(self, group: list[Delivery]) -> list[Delivery]:
+        ctx, history, arrivals = self._ctx, History(list(self._new)), list[Arrival]()
+        with ExitStack() as held:
+            for number, delivery in enumerate(group):
+                held.close()
+                pending = self._pending(delivery, history, arrivals, held)
+                arrival = self._planner.arrival(pending, held.enter_context(pending.read(ctx.db)), number)
+                arrival = self._planner.within_since(history, arrival, set(delivery.dump_times).__contains__)
+                arrivals.append(replace(arrival, position=delivery.position, received=delivery.at))
+                if ctx.source.parts:
+                    keep_as_part(ctx, number, first=not number)
+            table, deferred = "parts" if ctx.source.parts else None, group[0].deferred and ctx.source.kind == "log"
+            overrulable = (
+                range(self.pin + 1) if group[0].position in self._from_store and group[0].overlaps else self._from_store
+            )
+            plan = self._planner.plan(history, arrivals, table, deferred=deferred, overrulable=overrulable)
+            entries = self._planner.entries(arrivals, plan)
+        self._planner.committed(entries[-1])
+        return [self._with_facts(old, new) for old, new in zip(group, entries, strict=True)]
+
+    def _pending(self, delivery: Delivery, new: History, parts: list[Arrival], held: ExitStack) -> PendingDelivery:
+        ctx, source, origin = self._ctx, self._ctx.source, self._dated(delivery.origin)
+        is_chosen = self._chosen is None or delivery.position in self._chosen
+        pending = held.enter_context(self._originals.find(delivery.origin)) if is_chosen else None
+        if pending:
+            pending.overrides = {
+                "optional": [*source.optional, *self._declared_later(delivery)],
+                "records": source.records or first_records(new, parts),
+            }
+            pending.origin = origin.model_copy(update={"time": pending.origin.time} if origin.commit else {})
+        else:
+            pending = PendingStoredRows(
+                ctx.config, ctx.name, origin, ctx=ctx, delivery=delivery, old=self._old, new=new
+            )
+            self._from_store.add(delivery.position)
+            if is_chosen and (uncorrected := self._uncorrected(delivery)):
+                gone = "The database no longer shows that read" if source.url else "Its file is gone or has changed"
+                self._notes[delivery.position] = (
+                    f"{gone}, and its stored rows cannot be corrected for {format_list(uncorrected)}."
+                )
+        pending.is_first_read = False
+        return pending
+
+    def _declared_later(self, delivery: Delivery) -> list[str]:
+        """These columns are read if the file has them."""
+        source = self._ctx.source
+        later = {*source.columns.keys() - delivery.columns.keys(), *(delivery.declared_later or ())}
+        return sorted(later & source.columns.keys() - {*source.identity, source.revision, source.available_column})
+
+    def _uncorrected(self, delivery: Delivery) -> list[str]:
+        changed = differences(self._ctx.source, delivery)
+        changed += ["timezone"] * (delivery.meaning.timezone != self._ctx.semantics.timezone)
+        is_unknown = not self._ctx.source.url and (delivery.reading is None or delivery.reading.from_store)
+        return changed or ["any change to how files are read"] * bool(is_unknown)
+
+    def _dated(self, origin: Origin) -> Origin:
+        source = self._ctx.source
+        if origin.time_given or (source.has_commits and origin.commit):
+            return origin
+        if source.has_commits:
+            problem = f'it is no commit, so available = "{source.available.rule}" cannot date it.'
+            raise InputError(origin.shown, "", problem, "Give the source a new name, to ingest its commits afresh.")
+        return origin.model_copy(update={"time": self._time_of(origin.path)})
+
+    def _with_facts(self, old: Delivery, new: Delivery) -> Delivery:
+        facts = {name: getattr(old, name) for name in (*_KEPT, "previous")}
+        facts["declared_later"] = self._declared_later(old) or None
+        if old.position in self._from_store:
+            facts |= {"cut_before": old.cut_before, "reading": old.reading}
+            if new.reading and (self._chosen is None or old.position in self._chosen):
+                unread = {
+                    "records": old.reading and old.reading.records,
+                    "all_columns": old.reading and old.reading.all_columns,
+                }
+                facts["reading"] = new.reading.model_copy(
+                    update=unread | {"from_store": old.position in self._notes or None}
+                )
+        if old.absences and self._ctx.source.kind == "log":
+            facts |= {"absences": self._absences(old), "earliest": ALWAYS}
+        return new.model_copy(update=facts)
+
+    def _absences(self, old: Delivery) -> str:
+        """Under another key, an identity is that of the stored rows which had the old one."""
+        ctx, blobs = self._ctx, self._ctx.store.blobs
+        own = absence_columns(ctx.semantics, ctx.columns)
+        columns = {name: sql_type(kind) for name, kind in old.columns.items()} | ctx.source.snapshot_columns
+        events = rows_in(blobs, old, old.absences, absence_columns(old.meaning, columns))
+        if old.meaning.identity != ctx.semantics.identity:
+            identities = duck.names(dict.fromkeys([*old.meaning.identity, *ctx.semantics.identity]))
+            rows = f"SELECT DISTINCT {identities} FROM ({versions(blobs, self._old, columns)})"
+            events = (
+                f"SELECT DISTINCT ON ({duck.names(ctx.semantics.identity)}) * FROM ({events}) JOIN ({rows}) USING "
+                f"({duck.names(old.meaning.identity)})"
+            )
+        delay = f"make_timestamptz(epoch_us(_stated_at) + {ctx.source.delay // MICROSECOND}) AS _available_at"
+        numbered = f"row_number() OVER (ORDER BY {duck.names(ctx.semantics.identity)}) AS _record"
+        return ctx.write(f"SELECT * REPLACE ({delay}, {numbered}) FROM ({events}) ORDER BY _record", own)

@@ -1,0 +1,40 @@
+"""What an ingest tells about each delivery."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from replay_pipeline.wording import format_list
+
+
+@dataclass(frozen=True)
+class Ingested:
+    """The result of ingesting one delivery.
+
+    `backdated` lists the published partitions that it changed. `clock` is a warning that the history has entries later
+    than this machine's clock.
+    """
+
+    source: str
+    file: str
+    status: Literal["stored", "deferred", "unchanged", "revoked", "refused", "reread"]
+    rows: int | None = None
+    added: int = 0
+    backdated: list[str] = field(default_factory=list)
+    error: str | None = None
+    note: str | None = None
+    clock: str | None = None
+
+    @property
+    def warning(self) -> str | None:
+        """The message that the user must see, if there is one."""
+        subject = f"The reread of {self.source}" if self.status == "reread" else self.file
+        backdated = (
+            f"{subject} is backdated: it changes what was known for {describe_partitions(self.backdated, most=40)}."
+            "\nWhat is published stays as it is. `replay verify` shows what now differs."
+        )
+        return "\n".join(filter(None, (backdated if self.backdated else self.error, self.clock))) or None
+
+
+def describe_partitions(keys: Sequence[str], most: int = 6) -> str:
+    return f"the published partition{'s' * (len(keys) > 1)} {format_list(keys, most)}"

@@ -1,0 +1,34 @@
+import ast
+import re
+
+from replay_pipeline.project.columns import is_reserved
+from replay_pipeline_tests.support import REPOSITORY
+
+# They begin like the product's own columns, and are Python's names, files' or parts of longer ones.
+NOT_COLUMNS = {
+    "_delta_log",
+    "_id",
+    "_key",
+    "_locator",
+    "_prepared_",
+    "_tried",
+    "_v2",
+    "_window_parameter_",
+    "_data",
+    "_summary",
+}
+NOT_COLUMNS |= {"_rels", "_replay_project", "_exit", "_worded"}
+
+
+def test_every_name_that_the_products_sql_uses_is_reserved():
+    found = set()
+    for layer in ("analysis", "compute", "digest", "intake", "runs", "store", "timeline", "warehouse"):
+        for file in (REPOSITORY / "replay_pipeline" / layer).rglob("*.py"):
+            nodes = list(ast.walk(ast.parse(file.read_text())))
+            docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+            texts = (node.value for node in nodes if isinstance(node, ast.Constant) and node not in docstrings)
+            found.update(
+                name for text in texts if isinstance(text, str) for name in re.findall(r"(?<![\w|])_[a-z]\w*", text)
+            )
+    assert "_known_from" in found
+    assert sorted(name for name in found - NOT_COLUMNS if not is_reserved(name)) == []
