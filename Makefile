@@ -49,8 +49,8 @@ oldest: OLD := .venv/oldest
 oldest: install
 	$(UV) venv --quiet --clear --python 3.11 $(OLD)
 	$(UV) pip install --python $(OLD) --compile-bytecode --resolution lowest-direct \
-		--editable ".[databases,delta,s3,dask,postgres-instance]"
-	$(UV) pip install --quiet --python $(OLD) --constraint requirements.lock hatchling openpyxl playwright pytest-xdist xlsxwriter xlwt
+		--editable ".[alerts,databases,delta,s3,dask,postgres-instance]"
+	$(UV) pip install --quiet --python $(OLD) --constraint requirements.lock hatchling openpyxl playwright pytest-xdist xlwt
 	cd $(OLD) && bin/replay demo
 	$(subst $(BIN),$(OLD)/bin,$(PYTEST)) $(or $(ARGS),-m "not slow")
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from cost import history, new_day, one_day_at_a_time, shop, volume, width
+from edits import plan
 from harness import DIRECT, LIMITED, Bench, agree, agree_by_day, baseline
 from servers import bucket, dask
 from sources import ingest, poll, small_files, wide_files
@@ -125,7 +126,8 @@ def cluster(bench: Bench) -> None:
 _COST = (shop, one_day_at_a_time, new_day, volume, history, width)
 _SOURCES = (ingest, small_files, wide_files, poll)
 BENCHMARKS: dict[str, Callable[[Bench], None]] = {
-    each.__name__: each for each in (*_COST, *_SOURCES, backfill, join, sparse, skew, explain, scale, daily, cluster)
+    each.__name__: each
+    for each in (*_COST, *_SOURCES, plan, backfill, join, sparse, skew, explain, scale, daily, cluster)
 }
 
 if __name__ == "__main__":

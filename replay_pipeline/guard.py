@@ -9,10 +9,10 @@ import duckdb
 
 from replay_pipeline import duck
 from replay_pipeline.errors import ProjectError, suggest
+from replay_pipeline.project.parameters import TIME_PARAMETERS
 
 Tree = dict[str, Any]
 Refuse = Callable[[Tree, str, str], NoReturn]
-PARAMETERS = ("as_of", "window_start", "window_end", "partition_date")
 
 _CLOCK_KEYWORDS = {"current_timestamp", "current_date", "current_time", "localtimestamp", "localtime"}
 CLOCK = _CLOCK_KEYWORDS | {
@@ -37,7 +37,7 @@ class Select:
 
     `reads` maps each table, as `name`, `previous.name` or `past.name` in lower case, to where it is first named.
     `words` holds every name that could be a column; it is None where columns can be read without naming them.
-    `names` holds those that are spelled out, in either case.
+    `names` holds those that are spelled out, in either case, and `macros` the project's macros that it calls.
     """
 
     body: str
@@ -45,17 +45,24 @@ class Select:
     parameters: frozenset[str]
     words: frozenset[str] | None
     names: frozenset[str] = frozenset()
+    macros: frozenset[str] = frozenset()
 
     def wanted(self, column: str) -> bool:
         return self.words is None or column.lower() in self.words
 
 
 def parse(
-    db: duck.Connection, sql: str, shown: str, *, reproducible: bool = True, known: Collection[str] = PARAMETERS
+    db: duck.Connection,
+    sql: str,
+    shown: str,
+    *,
+    reproducible: bool = True,
+    known: Collection[str] = TIME_PARAMETERS,
+    macros: Collection[str] = (),
 ) -> Select:
     """Raises ProjectError. Unless it must be `reproducible`, a query may use the clock and randomness.
 
-    `known` are the parameters that it may have.
+    `known` are the parameters that it may have. Calls of `macros` pass, since they are judged once written out.
     """
     encoded = sql.encode()
 
@@ -70,8 +77,11 @@ def parse(
 
     statement = _statement(db, sql, place)
     reads: dict[str, str] = {}
-    parameters, names = set(), set[str]()
+    parameters, names, called = set(), set[str](), set()
     for node, ctes in _walk(statement, frozenset()):
+        if (function := node.get("function", node).get("function_name", "").lower()) in macros:
+            called.add(function)
+            continue
         _check_reach(node, refuse)
         names.update(name.lower() for name in node.get("column_names", ()))
         if reproducible:
@@ -88,7 +98,7 @@ def parse(
     for offset, _ in duckdb.tokenize(sql):
         if body[offset : offset + 1] == b";":
             body[offset] = ord(" ")
-    return Select(body.decode(), reads, frozenset(parameters), _words(statement), frozenset(names))
+    return Select(body.decode(), reads, frozenset(parameters), _words(statement), frozenset(names), frozenset(called))
 
 
 def _statement(db: duck.Connection, sql: str, place: Callable[[int | None], str]) -> Tree:

@@ -1,5 +1,7 @@
 """Formats for the lists, counts and figures in messages."""
 
+import html
+import re
 from collections.abc import Sequence
 
 
@@ -54,3 +56,14 @@ def percent(share: float) -> str:
     if 0 < share < 0.001 or 0.999 < share < 1:
         return "<0.1%" if share < 0.001 else ">99.9%"
     return (figure(share * 100) if share > 1 else f"{share * 100:.1f}".removesuffix(".0")) + "%"
+
+
+def markdown_text(text: str) -> str:
+    r"""Text as one line of Markdown that marks up nothing, and that neither links nor mentions anyone.
+
+    >>> print(markdown_text("![x](y) <b>\n_a_b | @me"))
+    \!\[x\](y) &lt;b&gt; \_a_b \| @&#8203;me
+    """
+    plain = html.escape(re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text), quote=False)
+    escaped = re.sub(r"[\\`*\[\]!#|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", plain)
+    return re.sub(r"@|#|:(?=//)|www(?=\.)", r"\g<0>&#8203;", escaped)

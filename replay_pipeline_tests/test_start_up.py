@@ -28,6 +28,8 @@ RUNS = [
     (f"diff totals {DAYS[2]}", 1, "107"),
     ("restate --all --reason late", 0, "restated"),
     ("acknowledge --all --reason late", 0, "acknowledged"),
+    ("plan", 0, "unchanged"),
+    ("test --create totals latest", 0, "Wrote"),
     ("fsck", 0, "damage"),
     ("join events decisions.csv --at at --on id", 0, "100"),
     ("leakage events decisions.csv --at at --on id", 0, "decision"),

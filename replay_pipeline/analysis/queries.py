@@ -13,11 +13,12 @@ from replay_pipeline.analysis.read_scope import ReadScope
 from replay_pipeline.compute.evaluation import open_evaluator
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.compute.inputs import InputRef
+from replay_pipeline.compute.macros import Library
 from replay_pipeline.compute.models import resolve
 from replay_pipeline.compute.recipes import Snapshot
 from replay_pipeline.compute.sandbox import Parameters, Sandbox, parameters
 from replay_pipeline.errors import BuildError, UsageError, suggest
-from replay_pipeline.guard import Select, parse
+from replay_pipeline.guard import Select
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.columns import is_reserved
 from replay_pipeline.project.loading import Config
@@ -102,7 +103,7 @@ def query(scope: ReadScope, sql: str) -> pa.Table:
         evaluator.partition(partition) as evaluation,
     ):
         db = evaluation.sandbox.db
-        select = parse(db, sql, _QUERY)
+        select, _ = Library.of(db, config).parse(db, sql, _QUERY)
         reads = _reads(select, [*config.sources, *models], "Models are read with --published or --partition.")
         sources, models = [each for each in reads if each in config.sources], [each for each in reads if each in models]
         pins = scope.pins(sources, models)
@@ -117,7 +118,7 @@ def query(scope: ReadScope, sql: str) -> pa.Table:
 
 def query_published(graph: Graph, store: Store, sql: str, tenants: Sequence[str]) -> pa.Table:
     with duck.connect(graph.config.settings.project.timezone, threads=1) as db:
-        select = parse(db, sql, _QUERY, reproducible=False)
+        select, _ = graph.library.parse(db, sql, _QUERY, reproducible=False)
         reads = _reads(select, list(graph.models), "Sources are read with --at or --partition.")
         versions = warehouse.published(store, reads)
         for name in reads:

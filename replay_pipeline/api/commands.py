@@ -107,7 +107,7 @@ def plan_backfill(
     project: ProjectContext, selection: Selection, options: RunOptions, *, with_ingest: bool = True
 ) -> BackfillPlan:
     """A bad range or model is refused here, before anything is ingested."""
-    partitions = project.config.calendar.between(selection.start, selection.end, options.now)
+    partitions = project.closed(selection, options.now)
     graph = project.graph()
     assets = graph.select(selection.assets)
     return BackfillPlan(graph.sources_of(assets) if with_ingest else [], partitions, assets)
@@ -141,7 +141,7 @@ def verify(
 ) -> list[Outcome]:
     """Rerun what is published, from today's history and code or, with `pinned`, from the recorded pin and SQL."""
     graph, store = project.graph(), project.warn_if_missing(project.store())
-    partitions = _published(project, store, selection)
+    partitions = project.published(selection, store)
     assets = removed.with_removed(graph, store, partitions, selection.assets)
     assets = [asset for asset in assets if pinned or asset in graph]
     options = replace(options, progress=project.progress_of("verify"), record_if_possible=True)
@@ -166,7 +166,7 @@ def restate(
     _require_range_or_all(selection)
     options, real = replace(options, progress=project.progress_of("restate")), project.store()
     with real.scratch() if dry_run else nullcontext(real) as store:
-        graph, partitions = project.graph(), _published(project, store, selection)
+        graph, partitions = project.graph(), project.published(selection, store)
         assets = graph.select(selection.assets)
         outcomes = restate_partitions(graph, store, partitions, assets, options, checked_reason(reason), keep_inputs)
     if not dry_run:
@@ -178,14 +178,10 @@ def acknowledge(project: ProjectContext, selection: Selection, options: RunOptio
     """Accept the present mismatches without publishing, and retire removed models."""
     _require_range_or_all(selection)
     graph, store = project.graph(), project.store()
-    partitions = _published(project, store, selection)
+    partitions = project.published(selection, store)
     assets = removed.with_removed(graph, store, partitions, selection.assets)
     options = replace(options, progress=project.progress_of("acknowledge"))
     return reruns.acknowledge(graph, store, partitions, assets, options, checked_reason(reason))
-
-
-def _published(project: ProjectContext, store: Store, selection: Selection) -> list[Partition]:
-    return project.config.calendar.among(store.partitions(), selection.start, selection.end)
 
 
 def _refresh_warehouse(graph: Graph, store: Store, outcomes: list[Outcome]) -> None:

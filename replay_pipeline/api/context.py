@@ -3,16 +3,21 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from typing import Self
 
 from replay_pipeline.compute.graph import Graph
-from replay_pipeline.errors import DamageError
+from replay_pipeline.errors import DamageError, UsageError
 from replay_pipeline.intake.semantics import check_semantics
-from replay_pipeline.options import Location
+from replay_pipeline.options import Location, Selection
+from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.loading import Config, load
 from replay_pipeline.store import Store
 from replay_pipeline.store.locked_settings import check_locked_settings
+
+LATEST = "latest"
 
 
 class ProjectContext:
@@ -27,13 +32,47 @@ class ProjectContext:
         self.progress: Callable[[str, int, int], None] | None = None
         self.warn: Callable[[str], None] = partial(warnings.warn, stacklevel=2)
         self._shared_store: Store | None = None
+        self._warned: set[str] = set()
 
     @classmethod
     def load(cls, path: Location = ".") -> Self:
         return cls(load(path))
 
-    def graph(self) -> Graph:
-        return Graph(self.config)
+    def graph(self, *, lenient: bool = False) -> Graph:
+        graph = Graph(self.config, lenient=lenient)
+        for warning in (each for each in graph.library.warnings if each not in self._warned):
+            self._warned.add(warning)
+            self.warn(warning)
+        return graph
+
+    def key(self, key: str, asset: str | None = None) -> str:
+        """`latest` stands for the newest key at which this asset, or else any, is published."""
+        if key != LATEST:
+            return key
+        store = self.store()
+        for partition in reversed(self.config.calendar.among(store.partitions(), None, None)):
+            published = store.ledger(partition.key).latest()
+            if asset in published or (published and not asset):
+                return partition.key
+        raise UsageError(
+            f"{asset or 'No partition'} is {'not ' * bool(asset)}published, so there is no {LATEST}.",
+            "Run `replay backfill`.",
+        )
+
+    def resolved(self, selection: Selection) -> Selection:
+        """With a key in the place of `latest`."""
+        start, end = (each and self.key(each) for each in (selection.start, selection.end))
+        return replace(selection, start=start, end=end)
+
+    def closed(self, selection: Selection, now: datetime) -> list[Partition]:
+        """The partitions of a range. Without an end, it ends at the newest closed one."""
+        selection = self.resolved(selection)
+        return self.config.calendar.between(selection.start, selection.end, now)
+
+    def published(self, selection: Selection, store: Store) -> list[Partition]:
+        """The partitions of a range that have a ledger."""
+        selection = self.resolved(selection)
+        return self.config.calendar.among(store.partitions(), selection.start, selection.end)
 
     def store(self, *, check_sources: bool = True) -> Store:
         """The store, after a check that the project file still agrees with what is stored."""

@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 import pandas as pd
 import pyarrow as pa
 
-from replay_pipeline.api import commands, queries, tables
+from replay_pipeline.api import commands, edits, queries, tables
 from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.compute.frames import to_frame
 from replay_pipeline.options import JoinOptions, Location, Moment, Names, ReadOptions, RunOptions, Selection
@@ -163,10 +163,43 @@ class Project:
         return self._frame(queries.log(self.context, asset, key))
 
     def diff(
-        self, asset: str, key: str, *, versions: tuple[int, int] | None = None, tenant: Names = None
+        self,
+        asset: str,
+        key: str | None = None,
+        *,
+        start: str | None = None,
+        end: str | None = None,
+        versions: tuple[int, int] | None = None,
+        tenant: Names = None,
     ) -> pd.DataFrame:
-        """The rows added, removed and changed between a published partition and a rerun, or between two versions."""
-        return self._frame(queries.diff(self.context, asset, key, versions, tenant), lambda found: found.table)
+        """The rows added, removed and changed between a published partition and a rerun, or between two versions.
+
+        Without a `key`, it covers a range, and each row has its `_partition`.
+        """
+        found = queries.diff(self.context, asset, queries.key_or_range(key, start, end), versions, tenant)
+        return self._frame(found, lambda found: found.table)
+
+    def plan(
+        self,
+        start: str | None = None,
+        end: str | None = None,
+        select: Names = None,
+        *,
+        store: Location | None = None,
+        preview: Location | None = None,
+        workers: int | None = None,
+    ) -> pd.DataFrame:
+        """What the folder's models would change in published history: one row for each asset. It stores nothing."""
+        selection, options = Selection(start, end, select), RunOptions(workers=workers)
+        return self._frame(edits.plan(self.context, selection, options, store=store, preview=preview), tables.of_plan)
+
+    def test(self, name: str | None = None) -> pd.DataFrame:
+        """Run the unit tests in `tests/`, or those of one name, model or file."""
+        return self._frame(edits.run_tests(self.context, name), tables.of_tests)
+
+    def create_test(self, model: str, key: str) -> Path:
+        """Draft a unit test from a published partition, and return its file."""
+        return edits.create_test(self.context, model, key)
 
     def fsck(self) -> pd.DataFrame:
         """Check every stored file and record, and list the damage."""
@@ -297,6 +330,8 @@ class Project:
         table = tabulate(result)
         frame = to_frame(table, self.context.config.settings.project.timezone)
         for field in table.schema:
-            if pa.types.is_list(field.type) and pa.types.is_string(field.type.value_type):
+            if pa.types.is_list(field.type) and (
+                pa.types.is_string(field.type.value_type) or tabulate is tables.of_plan
+            ):
                 frame[field.name] = pd.Series(table[field.name].to_pylist(), dtype=object)
         return frame

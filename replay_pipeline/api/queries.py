@@ -28,7 +28,7 @@ from replay_pipeline.project.dagster_cadence import require_dagster_keys
 from replay_pipeline.project.loading import expand_env
 from replay_pipeline.project.settings import Lookup
 from replay_pipeline.runs import audit, removed
-from replay_pipeline.runs.differences import Difference
+from replay_pipeline.runs.differences import Difference, combined
 from replay_pipeline.runs.fsck import Inspection
 from replay_pipeline.runs.fsck import fsck as inspect_store
 from replay_pipeline.runs.status import COLUMNS as STATUS_COLUMNS
@@ -109,13 +109,12 @@ def history(project: ProjectContext, source: str, where: Mapping[str, object], o
 
 def status(project: ProjectContext, selection: Selection) -> pa.Table:
     """What is published, missing, touched by backdating or last seen to mismatch. Computes nothing."""
-    partitions = project.config.calendar.between(selection.start, selection.end, clock.now())
+    partitions = project.closed(selection, clock.now())
     graph, store = project.graph(), project.warn_if_missing(project.store())
     assets = removed.with_removed(graph, store, partitions, selection.assets)
     for note in removed.notes(graph, store, []):
         project.warn(note)
-    gone = {asset for asset in assets if asset not in graph}
-    rows = status_rows(store, partitions, assets, list(project.config.sources), gone)
+    rows = status_rows(graph, store, partitions, assets)
     return duck.tabulate((row for row in rows if selection.assets or row["status"] != "retired"), STATUS_COLUMNS)
 
 
@@ -131,17 +130,47 @@ def refusals(project: ProjectContext) -> list[RefusedFile]:
 
 def show(project: ProjectContext, asset: str, key: str, version: int | None = None, tenant: Names = None) -> pa.Table:
     """A published partition, by default its newest version."""
-    return audit.show(project.config, project.store(), _partition(project, key), asset, version, names_of(tenant))
+    return audit.show(
+        project.config, project.store(), _partition(project, key, asset), asset, version, names_of(tenant)
+    )
 
 
 def log(project: ProjectContext, asset: str, key: str) -> pa.Table:
     """Each version's digest, pin, definition, time, author and reason, and the reruns since."""
-    return duck.tabulate(audit.log(project.store(), _partition(project, key), asset), audit.LOG_COLUMNS)
+    return duck.tabulate(audit.log(project.store(), _partition(project, key, asset), asset), audit.LOG_COLUMNS)
 
 
-def diff(project: ProjectContext, asset: str, key: str, versions: tuple[int, int] | None, tenant: Names) -> Difference:
-    """The rows added, removed and changed between a published partition and a rerun, or between two versions."""
-    return audit.diff(project.graph(), project.store(), _partition(project, key), asset, versions, names_of(tenant))
+def diff(
+    project: ProjectContext, asset: str, key: str | Selection, versions: tuple[int, int] | None, tenant: Names
+) -> Difference:
+    """The rows added, removed and changed between a published partition and a rerun, or between two versions.
+
+    A range covers those of its partitions that have the asset, at those versions.
+    """
+    graph, store, tenants = project.graph(), project.store(), names_of(tenant)
+    if not isinstance(key, Selection):
+        (found,) = audit.diffs(graph, store, [_partition(project, key, asset)], asset, versions, tenants)
+        return found
+    partitions, needed = project.published(key, store), max(versions or [1])
+    store.read_ahead(each.key for each in partitions)
+    if not (partitions := [each for each in partitions if len(store.ledger(each.key).versions(asset)) >= needed]):
+        graph.select([asset], removed.removed_assets(graph, store, project.published(key, store), retired=True))
+        raise UsageError(f"No partition in this range has version {needed} of {asset}.", "`replay status` shows them.")
+    by_key, progress = dict[str, Difference](), project.progress_of("diff")
+    for found, partition in zip(
+        audit.diffs(graph, store, partitions, asset, versions, tenants), partitions, strict=True
+    ):
+        by_key[partition.key] = found
+        if progress:
+            progress(len(by_key), len(partitions))
+    with duck.connect(project.config.settings.project.timezone) as db:
+        return combined(db, by_key)
+
+
+def key_or_range(key: str | None, start: str | None, end: str | None) -> str | Selection:
+    if key is not None and (start or end):
+        raise UsageError("Give either a partition's key or a range (--from, --to).")
+    return Selection(start, end) if key is None else key
 
 
 def fsck(project: ProjectContext) -> Inspection:
@@ -154,7 +183,7 @@ def probe(project: ProjectContext, selection: Selection, tenant: Names) -> "list
     from replay_pipeline.analysis.probe import probe
 
     graph = project.graph()
-    partitions = project.config.calendar.between(selection.start, selection.end, clock.now())
+    partitions = project.closed(selection, clock.now())
     models = [name for name in graph.with_ancestors(graph.select(selection.assets)) if name in graph.models]
     with project.store().scratch() as store:
         for name in graph.sources_of(models):
@@ -194,11 +223,12 @@ def report(project: ProjectContext, output: Location, tenant: Names) -> Path:
 
 
 def _scope(project: ProjectContext, options: ReadOptions) -> ReadScope:
+    options = replace(options, partition=options.partition and project.key(options.partition, options.of))
     return ReadScope(project.config, project.store(), options)
 
 
-def _partition(project: ProjectContext, key: str) -> Partition:
-    return project.config.calendar.partition(str(key))
+def _partition(project: ProjectContext, key: str, asset: str) -> Partition:
+    return project.config.calendar.partition(project.key(str(key), asset))
 
 
 def _lookup(project: ProjectContext, source: str, how: JoinOptions) -> Lookup:

@@ -12,7 +12,9 @@ from replay_pipeline.runs.fsck import Inspection
 from replay_pipeline.runs.outcomes import Outcome
 
 if TYPE_CHECKING:
+    from replay_pipeline.analysis.plan import Plan
     from replay_pipeline.analysis.probe import Finding
+    from replay_pipeline.analysis.unit_tests import TestResult
 
 
 def _columns(**kinds: Any) -> dict[str, str]:
@@ -31,8 +33,9 @@ def of_outcomes(outcomes: list[Outcome]) -> pa.Table:
         error=str,
         version=int,
         explanation=list,
+        warnings=list,
     )
-    return duck.tabulate(map(vars, outcomes), columns)
+    return duck.tabulate((vars(each) | {"warnings": each.warnings} for each in outcomes), columns)
 
 
 def of_ingested(results: list[Ingested]) -> pa.Table:
@@ -51,3 +54,15 @@ def of_inspection(inspection: Inspection) -> pa.Table:
 def of_findings(findings: "list[Finding]") -> pa.Table:
     columns = _columns(asset=str, status=str, depends_on=list, partitions=list, explanation=list, sample=list)
     return duck.tabulate(map(asdict, findings), columns)
+
+
+def of_plan(plan: "Plan") -> pa.Table:
+    counts = _columns(partitions=int, first=str, last=str, rows_added=int, rows_removed=int, rows_changed=int)
+    column = _columns(column=str, change=str, type_before=str, type_after=str) | {"before": "DOUBLE", "after": "DOUBLE"}
+    fields = ", ".join(f"{duck.name(name)} {kind}" for name, kind in column.items())
+    columns = _columns(asset=str, change=str) | counts | {"columns": f"STRUCT({fields})[]", "error": "VARCHAR"}
+    return duck.tabulate((vars(each) | {"columns": [*map(asdict, each.columns)]} for each in plan.assets), columns)
+
+
+def of_tests(results: "list[TestResult]") -> pa.Table:
+    return duck.tabulate(map(vars, results), _columns(file=str, name=str, model=str, status=str, problem=str))

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 
-from replay_pipeline.cli import analysis, intake, publish, queries, repair, setup, statistics
+from replay_pipeline.cli import analysis, edits, intake, publish, queries, repair, setup, statistics
 from replay_pipeline.cli.app import build_app, print_stderr
 from replay_pipeline.errors import ReplayError, StoreError
 
@@ -14,6 +14,7 @@ app = build_app(
         "Set up": setup.COMMANDS,
         "Take data in": intake.COMMANDS,
         "Publish and rerun": publish.COMMANDS,
+        "Try an edit": edits.COMMANDS,
         "Ask what was known": queries.COMMANDS,
         "Explain and repair": repair.COMMANDS,
         "Analyse": [*analysis.COMMANDS, *statistics.COMMANDS],

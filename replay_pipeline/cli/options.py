@@ -72,7 +72,7 @@ def _limit_memory(limit: str | None) -> None:
 Source = Annotated[str, Argument(metavar="SOURCE", help="A source's name.")]
 Asset = Annotated[str, Argument(metavar="ASSET", help="A source's or model's name.")]
 Key = Annotated[
-    str, Argument(metavar="KEY", help="A partition: 2026-01-10, or 2026-01-10-12:03 if shorter than a day.")
+    str, Argument(metavar="KEY", help="A partition: 2026-01-10, 2026-01-10-12:03 if shorter than a day, or latest.")
 ]
 
 Formatted = Annotated[Format, Option("--format", help="How to print the rows.")]
@@ -90,7 +90,10 @@ MemoryLimit = Annotated[
 
 Start = Annotated[str | None, Option("--from", metavar="KEY", help="The first partition.")]
 End = Annotated[str | None, Option("--to", metavar="KEY", help="The last partition. Default: the newest closed one.")]
-Select = Annotated[list[str] | None, Option(metavar="ASSET", help="Only this asset. Repeat for more.")]
+Select = Annotated[
+    list[str] | None,
+    Option(metavar="ASSET", help="Only this asset, or those of `+x`, `x+` or `stg_*`. Repeat for more."),
+]
 Everything = Annotated[bool, Option("--all", help="Every published partition of every asset.")]
 Workers = Annotated[int | None, Option(min=1, metavar="N", help="How many partitions to compute in parallel.")]
 Scheduler = Annotated[str | None, Option(metavar="URL", help="Compute on this Dask cluster: tcp://HOST:PORT.")]

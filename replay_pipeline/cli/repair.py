@@ -31,22 +31,24 @@ def log(context: typer.Context, asset: o.Asset, key: o.Key, out: o.Out) -> None:
 def diff(
     context: typer.Context,
     asset: o.Asset,
-    key: o.Key,
+    key: Annotated[str | None, typer.Argument(metavar="[KEY]", help="A partition. Without one, a range.")] = None,
     *,
+    start: o.Start = None,
+    end: o.End = None,
     versions: Annotated[tuple[int, int] | None, typer.Option(metavar="A B", help="Compare two versions.")] = None,
     tenant: o.Tenant = None,
     out: o.Out,
 ) -> None:
     """Print the rows added, removed and changed between a published partition and a rerun, or two versions.
 
-    A rerun that differs is a finding, with exit status 1.
+    A rerun that differs is a finding, with exit status 1. For a range, each row has its `_partition`.
 
     `replay diff daily_totals 2026-01-10 --versions 1 2`
     """
     from replay_pipeline.api import queries
 
     with open_project(context) as project:
-        found = queries.diff(project, asset, key, versions, tenant)
+        found = queries.diff(project, asset, queries.key_or_range(key, start, end), versions, tenant)
     out.emit(found.table)
     print_stderr(found.summary)
     exit_with(1 if found and not versions else 0)

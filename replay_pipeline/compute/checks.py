@@ -1,6 +1,7 @@
 """A model's own `key` and `checks`."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -20,27 +21,36 @@ SAMPLE_ROWS = 10
 
 @dataclass(frozen=True)
 class CheckResult:
-    """A check passes where it has no `problem`. `sample` holds the first rows that it found."""
+    """A check passes where it has no `problem`. `sample` holds the first rows that it found.
+
+    With `is_warning`, a problem does not stop publication.
+    """
 
     name: str
     problem: str | None = None
     rows: int = 0
     sample: pa.Table | None = None
+    is_warning: bool = False
 
 
-def run_checks(graph: Graph, evaluation: Evaluation, name: str, recipes: dict[InputRef, Recipe]) -> list[CheckResult]:
-    """`recipes` holds the model itself and all that its checks read."""
-    results = []
-    sandbox = evaluation.sandbox
+def run_checks(
+    graph: Graph, evaluation: Evaluation, recipe: Recipe, recipe_for: Callable[[InputRef], Recipe]
+) -> list[CheckResult]:
+    """`recipe_for` gives what the checks read beside the model itself."""
+    name, results = recipe.asset, []
     if key := graph.settings(name).key:
-        results.append(_key_check(evaluation, recipes[InputRef(name)], key))
+        results.append(_key_check(evaluation, recipe, key))
     for check, query in graph.checks[name].items():
+        warns, inputs = graph.is_warning(name, check), None
+        label = f"the {'warning' if warns else 'check'} {check}"
         try:
-            found = evaluation.table(Computed(query, tuple((read, recipes[read]) for read in query.reads)))
+            inputs = tuple((read, recipe if read == InputRef(name) else recipe_for(read)) for read in query.reads)
+            result = _result(evaluation.sandbox.db, check, evaluation.table(Computed(query, inputs)), f"{label} found")
         except BuildError as error:
-            results.append(CheckResult(check, f"the check {check} could not run: {error}"))
-        else:
-            results.append(_result(sandbox.db, check, found, f"the check {check} found"))
+            if inputs is None and not warns:
+                raise
+            result = CheckResult(check, f"{label} could not run: {error}")
+        results.append(replace(result, is_warning=warns))
     return results
 
 

@@ -11,7 +11,7 @@ import sys
 import sysconfig
 import threading
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
@@ -127,12 +127,17 @@ class DataFiles:
             shown = [each.relative_to(self._root) for each in (path, real) if each.is_relative_to(self._root)]
             if not shown or any(part.startswith(".") for part in (real.name, *(p for e in shown for p in e.parts))):
                 return path.name, ""
-            found = real.stat()
-            if found.st_size < _LARGE:
-                return shown[0].as_posix(), _checksum(real)
-            return shown[0].as_posix(), _kept_checksum(real, found.st_ino, found.st_size, found.st_ctime_ns)
+            return shown[0].as_posix(), _current_checksum(real)
         except (OSError, ValueError):
             return None  # the model cannot read it either
+
+
+def are_unchanged(root: Path, checksums: Mapping[str, str]) -> bool:
+    """Whether recorded files are known to be as they were."""
+    try:
+        return all(then and _current_checksum(root / name) == then for name, then in checksums.items())
+    except OSError:
+        return False
 
 
 def is_library_file(path: Path) -> bool:
@@ -161,6 +166,12 @@ def _is_for_a_library(path: Path) -> bool:
         if frame.f_code.co_filename.startswith("<frozen importlib"):
             return True
     return False
+
+
+def _current_checksum(path: Path) -> str:
+    found = path.stat()
+    is_small = found.st_size < _LARGE
+    return _checksum(path) if is_small else _kept_checksum(path, found.st_ino, found.st_size, found.st_ctime_ns)
 
 
 def _checksum(path: Path) -> str:

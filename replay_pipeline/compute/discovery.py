@@ -10,7 +10,7 @@ from pathlib import Path
 from replay_pipeline.compute.inputs import LOOKBACKS, InputRef
 from replay_pipeline.errors import ProjectError
 
-MODELS = "models"
+MODELS, MACROS = "models", "macros"
 SITE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
@@ -63,12 +63,17 @@ class ModelSource:
 
 
 def model_files(root: Path, suffix: str) -> list[ModelFile]:
+    return [read(root, file) for file in files_in(root, MODELS, suffix)]
+
+
+def macro_files(root: Path) -> list[Path]:
+    return files_in(root, MACROS, ".sql")
+
+
+def files_in(root: Path, folder: str, suffix: str) -> list[Path]:
     """Names that begin with `.` or `_` are passed over."""
-    files = (file for file in sorted((root / MODELS).rglob("*")) if file.suffix.lower() == suffix and file.is_file())
-    hidden = (".", "_")
-    return [
-        read(root, file) for file in files if not any(part.startswith(hidden) for part in file.relative_to(root).parts)
-    ]
+    files = (file for file in sorted((root / folder).rglob("*")) if file.suffix.lower() == suffix and file.is_file())
+    return [file for file in files if not any(part.startswith((".", "_")) for part in file.relative_to(root).parts)]
 
 
 def read(root: Path, file: Path) -> ModelFile:
@@ -120,9 +125,13 @@ def refuse_shadowed(source: ModelSource) -> None:
 
 
 def code_files(root: Path) -> list[Path]:
-    """What it takes to run the models elsewhere: their folder, and the modules of the project that they import."""
+    """What it takes to run the models elsewhere: their folder, the macros, and the project's modules that they use."""
     inside = {file for file in (root / MODELS).rglob("*") if file.is_file() and "__pycache__" not in file.parts}
-    return sorted(inside | {each.path for file in model_files(root, ".py") for each in _helpers(root, file)})
+    return sorted(
+        inside
+        | {*macro_files(root)}
+        | {each.path for file in model_files(root, ".py") for each in _helpers(root, file)}
+    )
 
 
 def _folders(root: Path, file: ModelFile) -> list[Path]:

@@ -1,16 +1,20 @@
 """A project's assets, what each reads, and the order to build them in."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
+from replay_pipeline import duck
 from replay_pipeline.compute.discovery import functions, model_files
 from replay_pipeline.compute.importing import Code
 from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.joins import JoinModel
+from replay_pipeline.compute.macros import Library
 from replay_pipeline.compute.models import Model, SqlModel
 from replay_pipeline.compute.python import PythonModel
 from replay_pipeline.compute.sandbox import Sandbox, open_sandbox
+from replay_pipeline.compute.selectors import selected
 from replay_pipeline.compute.types import RESERVED
 from replay_pipeline.errors import ProjectError, UsageError, suggest
 from replay_pipeline.project.calendar import Partition
@@ -19,23 +23,27 @@ from replay_pipeline.project.loading import PROJECT_FILE, Config
 from replay_pipeline.project.settings import ModelSettings, valid_name
 from replay_pipeline.traversal import inputs_first
 
-KEY_CHECK = "key"
+KEY_CHECK, NOT_NULL = "key", "not_null"
 REPRODUCIBLE = "reproducible"
 
 
 class Graph:
     """Loading it validates every model, and raises ProjectError for the first that is refused.
 
-    `folder` is where the code is, if not in the project's own folder.
+    `folder` is where the code is, if not in the project's own folder. With `lenient`, a model that does not fit its
+    inputs is put in `faults` instead, and Python is imported only when it is needed.
     """
 
-    def __init__(self, config: Config, folder: Path | None = None) -> None:
+    def __init__(self, config: Config, folder: Path | None = None, *, lenient: bool = False) -> None:
         self.config = config
+        self.faults: dict[str, ProjectError] = {}
+        self._lenient = lenient
         self.models: dict[str, Model] = {}
         self.checks: dict[str, dict[str, SqlModel]] = {}
         self.columns = {name: source.snapshot_columns for name, source in config.sources.items()}
         self._applies_from: dict[str, Partition] = {}
         with open_sandbox(config.settings.project.timezone) as sandbox:
+            self.library = Library.of(sandbox.db, config, folder)
             self._load(sandbox, folder or config.root)
             self._needs = {name: list(model.reads) for name, model in self.models.items()}
             self._ordered()
@@ -48,7 +56,7 @@ class Graph:
 
     def prepare(self) -> None:
         """Import the Python models, which listing and ordering them does not need. Raises ProjectError."""
-        for model in self.models.values():
+        for model in () if self._lenient else self.models.values():
             model.prepare()
 
     def settings(self, name: str) -> ModelSettings:
@@ -78,11 +86,15 @@ class Graph:
     def check_names(self, name: str) -> list[str]:
         return [*([KEY_CHECK] if self.settings(name).key else []), *self.checks.get(name, ())]
 
-    def select(self, names: Iterable[str] | None, removed: Iterable[str] = ()) -> list[str]:
-        """The named assets, or else all, in order. Those that were `removed` from the project come last."""
-        wanted, known = {name.removeprefix(f"{self.config.name}/") for name in names or ()}, [*self.order, *removed]
-        for name in wanted - set(known):
-            raise UsageError(f"There is no source or model {name!r}.", suggest(name, known))
+    def is_warning(self, name: str, check: str) -> bool:
+        """Whether a model is published even if this check finds rows."""
+        return check in self.settings(name).warnings
+
+    def select(self, selectors: Iterable[str] | None, removed: Iterable[str] = ()) -> list[str]:
+        """The selected assets, or else all, in order. Those that were `removed` from the project come last."""
+        known = [*self.order, *removed]
+        needs = {name: [read.asset for read in reads] for name, reads in self._needs.items()}
+        wanted = selected(selectors or (), known, needs, f"{self.config.name}/")
         return [name for name in known if not wanted or name in wanted]
 
     def with_ancestors(self, names: Iterable[str]) -> list[str]:
@@ -126,7 +138,9 @@ class Graph:
         assets, code, zone = [*config.sources, *known], Code(folder), config.settings.project.timezone
         for file in queries:
             name = file.path.stem
-            self.models[name] = SqlModel.parse(sandbox.db, name, file.shown, file.text, assets, self._declared(name))
+            self.models[name] = SqlModel.parse(
+                sandbox.db, name, file.shown, file.text, assets, self._declared(name), self.library
+            )
         for file, function in marked:
             declared = self._declared(function.name)
             self.models[function.name] = PythonModel.of(folder, file, function, assets, declared, code, zone)
@@ -139,12 +153,17 @@ class Graph:
 
     def _load_settings(self, sandbox: Sandbox, name: str, assets: list[str]) -> None:
         settings, place = self.settings(name), f"{PROJECT_FILE}: models.{name}"
-        for check in {KEY_CHECK, REPRODUCIBLE} & set(settings.checks):
-            raise ProjectError(f"{place}.checks: the name {check!r} is taken by a built-in check.", "Choose another.")
-        self.checks[name] = {
-            check: SqlModel.parse(sandbox.db, check, f"{place}.checks.{check}", sql, assets, {})
-            for check, sql in settings.checks.items()
-        }
+        taken, self.checks[name] = {KEY_CHECK, REPRODUCIBLE}, {}
+        nulls = " OR ".join(f"{duck.name(column)} IS NULL" for column in settings.not_null)
+        built_in = {NOT_NULL: f"SELECT * FROM {duck.name(name)} WHERE {nulls}"} if nulls else {}
+        for setting, checks in (NOT_NULL, built_in), ("checks", settings.checks), ("warnings", settings.warnings):
+            for check, sql in checks.items():
+                if check in taken:
+                    owner = "another check" if check in self.checks[name] else "a built-in check"
+                    raise ProjectError(f"{place}.{setting}: the name {check!r} is taken by {owner}.", "Choose another.")
+                taken.add(check)
+                shown = f"{place}.{setting}" + f".{check}" * (checks is not built_in)
+                self.checks[name][check] = SqlModel.parse(sandbox.db, check, shown, sql, assets, {}, self.library)
         if settings.applies_from is not None:
             if isinstance(self.models[name], PythonModel):
                 remedy = "Branch on run.partition_date in the function instead."
@@ -167,17 +186,19 @@ class Graph:
 
     def _add_checked(self) -> None:
         """A model also needs what its checks read. Where that is downstream of it, a check computes it from the rows
-        that it judges, so the model needs only the other inputs of that."""
+        that it judges, so the model needs only the other inputs of that. A warning must not hold the model up, so it
+        computes all that it reads, and needs only the earlier partitions."""
         for name, checks in self.checks.items():
-            waiting, seen = [read for check in checks.values() for read in check.reads], {InputRef(name)}
-            while waiting:
-                if (read := waiting.pop(0)) in seen or read in self._needs[name]:
-                    continue
-                seen.add(read)
-                if not read.lookback and name in inputs_first(read.asset, self.inputs):
-                    waiting += self.models[read.asset].reads
-                else:
-                    self._needs[name].append(read)
+            for check, query in checks.items():
+                waiting, seen, warns = list(query.reads), {InputRef(name)}, self.is_warning(name, check)
+                while waiting:
+                    if (read := waiting.pop(0)) in seen or read in self._needs[name]:
+                        continue
+                    seen.add(read)
+                    if not read.lookback and (warns or name in inputs_first(read.asset, self.inputs)):
+                        waiting += self.models[read.asset].reads if read.asset in self.models else ()
+                    else:
+                        self._needs[name].append(read)
 
     def _ordered(self) -> list[str]:
         sorter = TopologicalSorter({name: self.inputs(name) for name in [*self.config.sources, *self.models]})
@@ -199,20 +220,35 @@ class Graph:
             for name in waiting:
                 if (inputs := self._known(self.models[name].reads)) is None:
                     blocked.append(name)
-                elif columns := self.models[name].columns(sandbox, inputs, self.config.calendar.first):
-                    self.columns[name] = columns
-                    self._check_columns(name, columns)
+                    continue
+                with self._judging(name):
+                    if columns := self.models[name].columns(sandbox, inputs, self.config.calendar.first):
+                        self.columns[name] = columns
+                        self._check_columns(name, columns)
             waiting = blocked
-        for name, model in self.models.items():
-            for query in [model, *self.checks[name].values()]:
-                unknown = [read for read in query.earlier if read.asset not in self.columns]
-                if unknown and isinstance(query, SqlModel):
-                    raise ProjectError(
-                        f"{query.file}: it reads {unknown[0]}, whose columns cannot be known at the first partition.",
-                        f"Declare them under [models.{unknown[0].asset}.columns] in {PROJECT_FILE}.",
-                    )
-                if query is not model and (inputs := self._known(query.reads)) is not None:
-                    query.columns(sandbox, inputs, self.config.calendar.first)
+        for name in self.models:
+            with self._judging(name):
+                self._bind_checks(sandbox, name)
+
+    def _bind_checks(self, sandbox: Sandbox, name: str) -> None:
+        for query in [model := self.models[name], *self.checks[name].values()]:
+            unknown = [read for read in query.earlier if read.asset not in self.columns]
+            if unknown and isinstance(query, SqlModel):
+                raise ProjectError(
+                    f"{query.file}: it reads {unknown[0]}, whose columns cannot be known at the first partition.",
+                    f"Declare them under [models.{unknown[0].asset}.columns] in {PROJECT_FILE}.",
+                )
+            if query is not model and (inputs := self._known(query.reads)) is not None:
+                query.columns(sandbox, inputs, self.config.calendar.first)
+
+    @contextmanager
+    def _judging(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except ProjectError as error:
+            if not self._lenient:
+                raise
+            self.faults.setdefault(name, error)
 
     def _known(self, reads: list[InputRef]) -> dict[InputRef, dict[str, str]] | None:
         if any(read.asset not in self.columns for read in reads):
@@ -230,8 +266,8 @@ class Graph:
             if column.lower() in RESERVED:
                 problem = f"{self.models[name].file}: the column name {column} is kept for the warehouse."
                 return problem, "Rename it with AS, or leave it out."
-        for column in self.settings(name).key:
-            if column not in columns:
-                problem = f"{PROJECT_FILE}: models.{name}.key names {column!r}, which the model does not return."
+        for setting, named in (KEY_CHECK, self.settings(name).key), (NOT_NULL, self.settings(name).not_null):
+            for column in (each for each in named if each not in columns):
+                problem = f"{PROJECT_FILE}: models.{name}.{setting} names {column!r}, which the model does not return."
                 return problem, suggest(column, columns)
         return None

@@ -11,12 +11,14 @@ import pyarrow as pa
 
 from replay_pipeline import duck
 from replay_pipeline.compute.inputs import LOOKBACKS, InputRef
+from replay_pipeline.compute.macros import Library
 from replay_pipeline.compute.sandbox import Rows, Sandbox, parameters
 from replay_pipeline.compute.sql.plan import QueryPlan
 from replay_pipeline.errors import BuildError, ProjectError, suggest
-from replay_pipeline.guard import Select, parse
+from replay_pipeline.guard import Select
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.store.blobs import name_for
+from replay_pipeline.store.ledger import ModelBuild, Result
 from replay_pipeline.timeline.as_of import RowVersions
 
 Bulk = Callable[[duck.Connection, Mapping[str, RowVersions], Sequence[datetime]], pa.Table]
@@ -52,6 +54,13 @@ class Model(ABC):
     def definition(self) -> str:
         """The name that the store keeps the text under."""
         return name_for("definitions", self.text.encode(), self.suffix)
+
+    def made(self, version: Result) -> bool:
+        """Whether this is the definition that a version records."""
+        return isinstance(version, ModelBuild) and (version.definition, version.declared) == (
+            self.definition,
+            self.declared,
+        )
 
     @property
     def inputs(self) -> list[str]:
@@ -90,9 +99,16 @@ class SqlModel(Model):
 
     @classmethod
     def parse(
-        cls, db: duck.Connection, name: str, file: str, text: str, assets: list[str], declared: Mapping[str, str]
+        cls,
+        db: duck.Connection,
+        name: str,
+        file: str,
+        sql: str,
+        assets: list[str],
+        declared: Mapping[str, str],
+        library: Library,
     ) -> "SqlModel":
-        select = parse(db, text, file)
+        select, text = library.parse(db, sql, file)
         return cls(name, file, text, resolve(select, assets), dict(declared), select=select)
 
     @cached_property

@@ -3,6 +3,7 @@
 from replay_pipeline import duck
 from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.joins import JoinModel
+from replay_pipeline.compute.macros import Library
 from replay_pipeline.compute.models import Model, SqlModel
 from replay_pipeline.errors import ProjectError
 from replay_pipeline.project.calendar import Calendar
@@ -18,6 +19,7 @@ def recorded_model(name: str, version: ModelBuild, text: str, calendar: Calendar
         return None
     try:
         with duck.connect() as db:
-            return SqlModel.parse(db, name, f"the recorded SQL of {name}", text, assets, version.declared)
+            library, sql = Library.split(text)
+            return SqlModel.parse(db, name, f"the recorded SQL of {name}", sql, assets, version.declared, library)
     except ProjectError:
         return None

@@ -152,7 +152,7 @@ class Sandbox:
             try:
                 self.db.execute(f"DESCRIBE {select.body}", bound or None).fetchall()
             except duck.Error as error:
-                line = re.search(r"\nLINE (\d+):", str(error))
+                line = None if select.macros else re.search(r"\nLINE (\d+):", str(error))
                 raise BuildError(f"{f'line {line[1]}: ' if line else ''}{duck.reason(error)}") from None
             return self._plan(select, bound, declared)[0]
 

@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from decimal import Decimal
@@ -48,6 +48,7 @@ def run(folder: Path, console: Console) -> None:
         story.backdate()
         story.explain()
         story.restate()
+        story.plan()
     unset = "env -u DAGSTER_HOME " if os.environ.get("DAGSTER_HOME") else ""
     console.print("\nTo see these runs and checks in Dagster:", highlight=False)
     console.print(Text(f"   {unset}replay -C {shlex.quote(str(folder))} ui", "bold"), soft_wrap=True)
@@ -159,6 +160,31 @@ class _Story:
         self._show(_table(rows))
         self._report(definitions)
 
+    def plan(self) -> None:
+        self._heading("7. Plan an edit")
+        file = self._config.root / "models" / "daily_revenue.sql"
+        sql = file.read_text()
+        file.write_text(sql.replace("GROUP BY", "  AND amount < 400\nGROUP BY"))
+        try:
+            job = load_definitions(self._config.root).resolve_job_def(names.prefixed(self._config, "plan"))
+            events = launch.execute(job, self._instance).all_events
+        finally:
+            file.write_text(sql)
+        (metadata,) = [each.step_output_data.metadata for each in events if each.is_successful_output]
+        (changed,), *samples = (
+            [dict(record.data) for record in each.records]
+            for each in metadata.values()
+            if isinstance(each, dg.TableMetadataValue)
+        )
+        _expect((changed["asset"], changed["change"]) == ("daily_revenue", "changed"), "the edit changes one model")
+        self._say(
+            f"What if daily_revenue left out orders of 400 or more? The job {job.name} ran that edit on the published "
+            f"history, and stored nothing. {metadata['summary'].value}"
+        )
+        self._show(_table([{name: changed[name] for name in ("asset", "partitions", "first", "last", "rows_changed")}]))
+        self._say(f"In {changed['last']}, {changed['columns']}.")
+        self._show(_table(samples[0]))
+
     def _report(self, definitions: dg.Definitions) -> None:
         job = definitions.resolve_job_def("shop_report")
         (written,) = launch.execute(job, self._instance).get_asset_materialization_events()
@@ -204,7 +230,7 @@ class _Story:
         self._console.print(Padding(what, (0, 0, 0, 3), expand=False), width=min(self._console.width, 100))
 
 
-def _table(rows: Sequence[dict[str, object]]) -> Table:
+def _table(rows: Sequence[Mapping[str, object]]) -> Table:
     table = Table(*rows[0], box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style="dim")
     for row in rows:
         table.add_row(*(Text("" if value is None else str(value)) for value in row.values()))

@@ -48,6 +48,10 @@ class Reporter:
         key, newest = names.asset_key(self._config, asset), self._newest(asset, outcomes)
         own = [dg.AssetCheckKey(key, name) for name in self._graph.check_names(asset)]
         hidden = {check: interrupted_runs.partitions_without_result(self._instance, check) for check in own}
+
+        def severity(check: str) -> dg.AssetCheckSeverity:
+            return dg.AssetCheckSeverity.WARN if self._graph.is_warning(asset, check) else dg.AssetCheckSeverity.ERROR
+
         for outcome in outcomes:
             evaluation = partial(
                 dg.AssetCheckEvaluation,
@@ -57,12 +61,12 @@ class Reporter:
                 blocking=False,
             )
             for check in outcome.checks:
-                yield evaluation(check.name, not check.problem, metadata.of_check(check))
+                yield evaluation(check.name, not check.problem, metadata.of_check(check), severity=severity(check.name))
             if not outcome.built:
                 continue
             for each in () if outcome.checks else own:
                 if outcome.partition in hidden[each] and (last := self._last_result(each, outcome)):
-                    yield evaluation(each.name, last.passed, last.metadata)
+                    yield evaluation(each.name, last.passed, last.metadata, severity=severity(each.name))
             yield evaluation(
                 REPRODUCIBLE, outcome.passed, self._comparison_metadata(outcome), description=metadata.verdict(outcome)
             )

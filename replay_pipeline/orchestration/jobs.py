@@ -7,10 +7,10 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
-from replay_pipeline.api import commands
+from replay_pipeline.api import commands, edits
 from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.options import RunOptions, Selection
-from replay_pipeline.orchestration import interrupted_runs, names
+from replay_pipeline.orchestration import interrupted_runs, metadata, names
 from replay_pipeline.orchestration.assets import ALLOW_GAPS_HELP, SCHEDULER_HELP, WORKERS_HELP
 from replay_pipeline.orchestration.events import Event, Reporter, by_asset
 from replay_pipeline.orchestration.history_asset import history_events
@@ -23,8 +23,8 @@ REASON_HELP = "Why this is done. The store keeps it."
 
 
 class RangeConfig(dg.Config):
-    start: str | None = Field(default=None, alias="from", description="The first partition's key.")
-    end: str | None = Field(default=None, alias="to", description="The last partition's key, inclusive.")
+    start: str | None = Field(default=None, alias="from", description="The first partition's key, or latest.")
+    end: str | None = Field(default=None, alias="to", description="The last partition's key, inclusive, or latest.")
 
 
 class SyncConfig(RangeConfig):
@@ -32,7 +32,9 @@ class SyncConfig(RangeConfig):
 
 
 class RerunConfig(RangeConfig):
-    select: list[str] | None = Field(default=None, description="Sources and models. The default is all of them.")
+    select: list[str] | None = Field(
+        default=None, description="Sources and models, or selectors such as +x, x+ and stg_*. The default is all."
+    )
     workers: int | None = Field(default=None, gt=0, description=WORKERS_HELP)
 
     def selection(self, everything: bool = False) -> Selection:
@@ -46,6 +48,10 @@ class VerifyConfig(RerunConfig):
     """Reruns what is published and reports the check `reproducible`. It ingests and publishes nothing."""
 
     scheduler: str | None = Field(default=None, description=SCHEDULER_HELP)
+
+
+class PlanConfig(RerunConfig):
+    """Shows what the deployed models would change in published history, as the step's metadata. It stores nothing."""
 
 
 class AcknowledgeConfig(RerunConfig):
@@ -76,7 +82,7 @@ def command_jobs(env: OpEnvironment) -> list[dg.JobDefinition]:
     def sync(context: dg.OpExecutionContext, config: SyncConfig) -> Iterator[Event]:
         with env.open_project(context) as project:
             store = project.store()
-            keys = [each.key for each in project.config.calendar.among(store.partitions(), config.start, config.end)]
+            keys = [each.key for each in project.published(Selection(config.start, config.end), store)]
             yield from _report(context, project, list(outcomes_to_sync(context.instance, project.graph(), store, keys)))
 
     def verify(context: dg.OpExecutionContext, config: VerifyConfig) -> Iterator[Event]:
@@ -84,6 +90,12 @@ def command_jobs(env: OpEnvironment) -> list[dg.JobDefinition]:
             options = config.run_options(scheduler=env.scheduler_for(config.scheduler))
             outcomes = commands.verify(project, config.selection(), options)
             yield from _report(context, project, _with_skipped_checks(context, project, outcomes, config.run_options()))
+
+    def plan(context: dg.OpExecutionContext, config: PlanConfig) -> Iterator[dg.Output[None]]:
+        with env.open_project(context) as project:
+            found = edits.plan(project, config.selection(), config.run_options())
+            context.log.info(found.summary)
+            yield dg.Output(None, metadata=metadata.of_plan(found))
 
     def restate(context: dg.OpExecutionContext, config: RestateConfig) -> Iterator[Event]:
         with env.open_project(context) as project:
@@ -121,21 +133,24 @@ def command_jobs(env: OpEnvironment) -> list[dg.JobDefinition]:
     return [
         _job(env, sync, SyncConfig),
         _job(env, verify, VerifyConfig),
+        _job(env, plan, PlanConfig, out=dg.Out(dg.Nothing)),
         _job(env, restate, RestateConfig),
         _job(env, acknowledge, AcknowledgeConfig),
         _job(env, revoke, RevokeConfig),
     ]
 
 
-def _job(env: OpEnvironment, work: Callable[..., Iterator[Event]], options: type[dg.Config]) -> dg.JobDefinition:
+def _job(
+    env: OpEnvironment, work: Callable[..., Iterator[object]], options: type[dg.Config], out: dg.Out | None = None
+) -> dg.JobDefinition:
     name = work.__name__
-    return single_step_job(names.prefixed(env.config, name), names.op_name(env.config, name), work, options)
+    return single_step_job(names.prefixed(env.config, name), names.op_name(env.config, name), work, options, out)
 
 
 def single_step_job(
-    name: str, op: str, work: Callable[..., Iterator[Event]], options: type[dg.Config]
+    name: str, op: str, work: Callable[..., Iterator[object]], options: type[dg.Config], out: dg.Out | None = None
 ) -> dg.JobDefinition:
-    step = dg.op(name=op, out={})(work)
+    step = dg.op(name=op, out=out or {})(work)
 
     def nested(given: Any) -> dict[str, Any]:
         return {"ops": {step.name: {"config": given}}, "loggers": {"console": {"config": {"log_level": "INFO"}}}}

@@ -65,7 +65,8 @@ def check_specs(graph: Graph, name: str, partitions: dg.PartitionsDefinition) ->
         descriptions[check] = (
             display.escaped(f"No two rows have the same {', '.join(graph.key(name))}.")
             if check == KEY_CHECK
-            else "Any row found stops publication.\n\n" + display.fenced(graph.checks[name][check].text, "sql")
+            else f"Any row found {'is a warning' if graph.is_warning(name, check) else 'stops publication'}.\n\n"
+            + display.fenced(graph.checks[name][check].text, "sql")
         )
     key = names.asset_key(graph.config, name)
     return [

@@ -1,7 +1,9 @@
-"""The `$name` parameters in a source's query."""
+"""The `$name` parameters in a query."""
 
 import re
+from collections.abc import Mapping
 
+TIME_PARAMETERS = ("as_of", "window_start", "window_end", "partition_date")
 _QUOTED = r"""\be'(?:[^'\\]|\\.|'')*'|'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|(?<!\w)(?P<tag>\$\w*\$).*?(?P=tag)"""
 
 
@@ -11,5 +13,17 @@ def with_parameter(sql: str, name: str, value: str) -> str:
     >>> with_parameter("SELECT '$path', $Path, $paths -- $path", "path", "'a'")
     "SELECT '$path', ('a'), $paths -- $path"
     """
-    pattern = rf"{_QUOTED}|(?P<found>(?<![\w$])\${name}(?![\w$]))"
-    return re.sub(pattern, lambda part: f"({value})" if part["found"] else part[0], sql, flags=re.I | re.S)
+    return with_parameters(sql, {name: f"({value})"})[0]
+
+
+def with_parameters(sql: str, values: Mapping[str, str]) -> tuple[str, set[str]]:
+    """The same for several, by their names in lower case. Also returns the names that it found."""
+    found = set()
+
+    def value(part: re.Match[str]) -> str:
+        if (name := (part["name"] or "").lower()) not in values:
+            return part[0]
+        found.add(name)
+        return values[name]
+
+    return re.sub(rf"{_QUOTED}|(?<![\w$])\$(?P<name>\w+)(?![\w$])", value, sql, flags=re.I | re.S), found

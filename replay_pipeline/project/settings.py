@@ -12,7 +12,7 @@ from replay_pipeline.errors import UsageError, suggest
 from replay_pipeline.project import s3
 from replay_pipeline.project.columns import exact_key, header_key, is_number, is_reserved, normal_type, sql_type
 from replay_pipeline.project.joins import Aggregate, entity_columns
-from replay_pipeline.project.parameters import with_parameter
+from replay_pipeline.project.parameters import TIME_PARAMETERS, with_parameter
 from replay_pipeline.project.times import format_duration, parse_duration, parse_time, start_of_day
 
 RECEIVED_AT = "_received_at"
@@ -63,6 +63,15 @@ def _moment(text: str) -> str:
     except UsageError as error:
         raise ValueError(f"{error.problem} {error.remedy}") from None
     return text
+
+
+def _variables(values: dict[str, Any]) -> dict[str, Any]:
+    taken = set(TIME_PARAMETERS)
+    for name in values:
+        if name.lower() in taken:
+            raise ValueError(f"${name} is already a parameter or a variable, whatever its case. Choose another name.")
+        taken.add(name.lower())
+    return values
 
 
 def _listed(value: Any) -> Any:
@@ -318,7 +327,9 @@ class Source(ReadSettings):
 class ModelSettings(StrictSettings):
     description: str | None = None
     key: Texts = []
+    not_null: Texts = []
     checks: dict[Name, str] = {}
+    warnings: dict[Name, str] = {}
     applies_from: Key | None = None
     columns: Columns = {}
 
@@ -382,6 +393,7 @@ class Settings(StrictSettings):
     sources: Annotated[dict[Name, Source], Field(min_length=1)]
     models: dict[Name, ModelSettings] = {}
     joins: dict[Name, JoinSettings] = {}
+    vars: Annotated[dict[Name, Any], AfterValidator(_variables)] = {}
 
     def decision_times(self, name: str) -> set[str]:
         """The columns of a source that joins take as the time of a decision."""

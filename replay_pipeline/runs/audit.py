@@ -1,4 +1,4 @@
-"""Look at one published partition: its rows, its record, and how two states of it differ."""
+"""Look at a published partition: its rows, its record, and how two states of it differ."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -72,31 +72,36 @@ def show(
         return _scoped(config, evaluation.sandbox.db, asset, rows, tenants).table
 
 
-def diff(
+def diffs(
     graph: Graph,
     store: Store,
-    partition: Partition,
+    partitions: Sequence[Partition],
     asset: str,
     versions: tuple[int, int] | None,
-    tenants: Sequence[str],
-) -> Difference:
-    """Between two versions, or else between the newest and a rerun."""
-    config, partition = graph.config, store.as_recorded(partition)
-    first = version_of(store, partition, asset, versions[0] if versions else None)
-    with (
-        open_evaluator(store, config.settings.project.timezone, [partition.cutoff]) as evaluator,
-        evaluator.partition(partition) as evaluation,
-    ):
-        old = checked(evaluation, asset, first)
-        if versions:
-            new = evaluation.rows(checked(evaluation, asset, version_of(store, partition, asset, versions[1])))
-        else:
-            state = RunState(graph, store, [partition])
-            state.catch_up([partition])
-            new = evaluation.rows(Planner(state, partition).compared(asset))
-        db = evaluation.sandbox.db
-        sides = [_scoped(config, db, asset, rows, tenants) for rows in (evaluation.rows(old), new)]
-        return compare(db, sides[0], sides[1], graph.key(asset))
+    tenants: Sequence[str] = (),
+    limit: int | None = None,
+) -> Iterator[Difference]:
+    """For each partition: between two versions, or else between the newest and a rerun."""
+    config, partitions = graph.config, [store.as_recorded(partition) for partition in partitions]
+    state = RunState(graph, store, partitions)
+    state.catch_up(partitions)
+    with open_evaluator(store, config.settings.project.timezone, [each.cutoff for each in partitions]) as evaluator:
+        for partition in partitions:
+            first = version_of(store, partition, asset, versions[0] if versions else None)
+            with evaluator.partition(partition) as evaluation:
+                old = checked(evaluation, asset, first)
+                if versions:
+                    new = checked(evaluation, asset, version_of(store, partition, asset, versions[1]))
+                else:
+                    new = Planner(state, partition).compared(asset)
+                db, is_same = evaluation.sandbox.db, evaluation.digest(new).value == first.digest
+                sides = (
+                    Rows(evaluation.head(each, 0), evaluation.columns(each)) if is_same else evaluation.rows(each)
+                    for each in (old, new)
+                )
+                before, after = (_scoped(config, db, asset, rows, tenants) for rows in sides)
+                yield compare(db, before, after, graph.key(asset), limit)
+                evaluation.release()
 
 
 def log(store: Store, partition: Partition, asset: str) -> Iterator[dict[str, Any]]:

@@ -112,9 +112,7 @@ class PartitionBuilder:
             return []
         if fault := self.graph.column_fault(name, self.evaluation.columns(recipe)):
             raise BuildError(*fault)
-        own = InputRef(name)
-        reads = {read for check in self.graph.checks[name].values() for read in check.reads if read != own}
-        return run_checks(self.graph, self.evaluation, name, {read: recipe_for(read) for read in reads} | {own: recipe})
+        return run_checks(self.graph, self.evaluation, recipe, recipe_for)
 
     def publish(self, outcome: Outcome, recipe: Recipe, recipe_for: Callable[[InputRef], Recipe]) -> None:
         """Prepare an asset's next version. Its inputs' newest versions must hold the rows that the recipe reads."""
@@ -124,7 +122,7 @@ class PartitionBuilder:
             self.evaluation.continue_from(recipe, start)
         self.measure(outcome, recipe)
         outcome.checks = self.check(recipe, recipe_for)
-        if problems := [check.problem for check in outcome.checks if check.problem]:
+        if problems := [check.problem for check in outcome.checks if check.problem and not check.is_warning]:
             raise BuildError(f"{'; '.join(problems)}.", "Nothing was published. Fix the model or its input.")
         version: AssetVersion
         if isinstance(recipe, Computed):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 
 from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.joins import JoinModel
+from replay_pipeline.compute.macros import Library
 from replay_pipeline.compute.recipes import Computed, Earlier, Recipe, Snapshot, computed_inputs
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.times import format_time
@@ -114,7 +115,10 @@ class ChangeFinder:
         if then.definition != model.definition:
             text = self._state.store.blobs.read(then.definition).decode()
             lines = list(difflib.unified_diff(text.splitlines(), model.text.splitlines(), lineterm="", n=2))[2:]
-            yield "\n".join([f"{model.file} was edited:", *lines[:_DIFF_LINES]])
+            (then_library, then_sql), (library, sql) = map(Library.split, (text, model.text))
+            is_own = then_sql != sql or not (library.macros or library.variables or then_library.macros)
+            what = model.file if is_own else f"A macro or variable that {model.file} uses"
+            yield "\n".join([f"{what} was edited:", *lines[:_DIFF_LINES]])
         if model.declared != then.declared:
             yield f"The declared columns of {model.name} were edited."
         for read, recipe in now.inputs:

@@ -9,6 +9,7 @@ from replay_pipeline import duck
 from replay_pipeline.compute.evaluation import Evaluation
 from replay_pipeline.compute.recipes import Recipe, Snapshot
 from replay_pipeline.compute.sandbox import Rows
+from replay_pipeline.timeline.arrays import repeated
 from replay_pipeline.wording import count
 
 
@@ -53,8 +54,8 @@ def compare(db: duck.Connection, old: Rows, new: Rows, key: Sequence[str], limit
     keys = [columns[name] for name in key] if shared else []
     net = f"""
         SELECT {", ".join(columns.values())}, sum(sign)::BIGINT AS net FROM (
-            SELECT {_aligned(columns, old.columns, new.columns)}, -1 AS sign FROM _old AS side
-            UNION ALL SELECT {_aligned(columns, new.columns, old.columns)}, 1 FROM _new AS side)
+            SELECT {aligned(columns, old.columns, new.columns)}, -1 AS sign FROM _old AS side
+            UNION ALL SELECT {aligned(columns, new.columns, old.columns)}, 1 FROM _new AS side)
         GROUP BY ALL HAVING net <> 0
     """
     window = f"OVER (PARTITION BY {', '.join(keys)})"
@@ -85,7 +86,25 @@ def compare(db: duck.Connection, old: Rows, new: Rows, key: Sequence[str], limit
     return Difference(table, added or 0, removed or 0, changed, _column_changes(old.columns, new.columns))
 
 
-def _aligned(columns: Mapping[str, str], own: Mapping[str, str], other: Mapping[str, str]) -> str:
+def combined(db: duck.Connection, by_key: Mapping[str, Difference]) -> Difference:
+    """The differences of several partitions, with each row's key in `_partition`."""
+    shapes: dict[pa.Schema, list[pa.Table]] = {}
+    for key, each in by_key.items():
+        table = each.table.add_column(0, "_partition", repeated(key, len(each.table)))
+        shapes.setdefault(table.schema, []).append(table)
+    widest_first = sorted(shapes, key=len, reverse=True)
+    tables = {f"_shape{n}": pa.concat_tables(shapes[schema]) for n, schema in enumerate(widest_first)}
+    with duck.registered(db, tables):
+        union = " UNION ALL BY NAME ".join(f"SELECT *, row_number() OVER () AS _version FROM {name}" for name in tables)
+        table = db.sql(f"SELECT * EXCLUDE (_version) FROM ({union}) ORDER BY _partition, _version").to_arrow_table()
+    found = by_key.values()
+    added, removed, changed = map(sum, zip(*((each.added, each.removed, each.changed) for each in found), strict=True))
+    return Difference(
+        table, added, removed, changed, list(dict.fromkeys(text for each in found for text in each.columns))
+    )
+
+
+def aligned(columns: Mapping[str, str], own: Mapping[str, str], other: Mapping[str, str]) -> str:
     """A column whose type changed is compared as text, and one that a side lacks is NULL there."""
     expressions = []
     for name, column in columns.items():

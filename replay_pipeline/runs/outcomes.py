@@ -52,6 +52,11 @@ class Outcome:
         return self.built and self.status != "mismatch"
 
     @property
+    def warnings(self) -> list[str]:
+        """What the checks that do not stop publication have found."""
+        return [check.problem for check in self.checks if check.problem and check.is_warning]
+
+    @property
     def next_step(self) -> str | None:
         """What to do about a mismatch."""
         return next(iter(next_steps([self])), None)

@@ -1,6 +1,6 @@
 """Publish new versions of what differs: one commit per partition, carried to dependants and to later partitions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from graphlib import CycleError
@@ -29,6 +29,26 @@ def restate(
     reason: str,
     keep_inputs: bool,
 ) -> list[Outcome]:
+    def prepare(builder: PartitionBuilder, seeds: set[str]) -> None:
+        builder.pending.reason = reason
+        Restatement(builder, keep_inputs).prepare(seeds)
+
+    return carrying_forward(graph, store, partitions, assets, options, prepare)
+
+
+def carrying_forward(
+    graph: Graph,
+    store: Store,
+    partitions: Sequence[Partition],
+    assets: list[str],
+    options: RunOptions,
+    prepare: Callable[[PartitionBuilder, set[str]], None],
+    earlier: Sequence[Partition] = (),
+) -> list[Outcome]:
+    """Give `prepare` the published assets to examine: those asked for, and the later ones that read a new version.
+
+    It is called for the `earlier` partitions too.
+    """
     asked = {partition.key for partition in partitions}
     reached = list(partitions)
     if partitions and builds_in_order(graph):
@@ -37,10 +57,10 @@ def restate(
 
     def work(builder: PartitionBuilder) -> None:
         seeds = {*(assets if builder.partition.key in asked else ()), *_outdated(builder, keys)}
-        builder.pending.kind, builder.pending.reason = "restate", reason
-        _Restatement(builder, keep_inputs).prepare(seeds & set(builder.planner.latest))
+        builder.pending.kind = "restate"
+        prepare(builder, seeds & set(builder.planner.latest))
 
-    return execute(graph, store, reached, assets, work, options)
+    return execute(graph, store, [*earlier, *reached], assets, work, options)
 
 
 def _outdated(builder: PartitionBuilder, keys: set[str]) -> set[str]:
@@ -60,7 +80,9 @@ def _outdated(builder: PartitionBuilder, keys: set[str]) -> set[str]:
     return found
 
 
-class _Restatement:
+class Restatement:
+    """Of one partition."""
+
     def __init__(self, builder: PartitionBuilder, keep_inputs: bool) -> None:
         self._builder = builder
         self._planner = builder.planner
@@ -68,8 +90,17 @@ class _Restatement:
         self._inputs = cache(self._inputs_in_force)
 
     def prepare(self, seeds: set[str]) -> None:
-        builder, latest, order = self._builder, self._planner.latest, self._order()
-        # A new version names its inputs' versions, so those must be restated with it; and then so must their readers.
+        builder = self._builder
+        for asset in self._differing(seeds):
+            self._publish(asset)
+        if broken := [asset for asset, outcome in builder.pending.outcomes.items() if not outcome.built]:
+            self._abandon(broken[0])
+        elif builder.pending.versions:
+            self._record_matches()
+
+    def _differing(self, seeds: set[str]) -> list[str]:
+        """A new version names its inputs' versions, so those are restated with it; and then so are their readers."""
+        latest, order = self._planner.latest, self._order()
         examined: set[str] = set()
         differing: set[str] = set()
         while seeds := seeds - examined:
@@ -81,13 +112,7 @@ class _Restatement:
             for asset in order:
                 readers.update([asset] if readers.intersection(self._inputs(asset)) else ())
             seeds = ancestors | (readers & set(latest))
-        for asset in order:
-            if asset in differing:
-                self._publish(asset)
-        if broken := [asset for asset, outcome in builder.pending.outcomes.items() if not outcome.built]:
-            self._abandon(broken[0])
-        elif builder.pending.versions:
-            self._record_matches()
+        return [asset for asset in order if asset in differing]
 
     def _inputs_in_force(self, asset: str) -> list[str]:
         """A definition that `applies_from` keeps may read other assets than today's, even removed ones."""

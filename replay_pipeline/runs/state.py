@@ -102,7 +102,7 @@ class RunState:
     def recorded_model(self, asset: str, version: ModelBuild) -> Model | None:
         """The definition that a version was built with, or None where that cannot be run any more."""
         today = self.graph.models.get(asset)
-        if today and (today.definition, today.declared) == (version.definition, version.declared):
+        if today and today.made(version):
             return today
         key = (asset, version.definition, *version.declared.items())
         if key not in self._recorded:

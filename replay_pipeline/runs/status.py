@@ -1,11 +1,13 @@
 """The rows of `replay status`: the state of each asset and partition. Nothing is recomputed."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from replay_pipeline.compute.graph import Graph
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.runs.partition_state import PartitionState
 from replay_pipeline.store import Store
+from replay_pipeline.store.ledger import AssetVersion
 
 COLUMNS = {
     **dict.fromkeys(("asset", "partition", "status"), "VARCHAR"),
@@ -13,17 +15,13 @@ COLUMNS = {
     "digest": "VARCHAR",
     "rows": "BIGINT",
     "note": "VARCHAR",
+    "definition_changed": "BOOLEAN",
 }
 
 
-def status(
-    store: Store,
-    partitions: Sequence[Partition],
-    assets: list[str],
-    sources: Sequence[str],
-    removed: Collection[str] = (),
-) -> Iterator[dict[str, Any]]:
-    """`removed` are those of the assets that are no longer in the project."""
+def status(graph: Graph, store: Store, partitions: Sequence[Partition], assets: list[str]) -> Iterator[dict[str, Any]]:
+    """Some of the assets may no longer be in the project."""
+    removed, sources = {asset for asset in assets if asset not in graph}, graph.config.sources
     store.read_ahead(partition.key for partition in partitions)
     for partition in partitions:
         state = PartitionState(store, partition.key)
@@ -32,8 +30,15 @@ def status(
             if version := state.latest.get(asset):
                 row |= {"version": version.version, "digest": version.digest, "rows": version.rows}
                 row["status"], row["note"] = state.status_of_removed(asset) if asset in removed else state.status(asset)
+                row["definition_changed"] = is_edited = _is_edited(graph, asset, partition, version)
+                row["note"] = "; ".join(filter(None, [row["note"], "its definition has changed" * is_edited])) or None
             elif asset in removed:
                 continue
             elif asset in sources and partition.key in store.history(asset).sealed:
                 row |= {"status": "sealed", "note": "a run sealed it and has not published it; backfill finishes that"}
             yield row
+
+
+def _is_edited(graph: Graph, asset: str, partition: Partition, version: AssetVersion) -> bool:
+    model = graph.models.get(asset)
+    return model is not None and not model.made(version) and not graph.is_superseded(asset, partition)

@@ -70,10 +70,10 @@ class Store:
         return cls(LocalFiles((root / os.path.expanduser(location)).resolve()))
 
     @contextmanager
-    def scratch(self) -> Iterator["Store"]:
-        """This store, with writes that are thrown away afterwards."""
+    def scratch(self, kept_in: Path | None = None) -> Iterator["Store"]:
+        """This store, with writes that are thrown away afterwards, or else kept in another folder."""
         with tempfile.TemporaryDirectory(prefix="replay-") as folder:
-            yield Store(Overlay(self.files, Path(folder)))
+            yield Store(Overlay(self.files, kept_in or Path(folder)))
 
     def ensure(self) -> str:
         """Make the store unless it exists, and return its id. Its format stays as it is."""

@@ -64,17 +64,8 @@ def rows_query(
 
     Labels are numbered so that those which see a step are a range. Then a join on that range hands each row out.
     """
-    labels, steps = _numbered(_trees(versions, parent_of))
-    files = list(dict.fromkeys(file for file, *_ in steps))
-    local = dict(zip(files, paths(files), strict=True))
-    ranges = ";".join(f"{local[file].stem},{step},{first},{last}" for file, step, first, last in steps)
+    labels, events = _events(versions, parent_of, paths)
     numbers = ";".join(f"{number}|{label}" for number, label in enumerate(labels))
-    events = f"""
-        SELECT stored.*, seen._first, seen._last FROM {duck.parquet(local.values(), "filename = '_file'")} AS stored
-        JOIN (SELECT part[1] AS _file, part[2]::INT AS _step, part[3]::INT AS _first, part[4]::INT AS _last
-              FROM (SELECT string_split(unnest(string_split({duck.text(ranges)}, ';')), ',') AS part)) AS seen
-            ON seen._file = parse_filename(stored._file, true) AND seen._step = stored._step
-    """
     removals = f"""
         ANTI JOIN ({events} WHERE stored._removed) AS removed ON {same_row(columns, "added", "removed")}
             AND removed._step > added._step AND label._order BETWEEN removed._first AND removed._last
@@ -86,6 +77,59 @@ def rows_query(
             ON label._order BETWEEN added._first AND added._last
         {removals if any(ref.removes for ref in versions.values()) else ""}
     """
+
+
+def ranges_query(
+    columns: Mapping[str, str],
+    versions: Mapping[str, ChangeRef],
+    parent_of: ParentOf,
+    paths: Callable[[list[str]], list[Path]],
+) -> tuple[list[str], str]:
+    """The same rows without handing them out: the labels, and rows that count `_copies` times, which may be negative,
+    for the labels numbered `_first` to `_last`."""
+    labels, events = _events(versions, parent_of, paths)
+    own = duck.names(columns, "added")
+    added = f"SELECT {own}, 1 AS _copies, _first, _last FROM ({events} WHERE NOT stored._removed) AS added"
+    if not any(ref.removes for ref in versions.values()):
+        return labels, added
+    # Of the removals that follow each other on one branch, only the first finds the row.
+    earlier = f"""
+        PARTITION BY {", ".join(distinguishing(columns, "added"))}, added._step, added._first
+        ORDER BY removed._first, removed._step RANGE BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW EXCLUDE GROUP
+    """
+    removed = (
+        f"SELECT DISTINCT ON ({', '.join(distinguishing(columns))}, _step, _first) * FROM ({events} WHERE "
+        "stored._removed)"
+    )
+    return (
+        labels,
+        f"""
+        {added} UNION ALL
+        SELECT {own}, -1, removed._first, removed._last FROM ({events} WHERE NOT stored._removed) AS added
+        JOIN ({removed}) AS removed ON {same_row(columns, "added", "removed")}
+            AND removed._step > added._step AND removed._first BETWEEN added._first AND added._last
+        QUALIFY removed._first > coalesce(max(removed._last) OVER ({earlier}), -1)
+    """,
+    )
+
+
+def _events(
+    versions: Mapping[str, ChangeRef], parent_of: ParentOf, paths: Callable[[list[str]], list[Path]]
+) -> tuple[list[str], str]:
+    """The labels in order, and the stored rows, each with the numbers of the first and last label that see its step."""
+    labels, steps = _numbered(_trees(versions, parent_of))
+    files = list(dict.fromkeys(file for file, *_ in steps))
+    local = dict(zip(files, paths(files), strict=True))
+    ranges = ";".join(f"{local[file].stem},{step},{first},{last}" for file, step, first, last in steps)
+    return (
+        labels,
+        f"""
+        SELECT stored.*, seen._first, seen._last FROM {duck.parquet(local.values(), "filename = '_file'")} AS stored
+        JOIN (SELECT part[1] AS _file, part[2]::INT AS _step, part[3]::INT AS _first, part[4]::INT AS _last
+              FROM (SELECT string_split(unnest(string_split({duck.text(ranges)}, ';')), ',') AS part)) AS seen
+            ON seen._file = parse_filename(stored._file, true) AND seen._step = stored._step
+    """,
+    )
 
 
 def _trees(versions: Mapping[str, ChangeRef], parent_of: ParentOf) -> list[_Node]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import uuid
 from abc import ABC, abstractmethod
@@ -15,6 +16,8 @@ from replay_pipeline.store.concurrency import map_concurrently
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+LOG_ENTRY = re.compile(r"[0-9]{10}\.json")
 
 
 class Files(ABC):
@@ -82,22 +85,25 @@ class LocalFiles(Files):
                 os.link(staged, target)
             except FileExistsError:
                 return False
-            _sync(target.parent)
+            self._sync(target.parent)
         return True
 
     def repair(self, name: str, content: bytes | Path) -> None:
         target = self.root / name
         with self._guard("written"), self._staged(target, content) as staged:
             os.replace(staged, target)
-            _sync(target.parent)
+            self._sync(target.parent)
 
     def confirm(self, name: str) -> None:
         with self._guard("written"):
             self._make_folder((self.root / name).parent)
-            _sync((self.root / name).parent)
+            self._sync((self.root / name).parent)
 
     def local(self, name: str) -> Path:
         return self.root / name
+
+    def _sync(self, path: Path) -> None:
+        _sync(path)
 
     @contextmanager
     def _staged(self, target: Path, content: bytes | Path) -> Iterator[Path]:
@@ -108,7 +114,7 @@ class LocalFiles(Files):
                 staged.write_bytes(content)
             else:
                 shutil.copyfile(content, staged)
-            _sync(staged)
+            self._sync(staged)
             yield staged
         finally:
             staged.unlink(missing_ok=True)
@@ -120,7 +126,7 @@ class LocalFiles(Files):
         if self.root in folder.parents or not folder.parent.exists():
             self._make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
-        _sync(folder.parent)
+        self._sync(folder.parent)
         self._durable.add(folder)
 
     @contextmanager
@@ -142,20 +148,27 @@ class Overlay(Files):
         self.remote = below.remote
         self.scratch = scratch
         self.below = below
-        self._above = LocalFiles(scratch)
+        self._above = _ScratchFiles(scratch)
+        self._forked: dict[str, str] = {}
 
     def read(self, name: str) -> bytes | None:
         content = self._above.read(name)
-        return self.below.read(name) if content is None else content
+        return self.below.read(name) if content is None and not self._is_hidden(name) else content
 
     def exists(self, name: str) -> bool:
-        return self._above.exists(name) or self.below.exists(name)
+        return self._above.exists(name) or (not self._is_hidden(name) and self.below.exists(name))
 
     def list(self, folder: str) -> list[str]:
-        return [*{*self._above.list(folder), *self.below.list(folder)}]
+        below = (name for name in self.below.list(folder) if not self._is_hidden(f"{folder}/{name}"))
+        return [*{*self._above.list(folder), *below}]
 
     def create(self, name: str, content: bytes | Path) -> bool:
-        return not self.below.exists(name) and self._above.create(name, content)
+        if self.exists(name):
+            return False
+        folder, _, own = name.rpartition("/")
+        if LOG_ENTRY.fullmatch(own):
+            self._forked.setdefault(folder, own)
+        return self._above.create(name, content)
 
     def repair(self, name: str, content: bytes | Path) -> None:
         self._above.repair(name, content)
@@ -166,6 +179,16 @@ class Overlay(Files):
     def local(self, name: str) -> Path:
         above = self._above.local(name)
         return above if above.exists() else self.below.local(name)
+
+    def _is_hidden(self, name: str) -> bool:
+        """Once a log has an entry here, what others add to the real one no longer fits its chain."""
+        folder, _, own = name.rpartition("/")
+        return folder in self._forked and own >= self._forked[folder]
+
+
+class _ScratchFiles(LocalFiles):
+    def _sync(self, path: Path) -> None:
+        """Nothing here is meant to last."""
 
 
 def _sync(path: Path) -> None:

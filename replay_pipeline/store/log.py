@@ -4,7 +4,6 @@ An entry's `previous` is the checksum of the one before it. The first has the lo
 no entry passes for one of another log.
 """
 
-import re
 import threading
 from collections.abc import Iterator
 from datetime import datetime
@@ -17,13 +16,12 @@ from replay_pipeline import clock
 from replay_pipeline.errors import DamageError, StoreError
 from replay_pipeline.project.times import MICROSECOND
 from replay_pipeline.store.blobs import checksum
-from replay_pipeline.store.files import Files
+from replay_pipeline.store.files import LOG_ENTRY, Files
 
 _ENVELOPE = b'{"sha256":"%s","entry":%s}\n'
 _CHECKSUM = slice(11, 75)
 _BODY = slice(85, -2)
 _AHEAD = 256
-_NAME = re.compile(r"[0-9]{10}\.json")
 
 
 class Record(BaseModel):
@@ -64,7 +62,7 @@ class Log(Generic[E]):
         self.entries: list[E] = []
         self.checksums: list[str] = []
         # The listing is no source of entries. It only exposes a hole, which would otherwise pass for the log's end.
-        listed = [int(name[:-5]) for name in files.list(folder) if _NAME.fullmatch(name)]
+        listed = [int(name[:-5]) for name in files.list(folder) if LOG_ENTRY.fullmatch(name)]
         self._listed = max([self._reached.position, *listed])
 
     @property

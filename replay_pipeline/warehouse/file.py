@@ -40,7 +40,7 @@ def connect(config: Config, store: Store, models: Models, settings: Mapping[str,
             db = _open_if_current(file, wanted, settings)
     with ExitStack() as stack:
         if db is None:
-            db = duckdb.connect(stack.enter_context(_built(wanted)), config=dict(settings))
+            db = duckdb.connect(stack.enter_context(built_file(wanted)), config=dict(settings))
         yield stack.enter_context(closing(db))
 
 
@@ -69,7 +69,7 @@ def _replace(root: Path, store: Store, models: Models) -> list[View]:
         # The ledger is read under the lock: otherwise the slower of two writers would put an older state in place.
         with FileLock(root / f".{WAREHOUSE}.lock"):
             wanted = views(store, models)
-            with _built(wanted) as built, open(staged, "wb") as file:
+            with built_file(wanted) as built, open(staged, "wb") as file:
                 file.write(built.read_bytes())
                 file.flush()
                 os.fsync(file.fileno())
@@ -92,7 +92,7 @@ def _write_ahead_logs(file: Path) -> list[Path]:
 
 
 @contextmanager
-def _built(wanted: list[View]) -> Iterator[Path]:
+def built_file(wanted: list[View]) -> Iterator[Path]:
     """A file with these views. It is in a temporary folder, since DuckDB cannot write to a path that holds a `?`."""
     with tempfile.TemporaryDirectory(prefix="replay-") as folder:
         file = Path(folder) / WAREHOUSE

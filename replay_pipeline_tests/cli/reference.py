@@ -19,6 +19,9 @@ name, and `-o`, are relative to the working folder. A range is `--from`, `--to` 
 closed partition of every asset. One command takes up to 100,000 partitions. With `-v`, any command logs what it is
 doing and how long each model took.
 
+`--select` takes a name, a pattern such as `stg_*`, `+x` for x and all that it reads, and `x+` for x and all that reads
+it. In place of a key, `latest` is the newest published one: of the asset that the command names, or else of any.
+
 | Exit status | Meaning |
 |---|---|
 | 0 | Fine |

@@ -1,6 +1,6 @@
 import pytest
 
-from replay_pipeline_tests.orchestration.helpers import BACKDATED, DAYS, failure_of, key, proposed, values
+from replay_pipeline_tests.orchestration.helpers import BACKDATED, DAYS, failure_of, key, proposed, records, values
 from replay_pipeline_tests.support import EVENTS
 
 pytestmark = pytest.mark.slow
@@ -37,6 +37,25 @@ def test_revoke_withdraws_the_file_and_reruns_what_it_touched(red):
     assert (red.colours("events"), red.colours("totals")) == ("+++++", "+++++")
     assert red.check("history/events", name="no_backdating").passed
     assert versions(red, DAYS[3]) == [1]
+
+
+def test_the_plan_job_shows_the_plan(site):
+    site.backfill()
+    site.folder.write("models/totals.sql", "SELECT count(*) AS n, max(amount) AS total FROM events")
+    events = site.run("plan", {"from": "latest", "select": ["+tot*"]}).all_events
+    (shown,) = [values(each.step_output_data) for each in events if each.is_successful_output]
+    assert shown["summary"] == "2 assets: 1 changed, 1 unchanged."
+    assert "total moves: sum 70 -> 40" in records(shown["assets"])[0]["columns"]
+    assert "| totals | changed | 1 |" in shown["plan"]
+    assert versions(site, DAYS[4]) == [1]
+
+
+def test_a_warning_is_a_check_that_stops_nothing(site):
+    site.folder.with_events(tables='[models.totals]\nnot_null = "n"\nwarnings = { large = "FROM totals WHERE n > 2" }')
+    site.backfill()
+    assert (site.shown("totals"), site.colours("totals", "large")) == ("+++++", "+++xx")
+    assert site.check("totals", DAYS[4], "large").severity.value == "WARN"
+    assert site.colours("totals", "not_null") == "+++++"
 
 
 def test_revoking_a_refused_file_clears_its_check(site):

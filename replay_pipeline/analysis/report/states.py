@@ -119,7 +119,7 @@ def partition_states(
 ) -> PartitionStates:
     assets = {asset: Counter[str]() for asset in [*graph.order, *removed]}
     states: dict[str, str] = {}
-    for row in status(store, partitions, list(assets), list(graph.config.sources), removed):
+    for row in status(graph, store, partitions, list(assets)):
         if row["status"] == "retired":
             continue
         state = "restated" if row["status"] == "published" and row["version"] > 1 else row["status"]

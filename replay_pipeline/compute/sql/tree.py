@@ -32,7 +32,7 @@ def parse(db: duck.Connection, sql: str) -> Tree:
         return {key: {"map": []} if key == "cte_map" else inlined(each, ctes) for key, each in node.items()}
 
     try:
-        tree: Tree = inlined(_serialized(db, sql), {})
+        tree: Tree = inlined(serialized(db, sql), {})
     except RecursionError:
         raise NotUnderstood("its depth") from None
     return tree
@@ -43,7 +43,7 @@ def to_sql(db: duck.Connection, select: Tree) -> str:
     document = json.dumps({"error": False, "statements": [{"node": select, "named_param_map": []}]})
     try:
         sql: str = duck.row(db, f"SELECT json_deserialize_sql({duck.text(document)})")[0]
-        if _essence(_serialized(db, sql)) == _essence(select):
+        if _essence(serialized(db, sql)) == _essence(select):
             return sql
     except (duck.Error, KeyError, RecursionError):
         pass
@@ -51,7 +51,7 @@ def to_sql(db: duck.Connection, select: Tree) -> str:
 
 
 def expression_sql(db: duck.Connection, expression: Tree) -> str:
-    select = _serialized(db, "SELECT 1") | {"select_list": [expression | {"alias": ""}]}
+    select = serialized(db, "SELECT 1") | {"select_list": [expression | {"alias": ""}]}
     return to_sql(db, select).removeprefix("SELECT ")
 
 
@@ -121,7 +121,24 @@ def combining_clause(select: Tree) -> str | None:
     return next((name for name, present in clauses.items() if present), None)
 
 
-def _serialized(db: duck.Connection, sql: str) -> Tree:
+def filled(db: duck.Connection, sql: str, **holes: Tree) -> Tree:
+    """A SELECT with an expression in the place of each column that is named after a hole."""
+
+    def fill(node: Tree) -> Tree | None:
+        hole = holes.get(".".join(node.get("column_names", ())))
+        return hole and hole | {"alias": node["alias"]}
+
+    tree: Tree = replaced(serialized(db, sql), fill)
+    return tree
+
+
+def expression(db: duck.Connection, sql: str, **holes: Tree) -> Tree:
+    found: Tree = filled(db, f"SELECT {sql}\n", **holes)["select_list"][0]
+    return found
+
+
+def serialized(db: duck.Connection, sql: str) -> Tree:
+    """The tree as DuckDB gives it, with its CTEs."""
     (document,) = duck.row(db, f"SELECT json_serialize_sql({duck.text(sql)})")
     select: Tree = json.loads(document)["statements"][0]["node"]
     return select

@@ -23,7 +23,8 @@ def query_hint(error: ReadError, cells: RawTable, settings: ReadSettings, path: 
         marked = "IS NOT NULL" if re.search(r"\d", text) else "IN ('D', 'd', 'DELETE', 'delete')"
         if marked == "IS NOT NULL" or text.upper() in ("C", "I", "U", "D", "R", "INSERT", "UPDATE", "DELETE"):
             return advice("it marks deleted rows", queries.replacing({header: f"{queries.name(header)} {marked}"}))
-    if record == 1 and cells.padded and re.search("[A-Za-z%°€$]", text) and not text[0].isdigit():
+    is_bad_number = re.search(r"^#|\d{2}|\d[.,]\d|^\d|^[+-]?(nan|inf(inity)?)$", text, re.IGNORECASE)
+    if record == 1 and cells.padded and re.search("[A-Za-z%°€$]", text) and not is_bad_number:
         return advice("this row holds units", queries.WITHOUT_UNITS)
     return None
 

@@ -1,0 +1,94 @@
+"""`replay plan`: what today's models would change in published history."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from replay_pipeline import duck
+from replay_pipeline.analysis.plan.prediction import predict
+from replay_pipeline.analysis.plan.result import AssetPlan, Plan
+from replay_pipeline.analysis.plan.totals import Pair, column_changes, row_changes
+from replay_pipeline.compute.graph import Graph
+from replay_pipeline.options import RunOptions
+from replay_pipeline.project.calendar import Partition
+from replay_pipeline.runs import audit
+from replay_pipeline.runs.changes import moved_libraries
+from replay_pipeline.runs.outcomes import Outcome
+from replay_pipeline.runs.removed import removed_assets
+from replay_pipeline.store import Store
+from replay_pipeline.store.ledger import ModelVersion
+
+__all__ = ["AssetPlan", "Plan", "make_plan"]
+_SAMPLED_MODELS, _SAMPLE_ROWS, _QUICK_ROWS = 10, 3, 50_000
+
+
+def make_plan(
+    graph: Graph, scratch: Store, partitions: Sequence[Partition], assets: list[str], options: RunOptions
+) -> Plan:
+    """The new versions are published to `scratch`, and then compared with those before them."""
+    gone = removed_assets(graph, scratch, partitions)
+    outcomes = predict(
+        graph, scratch, partitions, [each for each in assets if each in graph], replace(options, details=False)
+    )
+    by_asset: dict[str, list[Outcome]] = {name: [] for name in graph.order}
+    for outcome in outcomes.all:
+        by_asset.setdefault(outcome.asset, []).append(outcome)
+    with duck.connect(graph.config.settings.project.timezone) as db:
+        found = [_of_asset(db, graph, scratch, name, by_asset[name], name in outcomes.new) for name in graph.order]
+    found = [each for each in found if each.asset in assets or each.change != "unchanged"]
+    for each in [each for each in found if each.change == "changed" and options.details][:_SAMPLED_MODELS]:
+        _add_sample(graph, scratch, each, by_asset[each.asset])
+    for name, keys in ((name, keys) for name, keys in gone.items() if name in assets):
+        rows = sum(scratch.ledger(key).latest()[name].rows for key in keys)
+        found.append(AssetPlan(name, "removed", len(keys), keys[0], keys[-1], rows_removed=rows))
+    notes = (
+        _unverified(scratch, outcomes.all)
+        if partitions
+        else ["Nothing is published in this range, so nothing was compared."]
+    )
+    return Plan(found, notes)
+
+
+def _of_asset(
+    db: duck.Connection, graph: Graph, store: Store, name: str, outcomes: list[Outcome], is_new: bool
+) -> AssetPlan:
+    notable = [each for each in outcomes if each.status not in ("match", "acknowledged")]
+    plan = AssetPlan(name, "new" if is_new else "changed" if notable else "unchanged", len(notable))
+    if notable:
+        plan.first, plan.last = notable[0].partition, notable[-1].partition
+    if failed := next((each for each in notable if not each.passed), None):
+        plan.change, plan.error = "failed", f"{failed.partition}: {failed.error or ' '.join(failed.explanation)}"
+    elif name in graph.faults:
+        plan.change, plan.error = "failed", str(graph.faults[name])
+    pairs = []
+    for each in (each for each in notable if each.passed and each.version):
+        old, new = [None, *store.ledger(each.partition).versions(name)[: each.version]][-2:]
+        if isinstance(new, ModelVersion):
+            pairs.append(Pair(old if isinstance(old, ModelVersion) else None, new))
+        else:
+            plan.rows_added += each.rows or 0
+    if pairs:
+        totals = row_changes(db, store, name, pairs, graph.key(name))
+        plan.rows_added, plan.rows_removed, plan.rows_changed = totals.added, totals.removed, totals.changed
+        plan.columns = column_changes(db, store, name, pairs, totals.moved)
+    return plan
+
+
+def _add_sample(graph: Graph, store: Store, plan: AssetPlan, outcomes: list[Outcome]) -> None:
+    """From the last partition that differs or, since both versions are read whole, from a smaller one."""
+    if restated := [each for each in reversed(outcomes) if each.status == "restated"]:
+        chosen = min(restated, key=lambda each: max(each.rows or 0, _QUICK_ROWS))
+        partition, number = graph.config.calendar.partition(chosen.partition), chosen.version or 0
+        (found,) = audit.diffs(graph, store, [partition], plan.asset, (number - 1, number), limit=_SAMPLE_ROWS)
+        plan.sample, plan.sample_key = found.table, chosen.partition
+
+
+def _unverified(store: Store, outcomes: list[Outcome]) -> list[str]:
+    passed_over = (each for each in outcomes if each.status == "match" and not each.digest)
+    versions = (store.ledger(each.partition).latest()[each.asset] for each in passed_over)
+    distinct = {tuple(each.libraries.items()): each for each in versions}.values()
+    if not (moves := sorted({move for each in distinct for move in moved_libraries(each).values()})):
+        return []
+    return [
+        f"The libraries moved: {', '.join(moves)}. What the plan did not compute is unverified; `replay "
+        "verify` computes it."
+    ]

@@ -1,0 +1,143 @@
+"""A restatement on the published pins that computes only what an edit can reach, and builds the new models too.
+
+A model is reached if its definition, or anything that it reads, is not what its version records.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from replay_pipeline.compute.data_files import are_unchanged
+from replay_pipeline.compute.graph import Graph
+from replay_pipeline.compute.inputs import InputRef
+from replay_pipeline.compute.recipes import Computed, Earlier, Recipe
+from replay_pipeline.errors import BuildError, ProjectError
+from replay_pipeline.options import RunOptions
+from replay_pipeline.project.calendar import Partition
+from replay_pipeline.runs.builder import PartitionBuilder
+from replay_pipeline.runs.engine import builds_in_order
+from replay_pipeline.runs.outcomes import Outcome
+from replay_pipeline.runs.restate import Restatement, carrying_forward
+from replay_pipeline.store import Store
+from replay_pipeline.store.ledger import ModelVersion
+from replay_pipeline.traversal import inputs_first
+
+
+class Predicted(NamedTuple):
+    """An outcome that is a `match` with no digest was not computed. The assets in `new` are published nowhere."""
+
+    all: list[Outcome]
+    new: set[str]
+
+
+def predict(
+    graph: Graph, scratch: Store, partitions: Sequence[Partition], assets: list[str], options: RunOptions
+) -> Predicted:
+    new, keys = set(graph.order), scratch.partitions()
+    for key in [*(each.key for each in partitions), *reversed(keys)]:
+        new -= scratch.ledger(key).latest().keys() if new else set()
+    asked, earlier = {each.key for each in partitions}, []
+    read_later = {read.asset for name in graph.models for read in graph.earlier(name)} & new
+    if partitions and read_later and builds_in_order(graph):
+        earlier = graph.config.calendar.among(keys, None, partitions[0].key)[:-1]
+
+    def prepare(builder: PartitionBuilder, seeds: set[str]) -> None:
+        wanted = new & set(assets) if builder.partition.key in asked else set()
+        _Prediction(builder).prepare(seeds | wanted | read_later if builder.planner.latest else set())
+
+    outcomes = carrying_forward(graph, scratch, partitions, assets, options, prepare, earlier)
+    return Predicted([each for each in outcomes if each.partition in asked or each.asset not in new], new)
+
+
+class _Prediction(Restatement):
+    def __init__(self, builder: PartitionBuilder) -> None:
+        super().__init__(builder, keep_inputs=True)
+        self._graph = builder.graph
+        self._ledger = builder.state.store.ledger(builder.partition.key)
+        self._reached: dict[str, Computed | None] = {}
+
+    def prepare(self, seeds: set[str]) -> None:
+        """A model that fails holds up only its readers."""
+        outcomes = self._builder.pending.outcomes
+        differing = self._differing(seeds)
+        needed = set(differing)
+        for asset in reversed(self._order()):
+            needed.update(self._inputs(asset) if asset in needed else ())
+        accepted = {name for name in needed if name in outcomes and outcomes[name].status == "acknowledged"}
+        for asset in (each for each in self._order() if each in accepted or each in differing):
+            self._publish(asset)
+            if asset in accepted and outcomes[asset].built:  # only so that its readers can be published
+                outcomes[asset].status = "acknowledged"
+
+    def _differs(self, asset: str) -> bool:
+        if not (version := self._planner.latest.get(asset)):
+            return True
+        with self._builder.attempting(asset) as outcome:
+            if recipe := self._recipe(asset):
+                self._builder.measure(outcome, recipe)
+            if outcome.digest in (None, version.digest):
+                outcome.status = "match"
+            else:
+                outcome.status = "acknowledged" if self._is_acknowledged(outcome) else "mismatch"
+        return outcome.status == "mismatch"
+
+    def _is_acknowledged(self, outcome: Outcome) -> bool:
+        """What was acknowledged is a rerun, which may have read later history than the pin."""
+        if (accepted := self._ledger.acknowledged(outcome.asset)) in (None, outcome.digest):
+            return accepted is not None
+        return self._builder.evaluation.digest(self._planner.compared(outcome.asset)).value == accepted
+
+    def _today(self, read: InputRef) -> Recipe:
+        return self._as_input(read, super()._today(read))
+
+    def _as_input(self, read: InputRef, today: Recipe) -> Recipe:
+        if not isinstance(today, Computed):
+            return today
+        return self._recipe(read.asset) or self._planner.first_build(read)
+
+    def _model_inputs(self, asset: str) -> list[str]:
+        today = super()._today(InputRef(asset))
+        return (
+            [each.asset for _, each in today.inputs if isinstance(each, Computed)]
+            if isinstance(today, Computed)
+            else []
+        )
+
+    def _recipe(self, asset: str) -> Computed | None:
+        """None where the published rows stand, and need not be computed."""
+        for name in inputs_first(asset, self._model_inputs, self._reached):
+            today, recipe = super()._today(InputRef(name)), None
+            if isinstance(today, Computed) and not self._is_as_recorded(today):
+                self._require_sound(today)
+                inputs = tuple((read, self._as_input(read, each)) for read, each in today.inputs)
+                recipe = Computed(today.model, inputs, today.pushdown)
+            self._reached[name] = recipe
+        return self._reached[asset]
+
+    def _require_sound(self, today: Computed) -> None:
+        try:
+            if today.model is self._graph.models.get(today.asset) and today.asset in self._graph.faults:
+                raise self._graph.faults[today.asset].with_traceback(None)
+            today.model.prepare()
+        except ProjectError as error:
+            raise BuildError(error.problem, error.remedy, today.asset) from None
+
+    def _is_as_recorded(self, today: Computed) -> bool:
+        version = self._planner.latest.get(today.asset)
+        if not (isinstance(version, ModelVersion) and today.model.made(version)):
+            return False
+        same_inputs = all(self._reads_the_same(version, read, each) for read, each in today.inputs)
+        return same_inputs and are_unchanged(self._graph.config.root, version.opened or {})
+
+    def _reads_the_same(self, version: ModelVersion, read: InputRef, today: Recipe) -> bool:
+        """The order of columns counts, since a model may go by position."""
+        if isinstance(today, Earlier):
+            record = version.earlier.get(str(read))
+            return record == today.record and tuple(record.columns.items()) == today.columns
+        then, now = version.inputs.get(read.asset), self._planner.latest.get(read.asset)
+        if not (then and now):
+            return False
+        digest, columns = now.digest, now.columns if isinstance(today, Computed) else dict(today.columns)
+        if recipe := self._reached.get(read.asset):
+            digest, columns = self._builder.evaluation.digest(recipe).value, self._builder.evaluation.columns(recipe)
+        as_read = then.pin or self._ledger.input(read.asset, then)
+        return (digest, *columns.items()) == (then.digest, *as_read.columns.items())

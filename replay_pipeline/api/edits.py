@@ -1,0 +1,65 @@
+"""The commands for trying an edit before it is published: `test` and `plan`. Neither writes to the store."""
+
+import os
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+from replay_pipeline import warehouse
+from replay_pipeline.analysis import unit_tests
+from replay_pipeline.analysis.plan import Plan, make_plan
+from replay_pipeline.api.context import ProjectContext
+from replay_pipeline.errors import UsageError
+from replay_pipeline.intake.ingest import ingest
+from replay_pipeline.options import Location, RunOptions, Selection
+from replay_pipeline.project.s3 import is_s3
+from replay_pipeline.runs import removed
+from replay_pipeline.store import Store
+
+
+def plan(
+    project: ProjectContext,
+    selection: Selection,
+    options: RunOptions,
+    *,
+    store: Location | None = None,
+    preview: Location | None = None,
+) -> Plan:
+    """Build the folder's models on the published pins, and compare. With `details`, it has a few of the rows."""
+    with project.sharing_store(_store_at(project, os.fspath(store))) if store else nullcontext():
+        real, graph = project.warn_if_missing(project.store()), project.graph(lenient=True)
+        partitions = project.published(selection, real)
+    assets = removed.with_removed(graph, real, partitions, selection.assets)
+    options = replace(options, progress=project.progress_of("plan"))
+    with real.scratch(warehouse.clear_preview(Path(preview), real) if preview else None) as scratch:
+        for name in graph.sources_of(assets) if partitions else ():
+            if not scratch.history(name).deliveries:  # a source that the edit adds
+                for warning in filter(None, (each.warning for each in ingest(project.config, scratch, name))):
+                    project.warn(warning)
+        found = make_plan(graph, scratch, partitions, assets, options)
+        if preview:
+            warehouse.write_preview(Path(preview), scratch, {name: graph.columns.get(name) for name in graph.models})
+    for note in found.notes:
+        project.warn(note)
+    return found
+
+
+def run_tests(project: ProjectContext, name: str | None = None) -> list[unit_tests.TestResult]:
+    """Run the unit tests, or those of one name, model or file."""
+    graph = project.graph()
+    return [unit_tests.run(graph, each) for each in unit_tests.load(graph, name)]
+
+
+def create_test(project: ProjectContext, model: str, key: str) -> Path:
+    """Draft a unit test from a published partition."""
+    partition = project.config.calendar.partition(project.key(str(key), model))
+    return unit_tests.draft(project.graph(), project.store(), model, partition, project.warn)
+
+
+def _store_at(project: ProjectContext, location: str) -> Store:
+    store = Store.at(
+        location if is_s3(location) else os.path.abspath(os.path.expanduser(location)), project.config.root
+    )
+    if store.id is None:
+        raise UsageError(f"There is no store at {store.files.location}.", "Name the folder that holds store.json.")
+    return store
