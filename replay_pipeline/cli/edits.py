@@ -11,7 +11,7 @@ import typer
 from replay_pipeline.cli import options as o
 from replay_pipeline.cli.app import Command, exit_with, open_project, print_stderr, printable
 from replay_pipeline.errors import UsageError
-from replay_pipeline.options import RunOptions
+from replay_pipeline.options import RunOptions, require_writable
 
 if TYPE_CHECKING:
     from replay_pipeline.analysis.plan import Plan
@@ -24,6 +24,13 @@ class PlanFormat(StrEnum):
     CSV = "csv"
     JSON = "json"
     MARKDOWN = "markdown"
+
+
+def _writable(file: Path | None) -> Path | None:
+    if not (file and file.suffix.lower() == ".md"):
+        return o.writable(file)
+    require_writable(file)
+    return file
 
 
 def test(
@@ -76,7 +83,12 @@ def plan(
     workers: o.Workers = None,
     memory_limit: o.MemoryLimit = None,
     style: Annotated[PlanFormat, typer.Option("--format", help="How to print the plan.")] = PlanFormat.TABLE,
-    output: o.Output = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "-o", "--output", metavar="FILE", callback=_writable, help="Write it to a file: .md, or as for rows."
+        ),
+    ] = None,
 ) -> None:
     """Show what the folder's models would change in all that is published. It only reads the store.
 
@@ -88,11 +100,18 @@ def plan(
     from replay_pipeline.api import edits, tables
 
     for_reading = style in (PlanFormat.TABLE, PlanFormat.MARKDOWN) and not output
+    page = output if output and output.suffix.lower() == ".md" else None
     with open_project(context) as project:
         found = edits.plan(
-            project, selection, RunOptions(workers=workers, details=for_reading), store=store, preview=preview
+            project,
+            selection,
+            RunOptions(workers=workers, details=for_reading or bool(page)),
+            store=store,
+            preview=preview,
         )
-    if not for_reading:
+    if page:
+        page.write_text(markdown(found), encoding="utf-8")
+    elif not for_reading:
         o.Destination(o.Format.TABLE if output else o.Format(style), output).emit(tables.of_plan(found))
     elif style is PlanFormat.MARKDOWN:
         print(markdown(found), end="")

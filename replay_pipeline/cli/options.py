@@ -50,7 +50,7 @@ def _log_steps(wanted: bool) -> None:
         logger.setLevel(logging.INFO)
 
 
-def _writable(file: Path | None) -> Path | None:
+def writable(file: Path | None) -> Path | None:
     """Check the output path before the work starts."""
     if file and file.suffix.lower() not in (".csv", ".json", ".parquet"):
         raise UsageError(
@@ -77,8 +77,8 @@ Key = Annotated[
 
 Formatted = Annotated[Format, Option("--format", help="How to print the rows.")]
 _OUTPUT_HELP = "Write the rows to a .csv, .json or .parquet file."
-Output = Annotated[Path | None, Option("-o", "--output", metavar="FILE", callback=_writable, help=_OUTPUT_HELP)]
-ShortOutput = Annotated[Path | None, Option("-o", metavar="FILE", callback=_writable, help=_OUTPUT_HELP)]
+Output = Annotated[Path | None, Option("-o", "--output", metavar="FILE", callback=writable, help=_OUTPUT_HELP)]
+ShortOutput = Annotated[Path | None, Option("-o", metavar="FILE", callback=writable, help=_OUTPUT_HELP)]
 MemoryLimit = Annotated[
     str | None,
     Option(

@@ -11,7 +11,7 @@ import sys
 import sysconfig
 import threading
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
@@ -132,12 +132,9 @@ class DataFiles:
             return None  # the model cannot read it either
 
 
-def are_unchanged(root: Path, checksums: Mapping[str, str]) -> bool:
-    """Whether recorded files are known to be as they were."""
-    try:
-        return all(then and _current_checksum(root / name) == then for name, then in checksums.items())
-    except OSError:
-        return False
+def names_data_files(source: ModelSource) -> bool:
+    """Whether a string in the code names one of the project's files as they are now."""
+    return any(DataFiles(source, lambda name: False).checksums().values())
 
 
 def is_library_file(path: Path) -> bool:

@@ -105,12 +105,14 @@ def combined(db: duck.Connection, by_key: Mapping[str, Difference]) -> Differenc
 
 
 def aligned(columns: Mapping[str, str], own: Mapping[str, str], other: Mapping[str, str]) -> str:
-    """A column whose type changed is compared as text, and one that a side lacks is NULL there."""
+    """A column that a side lacks is NULL there. One whose type changed is compared as text, and so is an interval,
+    since to SQL a month is 30 days."""
     expressions = []
     for name, column in columns.items():
         value = f"side.{duck.name(name)}" if name in own else f"NULL::{other[name]}"
         retyped = name in own and other.get(name, own[name]) != own[name]
-        expressions.append(f"{value}{'::VARCHAR' if retyped else ''} AS {column}")
+        as_text = retyped or (own.get(name) or other[name]) == "INTERVAL"
+        expressions.append(f"{value}{'::VARCHAR' if as_text else ''} AS {column}")
     return ", ".join(expressions)
 
 

@@ -12,12 +12,12 @@ from replay_pipeline_tests.runs.helpers import DAILY, DAYS, LATE, at_progress, e
 from replay_pipeline_tests.support import Folder, storing_changes, tuples
 
 COUNTING = """
-    import pathlib
+    import os
     import replay_pipeline
 
     @replay_pipeline.model
     def {name}({reads}):
-        with open(pathlib.Path(__file__).with_name("{name}.runs"), "a") as file:
+        with open(os.environ["RUNS"] + "/{name}", "a") as file:
             file.write("x")
         return {reads}
 """
@@ -84,17 +84,19 @@ def test_the_table_has_columns_and_rows(shop):
     assert "changed 1 e0 0.5 1" in said
 
 
-def test_only_what_an_edit_reaches_is_computed(shop):
+def test_only_what_an_edit_reaches_is_computed(shop, tmp_path, monkeypatch):
+    (runs := tmp_path / "runs").mkdir()
+    monkeypatch.setenv("RUNS", str(runs))
     shop.write("models/above.py", COUNTING.format(name="above", reads="staged"))
     shop.write("models/below.py", COUNTING.format(name="below", reads="count"))
     shop.write("models/count.sql", "SELECT count(*) AS n FROM above")
     shop.backfill()
     shop.write("models/count.sql", "SELECT count(id) AS n FROM above")
     assert kinds(planned(shop)) == {}
-    assert [file.read_text() for file in sorted(shop.root.glob("models/*.runs"))] == ["x" * 5, "x" * 5]
+    assert [file.read_text() for file in sorted(runs.iterdir())] == ["x" * 5, "x" * 5]
     shop.write("models/count.sql", "SELECT least(count(*), 3) AS n FROM above")
     assert kinds(planned(shop)) == {"count": "changed", "below": "changed"}
-    assert [file.read_text() for file in sorted(shop.root.glob("models/*.runs"))] == ["x" * 5, "x" * 7]
+    assert [file.read_text() for file in sorted(runs.iterdir())] == ["x" * 5, "x" * 7]
 
 
 def test_new_removed_and_failed_models_are_rows(shop):
@@ -107,12 +109,13 @@ def test_new_removed_and_failed_models_are_rows(shop):
     shop.write("models/staged.sql", "SELECT id FROM events")
     shop.write("models/other.sql", "SELECT if(count(*) = 4, error('boom'), 0) AS n FROM events")
     shop.write("models/last.sql", "FROM other")
+    shop.write("models/typo.sql", "SELEC 1")
     shop.write(
         "models/snake.py",
         "import nothing_like_it\n" + COUNTING.format(name="snake", reads="events").replace("\n    ", "\n"),
     )
     plan = planned(shop)
-    failed = dict.fromkeys(("totals", "other", "last", "snake"), "failed")
+    failed = dict.fromkeys(("totals", "other", "last", "snake", "typo"), "failed")
     assert kinds(plan) == {"staged": "changed", "fresh": "new", "gone": "removed", **failed}
     assert ("amount" in plan["totals"].error, "boom" in plan["other"].error, "needs other" in plan["last"].error) == (
         True,
@@ -166,13 +169,19 @@ def test_a_new_source_is_read_and_not_stored(shop):
 
 
 def test_a_data_file_of_a_python_model_counts_as_an_edit(shop):
-    shop.write("models/rate.txt", "2")
-    body = "return totals * int(pathlib.Path(__file__).with_name('rate.txt').read_text())"
+    body = "return totals * len(list(pathlib.Path(__file__).parent.glob('*.txt')))"
     shop.write("models/gross.py", f"import pathlib, replay_pipeline\n@replay_pipeline.model\ndef gross(totals): {body}")
     shop.backfill()
     assert kinds(planned(shop)) == {}
     shop.write("models/rate.txt", "3")
     assert kinds(planned(shop)) == {"gross": "changed"}
+
+
+def test_a_month_is_not_thirty_days(shop):
+    shop.write("models/span.sql", "SELECT to_days(30) AS i"), shop.backfill()
+    shop.write("models/span.sql", "SELECT to_months(1) AS i")
+    shop.replay("plan", "-o", "plan.md", status=1)
+    assert f"| span | changed | 5 | {DAYS[0]} | {DAYS[4]} | 5 | 5 | 0 |" in (shop.root / "plan.md").read_text()
 
 
 def test_it_says_what_is_unverified_after_an_upgrade(shop, monkeypatch):

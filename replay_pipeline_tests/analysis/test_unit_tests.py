@@ -36,7 +36,8 @@ def result(folder, *arguments, **texts):
         (DAYS[1], "available_at,amount\\n2026-01-02,5\\n2026-01-02,5\\n2026-01-03,1", "total\\n10"),
         (DAYS[0], "\\n  amount\\n  1\\n  2\\n  ", "n,total\\n2,3"),
         (DAYS[0], "id\\nA", "n,total\\n1,"),
-        (DAYS[0], "id,available_at", "n\\n0"),
+        (DAYS[0], "id,available_at", "total\\n\\n"),
+        (DAYS[0], "amount\\n1\\n\\n", "n\\n2"),
     ],
 )
 def test_a_sources_rows_are_versions_or_else_the_snapshot(folder, day, events, expect):
@@ -73,6 +74,9 @@ def test_python_models_and_earlier_partitions(folder):
     assert result(folder, "halved", totals="total\\n3", past__totals=past, expect="half,seen\\n1.5,1") == "passed"
     assert result(folder, "halved", events=VERSIONS, expect="half,seen\\n50,0") == "passed"
     assert result(folder, "tenth", halved="half\\n1\\n2", expect="v\\n0.3") == "passed"
+    folder.write("models/copy.sql", "SELECT amount, id FROM events")
+    assert result(folder, "copy", events="id, amount\\nA , 1", expect="amount, id\\n1, A") == "passed"
+    assert "Only the given columns of halved" in result(folder, "tenth", halved="n\\n1", expect="v\\n0")
     assert "has no column x" in result(folder, "halved", expect="x\\n1")
     edit(folder, "models/halved.py", '["total"]', '["nothing"]')
     assert "KeyError" in result(folder, "halved", expect="n\\n1")

@@ -11,6 +11,9 @@ CREATE MACRO twice(x) AS x + x;
 create or replace function plus(a, b := 10) as a + b /* ; */ ;
 CREATE MACRO "Odd Name"(x) AS twice(plus(x));
 CREATE MACRO total(x) AS sum(x);
+CREATE MACRO one() AS 1;
+CREATE MACRO upper(x) AS system.main.upper(trim(x));
+CREATE MACRO pair() AS TABLE FROM (VALUES (1), (2)) AS v(n);
 CREATE MACRO above(n) AS (SELECT count(*) FROM events WHERE amount > n);
 CREATE MACRO is_double(n) AS n IN (SELECT amount * 2 FROM events) AND EXISTS (FROM events WHERE amount = n);
 CREATE MACRO shifted(by_) AS list_transform([1, 2], lambda amount: amount + by_);
@@ -24,6 +27,10 @@ CREATE MACRO counted(t) AS TABLE WITH a AS (FROM query_table(t)) SELECT count(*)
 CREATE MACRO counted_again(t) AS TABLE FROM counted(t)
 """
 QUERIES = [
+    "SELECT id, upper(id) AS u FROM events ORDER BY one() DESC, amount LIMIT 1",
+    "SELECT [y FOR y IN [n, 5] IF y > one()] AS l, 'a' LIKE 'a' ESCAPE '!' AS b FROM pair() WHERE n IN (VALUES (2))",
+    "SELECT id, amount, total(1) AS t FROM events GROUP BY ROLLUP(id), amount",
+    "SELECT above(amount) AS a, shifted(amount)[1] AS b FROM events AS e GROUP BY above(amount), shifted(amount)[1]",
     "SELECT twice(amount) * 3, twice(twice(amount - 1)) AS b FROM events",
     'SELECT plus(amount), plus(amount, b := 1) AS b, plus(b => 2, a => 3) AS c, "Odd Name"(amount) AS d FROM events',
     "SELECT amount.twice() AS a, events.amount.plus(1) AS b, (amount + 1).twice() AS c FROM events",
@@ -69,6 +76,8 @@ def test_variables_keep_their_types_and_stay_text(folder):
     folder.backfill()
     assert tuples(folder.api.show("totals", DAYS[4])) == [(3, 1.5, "2026-01-04", "it's; $n --", "$n")]
     assert tuples(folder.api.query("SELECT $rate", DAYS[0])) == [(0.5,)]
+    query = "SELECT max(amount * $n), $n AS n FROM events GROUP BY $n ORDER BY $n"
+    assert folder.api.query(query, DAYS[0]).to_pylist() == [{"max((amount * $n))": -2, "n": -2}]
     folder.with_events()
     assert set(statuses(folder.api.verify(pinned=True))) == {"match"}
 

@@ -57,6 +57,8 @@ def _of_asset(
         plan.first, plan.last = notable[0].partition, notable[-1].partition
     if failed := next((each for each in notable if not each.passed), None):
         plan.change, plan.error = "failed", f"{failed.partition}: {failed.error or ' '.join(failed.explanation)}"
+        if name in graph.config.sources and failed.status == "skipped":
+            plan.error = f"{failed.partition}: this new source has a gap here. Put all its files where the plan runs."
     elif name in graph.faults:
         plan.change, plan.error = "failed", str(graph.faults[name])
     pairs = []

@@ -1,14 +1,16 @@
 """A restatement on the published pins that computes only what an edit can reach, and builds the new models too.
 
-A model is reached if its definition, or anything that it reads, is not what its version records.
+A model is reached if its definition, or anything that it reads, is not what its version records. Python that reads
+data files always is, since a new file may be among them.
 """
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from replay_pipeline.compute.data_files import are_unchanged
+from replay_pipeline.compute.data_files import names_data_files
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.compute.inputs import InputRef
+from replay_pipeline.compute.python import PythonModel
 from replay_pipeline.compute.recipes import Computed, Earlier, Recipe
 from replay_pipeline.errors import BuildError, ProjectError
 from replay_pipeline.options import RunOptions
@@ -40,17 +42,21 @@ def predict(
     if partitions and read_later and builds_in_order(graph):
         earlier = graph.config.calendar.among(keys, None, partitions[0].key)[:-1]
 
+    pythons = (each for each in graph.models.values() if isinstance(each, PythonModel))
+    file_readers = {each.name for each in pythons if names_data_files(each.source)}
+
     def prepare(builder: PartitionBuilder, seeds: set[str]) -> None:
         wanted = new & set(assets) if builder.partition.key in asked else set()
-        _Prediction(builder).prepare(seeds | wanted | read_later if builder.planner.latest else set())
+        _Prediction(builder, file_readers).prepare(seeds | wanted | read_later if builder.planner.latest else set())
 
     outcomes = carrying_forward(graph, scratch, partitions, assets, options, prepare, earlier)
     return Predicted([each for each in outcomes if each.partition in asked or each.asset not in new], new)
 
 
 class _Prediction(Restatement):
-    def __init__(self, builder: PartitionBuilder) -> None:
+    def __init__(self, builder: PartitionBuilder, file_readers: set[str]) -> None:
         super().__init__(builder, keep_inputs=True)
+        self._file_readers = file_readers
         self._graph = builder.graph
         self._ledger = builder.state.store.ledger(builder.partition.key)
         self._reached: dict[str, Computed | None] = {}
@@ -126,7 +132,7 @@ class _Prediction(Restatement):
         if not (isinstance(version, ModelVersion) and today.model.made(version)):
             return False
         same_inputs = all(self._reads_the_same(version, read, each) for read, each in today.inputs)
-        return same_inputs and are_unchanged(self._graph.config.root, version.opened or {})
+        return same_inputs and not version.opened and today.asset not in self._file_readers
 
     def _reads_the_same(self, version: ModelVersion, read: InputRef, today: Recipe) -> bool:
         """The order of columns counts, since a model may go by position."""

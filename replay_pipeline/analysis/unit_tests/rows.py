@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import textwrap
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,7 @@ from replay_pipeline.errors import UsageError, suggest
 
 @dataclass(frozen=True)
 class Cells:
-    """Text, by column. An empty cell is NULL, and `""` is the empty text. `types` are those that the header states."""
+    """An empty cell is NULL, and quotes keep empty text and spaces. `types` are those that the header states."""
 
     table: pa.Table
     types: dict[str, str]
@@ -26,7 +25,7 @@ class Cells:
     @classmethod
     def parse(cls, db: duck.Connection, text: str, folder: Path, known: Collection[str] | None) -> "Cells":
         """The columns get the spelling that they have in `known`."""
-        text = textwrap.dedent(text).lstrip("\n").rstrip(" \t")
+        text = re.sub(r'("(?:[^"]|"")*")|[ \t]*([,\n])[ \t]*', r"\1\2", text).lstrip()
         if not (header := next(csv.reader(io.StringIO(text), skipinitialspace=True), None)):
             raise UsageError("it is empty.", "Write the names of the columns, and then a line for each row.")
         spelled, names, types = {name.lower(): name for name in known or ()}, list[str](), dict[str, str]()
@@ -40,7 +39,7 @@ class Cells:
                 raise UsageError(f"the column {name} is there twice.", "Remove one.")
             names.append(spelled.get(name.lower(), name))
             types |= {names[-1]: _type(db, kind)} if kind else {}
-        (file := folder / "rows.csv").write_text(text.rstrip("\n") + "\n", encoding="utf-8")
+        (file := folder / "rows.csv").write_text(text.removesuffix("\n") + "\n", encoding="utf-8")
         columns = ", ".join(f"c{place}: 'VARCHAR'" for place in range(len(names)))
         options = "header = true, auto_detect = false, quote = '\"', escape = '\"', allow_quoted_nulls = false"
         try:
@@ -78,7 +77,12 @@ def as_csv(db: duck.Connection, rows: Rows, folder: Path, *, with_types: bool = 
         f"{name}::{kind}" if with_types else name for name, kind in rows.columns.items()
     )
     with duck.registered(db, {"_rows": rows.table}):
-        db.execute(f"COPY (SELECT {duck.names(rows.columns)} FROM _rows) TO {duck.text(str(file))} (HEADER false)")
+        texts = [name for name, kind in rows.columns.items() if kind == "VARCHAR"]
+        spaced = [
+            name for name in texts if duck.rows(db, rf"FROM _rows WHERE {duck.name(name)} ~ '(?s)\s.*|.*\s' LIMIT 1")
+        ]
+        options = f"HEADER false, FORCE_QUOTE ({duck.names(spaced)})" if spaced else "HEADER false"
+        db.execute(f"COPY (SELECT {duck.names(rows.columns)} FROM _rows) TO {duck.text(str(file))} ({options})")
     return header.getvalue() + file.read_text(encoding="utf-8")
 
 

@@ -51,7 +51,11 @@ def run(graph: Graph, test: UnitTest) -> TestResult:
     try:
         actual = computed(graph, test)
     except BuildError as error:
-        return replace(result, problem=str(error))
+        guessed = [str(each) for each in test.given if each.asset not in graph.columns]
+        hint = (
+            f"\nOnly the given columns of {format_list(guessed)} exist. Declare them all, or give those that are read."
+        )
+        return replace(result, problem=f"{error}{hint * bool(guessed)}")
     with workspace(graph) as (db, folder), _blaming(test, "expect"):
         cells = Cells.parse(db, test.expect, folder, None)
         spelled = {name.lower(): name for name in actual.columns}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from replay_pipeline import duck
 from replay_pipeline.compute.discovery import macro_files, read
-from replay_pipeline.compute.macros.expansion import BY_NAME, Expansion
+from replay_pipeline.compute.macros.expansion import BY_NAME, Expansion, integer
 from replay_pipeline.compute.macros.statements import Macro, is_macro, macro_of, statements
 from replay_pipeline.errors import ProjectError
 from replay_pipeline.guard import Select, parse
@@ -62,16 +62,12 @@ class Library:
         written = parse(db, sql, shown, reproducible=reproducible, known=self._parameters, macros=self.macros)
         if not written.macros and written.parameters <= set(TIME_PARAMETERS):
             return written, sql
-        used: set[str] = set()
-
-        def prepared(text: str) -> str:
-            text, names = with_parameters(text, self.variables)
-            used.update(names)
-            return text
-
-        expansion, body = Expansion(db, self.macros, prepared, shown), prepared(written.body)
+        expansion, body = Expansion(db, self.macros, self.variables, shown), written.body
+        body, used = with_parameters(
+            expansion.of(body) if written.macros or expansion.names_a_column(body) else body, self.variables
+        )
         place = f"{shown}, with its macros written out" if written.macros else shown
-        plain = parse(db, expansion.of(body) if written.macros else body, place, reproducible=reproducible)
+        plain = parse(db, body, place, reproducible=reproducible)
         reads = {table: written.reads.get(table, f"{shown}, through a macro") for table in plain.reads}
         parts = [f"{_SET} {name} = {self.variables[name]}" for name in sorted(used)]
         parts += [self.macros[name].statement for name in sorted(expansion.used)]
@@ -105,14 +101,14 @@ class Library:
 def literal(value: object) -> str:
     """A value from the project file.
 
-    >>> print(literal([1, -2]), literal(0.25), literal("it's"), literal(date(2026, 1, 2)))
-    [1, (-2)] CAST('0.25' AS DOUBLE) 'it''s' CAST('2026-01-02' AS DATE)
+    >>> print(literal([True]), literal(0.25), literal("it's"), literal(date(2026, 1, 2)))
+    [true] CAST('0.25' AS DOUBLE) 'it''s' CAST('2026-01-02' AS DATE)
     """
     if isinstance(value, list):
         return f"[{', '.join(map(literal, value))}]"
     if isinstance(value, dict):
         return f"{{{', '.join(f'{duck.text(key)}: {literal(each)}' for key, each in value.items())}}}"
     if isinstance(value, int):
-        return f"({value})" if value < 0 else str(value).lower()
+        return str(value).lower() if isinstance(value, bool) else integer(value)
     kinds = {float: "DOUBLE", datetime: "TIMESTAMPTZ", date: "DATE", time: "TIME"}
     return f"CAST('{value}' AS {kinds[type(value)]})" if type(value) in kinds else duck.text(str(value))

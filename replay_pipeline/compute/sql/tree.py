@@ -38,21 +38,21 @@ def parse(db: duck.Connection, sql: str) -> Tree:
     return tree
 
 
-def to_sql(db: duck.Connection, select: Tree) -> str:
-    """Raises NotUnderstood unless the SQL parses to the same tree again."""
+def to_sql(db: duck.Connection, select: Tree, normal: Callable[[Tree], Tree] = lambda tree: tree) -> str:
+    """Raises NotUnderstood unless the SQL parses to the same tree again, once both are made `normal`."""
     document = json.dumps({"error": False, "statements": [{"node": select, "named_param_map": []}]})
     try:
         sql: str = duck.row(db, f"SELECT json_deserialize_sql({duck.text(document)})")[0]
-        if _essence(serialized(db, sql)) == _essence(select):
+        if essence(normal(serialized(db, sql))) == essence(normal(select)):
             return sql
     except (duck.Error, KeyError, RecursionError):
         pass
     raise NotUnderstood("SQL that DuckDB cannot write out again")
 
 
-def expression_sql(db: duck.Connection, expression: Tree) -> str:
+def expression_sql(db: duck.Connection, expression: Tree, normal: Callable[[Tree], Tree] = lambda tree: tree) -> str:
     select = serialized(db, "SELECT 1") | {"select_list": [expression | {"alias": ""}]}
-    return to_sql(db, select).removeprefix("SELECT ")
+    return to_sql(db, select, normal).removeprefix("SELECT ")
 
 
 def nodes(tree: Any) -> Iterator[Tree]:
@@ -144,10 +144,10 @@ def serialized(db: duck.Connection, sql: str) -> Tree:
     return select
 
 
-def _essence(tree: Any) -> Any:
+def essence(tree: Any) -> Any:
     """Without what says nothing: places in the text, empty fields, and the order of a set."""
     if not isinstance(tree, dict):
-        return [_essence(each) for each in tree] if isinstance(tree, list) else tree
+        return [essence(each) for each in tree] if isinstance(tree, list) else tree
     kept = {key: each for key, each in tree.items() if each not in (None, "", [])}
     kept = {key: each for key, each in kept.items() if not key.startswith(("query_location", "named_param_map"))}
-    return {key: sorted(each) if key == "exclude_list" else _essence(each) for key, each in kept.items()}
+    return {key: sorted(each) if key == "exclude_list" else essence(each) for key, each in kept.items()}
