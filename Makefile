@@ -25,8 +25,14 @@ install: .venv/installed .venv/duckdb-$(OTHER_DUCKDB)
 	$(UV) pip install --quiet --python $(BIN)/python --no-deps --target $@.new duckdb==$(OTHER_DUCKDB)
 	mv $@.new $@
 
+# dbt has an environment of its own, so that its pins never meet ours.
+.venv/dbt/installed: requirements-dbt.lock | .venv/installed
+	$(UV) venv --quiet --clear --python $(BIN)/python .venv/dbt
+	$(UV) pip install --quiet --python .venv/dbt --compile-bytecode --requirement requirements-dbt.lock
+	touch $@
+
 # With PYTHONDONTWRITEBYTECODE set, every process under test would compile each edited file again.
-bytecode: install
+bytecode: install .venv/dbt/installed
 	@$(BIN)/python -m compileall -q replay_pipeline
 
 demo: install
@@ -63,3 +69,6 @@ reference: install
 lock:
 	$(UV) pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \
 		pyproject.toml --output-file requirements.lock
+	# A dependency of dbt-core 1.12 downloads a program while it installs.
+	printf 'dbt-core>=1.11,<1.12\ndbt-duckdb\n' | $(UV) pip compile --quiet --universal --python-version 3.11 \
+		--no-header --no-annotate - --output-file requirements-dbt.lock

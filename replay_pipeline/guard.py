@@ -27,7 +27,7 @@ SURROUNDINGS = {
 }
 _TABLE_FUNCTIONS = {"range", "generate_series", "unnest", "repeat", "json_each", "json_tree"}
 _QUERY_NODES = {"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE"}
-_USE_AS_OF = "Use $as_of, the partition's cutoff, or $window_start, $window_end or $partition_date."
+USE_AS_OF = "Use $as_of, the partition's cutoff, or $window_start, $window_end or $partition_date."
 _USE_A_SOURCE = "Declare the data as a source in replay.toml, and select from that."
 
 
@@ -146,7 +146,7 @@ def _check_reproducible(node: Tree, refuse: Refuse) -> None:
     # In `current_date.year()` the keyword is parsed as the function's schema.
     alone = names[0] if len(names) == 1 else node.get("schema", "").lower()
     if clock := function if function in CLOCK else alone if alone in _CLOCK_KEYWORDS else None:
-        refuse(node, f"{clock} reads the worker's clock, so a rerun would differ.", _USE_AS_OF)
+        refuse(node, f"{clock} reads the worker's clock, so a rerun would differ.", USE_AS_OF)
     is_method = node.get("schema", "main").lower() not in ("main", "system", "pg_catalog")
     if function == "age" and len(node.get("arguments", ())) + is_method < 2:
         refuse(node, "age with one argument counts from the worker's clock.", "Write age($as_of, ...).")

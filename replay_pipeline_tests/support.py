@@ -19,6 +19,7 @@ from replay_pipeline_tests import fork_server
 
 REPOSITORY = Path(__file__).parent.parent
 REPLAY = str(Path(sys.executable).with_name("replay"))
+DBT = REPOSITORY / ".venv" / "dbt" / "bin" / "dbt"
 PUBLIC_DATA = Path(os.environ.get("REPLAY_TEST_DATA", REPOSITORY.parent / "shared" / "data"))
 needs_public_data = pytest.mark.skipif(not PUBLIC_DATA.is_dir(), reason="REPLAY_TEST_DATA has no public data")
 

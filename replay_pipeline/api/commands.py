@@ -25,6 +25,7 @@ from replay_pipeline.runs import removed, reruns
 from replay_pipeline.runs.backfill import backfill as backfill_partitions
 from replay_pipeline.runs.cluster import run_distributed
 from replay_pipeline.runs.outcomes import Outcome
+from replay_pipeline.runs.recorded_dbt import graph_without_dbt
 from replay_pipeline.runs.restate import restate as restate_partitions
 from replay_pipeline.store import Store, checked_reason
 
@@ -110,6 +111,7 @@ def plan_backfill(
     partitions = project.closed(selection, options.now)
     graph = project.graph()
     assets = graph.select(selection.assets)
+    graph.require_sound(assets)
     return BackfillPlan(graph.sources_of(assets) if with_ingest else [], partitions, assets)
 
 
@@ -140,8 +142,13 @@ def verify(
     project: ProjectContext, selection: Selection, options: RunOptions, *, pinned: bool = False
 ) -> list[Outcome]:
     """Rerun what is published, from today's history and code or, with `pinned`, from the recorded pin and SQL."""
-    graph, store = project.graph(), project.warn_if_missing(project.store())
+    store = project.warn_if_missing(project.store())
     partitions = project.published(selection, store)
+    graph = (
+        graph_without_dbt(project.config, store, partitions)
+        if pinned and project.config.settings.dbt
+        else project.graph()
+    )
     assets = removed.with_removed(graph, store, partitions, selection.assets)
     assets = [asset for asset in assets if pinned or asset in graph]
     options = replace(options, progress=project.progress_of("verify"), record_if_possible=True)

@@ -40,7 +40,7 @@ class ProjectContext:
 
     def graph(self, *, lenient: bool = False) -> Graph:
         graph = Graph(self.config, lenient=lenient)
-        for warning in (each for each in graph.library.warnings if each not in self._warned):
+        for warning in (each for each in graph.warnings if each not in self._warned):
             self._warned.add(warning)
             self.warn(warning)
         return graph

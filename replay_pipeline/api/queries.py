@@ -54,6 +54,7 @@ def check(project: ProjectContext) -> pa.Table:
     require_dagster_keys(config.calendar)
     graph, rows = project.graph(), []
     graph.prepare()
+    graph.require_sound(graph.order)
     store = project.store()
     how = dict(strategies(graph))
     for name in graph.order:

@@ -25,7 +25,10 @@ def demo(
 
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write it.")],
-    sample: Annotated[Path | None, typer.Option("--from", metavar="FILE", help="Draft a source from it.")] = None,
+    sample: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="FILE", help="Draft a source from it, or a project from a dbt_project.yml."),
+    ] = None,
     encoding: Annotated[str, typer.Option(metavar="NAME", help="The encoding of that file's text.")] = "utf-8",
 ) -> None:
     """Write a new project.

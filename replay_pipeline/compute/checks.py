@@ -42,6 +42,9 @@ def run_checks(
         results.append(_key_check(evaluation, recipe, key))
     for check, query in graph.checks[name].items():
         warns, inputs = graph.is_warning(name, check), None
+        if (column := graph.unique_column(name, check)) and _is_unique(evaluation, recipe, [column]):
+            results.append(CheckResult(check, is_warning=warns))
+            continue
         label = f"the {'warning' if warns else 'check'} {check}"
         try:
             inputs = tuple((read, recipe if read == InputRef(name) else recipe_for(read)) for read in query.reads)
@@ -54,12 +57,19 @@ def run_checks(
     return results
 
 
-def _key_check(evaluation: Evaluation, recipe: Recipe, key: list[str]) -> CheckResult:
+def _is_unique(evaluation: Evaluation, recipe: Recipe, key: list[str]) -> bool:
+    """A quick look. False only means that the rows must be searched."""
+    if not set(key) <= evaluation.columns(recipe).keys():
+        return False
     if (series := evaluation.series(recipe)) and not series.may_repeat(key, evaluation.partition.cutoff):
+        return True
+    return bool(np.diff(np.sort(evaluation.sandbox.hashes(evaluation.table(recipe, key.__contains__), key))).all())
+
+
+def _key_check(evaluation: Evaluation, recipe: Recipe, key: list[str]) -> CheckResult:
+    if _is_unique(evaluation, recipe, key):
         return CheckResult(KEY_CHECK)
     sandbox, rows, names = evaluation.sandbox, evaluation.table(recipe), duck.names(key)
-    if np.diff(np.sort(sandbox.hashes(rows, key))).all():
-        return CheckResult(KEY_CHECK)
     with sandbox.contained(), duck.registered(sandbox.db, {"_rows": rows}):
         twice = f"FROM _rows QUALIFY count(*) OVER (PARTITION BY {names}) > 1"
         found = sandbox.db.sql(f"{twice} ORDER BY {names}, COLUMNS(*)").to_arrow_table()

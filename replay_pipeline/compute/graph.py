@@ -6,14 +6,16 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from replay_pipeline import duck
+from replay_pipeline.compute.dbt import DbtModel, DbtProject, DbtTest, compiled
 from replay_pipeline.compute.discovery import functions, model_files
 from replay_pipeline.compute.importing import Code
 from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.joins import JoinModel
 from replay_pipeline.compute.macros import Library
-from replay_pipeline.compute.models import Model, SqlModel
+from replay_pipeline.compute.models import Model, RefusedModel, SqlModel
 from replay_pipeline.compute.python import PythonModel
 from replay_pipeline.compute.sandbox import Sandbox, open_sandbox
+from replay_pipeline.compute.seeds import SeedModel
 from replay_pipeline.compute.selectors import selected
 from replay_pipeline.compute.types import RESERVED
 from replay_pipeline.errors import ProjectError, UsageError, suggest
@@ -30,14 +32,20 @@ REPRODUCIBLE = "reproducible"
 class Graph:
     """Loading it validates every model, and raises ProjectError for the first that is refused.
 
-    `folder` is where the code is, if not in the project's own folder. With `lenient`, a model that does not fit its
-    inputs is put in `faults` instead, and Python is imported only when it is needed.
+    `folder` is where the code is, if not in the project's own folder, and `dbt` stands in for compiling dbt's project.
+    A dbt model that is refused is put in `faults` instead. With `lenient`, so is any SQL model, and Python is imported
+    only when it is needed.
     """
 
-    def __init__(self, config: Config, folder: Path | None = None, *, lenient: bool = False) -> None:
+    def __init__(
+        self, config: Config, folder: Path | None = None, *, lenient: bool = False, dbt: DbtProject | None = None
+    ) -> None:
         self.config = config
+        self.dbt = dbt or compiled(config)
+        self._from_dbt = {model.name: model for model in self.dbt.models}
+        self._dbt_tests: dict[tuple[str, str], DbtTest] = {}
         self.faults: dict[str, ProjectError] = {}
-        self._lenient = lenient
+        self.is_lenient = lenient
         self.models: dict[str, Model] = {}
         self.checks: dict[str, dict[str, SqlModel]] = {}
         self.columns = {name: source.snapshot_columns for name, source in config.sources.items()}
@@ -56,7 +64,7 @@ class Graph:
 
     def prepare(self) -> None:
         """Import the Python models, which listing and ordering them does not need. Raises ProjectError."""
-        for model in () if self._lenient else self.models.values():
+        for model in () if self.is_lenient else self.models.values():
             model.prepare()
 
     def settings(self, name: str) -> ModelSettings:
@@ -66,7 +74,33 @@ class Graph:
         """The columns that pair an asset's rows, if it has any."""
         if source := self.config.sources.get(name):
             return source.identity if source.key else []
-        return self.settings(name).key
+        paired = self._from_dbt[name].key if name in self._from_dbt else []
+        return self.settings(name).key or paired
+
+    def description(self, name: str) -> str | None:
+        return self.settings(name).description or (self._from_dbt[name].description if name in self._from_dbt else None)
+
+    @property
+    def warnings(self) -> list[str]:
+        """What was passed over while loading."""
+        return [*self.library.warnings, *self.dbt.warnings]
+
+    def require_sound(self, names: Iterable[str]) -> None:
+        """Raises ProjectError if any of these assets, or any that they need, is refused."""
+        if not (refused := [name for name in self.with_ancestors(names) if name in self.faults]):
+            return
+        first = [name for name in refused if not any(each in self.faults for each in self.models[name].inputs)]
+        lines = [f"{name} is refused. {self.faults[name]}" for name in first]
+        lines += (
+            [f"So are those that read them: {', '.join(rest)}."]
+            if (rest := [each for each in refused if each not in first])
+            else []
+        )
+        remedy = (
+            f'The other models can still be selected. To leave these out for good, add exclude = ["{first[0]}"] '
+            "under [dbt]."
+        )
+        raise ProjectError("\n\n".join(lines) + "\n", remedy)
 
     def reads(self, name: str) -> list[InputRef]:
         """All that a model and its checks read."""
@@ -88,7 +122,13 @@ class Graph:
 
     def is_warning(self, name: str, check: str) -> bool:
         """Whether a model is published even if this check finds rows."""
-        return check in self.settings(name).warnings
+        test = self._dbt_tests.get((name, check))
+        return test.is_warning if test else check in self.settings(name).warnings
+
+    def unique_column(self, name: str, check: str) -> str | None:
+        """The column in which a check looks for repeats, if that is all it does."""
+        test = self._dbt_tests.get((name, check))
+        return test.unique if test else None
 
     def select(self, selectors: Iterable[str] | None, removed: Iterable[str] = ()) -> list[str]:
         """The selected assets, or else all, in order. Those that were `removed` from the project come last."""
@@ -131,6 +171,7 @@ class Graph:
         places = [(file.path.stem, file.shown) for file in queries]
         places += [(function.name, f"{file.shown}, line {function.line}") for file, function in marked]
         places += [(name, f"[joins.{name}]") for name in config.settings.joins]
+        places += [(model.name, model.file) for model in self.dbt.models]
         self._check_names(places)
         known = [name for name, _ in places]
         for name in config.settings.models.keys() - known:
@@ -138,15 +179,36 @@ class Graph:
         assets, code, zone = [*config.sources, *known], Code(folder), config.settings.project.timezone
         for file in queries:
             name = file.path.stem
-            self.models[name] = SqlModel.parse(
-                sandbox.db, name, file.shown, file.text, assets, self._declared(name), self.library
-            )
+            with self._judging(name):
+                self.models[name] = SqlModel.parse(
+                    sandbox.db, name, file.shown, file.text, assets, self._declared(name), self.library
+                )
+            if name in self.faults:
+                self.models[name] = RefusedModel(name, file.shown, file.text, [], error=self.faults[name])
         for file, function in marked:
             declared = self._declared(function.name)
             self.models[function.name] = PythonModel.of(folder, file, function, assets, declared, code, zone)
         self.models |= {name: JoinModel.of(config, name) for name in config.settings.joins}
+        self.models |= {each.name: self._dbt_model(sandbox, each, assets) for each in self.dbt.models}
         for name in self.models:
             self._load_settings(sandbox, name, assets)
+        for test in self.dbt.tests:
+            for name in test.models:
+                check = f"dbt_{test.name}" if test.name in (KEY_CHECK, REPRODUCIBLE, *self.checks[name]) else test.name
+                self._dbt_tests[name, check] = test
+                self.checks[name][check] = SqlModel.parse(
+                    sandbox.db, check, f"{test.file}: {check}", test.sql, assets, {}, Library()
+                )
+
+    def _dbt_model(self, sandbox: Sandbox, model: DbtModel, assets: list[str]) -> Model:
+        name, declared = model.name, self._declared(model.name)
+        if model.is_seed and not model.refusal:
+            return SeedModel(name, model.file, model.text, [], declared)
+        self.faults |= {name: ProjectError(*model.refusal)} if model.refusal else {}
+        with self._judging(name):
+            if not model.refusal:
+                return SqlModel.parse(sandbox.db, name, model.file, model.text, assets, declared, Library())
+        return RefusedModel(name, model.file, "", [*map(InputRef, model.reads)], error=self.faults[name])
 
     def _declared(self, name: str) -> dict[str, str]:
         return {column: sql_type(kind) for column, kind in self.settings(name).columns.items()}
@@ -181,7 +243,12 @@ class Graph:
             except ValueError as error:
                 raise ProjectError(f"{place}: {error}") from None
             if name.lower() in owners:
-                raise ProjectError(f"{place} and {owners[name.lower()]} are both named {name!r}.", "Rename one.")
+                of_dbt = f" A dbt source table with a model's name is declared as SOURCE_{name}." * (
+                    name in self._from_dbt
+                )
+                raise ProjectError(
+                    f"{place} and {owners[name.lower()]} are both named {name!r}.", f"Rename one.{of_dbt}"
+                )
             owners[name.lower()] = place
 
     def _add_checked(self) -> None:
@@ -246,7 +313,7 @@ class Graph:
         try:
             yield
         except ProjectError as error:
-            if not self._lenient:
+            if not (self.is_lenient or name in self._from_dbt):
                 raise
             self.faults.setdefault(name, error)
 

@@ -137,6 +137,22 @@ class SqlModel(Model):
             raise ProjectError(place + error.problem, error.remedy or "Correct the SQL.") from None
 
 
+@dataclass(eq=False)
+class RefusedModel(Model):
+    """It cannot be replayed. It stays in the graph, so that the others can be built and it is never just missing."""
+
+    kind = "refused"
+    suffix = ".sql"
+
+    error: ProjectError = field(kw_only=True)
+
+    def run(self, inputs: ModelInputs) -> Rows:
+        raise BuildError(self.error.problem, self.error.remedy)
+
+    def columns(self, sandbox: Sandbox, inputs: Mapping[InputRef, Mapping[str, str]], partition: Partition) -> None:
+        return None
+
+
 def resolve(select: Select, assets: list[str]) -> list[InputRef]:
     """The tables that a query reads, under the project's own spelling of each name."""
     known, reads = {asset.lower(): asset for asset in assets}, []

@@ -5,6 +5,7 @@ from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.joins import JoinModel
 from replay_pipeline.compute.macros import Library
 from replay_pipeline.compute.models import Model, SqlModel
+from replay_pipeline.compute.seeds import SeedModel
 from replay_pipeline.errors import ProjectError
 from replay_pipeline.project.calendar import Calendar
 from replay_pipeline.store.ledger import ModelBuild
@@ -15,6 +16,8 @@ def recorded_model(name: str, version: ModelBuild, text: str, calendar: Calendar
     assets = [*version.inputs, *(InputRef.parse(name).asset for name in version.earlier)]
     if version.is_join:
         return JoinModel.parse(name, text, calendar)
+    if version.definition.endswith(SeedModel.suffix):
+        return SeedModel(name, f"the recorded rows of {name}", text, [], version.declared)
     if not version.definition.endswith(SqlModel.suffix):
         return None
     try:

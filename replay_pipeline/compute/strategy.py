@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from replay_pipeline import duck
 from replay_pipeline.compute.graph import Graph
-from replay_pipeline.compute.joins import JoinModel
 from replay_pipeline.compute.models import SqlModel
+from replay_pipeline.compute.python import PythonModel
 from replay_pipeline.wording import format_list
 
 
@@ -24,7 +24,7 @@ def strategies(graph: Graph) -> Iterator[tuple[str, Strategy]]:
                 series.update([name] if strategy.computed == "once" else ())
                 yield name, strategy
             elif model:
-                yield name, Strategy("once") if isinstance(model, JoinModel) else Strategy("whole", "Python")
+                yield name, Strategy("whole", "Python") if isinstance(model, PythonModel) else Strategy("once")
 
 
 def _of_sql(db: duck.Connection, graph: Graph, model: SqlModel, series: set[str]) -> Strategy:

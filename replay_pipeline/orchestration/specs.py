@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 import dagster as dg
 
 from replay_pipeline.compute.graph import KEY_CHECK, REPRODUCIBLE, Graph
+from replay_pipeline.compute.seeds import SeedModel
 from replay_pipeline.orchestration import display, names
 
 Lineage = dict[str, list[str]]
@@ -82,7 +83,13 @@ def _ordered(parents: Lineage) -> list[str]:
 
 def _description(graph: Graph, name: str) -> str:
     if model := graph.models.get(name):
-        written = graph.settings(name).description or f"The model in {model.file}."
-        return f"{display.escaped(written)}\n\n{display.fenced(model.text, model.suffix.lstrip('.'))}"
+        written = display.escaped(graph.description(name) or f"The model in {model.file}.")
+        if name in graph.faults:
+            return f"{written}\n\nIt is refused. {display.escaped(str(graph.faults[name]))}"
+        return (
+            written
+            if isinstance(model, SeedModel)
+            else f"{written}\n\n{display.fenced(model.text, model.suffix.lstrip('.'))}"
+        )
     written = graph.config.sources[name].description or ""
     return display.escaped(f"What was known of {name} at each partition's cutoff.\n\n{written}".strip())

@@ -14,6 +14,7 @@ from pydantic_core import ErrorDetails
 from replay_pipeline.errors import ProjectError, UsageError, suggest
 from replay_pipeline.project.calendar import Calendar
 from replay_pipeline.project.settings import (
+    DbtSettings,
     JoinSettings,
     Lookup,
     ModelSettings,
@@ -129,8 +130,9 @@ def first_error(error: ValidationError, table: type[StrictSettings]) -> str:
 def _explain(detail: ErrorDetails, text: str) -> str:
     location = _location(detail)
     tables: dict[str, type[StrictSettings]] = {"project": ProjectSettings, "sources": Source, "models": ModelSettings}
+    tables["dbt"] = DbtSettings
     tables["joins"] = Lookup if "with" in location[:-1] else JoinSettings
-    message = _message(detail, tables[location[0]] if len(location) > 1 else Settings)
+    message = _message(detail, tables.get(location[0], Settings) if len(location) > 1 else Settings)
     if location[2:-1] == ["columns"] and location[-1] in Source.model_fields:
         message += f" If the setting is meant, move it above [{'.'.join(location[:-1])}]."
     return _located(location, message, text)

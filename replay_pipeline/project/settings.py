@@ -2,6 +2,8 @@
 
 import codecs
 import re
+import shlex
+from contextlib import suppress
 from datetime import date, datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
@@ -72,6 +74,13 @@ def _variables(values: dict[str, Any]) -> dict[str, Any]:
             raise ValueError(f"${name} is already a parameter or a variable, whatever its case. Choose another name.")
         taken.add(name.lower())
     return values
+
+
+def _command(text: str) -> str:
+    with suppress(ValueError):
+        if shlex.split(text):
+            return text
+    raise ValueError('this is no command. Write "dbt", or the path of a bin/dbt.')
 
 
 def _listed(value: Any) -> Any:
@@ -388,12 +397,27 @@ class JoinSettings(StrictSettings):
                 )
 
 
+class DbtSettings(StrictSettings):
+    project: str
+    command: Annotated[str, AfterValidator(_command)] = "dbt"
+    vars: dict[str, Any] = {}
+    clock: Literal["refuse", "cutoff"] = "refuse"
+    exclude: Texts = []
+
+
 class Settings(StrictSettings):
     project: ProjectSettings
-    sources: Annotated[dict[Name, Source], Field(min_length=1)]
+    sources: Annotated[dict[Name, Source], Field(min_length=1)] = {}
+    dbt: DbtSettings | None = None
     models: dict[Name, ModelSettings] = {}
     joins: dict[Name, JoinSettings] = {}
     vars: Annotated[dict[Name, Any], AfterValidator(_variables)] = {}
+
+    @model_validator(mode="after")
+    def _has_input(self) -> Self:
+        if not (self.sources or self.dbt):
+            raise ValueError("sources is missing. Declare one as [sources.NAME].")
+        return self
 
     def decision_times(self, name: str) -> set[str]:
         """The columns of a source that joins take as the time of a decision."""

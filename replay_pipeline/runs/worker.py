@@ -6,6 +6,7 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from replay_pipeline.compute.dbt import DbtProject
 from replay_pipeline.compute.discovery import code_files
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.errors import ProjectError, StoreError
@@ -26,6 +27,8 @@ class WorkerPayload:
     operation: Operation
     config: Config
     code: dict[str, bytes]
+    dbt: DbtProject
+    lenient: bool
     location: str
     store_id: str
     libraries: dict[str, str]
@@ -46,6 +49,8 @@ class WorkerPayload:
             operation,
             portable_config(graph.config),
             {file.relative_to(root).as_posix(): file.read_bytes() for file in files},
+            graph.dbt,
+            graph.is_lenient,
             store.files.location,
             store.id or store.ensure(),
             libraries([name for model in graph.models.values() for name in model.libraries]),
@@ -90,4 +95,10 @@ def compute(payload: WorkerPayload, partitions: Sequence[Partition]) -> list[Out
                 "Keep the store on S3, or on a disk that every worker mounts at the same path.",
             )
         options = replace(payload.options, progress=still_wanted)
-        return payload.operation(Graph(payload.config, folder), store, partitions, payload.assets, options)
+        return payload.operation(
+            Graph(payload.config, folder, lenient=payload.lenient, dbt=payload.dbt),
+            store,
+            partitions,
+            payload.assets,
+            options,
+        )

@@ -7,8 +7,10 @@ from pathlib import Path
 
 from replay_pipeline.errors import InputError, UsageError
 from replay_pipeline.intake.commits.delta import LOG_FOLDER
+from replay_pipeline.intake.scaffold.dbt import drafted_settings
 from replay_pipeline.intake.scaffold.draft import SourceDraft, as_name, draft_source
 from replay_pipeline.intake.scaffold.templates import drafted_files, starter_files
+from replay_pipeline.project.dbt_files import DBT_PROJECT
 from replay_pipeline.project.loading import PROJECT_FILE
 from replay_pipeline.project.settings import ReadSettings
 from replay_pipeline.wording import count
@@ -21,12 +23,22 @@ def init(folder: Path, sample: Path | None, encoding: str = "utf-8") -> list[str
     root = folder.resolve()
     project = as_name(root.name, "project")
     _require_absent(folder, PROJECT_FILE)
+    if sample and (dbt := sample.parent if sample.name == DBT_PROJECT else sample).joinpath(DBT_PROJECT).is_file():
+        return _init_for_dbt(folder, project, dbt.resolve(), encoding)
     draft = None if sample is None else _draft(sample, root, encoding)
     files = drafted_files(project, draft) if draft else starter_files(project)
     written = _wrapped(f"Wrote {', '.join(reversed(_write(folder, files)))} in {folder}.")
     if draft:
         return [written, *_review(draft), _next_steps(folder, _first_commands(draft))]
     return [written, _next_steps(folder, ["check", "backfill", "show revenue 2026-01-01", "show revenue 2026-01-05"])]
+
+
+def _init_for_dbt(folder: Path, project: str, dbt: Path, encoding: str) -> list[str]:
+    if folder.resolve() == dbt:
+        raise UsageError(f"{folder} is the dbt project, whose models/ is dbt's.", "Choose a folder beside it.")
+    settings, said = drafted_settings(project, folder.resolve(), dbt, encoding)
+    written = f"Wrote {', '.join(reversed(_write(folder, {PROJECT_FILE: settings})))} in {folder}."
+    return [*map(_wrapped, [written, *said]), _next_steps(folder, ["check", "backfill"])]
 
 
 def _draft(sample: Path, root: Path, encoding: str) -> SourceDraft:

@@ -3,6 +3,7 @@
 import json
 import re
 import textwrap
+from datetime import date
 
 from replay_pipeline import duck
 from replay_pipeline.intake.reading.queries import as_setting
@@ -67,34 +68,49 @@ def _model(draft: SourceDraft) -> str:
 
 
 def _settings(project: str, draft: SourceDraft) -> str:
-    lines = ["[project]", f'name = "{project}"', f'start = "{draft.start}"']
-    if draft.end:
-        lines.append(f'end = "{draft.end}"  # where the data ends now. Remove it to go on to the present')
-    lines += ['# cadence = "daily"', '# timezone = "UTC"', "", f"[sources.{draft.name}]"]
+    return joined([*project_lines(project, draft.start, draft.end), *source_lines(draft)])
+
+
+def project_lines(project: str, start: date, end: date | None) -> list[str]:
+    lines = ["[project]", f'name = "{project}"', f'start = "{start}"']
+    if end:
+        lines.append(f'end = "{end}"  # where the data ends now. Remove it to go on to the present')
+    return [*lines, '# cadence = "daily"', '# timezone = "UTC"']
+
+
+def source_lines(draft: SourceDraft) -> list[str]:
+    lines = ["", f"[sources.{draft.name}]"]
     for setting, value in draft.settings.items():
-        line = [] if value is None or setting == "columns" else [f"{setting} = {_toml(value)}"]
+        line = [] if value is None or setting == "columns" else [f"{setting} = {as_toml(value)}"]
         line = [as_setting(value)] if value and setting == "query" else line
-        lines += ["", *_comment(draft.questions[setting]), *line, ""] if setting in draft.questions else line
+        lines += ["", *comment(draft.questions[setting]), *line, ""] if setting in draft.questions else line
     for doubt in draft.warnings:
-        lines += ["", *_comment(doubt)]
+        lines += ["", *comment(doubt)]
     lines += ["", f"[sources.{draft.name}.columns]  # text, integer, float, decimal(p,s), boolean, date, timestamp"]
-    lines += [f"{column} = {_toml(declared)}" for column, declared in draft.settings["columns"].items()]
+    return lines + [f"{_key(column)} = {as_toml(declared)}" for column, declared in draft.settings["columns"].items()]
+
+
+def joined(lines: list[str]) -> str:
     return re.sub("\n{3,}", "\n\n", "\n".join(lines)) + "\n"
 
 
-def _comment(text: str) -> list[str]:
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[\w-]+", name, re.ASCII) else as_toml(name)
+
+
+def comment(text: str) -> list[str]:
     printable = "".join(character if character.isprintable() else " " for character in text)
     return textwrap.wrap(printable, 116, initial_indent="# ", subsequent_indent="# ", break_on_hyphens=False)
 
 
-def _toml(value: object) -> str:
+def as_toml(value: object) -> str:
     r"""Keys are always plain names. A header matches with or without spaces, so one can keep ${X} from expanding.
 
-    >>> print(_toml({"cost": ['${cost} "net"\n']}))
+    >>> print(as_toml({"cost": ['${cost} "net"\n']}))
     { cost = ["$ {cost} \"net\"\n"] }
     """
     if isinstance(value, dict):
-        return f"{{ {', '.join(f'{key} = {_toml(each)}' for key, each in value.items())} }}"
+        return f"{{ {', '.join(f'{key} = {as_toml(each)}' for key, each in value.items())} }}"
     if isinstance(value, list):
-        return f"[{', '.join(map(_toml, value))}]"
+        return f"[{', '.join(map(as_toml, value))}]"
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f").replace("${", "$ {")

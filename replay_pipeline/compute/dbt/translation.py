@@ -1,0 +1,256 @@
+"""Compile a dbt project, and decide what each model, seed and test becomes, or why it cannot be replayed."""
+
+import logging
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from replay_pipeline import duck
+from replay_pipeline.compute.dbt import rewriting
+from replay_pipeline.compute.dbt.manifest import AssetNames, Manifest, Node
+from replay_pipeline.compute.dbt.program import MATERIALIZATIONS, Build, Dbt, cleaned
+from replay_pipeline.compute.dbt.result import DbtModel, DbtProject, DbtTest, Refusal
+from replay_pipeline.compute.seeds import seed_text
+from replay_pipeline.errors import BuildError, ProjectError
+from replay_pipeline.guard import USE_AS_OF, parse
+from replay_pipeline.project.loading import PROJECT_FILE, Config
+from replay_pipeline.project.settings import DbtSettings
+from replay_pipeline.traversal import inputs_first
+
+_log = logging.getLogger(__name__)
+_JINJA_CLOCK = re.compile(r"run_started_at|invocation_id|date(time)?\.(now|utcnow|today)\b")
+_WRITES = re.compile(
+    r"(?i)\b(insert\s+into|update\s+\S+(\s+\w+){0,2}\s+set|delete\s+from|merge\s+into|truncate|alter\s+table\s+\S+\s+(rename|drop|alter|add(?!\s+(constraint|primary|foreign|unique))))\b"
+)
+_CUTOFF = f'Set clock = "cutoff" under [dbt] in {PROJECT_FILE}, and it reads the partition\'s cutoff.'
+_IN_SQL = 'Give it a fixed date, as through vars under [dbt]. Or write current_date in the SQL, with clock = "cutoff".'
+
+
+def translated(config: Config, settings: DbtSettings, root: Path) -> DbtProject:
+    _log.info("Compiling %s with dbt", settings.project)
+    with tempfile.TemporaryDirectory(prefix="replay-") as scratch, duck.connect(config.calendar.zone.key) as db:
+
+        def compile_once(dbt: Dbt) -> tuple[Build, AssetNames]:
+            names = AssetNames(parsed := dbt.parse(), config.sources)
+            nodes = parsed.of_kind("model", "seed", "snapshot")
+            left_out = (each for each in nodes if each.relation in names.sources or _by_its_kind(each, names))
+            return dbt.build(parsed, names.sources, left_out), names
+
+        build, names = compile_once(dbt := Dbt(config, settings, root, Path(scratch, "now").resolve()))
+        if dbt.saw_the_clock:
+            then, _ = compile_once(Dbt(config, settings, root, Path(scratch, "then").resolve(), shifted=True))
+            timed = {node.id for node in build.manifest.nodes.values() if _code(build, node.id) != _code(then, node.id)}
+        else:
+            suspects = build.manifest.nodes.values() if dbt.saw_the_clock is None else ()
+            timed = {each.id for each in suspects if any(map(_JINJA_CLOCK.search, build.manifest.jinja_of(each)))}
+        return _Translation(db, settings, dbt, build, names, timed).project()
+
+
+def _code(build: Build, node_id: str) -> list[str]:
+    node = build.manifest.nodes.get(node_id)
+    return rewriting.words(node["compiled_code"] or "") if node else []
+
+
+def _by_its_kind(node: Node, names: AssetNames) -> Refusal | None:
+    materialized = node.config.get("materialized")
+    if node.kind == "snapshot":
+        remedy = f"Declare its table as [sources.{names.to_declare(node)}], available from dbt_valid_from."
+        return "a snapshot holds what earlier runs of dbt saw, which nothing can compute again.", remedy
+    if node.kind != "model" or node.is_ephemeral:
+        return None
+    if node["language"] == "python":
+        return (
+            "it is one of dbt's Python models.",
+            "Exclude it, and write it as a Python model in this project's models/.",
+        )
+    if materialized not in MATERIALIZATIONS:
+        return f"the materialization {materialized} may do more than run its SELECT.", "Materialize it as a table."
+    if materialized == "incremental" and node.config.get("incremental_strategy") == "microbatch":
+        return "dbt cuts a microbatch model into batches by the clock.", "Choose another incremental_strategy."
+    return None
+
+
+class _Translation:
+    """`timed` are the nodes whose Jinja reads the clock."""
+
+    def __init__(
+        self, db: duck.Connection, settings: DbtSettings, dbt: Dbt, build: Build, names: AssetNames, timed: set[str]
+    ) -> None:
+        self._db = db
+        self._settings = settings
+        self._dbt = dbt
+        self._build = build
+        self._manifest: Manifest = build.manifest
+        self._names = names
+        self._timed = timed
+        self._models: dict[str, DbtModel] = {}
+        self._excluded: set[str] = set()
+        self._unusable: set[str] = set()
+
+    def project(self) -> DbtProject:
+        nodes = {name: self._manifest.nodes[each] for each, name in self._names.models.items()}
+        order: dict[str, None] = {}
+        for root in nodes:
+            order |= dict.fromkeys(
+                inputs_first(root, lambda name: [*filter(nodes.__contains__, self._reads(nodes[name]))], order)
+            )
+        for name in order:
+            reads = self._reads(nodes[name])
+            if self._excluded.intersection(reads) or any(fnmatchcase(name, each) for each in self._settings.exclude):
+                self._excluded.add(name)
+            else:
+                model = self._models[name] = self._model(name, nodes[name], reads)
+                self._unusable.update([name] if model.refusal else ())
+        project = DbtProject(models=list(self._models.values()))
+        for node in self._manifest.of_kind("test"):
+            self._add_test(project, node)
+        for model in project.models:
+            model.key = self._key(nodes[model.name], [each for each in project.tests if each.models == [model.name]])
+        return project
+
+    def _reads(self, node: Node) -> list[str]:
+        found = (self._names.of_relation.get(each.relation) for each in self._manifest.inputs(node))
+        return list(dict.fromkeys(filter(None, found)))
+
+    def _file(self, node: Node) -> str:
+        package = "" if node["package_name"] == self._manifest.root_package else f"dbt_packages/{node['package_name']}"
+        return os.path.normpath(os.path.join(self._settings.project, package, node["original_file_path"]))
+
+    def _model(self, name: str, node: Node, reads: list[str]) -> DbtModel:
+        model = DbtModel(name=name, file=self._file(node), reads=reads, description=node["description"] or "")
+        try:
+            self._require_replayable(node)
+            model.is_seed = node.kind == "seed"
+            model.text = self._rows(node) if model.is_seed else self._sql(node, node["compiled_code"])
+        except (ProjectError, BuildError) as error:
+            model.refusal = error.problem, error.remedy
+        return model
+
+    def _require_replayable(self, node: Node) -> None:
+        for problem, remedy in self._refusals(node):
+            raise ProjectError(f"{self._file(node)}: {problem}", remedy)
+
+    def _refusals(self, node: Node) -> Iterator[Refusal]:
+        build, db = self._build, self._db
+        yield from filter(None, [_by_its_kind(node, self._names)])
+        for each in self._manifest.inputs(node):
+            if (name := self._names.of_relation.get(each.relation)) in self._unusable:
+                yield f"it reads {name}, which is refused.", ""
+            elif not name:
+                remedy = f"Declare it as [sources.{self._names.to_declare(each)}] in {PROJECT_FILE}."
+                yield (
+                    f"it reads the source table {each['source_name']}.{each['name']}, which has no history here.",
+                    remedy,
+                )
+        queries = build.queries.get(node.id, []) if node.kind != "seed" else []
+        if any(rewriting.reads_rows(db, query) for query in queries):
+            remedy = "List the values in the model or in a var, since they may differ from day to day."
+            yield "a macro reads rows while dbt compiles it, as run_query and get_column_values do.", remedy
+        if node.id in build.errors:
+            yield (
+                cleaned(build.errors[node.id]),
+                f"Correct it, or the columns that {PROJECT_FILE} declares for its sources.",
+            )
+        if node.id in self._timed or any(rewriting.reads_the_clock(db, query) for query in queries):
+            yield "its Jinja reads the clock or the run's id, so each day would get today's value.", _IN_SQL
+        if any(map(_WRITES.search, build.hooks.get(node.id, ()))):
+            yield "a hook changes rows, and hooks are not run.", "Move that change into the SELECT."
+        if node.kind != "seed" and not node["compiled_code"]:
+            yield "dbt did not compile it, since something upstream failed.", "Run `dbt build` to see what."
+
+    def _sql(self, node: Node, compiled: str) -> str:
+        sql = rewriting.over_assets(
+            self._db, compiled, self._names.of_relation, clock_is_cutoff=self._settings.clock == "cutoff"
+        )
+        try:
+            select = parse(self._db, sql, f"{self._file(node)}, as compiled")
+        except ProjectError as error:
+            advises_setting = error.remedy == USE_AS_OF and self._settings.clock != "cutoff"
+            raise ProjectError(
+                error.problem, _CUTOFF if advises_setting else error.remedy.replace(USE_AS_OF, "Write now().")
+            ) from None
+        for table in select.reads.keys() - {name.lower() for name in self._names.of_relation.values()}:
+            raise ProjectError(
+                f"{select.reads[table]}: {table} is no model or declared source.", "Read it by ref or source."
+            )
+        return sql
+
+    def _rows(self, seed: Node) -> str:
+        self._db.execute(f"ATTACH {duck.text(str(self._dbt.database(seed.relation[0])))} AS seeds (READ_ONLY)")
+        try:
+            with duck.contained(f"{self._file(seed)}: its rows cannot be read"):
+                return seed_text(self._db, ".".join(["seeds", *map(duck.name, seed.relation[1:])]))
+        finally:
+            self._db.execute("DETACH seeds")
+
+    def _add_test(self, project: DbtProject, node: Node) -> None:
+        if self._excluded.intersection(self._reads(node)) or not (models := self._tested(node)):
+            return
+        try:
+            self._require_replayable(node)
+            queries = [(suffix, warns, self._sql(node, sql)) for suffix, warns, sql in _queries(node)]
+        except ProjectError as error:
+            project.warnings += [f"The dbt test {node['name']} is not run. {error}"] * (
+                not self._unusable >= set(models)
+            )
+            return
+        about, name = node["test_metadata"] or {}, re.sub(r"\W", "_", node["name"], flags=re.ASCII)
+        is_plain = (
+            not (about.get("namespace") or node.config.get("where")) and node["attached_node"] in self._names.models
+        )
+        unique = node["column_name"] if is_plain and about.get("name") == "unique" else None
+        for suffix, warns, sql in queries:
+            test = DbtTest(name=name + suffix, file=self._file(node), sql=sql, models=models, is_warning=warns)
+            project.tests.append(test.model_copy(update={"unique": unique if _counts_rows(node) else None}))
+
+    def _tested(self, test: Node) -> list[str]:
+        """Its model, or of several the last. A test of a source or an ephemeral model holds up those that read it."""
+        nodes, about = self._manifest.nodes, test["attached_node"]
+        subjects = [nodes[each] for each in ([about] if about else test.parents) if each in nodes]
+        if test["test_metadata"] and not about:  # of a source: a relationship's other end comes first
+            subjects = [each for each in subjects if each.kind == "source"][-1:] or subjects
+        names = {self._names.of_relation.get(each.relation) for each in subjects if not each.is_ephemeral}
+        if own := [name for name in self._models if name in names]:
+            return own[-1:]
+        ids = {each.id for each in subjects}
+        return [
+            name
+            for each, name in self._names.models.items()
+            if name in self._models
+            and (
+                names.intersection(self._models[name].reads)
+                or ids & {one.id for one in self._manifest.with_ephemerals(nodes[each])}
+            )
+        ]
+
+    def _key(self, node: Node, tests: list[DbtTest]) -> list[str]:
+        """For pairing rows in a diff."""
+        declared = (
+            node.config.get("unique_key") or [each.unique for each in tests if each.unique and not each.is_warning][:1]
+        )
+        return [declared] if isinstance(declared, str) else list(declared)
+
+
+def _counts_rows(test: Node) -> bool:
+    config = {
+        name: str(test.config.get(name)).replace(" ", "") for name in ("fail_calc", "error_if", "warn_if", "limit")
+    }
+    return config == {"fail_calc": "count(*)", "error_if": "!=0", "warn_if": "!=0", "limit": "None"}
+
+
+def _queries(test: Node) -> Iterator[tuple[str, bool, str]]:
+    """For each check that a test makes: what it adds to the name, whether it only warns, and its SQL."""
+    config, sql = test.config, test["compiled_code"]
+    only_warns = str(config["severity"]).lower() == "warn"
+    if _counts_rows(test):
+        yield "", only_warns, sql
+        return
+    limit = "" if config.get("limit") is None else f" LIMIT {config['limit']}"
+    failures = f"FROM (SELECT {config['fail_calc']} AS failures FROM (FROM ({sql}\n){limit})) WHERE failures"
+    if not only_warns:
+        yield "", False, f"{failures} {config['error_if']}"
+    if only_warns or config["warn_if"] != config["error_if"]:
+        yield "" if only_warns else "_warning", True, f"{failures} {config['warn_if']}"

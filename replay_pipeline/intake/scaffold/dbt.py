@@ -1,0 +1,146 @@
+"""Draft a project that replays a dbt project, from its YAML files. dbt itself is not needed yet."""
+
+import glob
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from replay_pipeline import clock
+from replay_pipeline.errors import InputError, UsageError
+from replay_pipeline.intake.scaffold.draft import SourceDraft, draft_source
+from replay_pipeline.intake.scaffold.templates import as_toml, comment, joined, project_lines, source_lines
+from replay_pipeline.project import dbt_files
+
+_TYPES = {
+    r"timestamp|datetime": "timestamp",
+    r"date": "date",
+    r"bool": "boolean",
+    r"u?(tiny|small|big|huge)?int": "integer",
+    r"float|double|real|numeric|number|decimal": "float",
+}
+_TYPES_BY_NAME = {r".*(_at|_time|_ts)$": "timestamp", r".*(^|_)date$": "date", r"(is|has)_": "boolean"}
+
+
+def drafted_settings(project: str, root: Path, dbt: Path, encoding: str) -> tuple[str, list[str]]:
+    """The project file, and what there is to say about it."""
+    files = [file for folder in (dbt, *dbt_files.packages(dbt)) for file in dbt_files.own_files(folder)]
+    seeds = {file.stem for file in files if file.suffix == ".csv"}
+    tables = [(source, table) for file in files if file.suffix in (".yml", ".yaml") for source, table in _tables(file)]
+    taken = Counter(
+        [
+            *{file.stem for file in files if file.suffix == ".sql" and "models" in file.parts},
+            *(table["name"] for _, table in tables),
+        ]
+    )
+    lines, drafts, undocumented = [], [], []
+    for source, table in tables:
+        name = re.sub(r"\W", "_", f"{source['name']}_" * (taken[table["name"]] > 1) + table["name"], flags=re.ASCII)
+        sample = _sample(root, dbt, name, source, table)
+        if not sample and table.get("identifier", table["name"]) in seeds:
+            continue
+        draft = _from_sample(sample, root, encoding) if sample else None
+        drafts += [draft] if draft else []
+        own = source_lines(replace(draft, name=name) if draft else _from_yaml(name, source, table))
+        if not (draft or table.get("columns")):
+            undocumented.append(name)
+            own = [
+                "",
+                *comment(f"dbt documents no column of {name}. List them, and remove the # before each line."),
+                *(each if each.startswith("#") else f"# {each}" for each in own if each),
+            ]
+        lines += own
+    ends = [each.end for each in drafts]
+    start = min((each.start for each in drafts), default=clock.now().date() - timedelta(days=7))
+    head = project_lines(project, start, max(filter(None, ends)) if ends and all(ends) else None)
+    head += ["", "[dbt]", f"project = {as_toml(os.path.relpath(dbt, root))}"]
+    head += [
+        '# command = "dbt"  # any dbt with the DuckDB adapter',
+        '# clock = "cutoff"  # now() and current_date then mean the cutoff',
+    ]
+    head += [
+        "",
+        *comment("A seed is known at every cutoff. If its rows arrived over time, declare a source of its name."),
+    ] * bool(seeds)
+    said = [
+        "Answer the questions in its comments: for each source, where its rows are, and when they became available."
+    ] * bool(lines)
+    said += [f"Declare the columns of {', '.join(undocumented)}, since dbt does not list them."] * bool(undocumented)
+    return joined([*head, *lines]), said
+
+
+def _tables(file: Path) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    sources = dbt_files.read_yaml(file).get("sources") if file.name != dbt_files.DBT_PROJECT else None
+    for source in _named(sources):
+        yield from ((source, table) for table in _named(source.get("tables")))
+
+
+def _named(items: object) -> list[dict[str, Any]]:
+    listed = items if isinstance(items, list) else []
+    return [each for each in listed if isinstance(each, dict) and isinstance(each.get("name"), str)]
+
+
+def _setting(name: str, *owners: dict[str, Any]) -> str:
+    """dbt takes a setting beside the name, under `config`, or under the `meta` of either."""
+    places = [place for owner in owners for place in (owner, owner.get("config") or {})]
+    return next(
+        (str(each[name]) for place in places for each in (place, place.get("meta") or {}) if each.get(name)), ""
+    )
+
+
+def _sample(root: Path, dbt: Path, name: str, source: dict[str, Any], table: dict[str, Any]) -> Path | None:
+    """A file under `data/` that is named after the source, or else the one that dbt-duckdb reads."""
+    found = [*root.glob(f"data/{name}/*"), *root.glob(f"data/{name}.*")]
+    location = re.sub(r"^\w+\('([^']*)'.*", r"\1", _setting("external_location", table, source), flags=re.DOTALL)
+    location = location.replace("{name}", table["name"]).replace("{identifier}", table.get("identifier", table["name"]))
+    if location and "://" not in location:
+        found += map(Path, glob.glob(location, root_dir=dbt))
+    return next((file for each in sorted(found) if (file := dbt / each).is_file() and file.name[0] != "."), None)
+
+
+def _from_sample(sample: Path, root: Path, encoding: str) -> SourceDraft | None:
+    with suppress(InputError, UsageError):
+        return draft_source(sample.resolve(), root, encoding)
+    return None
+
+
+def _from_yaml(name: str, source: dict[str, Any], table: dict[str, Any]) -> SourceDraft:
+    documented = _named(table.get("columns"))
+    columns = {each["name"]: _type(each) for each in documented} or {"id": "text"}
+    unique = [each["name"] for each in documented if "unique" in (each.get("data_tests") or each.get("tests") or ())]
+    key = unique[:1] or [each for each in columns if each.lower() == "id"] or list(columns)[:1]
+    loaded = _setting("loaded_at_field", table, source)
+    loaded = loaded if re.fullmatch(r"\w+", loaded) else ""
+    columns |= {loaded: "timestamp"} if loaded else {}
+    settings = {
+        "path": f"data/{name}/*",
+        "kind": "log" if loaded else "dump",
+        "key": key,
+        "available": {"column": loaded} if loaded else "receipt",
+        "columns": columns,
+    }
+    questions = {
+        "path": f"Where are the rows of {source['name']}.{table['name']}? For a database, write url and query instead.",
+        "key": "What identifies a row?",
+        "available": "When did a row become usable? "
+        + (
+            f"The draft takes {loaded}, dbt's loaded_at_field."
+            if loaded
+            else "The draft takes the time of each ingest, so history begins today. Name a column if one says so."
+        ),
+    }
+    doubts = ["Are these all the columns that the models read, and their types? dbt may document only some."]
+    return SourceDraft(name, settings, questions, doubts, 0, clock.now().date(), None)
+
+
+def _type(column: dict[str, Any]) -> str:
+    written = str(column.get("data_type", "")).lower().replace(" ", "")
+    if digits := re.fullmatch(r"(?:decimal|numeric|number)\((\d+,\d+)\)", written):
+        return f"decimal({digits[1]})"
+    rules, text = (_TYPES, written) if written else (_TYPES_BY_NAME, column["name"].lower())
+    return next((kind for pattern, kind in rules.items() if re.match(pattern, text)), "text")

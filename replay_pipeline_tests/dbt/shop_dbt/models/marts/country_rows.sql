@@ -1,0 +1,1 @@
+select count(*) as n, max(since) as newest from {{ ref('countries') }}

@@ -1,0 +1,1 @@
+select distinct code, name, weight from {{ ref('countries') }}

@@ -1,0 +1,206 @@
+"""A dbt project, through the real dbt."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import duckdb
+import pytest
+
+from replay_pipeline.errors import ProjectError
+from replay_pipeline.intake.scaffold import init
+from replay_pipeline.orchestration import build_definitions
+from replay_pipeline_tests.runs.helpers import DAYS, edit
+from replay_pipeline_tests.support import DBT, Folder, statuses, tuples
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not DBT.exists(), reason="dbt is missing; `make test` installs it")]
+ORIGINAL = Path(__file__).with_name("shop_dbt")
+ORDERS = """\
+id,customer_id,status,cents,placed_at,loaded_at
+1,1,PAID,1000,2026-01-01 09:00,2026-01-01 10:00
+2,2,placed,2550,2026-01-01 11:00,2026-01-01 12:00
+2,2,paid,2500,2026-01-01 11:00,2026-01-03 12:00
+3,3,paid,700,2026-01-02 11:00,2026-01-03 12:00
+1,1,refunded,1000,2026-01-01 09:00,2026-01-05 10:00
+"""
+PEOPLE = (
+    "id,email,country,loaded_at\n1,A@x,NO,2026-01-01\n2,b@x,NO,2026-01-01\n2,b@x,SE,2026-01-04\n3,c@x,SE,2026-01-04\n"
+)
+PRICES = """
+[sources.prices]
+path = "prices/*.csv"
+kind = "dump"
+key = ["id"]
+available = { filename = "%Y-%m-%d" }
+columns = { id = "integer", price = "integer" }
+"""
+
+
+def files_of(root):
+    return {file.relative_to(root): file.read_bytes() for file in root.rglob("*") if file.is_file()}
+
+
+def counting_dbt(folder):
+    """dbt, through a script that leaves a line in `calls` for each run."""
+    script = folder.write("bin/dbt", f'#!/bin/sh\necho "$1 $DO_NOT_TRACK" >> {folder.root}/calls\nexec {DBT} "$@"\n')
+    script.chmod(0o755)
+
+
+@pytest.fixture(scope="module")
+def published(tmp_path_factory):
+    root = tmp_path_factory.mktemp("dbt")
+    shutil.copytree(ORIGINAL, root / "shop_dbt")
+    init(root / "shop", root / "shop_dbt" / "dbt_project.yml")
+    folder = Folder(root / "shop")
+    text = (folder.root / "replay.toml").read_text()
+    text = re.sub("start = .*", f'start = "{DAYS[0]}"\nend = "{DAYS[4]}"', text).replace("# clock", "clock")
+    folder.write(
+        "replay.toml", text.replace('# command = "dbt"', 'vars = { vat = 0.25 }\ncommand = "bin/dbt"') + PRICES
+    )
+    folder.write("data/raw_orders/a.csv", ORDERS), folder.write("data/people/a.csv", PEOPLE)
+    folder.write("prices/2026-01-01.csv", "id,price\n1,5\n"), folder.write("prices/2026-01-04.csv", "id,price\n1,6\n")
+    counting_dbt(folder)
+    folder.outcomes = folder.backfill()
+    return folder
+
+
+@pytest.fixture
+def shop(published, tmp_path):
+    return Folder(shutil.copytree(published.root.parent, tmp_path / "copy") / "shop")
+
+
+@pytest.mark.parametrize("day", DAYS[::2])
+def test_each_model_equals_dbt_build_on_the_rows_known_that_day(published, tmp_path, day):
+    api, project = published.api, Folder(shutil.copytree(ORIGINAL, tmp_path / "dbt"))
+    shutil.copytree(project.root / "kit", project.root / "dbt_packages" / "kit")
+    edit(project, "dbt_project.yml", "grant usage on schema {{ target.schema }} to nobody", "select 1")
+    edit(project, "models/marts/price_list.sql", "grant select on {{ this }} to nobody", "select 1")
+    edit(project, "models/marts/order_age.sql", "'current_date'", f"\"date '{day}'\"")
+    output = "{type: duckdb, path: out.duckdb, attach: [{path: lake.duckdb}], settings: {TimeZone: UTC}}"
+    project.write("profiles.yml", f"warehouse: {{target: a, outputs: {{a: {output}}}}}")
+    with duckdb.connect(project.root / "lake.duckdb") as db:
+        for source, table in ("raw_orders", '"Orders Export"'), ("people", "people"), ("prices", "prices"):
+            db.register("known", api.asof(source, day))
+            db.execute(f"CREATE SCHEMA IF NOT EXISTS raw; CREATE TABLE raw.{table} AS FROM known")
+        db.execute(f"COPY raw.prices TO '{project.root}/seeds/prices.csv'")
+    command = [DBT, "build", "--vars", "vat: 0.25", "--no-send-anonymous-usage-stats"]
+    done = subprocess.run(command, cwd=project.root, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+    with duckdb.connect(project.root / "out.duckdb") as db:
+        db.execute(f"ATTACH '{project.root}/lake.duckdb'")
+        tables = dict(db.sql("SELECT table_name, table_schema FROM information_schema.tables").fetchall())
+        models = api.graph().models
+        assert len(models) == 16
+        for name in models:
+            table = name.replace("price_list", "the_prices")
+            theirs = db.sql(f"FROM {tables[table]}.{table} ORDER BY ALL").to_arrow_table()
+            assert api.show(name, day).to_pylist() == theirs.to_pylist(), name
+
+
+def test_the_dbt_project_is_untouched_and_compiled_once(published):
+    assert set(statuses(published.outcomes)) == {"published"}
+    assert set(statuses(published.api.verify(record=False))) == {"match"}
+    assert files_of(published.root.parent / "shop_dbt") == files_of(ORIGINAL)
+    assert (published.root / "calls").read_text().splitlines() == ["deps 1", "parse 1", "build 1"] * 2  # at two times
+
+
+def test_check_lists_seeds_and_fast_paths(published):
+    rows = {asset: rest for asset, *rest in tuples(published.api.check(), "asset", "kind", "computed")}
+    assert (rows["countries"][0], rows["prices"][0]) == ("seed", "dump")
+    assert rows["stg_orders"] == rows["stg_people"] == rows["orders"] == ["sql", "once"]
+    assert str(published.api.show("countries", DAYS[0]).schema.types[2]) == "decimal128(4, 2)"
+
+
+def test_dbts_tests_are_checks_or_warnings(published, shop):
+    warned = {(each.partition, each.warnings[0].split()[2][:13]) for each in published.outcomes if each.warnings}
+    assert warned == {(DAYS[2], "relationships"), (DAYS[4], "accepted_valu")}
+    graph = shop.api.graph()
+    assert "source_unique_raw_orders_id" in graph.checks["stg_orders"]
+    assert graph.check_names("daily_revenue") == ["not_null_int_paid_order_id", "revenue_adds_up"]
+    edit(shop, "replay.toml", f'end = "{DAYS[4]}"', 'end = "2026-01-06"')
+    shop.write("data/raw_orders/b.csv", f"{ORDERS.split()[0]}\n9,1,paid,-5,2026-01-06,2026-01-06\n")
+    outcomes = {each.asset: each for each in shop.backfill("2026-01-06")}
+    assert "kit_positive_stg_orders_amount found 1 row" in outcomes["stg_orders"].error
+    assert (outcomes["customers"].status, outcomes["price_list"].status) == ("skipped", "published")
+
+
+def test_dagster_shows_lineage_and_descriptions(published):
+    specs = {spec.key.path[-1]: spec for spec in build_definitions(published.root).resolve_all_asset_specs()}
+    assert {dep.asset_key.path[-1] for dep in specs["customers"].deps} == {"stg_orders", "orders", "stg_people"}
+    assert specs["stg_orders"].description.startswith(r"One row for each \*order\*.")
+
+
+def test_a_pinned_rerun_needs_no_dbt(shop):
+    shop.write("models/mine.sql", "SELECT count(*) AS n FROM customers"), shop.backfill(select="mine")
+    for folder in "../shop_dbt", "bin", ".replay-cache":
+        shutil.rmtree(shop.root / folder)
+    assert statuses(shop.api.verify(pinned=True)) == ["match"] * 5 * 20
+    assert "no dbt_project.yml" in shop.replay("verify", status=2).stderr
+
+
+REFUSED = {
+    "stamped": ("select '{{ run_started_at.strftime('%Y') }}' as year", "its Jinja reads the clock"),
+    "aliased": ("{% set d = modules.datetime.date %} select {{ d.today().month }} as m", "its Jinja reads the clock"),
+    "spine": ("select {{ run_query('select current_date').rows[0][0].year if execute }} as y", "its Jinja reads"),
+    "pivoted": (
+        "select {{ run_query('select count(*) from ' ~ ref('orders')).rows[0][0] if execute }} as n -- {{ "
+        "ref('orders') }}",
+        "reads rows",
+    ),
+    "unknown": ("from {{ source('other', 'visits') }}", r"Declare it as \[sources.visits\]"),
+    "broken": ("select nothing from {{ ref('orders') }}", r"(?s)models/broken.sql.*nothing"),
+    "hooked": ("{{ config(post_hook='delete from {{ this }}') }} select 1 as n", "a hook changes rows"),
+    "chancy": ("select random() as r", "random is random"),
+    "after": ("from {{ ref('chancy') }}", "it reads chancy, which is refused"),
+}
+
+
+def test_edits_are_planned_and_what_cannot_be_replayed_is_refused_by_name(shop):
+    dbt = Folder(shop.root / "../shop_dbt")
+    for name, (sql, _) in REFUSED.items():
+        dbt.write(f"models/{name}.sql", sql)
+    dbt.write("models/other.yml", "sources: [{name: other, tables: [{name: visits}]}]")
+    dbt.write("models/snake.py", "def model(dbt, session):\n    return dbt.ref('orders')")
+    dbt.write("tests/fails.sql", "{{ exceptions.raise_compiler_error('no') if execute }} from {{ ref('stg_people') }}")
+    edit(dbt, "macros/money.sql", "/ 100", "/ 50"), edit(dbt, "seeds/countries.csv", "1.50", "2.50")
+    edit(shop, "replay.toml", 'clock = "cutoff"', "")
+    api = shop.api
+    with pytest.warns(UserWarning, match="The dbt test fails is not run"):
+        faults = {name: str(error) for name, error in api.graph().faults.items()}
+    expected = {name: words for name, (_, words) in REFUSED.items()} | {
+        "snake": "Python",
+        "order_age": 'clock = "cutoff"',
+    }
+    assert faults.keys() == expected.keys()
+    assert [name for name, words in expected.items() if not re.search(words, faults[name])] == []
+    for command in api.check, api.backfill, lambda: api.backfill(select="after"):
+        with pytest.raises(ProjectError, match="chancy is refused"):
+            command()
+    plan = {each.asset: each for each in api.plan().assets}
+    assert [plan[name].change for name in ("orders", "countries", "by_status", "order_age")] == ["changed"] * 2 + [
+        "unchanged",
+        "failed",
+    ]
+    assert (plan["stg_orders"].rows_changed, plan["stg_orders"].rows_added) == (13, 0)
+    (outcome,) = api.backfill(DAYS[4], select="customers")
+    assert outcome.causes == ["code_changed"]
+
+
+def test_a_project_of_seeds_alone_with_models_left_out(folder):
+    folder.configure(f'[dbt]\nproject = "dbt"\ncommand = "{DBT}"\nexclude = ["cha*"]')
+    folder.write("dbt/dbt_project.yml", "name: tiny"), folder.write("dbt/seeds/s.csv", "a\n1\n")
+    folder.write("dbt/models/m.yml", "sources: [{name: raw, schema: main, tables: [{name: t, identifier: s}]}]")
+    folder.write("dbt/models/m.sql", "from {{ source('raw', 't') }} -- depends_on: {{ ref('s') }}")
+    for name in "chancy", "after":
+        folder.write(f"dbt/models/{name}.sql", REFUSED[name][0])
+    assert {(row["asset"], row["status"]) for row in folder.json("backfill")} == {
+        ("s", "published"),
+        ("m", "published"),
+    }
+    assert folder.json("fsck") == []
+    folder.write("dbt/models/bad.sql", "select {{ 1 +")
+    assert re.search(r"(?s)dbt parse failed.*models/bad.sql", folder.replay("check", status=2).stderr)
+    edit(folder, "replay.toml", str(DBT), str(Path(sys.prefix, "nothing")))
+    assert "dbt cannot be run as" in folder.replay("check", status=2).stderr
