@@ -119,12 +119,15 @@ def query(scope: ReadScope, sql: str) -> pa.Table:
 def query_published(graph: Graph, store: Store, sql: str, tenants: Sequence[str]) -> pa.Table:
     with duck.connect(graph.config.settings.project.timezone, threads=1) as db:
         select, _ = graph.library.parse(db, sql, _QUERY, reproducible=False)
-        reads = _reads(select, list(graph.models), "Sources are read with --at or --partition.")
-        versions = warehouse.published(store, reads)
-        for name in reads:
-            view_sql = warehouse.view(store, name, versions[name], graph.columns.get(name))
+        known = [*graph.models, *(f"{warehouse.LATEST}.{name}" for name in graph.models)]
+        reads = [each.rpartition(".") for each in _reads(select, known, "Sources are read with --at or --partition.")]
+        versions = warehouse.published(store, [name for _, _, name in reads])
+        db.execute(f"CREATE SCHEMA {warehouse.LATEST}")
+        for schema, _, name in reads:
+            shown = warehouse.newest(versions[name]) if schema else versions[name]
+            view_sql = warehouse.view(store, name, shown, graph.columns.get(name))
             condition = tenant_filter(graph.config, name, db.sql(view_sql).columns, tenants)
-            db.execute(f"CREATE VIEW {duck.name(name)} AS FROM ({view_sql}) WHERE {condition}")
+            db.execute(f"CREATE VIEW {schema or 'main'}.{duck.name(name)} AS FROM ({view_sql}) WHERE {condition}")
         with closing(Sandbox(db)) as sandbox:
             return _run(sandbox, select, {}, {})
 

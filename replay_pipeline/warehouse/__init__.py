@@ -1,15 +1,17 @@
-"""One view per model over its published partitions, in `warehouse.duckdb` or on any other connection."""
+"""Views of each model's published partitions, and of its newest, in `warehouse.duckdb` or on any other connection."""
 
 from replay_pipeline.warehouse.file import WAREHOUSE, connect, refresh
 from replay_pipeline.warehouse.preview import clear_preview, write_preview
-from replay_pipeline.warehouse.views import Models, Published, published, view
+from replay_pipeline.warehouse.views import LATEST, Models, Published, newest, published, view
 
 __all__ = [
+    "LATEST",
     "WAREHOUSE",
     "Models",
     "Published",
     "clear_preview",
     "connect",
+    "newest",
     "published",
     "refresh",
     "view",

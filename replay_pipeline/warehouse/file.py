@@ -13,7 +13,7 @@ from replay_pipeline import duck
 from replay_pipeline.errors import DamageError, StoreError
 from replay_pipeline.project.loading import Config
 from replay_pipeline.store import Store
-from replay_pipeline.warehouse.views import Models, View, views
+from replay_pipeline.warehouse.views import LATEST, Models, View, views
 
 WAREHOUSE = "warehouse.duckdb"
 
@@ -53,8 +53,8 @@ def _open_if_current(file: Path, wanted: list[View], settings: Mapping[str, Any]
         return None
     with suppress(duck.Error), ExitStack() as stack:
         db = stack.enter_context(closing(duckdb.connect(file, config=dict(settings))))
-        found = duck.rows(db, "SELECT view_name, comment FROM duckdb_views() WHERE NOT internal")
-        if set(found) == {(each.name, each.fingerprint) for each in wanted}:
+        found = duck.rows(db, "SELECT schema_name, view_name, comment FROM duckdb_views() WHERE NOT internal")
+        if set(found) == {(each.schema, each.name, each.fingerprint) for each in wanted}:
             stack.pop_all()
             return db
     return None
@@ -98,7 +98,7 @@ def built_file(wanted: list[View]) -> Iterator[Path]:
         file = Path(folder) / WAREHOUSE
         with duck.connect() as db:
             db.execute(f"ATTACH {duck.text(str(file))} AS warehouse (TYPE duckdb, STORAGE_VERSION 'v1.0.0')")
-            db.execute("USE warehouse; BEGIN")
+            db.execute(f"USE warehouse; BEGIN; CREATE SCHEMA {LATEST}")
             for each in wanted:
                 _create(db, each)
             db.execute("COMMIT; CHECKPOINT warehouse; USE memory; DETACH warehouse")
@@ -106,11 +106,12 @@ def built_file(wanted: list[View]) -> Iterator[Path]:
 
 
 def _create(db: duck.Connection, view: View) -> None:
+    name = f"{view.schema}.{duck.name(view.name)}"
     try:
-        db.execute(f"CREATE VIEW {duck.name(view.name)} AS {view.query}")
+        db.execute(f"CREATE VIEW {name} AS {view.query}")
     except duck.OutOfMemoryException:
         raise  # the connection gives the remedy
     except duck.Error as error:
         problem = f"{WAREHOUSE} is out of date, since the files of {view.name} cannot be read: {duck.reason(error)}"
         raise DamageError(problem, "Run `replay fsck`.") from None
-    db.execute(f"COMMENT ON VIEW {duck.name(view.name)} IS {duck.text(view.fingerprint)}")
+    db.execute(f"COMMENT ON VIEW {name} IS {duck.text(view.fingerprint)}")

@@ -14,6 +14,7 @@ from replay_pipeline.timeline.versions import empty
 
 Models = Mapping[str, Mapping[str, str] | None]
 Published = dict[str, dict[str, ModelVersion]]
+LATEST = "latest"
 _LABELS = {"_partition": "VARCHAR", "_version": "BIGINT"}
 
 
@@ -24,6 +25,7 @@ class View:
     name: str
     query: str
     damage: DamageError | None = None
+    schema: str = "main"
 
     @property
     def fingerprint(self) -> str:
@@ -35,15 +37,27 @@ def views(store: Store, models: Models) -> list[View]:
     """`models` has the columns of each model, where they are known, for the views that have nothing published yet."""
     found = []
     for name, versions in published(store, models).items():
-        try:
-            found.append(View(name, view(store, name, versions, models[name])))
-        except DamageError as error:
-            damage = DamageError(
-                f"The warehouse cannot show {name}. {error.problem}",
-                "Restore it from a backup, and run `replay backfill`. `replay fsck` lists what the damage touches.",
-            )
-            found.append(View(name, _failing(versions, str(damage)), damage))
+        found.append(_view_or_failure(store, "main", name, versions, models[name]))
+        found.append(_view_or_failure(store, LATEST, name, newest(versions), models[name]))
     return found
+
+
+def newest(versions: Mapping[str, ModelVersion]) -> dict[str, ModelVersion]:
+    """The last partition alone, if there is one. Keys do not sort by time in the hour that the clocks repeat."""
+    return dict(sorted(versions.items(), key=lambda each: each[1].cutoff)[-1:])
+
+
+def _view_or_failure(
+    store: Store, schema: str, name: str, versions: Mapping[str, ModelVersion], columns: Mapping[str, str] | None
+) -> View:
+    try:
+        return View(name, view(store, name, versions, columns), schema=schema)
+    except DamageError as error:
+        damage = DamageError(
+            f"The warehouse cannot show {name}. {error.problem}",
+            "Restore it from a backup, and run `replay backfill`. `replay fsck` lists what the damage touches.",
+        )
+        return View(name, _failing(versions, str(damage)), damage, schema)
 
 
 def _failing(versions: Mapping[str, ModelVersion], message: str) -> str:
