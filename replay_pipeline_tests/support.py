@@ -72,9 +72,11 @@ class Api(Project):
         return getattr(self.context, name)
 
     def backfill(self, start=None, end=None, select=None, **options):
-        """From the history as it stands."""
+        """From the history as it stands, and without exporting."""
         selection = Selection(start, end, select)
-        return commands.backfill(self.context, selection, RunOptions(**options), with_ingest=False).outcomes
+        return commands.backfill(
+            self.context, selection, RunOptions(**options), with_ingest=False, with_export=False
+        ).outcomes
 
     def launch(self, start=None, end=None, select=None, *, ingest=True, **options):
         """A backfill as a Dagster run in this process. Returns what was ingested, and the outcomes."""

@@ -19,6 +19,7 @@ RUNS = [
     ("deliveries events", 0, "late.csv"),
     ("backfill", 1, "backdated_input"),
     ("verify", 1, "backdated_input"),
+    ("export", 0, "3 partitions written"),
     ("status", 0, "backdated"),
     (f"show totals {DAYS[2]}", 0, "7"),
     (f"asof events --at {DAYS[3]}", 0, "late"),
@@ -42,7 +43,8 @@ STARTED_ELSEWHERE = {"demo", "ui"}  # by the tests in demo/, and by orchestratio
 
 @pytest.fixture(scope="module")
 def backdated(tmp_path_factory):
-    folder = Folder(tmp_path_factory.mktemp("backdated")).with_events(*DAILY[:3], end=DAYS[2])
+    exports = '[exports.files]\nselect = "totals"\nto = "exported"'
+    folder = Folder(tmp_path_factory.mktemp("backdated")).with_events(*DAILY[:3], tables=exports, end=DAYS[2])
     folder.backfill()
     folder.deliver("late.csv", LATE)
     folder.api.ingest()

@@ -1,10 +1,10 @@
-"""The commands that write to the store: ingest, revoke, backfill, verify, restate and acknowledge."""
+"""The commands that write to the store: ingest, revoke, backfill, verify, restate and acknowledge. And export."""
 
 import logging
 import os
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +12,8 @@ from replay_pipeline import warehouse
 from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.errors import DamageError, InputError, UsageError
+from replay_pipeline.exports import Exported, exported_models, exports_of
+from replay_pipeline.exports import update as update_export
 from replay_pipeline.intake.advice import advice
 from replay_pipeline.intake.ingest import Ingested
 from replay_pipeline.intake.ingest import ingest as ingest_source
@@ -34,11 +36,12 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class BackfillPlan:
-    """The sources to ingest, and then the partitions and assets to build."""
+    """The sources to ingest, the partitions and assets to build, and then the exports to update."""
 
     sources: list[str]
     partitions: list[Partition]
     assets: list[str]
+    exports: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class BackfillResult:
     sources: list[str]
     ingested: list[Ingested]
     outcomes: list[Outcome]
+    exported: list[Exported] = field(default_factory=list)
 
 
 def ingest(
@@ -105,24 +109,36 @@ def revoke(
 
 
 def plan_backfill(
-    project: ProjectContext, selection: Selection, options: RunOptions, *, with_ingest: bool = True
+    project: ProjectContext,
+    selection: Selection,
+    options: RunOptions,
+    *,
+    with_ingest: bool = True,
+    with_export: bool = True,
 ) -> BackfillPlan:
     """A bad range or model is refused here, before anything is ingested."""
     partitions = project.closed(selection, options.now)
     graph = project.graph()
     assets = graph.select(selection.assets)
     graph.require_sound(assets)
-    return BackfillPlan(graph.sources_of(assets) if with_ingest else [], partitions, assets)
+    exports = exports_of(graph, assets) if with_export else []
+    return BackfillPlan(graph.sources_of(assets) if with_ingest else [], partitions, assets, exports)
 
 
 def backfill(
-    project: ProjectContext, selection: Selection, options: RunOptions, *, with_ingest: bool = True
+    project: ProjectContext,
+    selection: Selection,
+    options: RunOptions,
+    *,
+    with_ingest: bool = True,
+    with_export: bool = True,
 ) -> BackfillResult:
-    """Ingest, then publish what is missing and rerun what is there."""
-    plan = plan_backfill(project, selection, options, with_ingest=with_ingest)
+    """Ingest, publish what is missing and rerun what is there, then export."""
+    plan = plan_backfill(project, selection, options, with_ingest=with_ingest, with_export=with_export)
     with project.sharing_store():
         ingested = ingest(project, plan.sources)
-        return BackfillResult(plan.sources, ingested, build(project, plan.partitions, plan.assets, options))
+        outcomes = build(project, plan.partitions, plan.assets, options)
+        return BackfillResult(plan.sources, ingested, outcomes, export(project, plan.exports))
 
 
 def build(
@@ -189,6 +205,24 @@ def acknowledge(project: ProjectContext, selection: Selection, options: RunOptio
     assets = removed.with_removed(graph, store, partitions, selection.assets)
     options = replace(options, progress=project.progress_of("acknowledge"))
     return reruns.acknowledge(graph, store, partitions, assets, options, checked_reason(reason))
+
+
+def export(project: ProjectContext, name: Names = None) -> list[Exported]:
+    """Bring these exports, or else all, up to date. One that fails has the status `failed`, and stops no other."""
+    names = list(project.config.settings.exports) if name is None else names_of(name)
+    if not names:
+        return []
+    graph, store = project.graph(), project.warn_if_missing(project.store(check_sources=False))
+    for each in names:
+        exported_models(graph, each)
+    return [done for each in names for done in update_export(graph, store, each, project.progress_of(f"export {each}"))]
+
+
+def export_after(project: ProjectContext, outcomes: Sequence[Outcome]) -> list[Exported]:
+    """Update the exports that a run with these outcomes concerns."""
+    if not project.config.settings.exports:
+        return []
+    return export(project, exports_of(project.graph(), {each.asset for each in outcomes}))
 
 
 def _refresh_warehouse(graph: Graph, store: Store, outcomes: list[Outcome]) -> None:

@@ -18,6 +18,7 @@ from replay_pipeline.analysis.read_scope import ReadScope
 from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.compute.strategy import strategies
 from replay_pipeline.errors import DamageError, UsageError
+from replay_pipeline.exports import exported_models
 from replay_pipeline.intake.advice import advice
 from replay_pipeline.intake.availability import time_from_path
 from replay_pipeline.intake.ingest import ingest
@@ -55,6 +56,8 @@ def check(project: ProjectContext) -> pa.Table:
     graph, rows = project.graph(), []
     graph.prepare()
     graph.require_sound(graph.order)
+    for export in config.settings.exports:
+        exported_models(graph, export)
     store = project.store()
     how = dict(strategies(graph))
     for name in graph.order:

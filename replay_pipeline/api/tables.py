@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from replay_pipeline import duck
+from replay_pipeline.exports import Exported
 from replay_pipeline.intake.ingest import Ingested
 from replay_pipeline.intake.revoke import Revoked
 from replay_pipeline.runs.fsck import Inspection
@@ -41,6 +42,11 @@ def of_outcomes(outcomes: list[Outcome]) -> pa.Table:
 def of_ingested(results: list[Ingested]) -> pa.Table:
     columns = _columns(source=str, file=str, status=str, rows=int, added=int, backdated=list, error=str, note=str)
     return duck.tabulate(map(asdict, results), columns)
+
+
+def of_exported(results: list[Exported]) -> pa.Table:
+    columns = _columns(export=str, model=str, status=str, partitions=int, rows=int, error=str)
+    return duck.tabulate((vars(each) | {"status": each.status} for each in results), columns)
 
 
 def of_revoked(result: Revoked) -> pa.Table:

@@ -5,7 +5,6 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
-from typing import cast
 
 import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
@@ -14,6 +13,7 @@ from replay_pipeline import duck
 from replay_pipeline.cli.app import print_stderr
 from replay_pipeline.cli.options import Format
 from replay_pipeline.errors import UsageError
+from replay_pipeline.json_values import for_json
 
 _FORMULA = r"^\s*[=+\-@\t\r]"
 _NUMBER = r"[+\-]?\d+([.,]\d+)?"
@@ -43,7 +43,9 @@ def _write(db: duck.Connection, columns: Columns, kind: str, folder: Path) -> Pa
     file = folder / f"rows.{kind}"
     selected, options = "*", "FORMAT parquet, DICTIONARY_SIZE_LIMIT 2048"
     if kind == "json":
-        selected = ", ".join(f"{_json(duck.name(name), each)} AS {duck.name(name)}" for name, each in columns.items())
+        selected = ", ".join(
+            f"{for_json(duck.name(name), each)} AS {duck.name(name)}" for name, each in columns.items()
+        )
         options = "FORMAT json, ARRAY true"
     elif kind == "csv":
         cells = {name: _text(duck.name(name), each) for name, each in columns.items()}
@@ -107,31 +109,5 @@ def _text(value: str, kind: DuckDBPyType, brief: bool = False) -> str:
     if kind.id == "list" and brief and str(kind) == "VARCHAR[]":
         return f"array_to_string({value}, ', ')"
     if kind.id in ("list", "struct", "map"):
-        return f"to_json({_json(value, kind)})::VARCHAR"
-    return f"({value if kind.id in ('float', 'double') else _json(value, kind)})::VARCHAR"
-
-
-def _json(value: str, kind: DuckDBPyType, depth: int = 0) -> str:
-    """The value in a type whose JSON is the one that the docs promise."""
-    item = f"_item{depth}"
-    if kind.id.startswith("timestamp"):
-        zoned = kind.id == "timestamp with time zone"
-        wall = f"make_timestamp(epoch_us({value}))" if zoned else value
-        return f"coalesce(replace({wall}::VARCHAR, ' ', 'T') || '{'Z' if zoned else ''}', {value}::VARCHAR)"
-    if kind.id in ("float", "double"):
-        return f"CASE WHEN isfinite({value}) THEN to_json({value}::DOUBLE) ELSE to_json({value}::VARCHAR) END"
-    if kind.id == "decimal":
-        return rf"regexp_replace({value}::VARCHAR, '^(-?)\.', '\10.')"
-    if kind.id not in ("list", "struct", "map"):
-        return value
-    children = cast(Columns, dict(kind.children))
-    if kind.id == "list":
-        return f"list_transform({value}, lambda {item}: {_json(item, children['child'], depth + 1)})"
-    if kind.id == "map":
-        entry = f"({item}.key::VARCHAR, {_json(f'{item}.value', children['value'], depth + 1)})"
-        return f"map_from_entries(list_transform(map_entries({value}), lambda {item}: {entry}))"
-    fields = (
-        f"{duck.name(name)} := {_json(f'struct_extract({value}, {duck.text(name)})', child, depth + 1)}"
-        for name, child in children.items()
-    )
-    return f"CASE WHEN {value} IS NOT NULL THEN struct_pack({', '.join(fields)}) END"
+        return f"to_json({for_json(value, kind)})::VARCHAR"
+    return f"({value if kind.id in ('float', 'double') else for_json(value, kind)})::VARCHAR"

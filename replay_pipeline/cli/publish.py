@@ -18,16 +18,17 @@ def backfill(
     *,
     selection: o.Range,
     no_ingest: Annotated[bool, typer.Option("--no-ingest", help="Do not ingest first.")] = False,
+    no_export: o.NoExport = False,
     direct: Annotated[bool, typer.Option("--direct", help="Do the same work without a Dagster run.")] = False,
     options: Annotated[RunOptions, OptionGroup(allow_gaps=o.AllowGaps, workers=o.Workers, scheduler=o.Scheduler)],
     memory_limit: o.MemoryLimit = None,
     out: o.Out,
 ) -> None:
-    """Ingest, then publish the missing partitions and rerun the published ones, as one Dagster run.
+    """Ingest, publish the missing partitions and rerun the published ones, then export, as one Dagster run.
 
     `replay backfill --from 2026-01-01 --to 2026-01-31 --select daily_totals`
     """
-    from replay_pipeline.cli.reports import report_ingested, report_outcomes
+    from replay_pipeline.cli.reports import report_exported, report_ingested, report_outcomes
 
     if direct:
         from replay_pipeline.api.commands import backfill as run
@@ -35,9 +36,10 @@ def backfill(
         from replay_pipeline.orchestration.launch import backfill as run
 
     with open_project(context) as project:
-        result = run(project, selection, options, with_ingest=not no_ingest)
+        result = run(project, selection, options, with_ingest=not no_ingest, with_export=not no_export)
     refusals = report_ingested(result.ingested, result.sources)
-    exit_with(max(refusals, report_outcomes(result.outcomes, out, "No partition in this range is closed yet.")))
+    findings = report_outcomes(result.outcomes, out, "No partition in this range is closed yet.")
+    exit_with(max(refusals, findings, report_exported(result.exported)))
 
 
 def verify(
@@ -60,6 +62,29 @@ def verify(
     with open_project(context) as project:
         outcomes = commands.verify(project, selection, replace(options, record=not no_record), pinned=pinned)
     exit_with(report_outcomes(outcomes, out, NOTHING_PUBLISHED))
+
+
+def export(
+    context: typer.Context,
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="An export. Without one, all.")] = None,
+    *,
+    memory_limit: o.MemoryLimit = None,
+    out: o.Out,
+) -> None:
+    """Copy what is published to PostgreSQL or Parquet. Only the partitions that changed are written.
+
+    `replay export finance`
+    """
+    from replay_pipeline.api import commands, tables
+    from replay_pipeline.cli.reports import report_exported
+
+    with open_project(context) as project:
+        results = commands.export(project, name)
+    table = tables.of_exported(results)
+    out.emit(table.drop_columns("error") if out.is_for_reading else table)
+    if not results:
+        print_stderr("There are no exports. Add [exports.NAME] to replay.toml, with select and to.")
+    exit_with(report_exported(results))
 
 
 def status(context: typer.Context, selection: o.Range, out: o.Out) -> None:
@@ -97,4 +122,4 @@ def show(
     out.emit(table)
 
 
-COMMANDS: list[Command] = [backfill, verify, status, show]
+COMMANDS: list[Command] = [backfill, verify, export, status, show]

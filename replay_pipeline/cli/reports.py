@@ -10,6 +10,7 @@ from replay_pipeline.api import tables
 from replay_pipeline.cli.app import print_stderr, printable
 from replay_pipeline.cli.options import Destination, Format
 from replay_pipeline.cli.printing import emit
+from replay_pipeline.exports import Exported, failures
 from replay_pipeline.intake.ingest import Ingested
 from replay_pipeline.project.times import format_time
 from replay_pipeline.runs.outcomes import Outcome, next_steps
@@ -55,6 +56,17 @@ def report_outcomes(outcomes: list[Outcome], out: Destination, nothing: str) -> 
     tally = ", ".join(f"{number:,} {status}" for status, number in Counter(each.status for each in outcomes).items())
     print_stderr(f"{chr(10) if notable else ''}{tally}." if outcomes else nothing)
     return 0 if all(outcome.passed for outcome in outcomes) else 1
+
+
+def report_exported(results: list[Exported]) -> int:
+    """Returns the exit status."""
+    for export, group in groupby(results, lambda each: each.export):
+        own = list(group)
+        if (written := sum(each.partitions for each in own)) or not any(each.error for each in own):
+            print_stderr(f"Export {export}: {count(written, 'partition') + ' written' if written else 'up to date'}.")
+    for message in failures(results):
+        print_stderr(message)
+    return max((each.exit_status for each in results), default=0)
 
 
 def _report_warnings(outcomes: list[Outcome]) -> None:

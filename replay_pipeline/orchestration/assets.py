@@ -18,6 +18,7 @@ from replay_pipeline.errors import DamageError
 from replay_pipeline.options import RunOptions
 from replay_pipeline.orchestration import names, specs
 from replay_pipeline.orchestration.events import Event, Reporter, by_asset
+from replay_pipeline.orchestration.export_assets import export_after, planned_exports
 from replay_pipeline.orchestration.history_asset import history_events
 from replay_pipeline.orchestration.op_environment import OpEnvironment, require_built
 from replay_pipeline.orchestration.partitions import PARTITIONS_PER_RUN, no_partition_error, partitions_definition
@@ -97,7 +98,11 @@ def partitioned_assets(graph: Graph, env: OpEnvironment) -> dg.AssetsDefinition:
                 list(lineage),
             )
             yield from _partly_built_checks(context, project, per_asset)
-        require_built([outcome for outcome in outcomes if outcome.asset in per_asset])
+            outcomes = [outcome for outcome in outcomes if outcome.asset in per_asset]
+            # This step is about to fail, and Dagster would skip the exports of all that it did publish.
+            if not all(outcome.built for outcome in outcomes):
+                yield from export_after(context, env, project, outcomes, planned_exports(context, env.config))
+        require_built(outcomes)
 
     return build
 

@@ -13,6 +13,7 @@ from replay_pipeline.options import Location
 from replay_pipeline.orchestration import names
 from replay_pipeline.orchestration.assets import partitioned_assets
 from replay_pipeline.orchestration.dagster_warnings import ignore_dagster_warnings
+from replay_pipeline.orchestration.export_assets import export_assets
 from replay_pipeline.orchestration.history_asset import history_asset
 from replay_pipeline.orchestration.jobs import command_jobs
 from replay_pipeline.orchestration.op_environment import OpEnvironment
@@ -72,10 +73,14 @@ def build_definitions(
 
 
 def project_assets(
-    context: ProjectContext, env: OpEnvironment, upstream: Mapping[str, Sequence[dg.AssetKey]]
+    context: ProjectContext,
+    env: OpEnvironment,
+    upstream: Mapping[str, Sequence[dg.AssetKey]],
+    with_exports: bool = True,
 ) -> list[dg.AssetsDefinition]:
     histories = [history_asset(env, source, upstream.get(source, ())) for source in context.config.sources]
-    return [*histories, partitioned_assets(context.graph(), env)]
+    graph = context.graph()
+    return [*histories, partitioned_assets(graph, env), *(export_assets(graph, env) if with_exports else ())]
 
 
 def with_publish_job(

@@ -1,6 +1,6 @@
 """The commands that repair or audit what is published, as jobs. A job's run config has its command's options."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from replay_pipeline.options import RunOptions, Selection
 from replay_pipeline.orchestration import interrupted_runs, metadata, names
 from replay_pipeline.orchestration.assets import ALLOW_GAPS_HELP, SCHEDULER_HELP, WORKERS_HELP
 from replay_pipeline.orchestration.events import Event, Reporter, by_asset
+from replay_pipeline.orchestration.export_assets import export_after
 from replay_pipeline.orchestration.history_asset import history_events
 from replay_pipeline.orchestration.op_environment import OpEnvironment, require_built
 from replay_pipeline.orchestration.sync import outcomes_to_sync
@@ -107,7 +108,8 @@ def command_jobs(env: OpEnvironment) -> list[dg.JobDefinition]:
                 keep_inputs=config.keep_inputs,
                 dry_run=config.dry_run,
             )
-            yield from _report(context, project, outcomes, config.dry_run)
+            exports = () if config.dry_run else export_after(context, env, project, outcomes)
+            yield from _report(context, project, outcomes, config.dry_run, exports)
 
     def acknowledge(context: dg.OpExecutionContext, config: AcknowledgeConfig) -> Iterator[Event]:
         with env.open_project(context) as project:
@@ -182,7 +184,11 @@ def _with_skipped_checks(
 
 
 def _report(
-    context: dg.OpExecutionContext, project: ProjectContext, outcomes: Sequence[Outcome], dry_run: bool = False
+    context: dg.OpExecutionContext,
+    project: ProjectContext,
+    outcomes: Sequence[Outcome],
+    dry_run: bool = False,
+    then: Iterable[Event] = (),
 ) -> Iterator[Event]:
     grouped: dict[str, list[str]] = {}
     for outcome in outcomes:
@@ -194,4 +200,5 @@ def _report(
         for source in project.config.sources:
             yield from history_events(context.instance, graph, store, source)
         yield from Reporter(context.instance, graph, store).sync_events(outcomes)
+    yield from then
     require_built([outcome for outcome in outcomes if outcome.asset in graph])

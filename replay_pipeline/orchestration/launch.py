@@ -32,26 +32,33 @@ def backfill(
     options: RunOptions,
     *,
     with_ingest: bool = True,
+    with_export: bool = True,
     home: Path | None = None,
 ) -> BackfillResult:
     """`commands.backfill` as a Dagster run. The run is kept in `home`, by default where `replay ui` looks."""
     config = project.config
     if problem := _why_dagster_cannot_run(config):
         project.warn(f"{problem} So this backfill runs without Dagster.")
-        return commands.backfill(project, selection, options, with_ingest=with_ingest)
-    plan = commands.plan_backfill(project, selection, options, with_ingest=with_ingest)
+        return commands.backfill(project, selection, options, with_ingest=with_ingest, with_export=with_export)
+    plan = commands.plan_backfill(project, selection, options, with_ingest=with_ingest, with_export=with_export)
     closed = [partition for partition in plan.partitions if config.calendar.is_closed(partition, options.now)]
     keys, run_config = [names.history_key(config, source) for source in plan.sources], {}
     if closed:
         keys += [names.asset_key(config, name) for name in plan.assets]
+        keys += [names.export_key(config, name) for name in plan.exports]
         run_config = {"ops": {names.op_name(config, OP): {"config": dict(BuildConfig.of(options, ingest=False))}}}
     result = BackfillResult(plan.sources, [], [])
     if keys:
         env = OpEnvironment(
-            config, lambda: project, result.ingested.extend, result.outcomes.extend, logs_warnings=False
+            config,
+            lambda: project,
+            result.ingested.extend,
+            result.outcomes.extend,
+            logs_warnings=False,
+            on_exported=result.exported.extend,
         )
         with ignore_dagster_warnings():
-            definitions = with_publish_job(env, project_assets(project, env, {}), keys)
+            definitions = with_publish_job(env, project_assets(project, env, {}, with_export), keys)
             job = definitions.resolve_job_def(names.prefixed(config, "publish"))
         with open_instance(home or home_of(config)) as instance, suppress(IncompleteBuild):
             execute(job, instance, run_config, range_tags(closed) if closed else {})
@@ -60,6 +67,8 @@ def backfill(
         quiet = copy(project)
         quiet.progress = None  # or the finished progress bar would start again
         result.outcomes.extend(commands.build(quiet, still_open, plan.assets, replace(options, scheduler=None)))
+    if not closed:
+        result.exported.extend(commands.export(project, plan.exports))
     result.ingested.sort(key=lambda each: plan.sources.index(each.source))
     return result
 

@@ -13,6 +13,10 @@ def history_key(config: Config, source: str) -> dg.AssetKey:
     return dg.AssetKey([config.name, "history", source])
 
 
+def export_key(config: Config, export: str) -> dg.AssetKey:
+    return dg.AssetKey([config.name, "export", export])
+
+
 def prefixed(config: Config, name: str) -> str:
     """For jobs, schedules, the sensor and the resource."""
     return f"{config.name}_{name}"

@@ -8,6 +8,7 @@ import dagster as dg
 
 from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.errors import ReplayError
+from replay_pipeline.exports import Exported
 from replay_pipeline.intake.ingest import Ingested
 from replay_pipeline.orchestration import internals, names
 from replay_pipeline.orchestration.liveness import process_tags
@@ -20,7 +21,7 @@ _REASONS_SHOWN = 5
 
 
 class IncompleteBuild(dg.Failure):
-    """Some partitions failed or were skipped. The others were reported before this was raised."""
+    """Some partitions or exports failed or were skipped. The others were reported before this was raised."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class OpEnvironment:
     """What is fixed when the definitions are built, and passed to every op, schedule and sensor.
 
     `load` reads the project again, so that an op sees the files as they are when it starts.
-    `on_ingested` and `on_built` hand the results to a caller in the same process.
+    `on_ingested`, `on_built` and `on_exported` hand the results to a caller in the same process.
     `scheduler` is the Dask cluster for runs whose config names none.
     `partitioned_upstream` has, for each source, the upstream assets that may be partitioned.
     `logs_warnings` sends the project's warnings to the run's log.
@@ -41,6 +42,7 @@ class OpEnvironment:
     scheduler: str | None = None
     partitioned_upstream: Mapping[str, Sequence[dg.AssetKey]] = field(default_factory=dict)
     logs_warnings: bool = True
+    on_exported: Callable[[Sequence[Exported]], None] = lambda results: None
 
     def scheduler_for(self, configured: str | None) -> str | None:
         return self.scheduler if configured is None else configured

@@ -15,6 +15,7 @@ from replay_pipeline.errors import ProjectError, UsageError, suggest
 from replay_pipeline.project.calendar import Calendar
 from replay_pipeline.project.settings import (
     DbtSettings,
+    ExportSettings,
     JoinSettings,
     Lookup,
     ModelSettings,
@@ -26,6 +27,8 @@ from replay_pipeline.project.settings import (
 from replay_pipeline.project.sql_zones import require_same_rules
 
 PROJECT_FILE = "replay.toml"
+# These are expanded when they are used, so that no other command needs, or ever holds, a secret in them.
+_SECRETS = (("sources", "url"), ("sources", "query"), ("exports", "to"))
 _WRONG_KIND = {
     "string_type": 'this takes text. Put it in quotes, as in "...".',
     "bool_type": "this takes true or false, without quotes.",
@@ -115,8 +118,7 @@ def _expanded(value: Any, location: tuple[str, ...]) -> Any:
         return {key: _expanded(each, (*location, key)) for key, each in value.items()}
     if isinstance(value, list):
         return [_expanded(each, location) for each in value]
-    # These are expanded when they are used, so that only `ingest` needs, or ever holds, a secret in them.
-    if isinstance(value, str) and (location[0], *location[2:]) not in (("sources", "url"), ("sources", "query")):
+    if isinstance(value, str) and (location[0], *location[2:]) not in _SECRETS:
         return expand_env(value, ".".join(location))
     return value
 
@@ -131,6 +133,7 @@ def _explain(detail: ErrorDetails, text: str) -> str:
     location = _location(detail)
     tables: dict[str, type[StrictSettings]] = {"project": ProjectSettings, "sources": Source, "models": ModelSettings}
     tables["dbt"] = DbtSettings
+    tables["exports"] = ExportSettings
     tables["joins"] = Lookup if "with" in location[:-1] else JoinSettings
     message = _message(detail, tables.get(location[0], Settings) if len(location) > 1 else Settings)
     if location[2:-1] == ["columns"] and location[-1] in Source.model_fields:

@@ -405,12 +405,18 @@ class DbtSettings(StrictSettings):
     exclude: Texts = []
 
 
+class ExportSettings(StrictSettings):
+    select: Annotated[Texts, Field(min_length=1)]
+    to: str = Field(repr=False)
+
+
 class Settings(StrictSettings):
     project: ProjectSettings
     sources: Annotated[dict[Name, Source], Field(min_length=1)] = {}
     dbt: DbtSettings | None = None
     models: dict[Name, ModelSettings] = {}
     joins: dict[Name, JoinSettings] = {}
+    exports: dict[Name, ExportSettings] = {}
     vars: Annotated[dict[Name, Any], AfterValidator(_variables)] = {}
 
     @model_validator(mode="after")

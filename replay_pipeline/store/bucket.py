@@ -14,7 +14,7 @@ from replay_pipeline.store import aws
 from replay_pipeline.store.s3_faults import Fault
 
 if TYPE_CHECKING:
-    from obstore import ObjectMeta
+    from obstore import ObjectMeta, PutMode
     from obstore.store import S3Store
 
 T = TypeVar("T")
@@ -71,6 +71,16 @@ class Bucket:
 
         return self._request(get, {"NoSuchKey": None})
 
+    def tail(self, key: str, length: int) -> tuple[bytes, str] | None:
+        """The last bytes and the ETag of one state of an object that is not empty."""
+
+        def get(client: "S3Store") -> tuple[bytes, str]:
+            reply = client.get(key, options={"range": {"suffix": length}})
+            etag = reply.meta["e_tag"] or ""
+            return bytes(reply.bytes()), etag
+
+        return self._request(get, {"NoSuchKey": None})
+
     def children(self, folder: str) -> list[str]:
         """The names of the objects and folders directly inside a folder."""
         found = self._request(lambda client: client.list_with_delimiter(folder or None), _NO_ANSWERS)
@@ -92,8 +102,11 @@ class Bucket:
         found = self._request(lambda client: _listed(client.head(key)), dict.fromkeys((400, 403, 404)))
         return found or self._request(lambda client: _listed(client.get(key).meta), {"NoSuchKey": None})
 
-    def put(self, key: str, content: bytes | Path, *, replace: bool = False) -> bool:
-        """False if the key was taken, be it by an earlier try of this call whose reply was lost."""
+    def put(self, key: str, content: bytes | Path, *, replace: bool = False, if_match: str | None = None) -> bool:
+        """False if the key was taken, be it by an earlier try of this call whose reply was lost.
+
+        With `if_match`, an ETag from `tail`, it replaces that state of the object and no other.
+        """
         size = len(content) if isinstance(content, bytes) else content.stat().st_size
         if size > LARGEST_PUT:
             raise StoreError(
@@ -102,7 +115,8 @@ class Bucket:
             )
 
         def put(client: "S3Store") -> bool:
-            client.put(key, content, mode="overwrite" if replace else "create", use_multipart=False)
+            mode: PutMode = {"e_tag": if_match} if if_match else "overwrite" if replace else "create"
+            client.put(key, content, mode=mode, use_multipart=False)
             return True
 
         # The server is silent for as long as an upload lasts.

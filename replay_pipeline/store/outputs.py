@@ -9,7 +9,9 @@ from replay_pipeline import duck
 PLAINER = "Cast its columns to plainer types, such as text."
 
 
-def encode(db: duck.Connection, rows: pa.Table, columns: Mapping[str, str]) -> bytes:
+def encode(
+    db: duck.Connection, rows: pa.Table, columns: Mapping[str, str], footer: Mapping[str, str] | None = None
+) -> bytes:
     import pyarrow.parquet as pq  # it loads every cloud's file system, which most commands need not wait for
 
     parts = (
@@ -18,7 +20,11 @@ def encode(db: duck.Connection, rows: pa.Table, columns: Mapping[str, str]) -> b
     )
     sink = pa.BufferOutputStream()
     with duck.contained("its rows cannot be stored", PLAINER):
-        pq.write_table(_converted(db, rows, columns, _select_list(columns, parts)), sink, store_schema=False)
+        table = _converted(db, rows, columns, _select_list(columns, parts))
+        with pq.ParquetWriter(sink, table.schema, store_schema=False) as writer:
+            writer.write_table(table)
+            if footer:
+                writer.add_key_value_metadata(footer)
     return bytes(sink.getvalue())
 
 

@@ -62,7 +62,7 @@ _UNKNOWN_CAUSE = ("the reason is withheld, since it may quote the url", "Try the
 
 def fetch(url: str, queries: Sequence[Query], zone: ZoneInfo) -> "list[pa.Table]":
     dbapi = driver("postgresql")
-    with session(dbapi, _connect(dbapi, url)) as cursor:
+    with session(dbapi, connect(dbapi, url)) as cursor:
         for _ in range(_ATTEMPTS):
             cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
             cursor.execute("SET LOCAL DateStyle = 'ISO'")
@@ -104,7 +104,7 @@ def _value(column: str, field: "pa.Field", declared: str | None) -> str:
     return f"{column}::text"
 
 
-def _connect(dbapi: ModuleType, url: str) -> Any:
+def connect(dbapi: ModuleType, url: str) -> Any:
     # With a bare @ or / in the password, libpq would look up a part of it as the host's name.
     if not re.fullmatch(r"\w+://([^@/]*@)?+[^@?]*(\?.*)?", url):
         raise DatabaseError("the database cannot be reached: its url is malformed.", _CHECK_URL)

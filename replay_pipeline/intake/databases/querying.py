@@ -50,7 +50,7 @@ def session(dbapi: ModuleType, connection: Any) -> Iterator[Any]:
             yield cursor
     except (dbapi.Error, OSError) as error:
         remedy = next(each for said, each in _REMEDIES.items() if re.search(said, str(error)))
-        raise DatabaseError(f"the query failed: {_cause(str(error))}.", remedy) from None
+        raise DatabaseError(f"the query failed: {cause(str(error))}.", remedy) from None
 
 
 def subquery(query: str) -> str:
@@ -61,7 +61,7 @@ def subquery(query: str) -> str:
     return "(" + re.sub(r";[\s;]*(--[^\n']*\s*)*\Z", "", query) + "\n)"
 
 
-def _cause(message: str) -> str:
+def cause(message: str) -> str:
     """The database's own words, without the driver's prefixes and its copy of the query."""
     first = message.partition("\n")[0]
     return re.sub(r"^.*?(ERROR: +|FATAL: +|Failed to \w+ query: (?!ERROR))|^[A-Z_]+: ", "", first).rstrip(". ")

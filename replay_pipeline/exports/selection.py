@@ -1,0 +1,33 @@
+"""Which models an export copies."""
+
+from collections.abc import Iterable
+
+from replay_pipeline.compute.graph import Graph
+from replay_pipeline.errors import ProjectError, UsageError, suggest
+from replay_pipeline.project.loading import PROJECT_FILE
+
+
+def exported_models(graph: Graph, export: str) -> list[str]:
+    """A selector such as `+revenue` reaches sources too. As in the warehouse, those are left out."""
+    exports, setting = graph.config.settings.exports, f"{PROJECT_FILE}: exports.{export}.select"
+    if export not in exports:
+        raise UsageError(f"There is no export {export!r}.", suggest(export, exports))
+    models = set[str]()
+    for selector in exports[export].select:
+        try:
+            own = graph.models.keys() & graph.select([selector])
+        except UsageError as error:
+            raise ProjectError(f"{setting}: {error.problem}", error.remedy) from None
+        if not own:
+            raise ProjectError(
+                f"{setting}: {selector!r} selects no model, and sources are not exported.",
+                "Add a model that selects the source's rows, and export that.",
+            )
+        models |= own
+    return [name for name in graph.order if name in models]
+
+
+def exports_of(graph: Graph, assets: Iterable[str]) -> list[str]:
+    """The exports that building these assets may put out of date."""
+    built = set(graph.with_ancestors(assets))
+    return [name for name in graph.config.settings.exports if built.intersection(exported_models(graph, name))]
