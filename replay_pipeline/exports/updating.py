@@ -9,7 +9,6 @@ from replay_pipeline import duck, warehouse
 from replay_pipeline.compute.evaluation import Evaluator, open_evaluator
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.errors import BuildError, DamageError, ReplayError, StoreError
-from replay_pipeline.exports.destinations import open_destination
 from replay_pipeline.exports.selection import exported_models
 from replay_pipeline.exports.table import ROWS, Destination, Overtaken, Refused, Table
 from replay_pipeline.project.calendar import Partition
@@ -44,6 +43,8 @@ class Exported:
 
 def update(graph: Graph, store: Store, export: str, progress: Progress = None) -> list[Exported]:
     """A failure is part of the result, and stops no other model."""
+    from replay_pipeline.exports.destinations import open_destination  # which other commands need not wait for
+
     results = [Exported(export, model) for model in exported_models(graph, export)]
     with ExitStack() as held:
         try:

@@ -105,7 +105,7 @@ def test_what_servers_say_holds_no_part_of_the_url(folder, to_postgres, s3, monk
     [
         ('"*"', '"total"', "exports.out.select: There is no source or model 'total'"),
         ('"*"', '"events"', "sources are not exported"),
-        ("to =", "too =", "Did you mean 'to'"),
+        ("select", "selects", "Did you mean 'select'"),
     ],
 )
 def test_check_finds_a_bad_export(folder, old, new, problem):

@@ -114,3 +114,13 @@ def test_rows_stored_as_changes_and_wide_rows_are_exported(folder, to_folder, ch
     assert newest(published(folder), "wide", DAYS[2]).changes
     assert [(each.rows, each.error) for each in folder.api.export()] == [(3, None), (6, None)]
     assert [each.status for each in folder.api.export()] == ["unchanged"] * 2
+
+
+def test_rows_that_lack_the_recorded_digest_are_refused(folder, to_folder):
+    api = published(folder).api
+    with api.sharing_store():
+        first, second = (api.store().ledger(day).entries[0].versions for day in DAYS[:2])
+        first["totals"] = first["totals"].model_copy(update={"file": second["totals"].file})
+        (result,) = api.export()
+    assert "no longer gives the rows of totals" in result.error
+    assert to_folder.rows("total") == TOTALS[1:]

@@ -1,0 +1,46 @@
+"""What can stand in an export's way on the server, and the remedy for each."""
+
+from contextlib import closing
+
+import pytest
+
+from replay_pipeline_tests.exports.helpers import RESTATED, TOTALS, published, refusal, remodel, restate_late, written
+from replay_pipeline_tests.runs.helpers import at_progress
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_lock_or_a_constraint_leaves_the_old_partition(folder, to_postgres, postgres, monkeypatch):
+    monkeypatch.setenv("OUT", f"{postgres.url}?options=-clock_timeout%3D200")
+    written(published(folder))
+    restate_late(folder)
+    with closing(postgres.connect()) as other, closing(other.cursor()) as cursor:
+        cursor.execute("BEGIN")
+        cursor.execute("LOCK totals IN SHARE MODE")
+        assert "Another session holds a lock" in refusal(folder)
+    to_postgres.run("ALTER TABLE totals ADD CONSTRAINT small CHECK (total < 100)")
+    assert "Drop the constraint" in refusal(folder)
+    assert to_postgres.rows("total") == TOTALS
+    to_postgres.run("ALTER TABLE totals DROP CONSTRAINT small")
+    assert (written(folder), to_postgres.rows("total")) == (1, RESTATED)
+
+
+def test_a_lost_connection_keeps_what_was_committed(folder, to_postgres):
+    others = "FROM pg_stat_activity WHERE usename = current_user AND pid <> pg_backend_pid()"
+    end = f"SELECT pg_terminate_backend(pid, 10000) {others}"
+    (result,) = at_progress(published(folder).api, 1, lambda: to_postgres.query(end)).export()
+    assert (result.partitions, result.error) == (1, "The connection to PostgreSQL was lost.\nExport again.")
+    assert (written(folder), to_postgres.rows("total")) == (2, TOTALS)
+
+
+def test_the_schema_and_its_names_must_be_free_to_use(folder, to_postgres, monkeypatch):
+    monkeypatch.setenv("OUT", f"{to_postgres.url}?options=-csearch_path%3Dabsent")
+    assert "no default schema" in refusal(published(folder))
+    monkeypatch.setenv("OUT", to_postgres.url)
+    to_postgres.run("CREATE TABLE _replay_tables (mine text)")
+    assert "_replay_tables was not created by an export" in refusal(folder)
+    to_postgres.run("ALTER TABLE _replay_tables RENAME TO mine")
+    remodel(folder, "SELECT 1 AS xmin")
+    assert "Rename the column" in refusal(folder)
+    remodel(folder, "SELECT 1 AS x_min")
+    assert written(folder) == 3
