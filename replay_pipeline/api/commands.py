@@ -3,15 +3,17 @@
 import logging
 import os
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 
 from replay_pipeline import warehouse
+from replay_pipeline.alerts import Alerts
 from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.compute.graph import Graph
-from replay_pipeline.errors import DamageError, InputError, UsageError
+from replay_pipeline.errors import DamageError, InputError, ProjectError, ReplayError, UsageError
 from replay_pipeline.exports import Exported, exported_models, exports_of
 from replay_pipeline.exports import update as update_export
 from replay_pipeline.intake.advice import advice
@@ -95,6 +97,8 @@ def ingest(
             store.record_heads()
             for warning in advice(config, name, store.history(name)):
                 project.warn(warning)
+    if not dry_run:
+        _alerts(project, real).after_ingest(names, results, listed=not paths)
     return results
 
 
@@ -105,6 +109,7 @@ def revoke(
     store, named = project.store(), None if delivery is None else str(delivery)
     revoked = revoke_delivery(project.config, store, source, Path(file), checked_reason(reason), named)
     store.record_heads()
+    _alerts(project, store).after_ingest([source], [], listed=True)  # it may have ended an event
     return revoked
 
 
@@ -118,7 +123,7 @@ def plan_backfill(
 ) -> BackfillPlan:
     """A bad range or model is refused here, before anything is ingested."""
     partitions = project.closed(selection, options.now)
-    graph = project.graph()
+    graph = _graph_or_alert(project)
     assets = graph.select(selection.assets)
     graph.require_sound(assets)
     exports = exports_of(graph, assets) if with_export else []
@@ -150,6 +155,7 @@ def build(
     outcomes = run_distributed(backfill_partitions, graph, store, partitions, graph.select(names_of(assets)), options)
     for note in removed.notes(graph, store, partitions):
         project.warn(note)
+    _alerts(project, store).after_run(graph, outcomes, options.now)
     _refresh_warehouse(graph, store, outcomes)
     return outcomes
 
@@ -163,7 +169,7 @@ def verify(
     graph = (
         graph_without_dbt(project.config, store, partitions)
         if pinned and project.config.settings.dbt
-        else project.graph()
+        else _graph_or_alert(project, record=options.record)
     )
     assets = removed.with_removed(graph, store, partitions, selection.assets)
     assets = [asset for asset in assets if pinned or asset in graph]
@@ -173,6 +179,7 @@ def verify(
         project.warn(note)
     if problem := next((outcome.unrecorded for outcome in outcomes if outcome.unrecorded), None):
         project.warn(f"{problem} So these verdicts are not recorded, as with --no-record.")
+    _alerts(project, store).after_run(graph, outcomes, options.now, pinned=pinned, record=options.record)
     return outcomes
 
 
@@ -193,6 +200,9 @@ def restate(
         assets = graph.select(selection.assets)
         outcomes = restate_partitions(graph, store, partitions, assets, options, checked_reason(reason), keep_inputs)
     if not dry_run:
+        # On the recorded pins, a match says nothing about today's history.
+        telling = [outcome for outcome in outcomes if not (keep_inputs and outcome.status == "match")]
+        _alerts(project, store).after_run(graph, telling, options.now)
         _refresh_warehouse(graph, store, outcomes)
     return outcomes
 
@@ -204,7 +214,31 @@ def acknowledge(project: ProjectContext, selection: Selection, options: RunOptio
     partitions = project.published(selection, store)
     assets = removed.with_removed(graph, store, partitions, selection.assets)
     options = replace(options, progress=project.progress_of("acknowledge"))
-    return reruns.acknowledge(graph, store, partitions, assets, options, checked_reason(reason))
+    outcomes = reruns.acknowledge(graph, store, partitions, assets, options, checked_reason(reason))
+    _alerts(project, store).after_run(graph, outcomes, options.now)
+    return outcomes
+
+
+def check_alerts(project: ProjectContext, now: datetime) -> None:
+    """Alert about overdue partitions, and send the alerts that could not be sent before."""
+    graph = None
+    with suppress(ProjectError):
+        graph = _graph_or_alert(project)
+    _alerts(project, Store.of(project.config)).without_run(graph, now)
+
+
+def _graph_or_alert(project: ProjectContext, *, record: bool = True) -> Graph:
+    try:
+        return project.graph()
+    except ProjectError as error:
+        if project.config.settings.alerts:
+            with suppress(ReplayError):  # of the store, which must not hide this one
+                _alerts(project, Store.of(project.config)).after_invalid_models(error, record=record)
+        raise
+
+
+def _alerts(project: ProjectContext, store: Store) -> Alerts:
+    return Alerts(project.config, store, project.warn)
 
 
 def export(project: ProjectContext, name: Names = None) -> list[Exported]:

@@ -52,9 +52,9 @@ def _log_steps(wanted: bool) -> None:
 
 def writable(file: Path | None) -> Path | None:
     """Check the output path before the work starts."""
-    if file and file.suffix.lower() not in (".csv", ".json", ".parquet"):
+    if file and file.suffix.lower() not in (".csv", ".json", ".parquet", ".xlsx"):
         raise UsageError(
-            f"-o {file}: its extension does not say which format to write.", "End it in .csv, .json or .parquet."
+            f"-o {file}: its extension does not say which format to write.", "End it in .csv, .json, .parquet or .xlsx."
         )
     if file:
         require_writable(file)
@@ -76,7 +76,7 @@ Key = Annotated[
 ]
 
 Formatted = Annotated[Format, Option("--format", help="How to print the rows.")]
-_OUTPUT_HELP = "Write the rows to a .csv, .json or .parquet file."
+_OUTPUT_HELP = "Write the rows to a .csv, .json, .parquet or .xlsx file."
 Output = Annotated[Path | None, Option("-o", "--output", metavar="FILE", callback=writable, help=_OUTPUT_HELP)]
 ShortOutput = Annotated[Path | None, Option("-o", metavar="FILE", callback=writable, help=_OUTPUT_HELP)]
 MemoryLimit = Annotated[

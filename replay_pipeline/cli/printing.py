@@ -1,4 +1,4 @@
-"""Rows as a table, CSV, JSON or Parquet. They stay in DuckDB until they are text."""
+"""Rows as a table, CSV, JSON, Parquet or a workbook. They stay in DuckDB until they are text."""
 
 import os
 import shutil
@@ -41,6 +41,11 @@ def emit(table: pa.Table, style: Format, file: Path | None = None) -> None:
 
 def _write(db: duck.Connection, columns: Columns, kind: str, folder: Path) -> Path:
     file = folder / f"rows.{kind}"
+    if kind == "xlsx":
+        from replay_pipeline.cli.workbook import write_workbook
+
+        write_workbook(db, columns, {name: _text(duck.name(name), each) for name, each in columns.items()}, file)
+        return file
     selected, options = "*", "FORMAT parquet, DICTIONARY_SIZE_LIMIT 2048"
     if kind == "json":
         selected = ", ".join(

@@ -11,6 +11,7 @@ from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.errors import UsageError
 from replay_pipeline.options import Location
 from replay_pipeline.orchestration import names
+from replay_pipeline.orchestration.alert_sensor import alert_sensor
 from replay_pipeline.orchestration.assets import partitioned_assets
 from replay_pipeline.orchestration.dagster_warnings import ignore_dagster_warnings
 from replay_pipeline.orchestration.export_assets import export_assets
@@ -66,7 +67,7 @@ def build_definitions(
             dg.Definitions(
                 jobs=command_jobs(env),
                 schedules=[publish_schedule(env), verify_schedule(env)],
-                sensors=[ledger_sensor(env)],
+                sensors=[ledger_sensor(env), *([alert_sensor(env)] if config.settings.alerts else [])],
                 resources={names.prefixed(config, "warehouse"): Warehouse.of(config)},
             ),
         )

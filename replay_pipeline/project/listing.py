@@ -43,7 +43,7 @@ def stored_pattern(config: Config, setting: str, name: str) -> str:
 
 
 def portable_config(config: Config) -> Config:
-    """The project, to send to another machine: without URLs and exports, and with `~` and links in paths resolved."""
+    """The project, to send to another machine: without secret URLs, and with `~` and links in paths resolved."""
 
     def settled(name: str, source: Source) -> Source:
         path, manifest = source.path, source.available.manifest
@@ -59,7 +59,9 @@ def portable_config(config: Config) -> Config:
         )
 
     sources = {name: settled(name, source) for name, source in config.sources.items()}
-    return replace(config, settings=config.settings.model_copy(update={"sources": sources, "exports": {}}))
+    return replace(
+        config, settings=config.settings.model_copy(update={"sources": sources, "alerts": None, "exports": {}})
+    )
 
 
 def matching_urls(config: Config, name: str, urls: Collection[str]) -> list[str]:

@@ -14,6 +14,7 @@ from pydantic_core import ErrorDetails
 from replay_pipeline.errors import ProjectError, UsageError, suggest
 from replay_pipeline.project.calendar import Calendar
 from replay_pipeline.project.settings import (
+    AlertSettings,
     DbtSettings,
     ExportSettings,
     JoinSettings,
@@ -114,6 +115,8 @@ def expand_env(value: str, setting: str) -> str:
 
 
 def _expanded(value: Any, location: tuple[str, ...]) -> Any:
+    if location == ("alerts", "urls"):  # secrets, which are expanded only to send an alert
+        return value
     if isinstance(value, dict):
         return {key: _expanded(each, (*location, key)) for key, each in value.items()}
     if isinstance(value, list):
@@ -132,8 +135,7 @@ def first_error(error: ValidationError, table: type[StrictSettings]) -> str:
 def _explain(detail: ErrorDetails, text: str) -> str:
     location = _location(detail)
     tables: dict[str, type[StrictSettings]] = {"project": ProjectSettings, "sources": Source, "models": ModelSettings}
-    tables["dbt"] = DbtSettings
-    tables["exports"] = ExportSettings
+    tables |= {"dbt": DbtSettings, "exports": ExportSettings, "alerts": AlertSettings}
     tables["joins"] = Lookup if "with" in location[:-1] else JoinSettings
     message = _message(detail, tables.get(location[0], Settings) if len(location) > 1 else Settings)
     if location[2:-1] == ["columns"] and location[-1] in Source.model_fields:

@@ -410,6 +410,11 @@ class ExportSettings(StrictSettings):
     to: str = Field(repr=False)
 
 
+class AlertSettings(StrictSettings):
+    urls: Annotated[Texts, Field(min_length=1, repr=False)]
+    overdue_after: Span = timedelta(hours=2)
+
+
 class Settings(StrictSettings):
     project: ProjectSettings
     sources: Annotated[dict[Name, Source], Field(min_length=1)] = {}
@@ -417,6 +422,7 @@ class Settings(StrictSettings):
     models: dict[Name, ModelSettings] = {}
     joins: dict[Name, JoinSettings] = {}
     exports: dict[Name, ExportSettings] = {}
+    alerts: AlertSettings | None = None
     vars: Annotated[dict[Name, Any], AfterValidator(_variables)] = {}
 
     @model_validator(mode="after")

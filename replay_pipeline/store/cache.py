@@ -44,15 +44,18 @@ class Cache:
                 staged.unlink()
         return target
 
-    def place(self, name: str) -> Path:
-        return self._root / name
-
     def write(self, name: str, content: bytes) -> None:
         """Keep something that was worked out here, and can be again. Raises OSError."""
         target = self._root / name
         self._make_folder(target.parent)
         (staged := target.with_name(f".{uuid.uuid4().hex}.tmp")).write_bytes(content)
         os.replace(staged, target)
+
+    def folder(self, name: str, *, make: bool) -> Path:
+        """A folder for what only this machine keeps. Raises OSError."""
+        if make:
+            self._make_folder(self._root / name)
+        return self._root / name
 
     def _make_folder(self, folder: Path) -> None:
         with suppress(FileExistsError):

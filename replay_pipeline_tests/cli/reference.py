@@ -31,12 +31,16 @@ it. In place of a key, `latest` is the newest published one: of the asset that t
 
 ## Formats
 
-Commands that print rows take `--format table|csv|json`, and `-o FILE` for .csv, .json or .parquet.
+Commands that print rows take `--format table|csv|json`, and `-o FILE` for .csv, .json, .parquet or .xlsx.
 
 - **JSON** is an array of objects. Timestamps are ISO 8601 in UTC, dates `YYYY-MM-DD`, decimals are strings, integers
   and floats are exact numbers, and NULL is `null`. NaN and the infinities are the strings `nan`, `inf` and `-inf`.
 - **CSV** is safe to open in a spreadsheet: text that begins with `=`, `+`, `-` or `@`, and is no plain number, gets an
   apostrophe before it. For exact values use JSON or Parquet.
+- **xlsx** is one sheet with real numbers, booleans, dates and times. Text is never a formula or a link. Timestamps with
+  a zone are in UTC, and their cells show that. Times are cut to the millisecond, with a notice. These are written as
+  text: integers and decimals of over 15 digits, NaN, the infinities, dates before March 1900 or after 9999, intervals
+  and nested values. Over 1,048,575 rows, 16,384 columns or 32,767 characters in a cell is an error, and writes no file.
 - **A table** is for reading. It cuts cells at 200 characters, or 1,000 in the last column, and says so. For
   `backfill`, `verify`, `restate`, `acknowledge` and `status` it joins neighbouring
   partitions into ranges. The other formats have a row for each asset and partition, with `asset`, `partition`,

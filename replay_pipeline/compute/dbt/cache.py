@@ -26,15 +26,16 @@ def compiled(config: Config) -> DbtProject:
     root = root.parent if root.name == DBT_PROJECT else root
     if not (root / DBT_PROJECT).is_file():
         raise ProjectError(f"{PROJECT_FILE}: dbt.project: there is no {DBT_PROJECT} in {root}.", "Name its folder.")
-    cache, name = Cache(config.root), f"dbt/{_fingerprint(config, settings, root)}.json"
+    cache, name = Cache(config.root), f"{_fingerprint(config, settings, root)}.json"
+    folder = cache.folder("dbt", make=False)
     with suppress(OSError, ValidationError):
-        return DbtProject.model_validate_json(cache.place(name).read_bytes())
+        return DbtProject.model_validate_json((folder / name).read_bytes())
     from replay_pipeline.compute.dbt.translation import translated
 
     project = translated(config, settings, root)
     with suppress(OSError):  # it is then compiled again next time
-        cache.write(name, project.model_dump_json().encode())
-        for old in sorted(cache.place("dbt").glob("*.json"), key=os.path.getmtime)[:-_KEPT]:
+        cache.write(f"dbt/{name}", project.model_dump_json().encode())
+        for old in sorted(folder.glob("*.json"), key=os.path.getmtime)[:-_KEPT]:
             old.unlink()
     return project
 
