@@ -1,11 +1,13 @@
 """Runs the examples in README.md and docs/*.md."""
 
+import os
 import textwrap
 
 import pytest
 
 from replay_pipeline_tests.examples import Shell, examples, expect
-from replay_pipeline_tests.support import REPOSITORY
+from replay_pipeline_tests.intake.databases import postgres  # noqa: F401
+from replay_pipeline_tests.support import DBT, REPOSITORY
 
 
 @pytest.mark.slow
@@ -17,7 +19,15 @@ from replay_pipeline_tests.support import REPOSITORY
         for title, text in examples(page.read_text(encoding="utf-8"))
     ],
 )
-def test_example(example, tmp_path):
+def test_example(example, tmp_path, request, monkeypatch):
+    if "FINANCE_DB" in example:
+        monkeypatch.setenv("FINANCE_DB", request.getfixturevalue("postgres").url)
+    if "dbt_project.yml" in example:
+        if not DBT.exists():
+            pytest.skip("dbt is missing; `make test` installs it")
+        (programs := tmp_path / "programs").mkdir()
+        (programs / "dbt").symlink_to(DBT)
+        monkeypatch.setenv("PATH", f"{programs}:{os.environ['PATH']}")
     Shell(tmp_path).follow(example)
 
 

@@ -119,7 +119,7 @@ def plan_backfill(
     options: RunOptions,
     *,
     with_ingest: bool = True,
-    with_export: bool = True,
+    with_export: bool = False,
 ) -> BackfillPlan:
     """A bad range or model is refused here, before anything is ingested."""
     partitions = project.closed(selection, options.now)
@@ -136,9 +136,9 @@ def backfill(
     options: RunOptions,
     *,
     with_ingest: bool = True,
-    with_export: bool = True,
+    with_export: bool = False,
 ) -> BackfillResult:
-    """Ingest, publish what is missing and rerun what is there, then export."""
+    """Ingest, then publish what is missing and rerun what is there."""
     plan = plan_backfill(project, selection, options, with_ingest=with_ingest, with_export=with_export)
     with project.sharing_store():
         ingested = ingest(project, plan.sources)

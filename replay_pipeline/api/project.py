@@ -11,7 +11,6 @@ import pyarrow as pa
 from replay_pipeline.api import commands, edits, queries, tables
 from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.compute.frames import to_frame
-from replay_pipeline.exports import failures
 from replay_pipeline.options import JoinOptions, Location, Moment, Names, ReadOptions, RunOptions, Selection
 
 R = TypeVar("R")
@@ -81,20 +80,17 @@ class Project:
         select: Names = None,
         *,
         ingest: bool = True,
-        export: bool = True,
         allow_gaps: bool = False,
         workers: int | None = None,
         scheduler: str | None = None,
     ) -> pd.DataFrame:
-        """Ingest, publish what is missing and rerun what is there, then export, with no Dagster run.
+        """Ingest, then publish what is missing and rerun what is there, with no Dagster run.
 
-        A refused or backdated delivery is reported as a warning, and so is a failed export.
+        A refused or backdated delivery is reported as a warning.
         """
         options = RunOptions(allow_gaps, workers, scheduler)
-        result = commands.backfill(
-            self.context, Selection(start, end, select), options, with_ingest=ingest, with_export=export
-        )
-        for warning in filter(None, [*(each.warning for each in result.ingested), *failures(result.exported)]):
+        result = commands.backfill(self.context, Selection(start, end, select), options, with_ingest=ingest)
+        for warning in filter(None, (each.warning for each in result.ingested)):
             warnings.warn(warning, stacklevel=2)
         return self._frame(result.outcomes, tables.of_outcomes)
 
@@ -127,19 +123,16 @@ class Project:
         reason: str,
         all: bool = False,
         keep_inputs: bool = False,
-        export: bool = True,
         dry_run: bool = False,
         allow_gaps: bool = False,
         workers: int | None = None,
         details: bool = False,
     ) -> pd.DataFrame:
-        """Publish a new version of each partition that differs, and of what depends on it. Then export."""
+        """Publish a new version of each partition that differs, and of what depends on it."""
         selection, options = Selection(start, end, select, all), RunOptions(allow_gaps, workers, details=details)
         outcomes = commands.restate(
             self.context, selection, options, reason=reason, keep_inputs=keep_inputs, dry_run=dry_run
         )
-        for warning in failures(commands.export_after(self.context, outcomes) if export and not dry_run else []):
-            warnings.warn(warning, stacklevel=2)
         return self._frame(outcomes, tables.of_outcomes)
 
     def export(self, name: Names = None) -> pd.DataFrame:

@@ -18,8 +18,10 @@ def backfill(
     *,
     selection: o.Range,
     no_ingest: Annotated[bool, typer.Option("--no-ingest", help="Do not ingest first.")] = False,
-    no_export: o.NoExport = False,
-    direct: Annotated[bool, typer.Option("--direct", help="Do the same work without a Dagster run.")] = False,
+    no_export: Annotated[bool, typer.Option("--no-export", help="Do not update the exports afterwards.")] = False,
+    direct: Annotated[
+        bool, typer.Option("--direct", help="Ingest and publish without a Dagster run or exports.")
+    ] = False,
     options: Annotated[RunOptions, OptionGroup(allow_gaps=o.AllowGaps, workers=o.Workers, scheduler=o.Scheduler)],
     memory_limit: o.MemoryLimit = None,
     out: o.Out,
@@ -36,7 +38,7 @@ def backfill(
         from replay_pipeline.orchestration.launch import backfill as run
 
     with open_project(context) as project:
-        result = run(project, selection, options, with_ingest=not no_ingest, with_export=not no_export)
+        result = run(project, selection, options, with_ingest=not no_ingest, with_export=not (no_export or direct))
     refusals = report_ingested(result.ingested, result.sources)
     findings = report_outcomes(result.outcomes, out, "No partition in this range is closed yet.")
     exit_with(max(refusals, findings, report_exported(result.exported)))

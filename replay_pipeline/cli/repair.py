@@ -61,7 +61,6 @@ def restate(
     selection: o.RangeOrAll,
     keep_inputs: Annotated[bool, typer.Option("--keep-inputs", help="Run today's code on the recorded pins.")] = False,
     dry_run: o.DryRun = False,
-    no_export: o.NoExport = False,
     options: Annotated[RunOptions, OptionGroup(allow_gaps=o.AllowGaps, workers=o.Workers)],
     memory_limit: o.MemoryLimit = None,
     out: o.Out,
@@ -71,7 +70,7 @@ def restate(
     `replay restate --from 2026-01-08 --to 2026-01-10 --reason "late invoice 4411" --dry-run`
     """
     from replay_pipeline.api import commands
-    from replay_pipeline.cli.reports import report_exported, report_outcomes
+    from replay_pipeline.cli.reports import report_outcomes
 
     with open_project(context) as project:
         outcomes = commands.restate(
@@ -80,10 +79,6 @@ def restate(
     status = report_outcomes(outcomes, out, NOTHING_PUBLISHED)
     if dry_run:
         print_stderr("This was a dry run: nothing was stored.")
-    elif not no_export and project.config.settings.exports:
-        with open_project(context) as project:
-            exported = commands.export_after(project, outcomes)
-        status = max(status, report_exported(exported))
     exit_with(status)
 
 

@@ -22,12 +22,12 @@ def published(folder, tables="", **project):
 def restate_late(folder):
     folder.deliver("late.csv", LATE)
     folder.api.ingest()
-    folder.api.restate(all=True, reason="late", export=False)
+    folder.api.restate(all=True, reason="late")
 
 
 def remodel(folder, sql, *days):
     folder.write("models/totals.sql", sql)
-    folder.api.restate(*days, all=not days, reason="edit", export=False)
+    folder.api.restate(*days, all=not days, reason="edit")
 
 
 def written(folder):

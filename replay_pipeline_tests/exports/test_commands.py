@@ -17,11 +17,10 @@ pytestmark = pytest.mark.slow
 BROKEN = '[exports.broken]\nselect = "totals"\nto = "${BROKEN}"\n'
 
 
-@pytest.mark.parametrize("how", [(), ("--direct",)])
-def test_a_backfill_exports_and_a_failed_export_stops_nothing_else(folder, to_folder, dead_endpoint, how):
+def test_a_backfill_exports_and_a_failed_export_stops_nothing_else(folder, to_folder, dead_endpoint):
     folder.with_events(*DAILY[:3], tables=BROKEN + EXPORT, end=DAYS[2])
     url = f"postgresql://Zq1user:Zq1word@{urlsplit(dead_endpoint).netloc}/Zq1base"
-    done = folder.replay("backfill", "-v", *how, status=3, env={"BROKEN": url})
+    done = folder.replay("backfill", "-v", status=3, env={"BROKEN": url})
     assert "The export broken failed for totals: The database cannot be reached" in done.stderr
     assert to_folder.rows("total") == TOTALS
     files = Directory(folder.root)
@@ -30,14 +29,13 @@ def test_a_backfill_exports_and_a_failed_export_stops_nothing_else(folder, to_fo
     assert "3 partitions written" in folder.replay("export", "broken", env={"BROKEN": "mended"}).stderr
 
 
-def test_restate_exports_unless_told_not_to(folder, to_folder):
-    folder.with_events(*DAILY[:3], tables=EXPORT, end=DAYS[2]).replay("backfill", "--direct", "--no-export")
+def test_outside_dagster_only_export_exports(folder, to_folder):
+    folder.with_events(*DAILY[:3], tables=EXPORT, end=DAYS[2]).replay("backfill", "--no-export")
     folder.deliver("late.csv", LATE)
-    folder.api.ingest()
-    for flag in ("--dry-run", "--no-export"):
-        folder.replay("restate", "--all", "--reason", "late", flag)
-    assert to_folder.names() == []
+    folder.replay("backfill", "--direct", status=1)
     folder.replay("restate", "--all", "--reason", "late")
+    assert to_folder.names() == []
+    folder.replay("export")
     assert to_folder.rows("total") == RESTATED
 
 
@@ -66,8 +64,7 @@ def test_dagster_exports_what_was_published_even_if_a_model_fails(folder, to_fol
 def test_only_an_export_needs_its_variable(folder, monkeypatch):
     project = Project.load(published(folder).root)
     assert len(project.check()) == 2
-    with pytest.warns(UserWarning, match="OUT, which is not set"):
-        assert set(project.backfill().status) == {"match"}
+    assert set(project.backfill().status) == {"match"}
     monkeypatch.setenv("OUT", "out")
     assert project.export("out").iloc[0].tolist()[:5] == ["out", "totals", "exported", 3, 3]
     edit(folder, "replay.toml", "${OUT}", "Zq1")

@@ -17,7 +17,20 @@ NOT_COLUMNS = {
     "_data",
     "_summary",
 }
-NOT_COLUMNS |= {"_rels", "_replay_project", "_exit", "_worded"}
+NOT_COLUMNS |= {
+    "_rels",
+    "_replay_project",
+    "_exit",
+    "_worded",
+    "_argument_",
+    "_body",
+    "_cells",
+    "_sample",
+    "_shape",
+    "_dbt_",
+    "_replay",
+}
+NOT_COLUMNS |= {"_at", "_time", "_ts", "_v", "_warning"}
 
 
 def test_every_name_that_the_products_sql_uses_is_reserved():
