@@ -1,5 +1,6 @@
 """A project's assets, what each reads, and the order to build them in."""
 
+import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from graphlib import CycleError, TopologicalSorter
@@ -75,7 +76,9 @@ class Graph:
         if source := self.config.sources.get(name):
             return source.identity if source.key else []
         paired = self._from_dbt[name].key if name in self._from_dbt else []
-        return self.settings(name).key or paired
+        spelled = {column.lower(): column for column in self.columns.get(name, ())}
+        is_columns = all(each.lower() in spelled for each in paired)  # dbt also takes expressions
+        return self.settings(name).key or [spelled[each.lower()] for each in paired if is_columns]
 
     def description(self, name: str) -> str | None:
         return self.settings(name).description or (self._from_dbt[name].description if name in self._from_dbt else None)
@@ -97,7 +100,7 @@ class Graph:
             else []
         )
         remedy = (
-            f'The other models can still be selected. To leave these out for good, add exclude = ["{first[0]}"] '
+            f"The other models can still be selected. To leave these out for good, add exclude = {json.dumps(first)} "
             "under [dbt]."
         )
         raise ProjectError("\n\n".join(lines) + "\n", remedy)

@@ -1,6 +1,7 @@
 """The files that make up a dbt project, with its packages. What dbt or anyone else leaves in its folder is not."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -64,6 +65,20 @@ def packages(root: Path) -> list[Path]:
         return installed
     found = [root]
     for each in found:
-        local = ((each / str(one["local"])).resolve() for one in declared_packages(each) if "local" in one)
+        paths = [str(one["local"]) for one in declared_packages(each) if "local" in one]
+        local = ((base / path).resolve() for path in paths for base in (each, root))
         found += [folder for folder in local if folder not in found and (folder / DBT_PROJECT).is_file()]
     return found[1:]
+
+
+def target_names(root: Path) -> dict[str, str]:
+    """The database and schema in the project's own profile, which its SQL and sources may spell out."""
+    try:
+        profile = read_yaml(root / "profiles.yml")[read_yaml(root / DBT_PROJECT)["profile"]]
+        output = profile["outputs"].get(profile.get("target")) or next(iter(profile["outputs"].values()))
+        path = Path(str(output.get("path", ""))).stem
+        names = {"database": output.get("database") or path, "schema": output.get("schema", "")}
+    except (AttributeError, LookupError, TypeError, StopIteration, ProjectError):
+        return {}
+    usable = r"(?!(memory|main|system|temp)$)[\w-]+"
+    return {setting: str(name) for setting, name in names.items() if re.fullmatch(usable, str(name))}

@@ -103,7 +103,7 @@ def test_the_dbt_project_is_untouched_and_compiled_once(published):
     assert set(statuses(published.outcomes)) == {"published"}
     assert set(statuses(published.api.verify(record=False))) == {"match"}
     assert files_of(published.root.parent / "shop_dbt") == files_of(ORIGINAL)
-    assert (published.root / "calls").read_text().splitlines() == ["deps 1", "parse 1", "build 1"] * 2  # at two times
+    assert (published.root / "calls").read_text().splitlines() == ["parse 1", "build 1", "build 1"]  # at two times
 
 
 def test_check_lists_seeds_and_fast_paths(published):
@@ -118,6 +118,8 @@ def test_dbts_tests_are_checks_or_warnings(published, shop):
     assert warned == {(DAYS[2], "relationships"), (DAYS[4], "accepted_valu")}
     graph = shop.api.graph()
     assert "source_unique_raw_orders_id" in graph.checks["stg_orders"]
+    assert graph.check_names("stg_prices") == ["not_null_prices_id"]  # of a seed that is declared as a source
+    assert graph.key("daily_revenue") == ["day"]
     assert graph.check_names("daily_revenue") == ["not_null_int_paid_order_id", "revenue_adds_up"]
     edit(shop, "replay.toml", f'end = "{DAYS[4]}"', 'end = "2026-01-06"')
     shop.write("data/raw_orders/b.csv", f"{ORDERS.split()[0]}\n9,1,paid,-5,2026-01-06,2026-01-06\n")
@@ -134,6 +136,9 @@ def test_dagster_shows_lineage_and_descriptions(published):
 
 def test_a_pinned_rerun_needs_no_dbt(shop):
     shop.write("models/mine.sql", "SELECT count(*) AS n FROM customers"), shop.backfill(select="mine")
+    shop.write("models/late.py", "import replay_pipeline\n@replay_pipeline.model\ndef late(unbuilt): return unbuilt")
+    settings = '[models.unbuilt_too.checks]\nnone = "FROM unbuilt_either"\n[models.orders]\nkey = ["order_id"]\n'
+    edit(shop, "replay.toml", "[sources.prices]", f"{settings}[sources.prices]")
     for folder in "../shop_dbt", "bin", ".replay-cache":
         shutil.rmtree(shop.root / folder)
     assert statuses(shop.api.verify(pinned=True)) == ["match"] * 5 * 20
@@ -143,6 +148,7 @@ def test_a_pinned_rerun_needs_no_dbt(shop):
 REFUSED = {
     "stamped": ("select '{{ run_started_at.strftime('%Y') }}' as year", "its Jinja reads the clock"),
     "aliased": ("{% set d = modules.datetime.date %} select {{ d.today().month }} as m", "its Jinja reads the clock"),
+    "leap": ("select {{ 1 if run_started_at.strftime('%m%d') == '0229' else 0 }} as n", "its Jinja reads the clock"),
     "spine": ("select {{ run_query('select current_date').rows[0][0].year if execute }} as y", "its Jinja reads"),
     "pivoted": (
         "select {{ run_query('select count(*) from ' ~ ref('orders')).rows[0][0] if execute }} as n -- {{ "
@@ -152,6 +158,8 @@ REFUSED = {
     "unknown": ("from {{ source('other', 'visits') }}", r"Declare it as \[sources.visits\]"),
     "broken": ("select nothing from {{ ref('orders') }}", r"(?s)models/broken.sql.*nothing"),
     "hooked": ("{{ config(post_hook='delete from {{ this }}') }} select 1 as n", "a hook changes rows"),
+    "zoned": ("{{ config(pre_hook=\"set timezone = 'Asia/Tokyo'\") }} select 1 as n", "a hook changes a setting"),
+    "inlined": ("select * from {{ ref('inner') }}", "reads rows"),
     "chancy": ("select random() as r", "random is random"),
     "after": ("from {{ ref('chancy') }}", "it reads chancy, which is refused"),
 }
@@ -161,6 +169,9 @@ def test_edits_are_planned_and_what_cannot_be_replayed_is_refused_by_name(shop):
     dbt = Folder(shop.root / "../shop_dbt")
     for name, (sql, _) in REFUSED.items():
         dbt.write(f"models/{name}.sql", sql)
+    dbt.write("models/inner.sql", "{{ config(materialized='ephemeral') }}" + REFUSED["pivoted"][0])
+    dbt.write("seeds/dated.csv", "a\n1\n")
+    dbt.write("seeds/dated.yml", "seeds: [{name: dated, config: {post_hook: 'update {{ this }} set a = year(now())'}}]")
     dbt.write("models/other.yml", "sources: [{name: other, tables: [{name: visits}]}]")
     dbt.write("models/snake.py", "def model(dbt, session):\n    return dbt.ref('orders')")
     dbt.write("tests/fails.sql", "{{ exceptions.raise_compiler_error('no') if execute }} from {{ ref('stg_people') }}")
@@ -171,6 +182,7 @@ def test_edits_are_planned_and_what_cannot_be_replayed_is_refused_by_name(shop):
         faults = {name: str(error) for name, error in api.graph().faults.items()}
     expected = {name: words for name, (_, words) in REFUSED.items()} | {
         "snake": "Python",
+        "dated": "a hook changes rows",
         "order_age": 'clock = "cutoff"',
     }
     assert faults.keys() == expected.keys()
@@ -191,8 +203,9 @@ def test_edits_are_planned_and_what_cannot_be_replayed_is_refused_by_name(shop):
 def test_a_project_of_seeds_alone_with_models_left_out(folder):
     folder.configure(f'[dbt]\nproject = "dbt"\ncommand = "{DBT}"\nexclude = ["cha*"]')
     folder.write("dbt/dbt_project.yml", "name: tiny"), folder.write("dbt/seeds/s.csv", "a\n1\n")
-    folder.write("dbt/models/m.yml", "sources: [{name: raw, schema: main, tables: [{name: t, identifier: s}]}]")
-    folder.write("dbt/models/m.sql", "from {{ source('raw', 't') }} -- depends_on: {{ ref('s') }}")
+    folder.write("dbt/models/m.yml", "sources: [{name: raw, schema: elsewhere, tables: [{name: t, identifier: s}]}]")
+    columns = "adapter.get_columns_in_relation(source('raw', 't')) | map(attribute='name') | join"
+    folder.write("dbt/models/m.sql", f"select {{{{ {columns} }}}} from {{{{ source('raw', 't') }}}}")
     for name in "chancy", "after":
         folder.write(f"dbt/models/{name}.sql", REFUSED[name][0])
     assert {(row["asset"], row["status"]) for row in folder.json("backfill")} == {

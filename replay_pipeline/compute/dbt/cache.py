@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from replay_pipeline.compute.dbt.result import DbtProject
 from replay_pipeline.errors import ProjectError
-from replay_pipeline.project.dbt_files import DBT_PROJECT, own_files, packages
+from replay_pipeline.project.dbt_files import DBT_PROJECT, own_files, packages, target_names
 from replay_pipeline.project.loading import PROJECT_FILE, Config
 from replay_pipeline.project.settings import DbtSettings
 from replay_pipeline.store.cache import Cache
@@ -43,7 +43,8 @@ def compiled(config: Config) -> DbtProject:
 def _fingerprint(config: Config, settings: DbtSettings, root: Path) -> str:
     """This package's own rules count too, so that an upgrade applies them."""
     sources = {name: source.snapshot_columns for name, source in config.sources.items()}
-    digest = hashlib.sha256(repr((settings.model_dump(exclude={"command"}), sources)).encode())
+    given = settings.model_dump(exclude={"command"}), sources, target_names(root), config.calendar.zone.key
+    digest = hashlib.sha256(repr(given).encode())
     for file in sorted(Path(__file__).parent.glob("*.py")):
         digest.update(file.read_bytes())
     for folder in root, *packages(root):

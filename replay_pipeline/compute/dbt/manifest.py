@@ -81,7 +81,11 @@ class Manifest:
 
 
 class AssetNames:
-    """`declared` are the project file's sources. Several nodes may have one relation, as a seed and a source do."""
+    """`declared` are the project file's sources. Several nodes may have one relation, as a seed and a source do.
+
+    `behind` has the seed or model that fills a source table. Where a seed goes depends on a profile that may not be at
+    hand, so it also fills the only table of its name in another schema, if that is not declared.
+    """
 
     def __init__(self, manifest: Manifest, declared: Collection[str]) -> None:
         spelled = {name.lower(): name for name in declared}
@@ -105,6 +109,17 @@ class AssetNames:
             version = "" if node["version"] is None else f"_v{node['version']}"
             self.models[node.id] = _plain(f"{node['package_name']}_" * is_shared + node["name"] + version)
         self.of_relation = {manifest.nodes[each].relation: name for each, name in self.models.items()} | self.sources
+        self.behind: dict[Relation, Node] = {}
+        for table in (each for each in tables if each.relation not in self.sources):
+            same = [each for each in built if each.relation == table.relation]
+            seeds = [each for each in built if each.kind == "seed" and each.relation[2] == table.relation[2]]
+            is_alone = {each.relation for each in tables if each.relation[2] == table.relation[2]} == {table.relation}
+            if len(found := same or seeds * is_alone) == 1:
+                self.of_relation[table.relation] = self.of_relation[found[0].relation]
+                if found[0].relation in self.sources:
+                    self.sources[table.relation] = self.sources[found[0].relation]
+                else:
+                    self.behind[table.relation] = found[0]
 
     def to_declare(self, node: Node) -> str:
         """The source that would stand for a source table, a seed or a snapshot."""

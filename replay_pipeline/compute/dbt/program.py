@@ -10,7 +10,8 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ import yaml
 
 from replay_pipeline import duck
 from replay_pipeline.compute.dbt import jinja_clock
-from replay_pipeline.compute.dbt.manifest import Manifest, Node, Relation
+from replay_pipeline.compute.dbt.manifest import AssetNames, Manifest, Node, Relation
 from replay_pipeline.errors import ProjectError
 from replay_pipeline.project import dbt_files
 from replay_pipeline.project.dbt_files import DBT_PROJECT, read_yaml
@@ -28,19 +29,33 @@ from replay_pipeline.project.settings import DbtSettings
 from replay_pipeline.timeline.versions import empty
 
 MATERIALIZATIONS = ("table", "view", "incremental", "external", "materialized_view", "dynamic_table")
-_NAME, _HOOKS = "replay", "replay hooks:"
+_NAME, _HOOKS, _POST_HOOKS = "replay", "replay hooks:", "replay post-hooks:"
 _OVERRULED = re.compile(
     r"DBT_(ENGINE_)?(PROJECT_DIR|PROFILES?(_DIR)?|TARGET(_PATH)?|LOG_\w+|QUIET|\w*STATE|DEFER\w*|FAIL_FAST"
     r"|WARN_ERROR\w*|EMPTY|SAMPLE|WRITE_JSON|\w*RESOURCE_TYPES|SEND_\w+)"
 )
-_EMPTY_TABLE = f"""
-  {{% call statement('main') %}}create or replace table {{{{ this }}}} as select * from ({{{{ sql }}}}
-  ) limit 0{{% endcall %}}
-  {{% do adapter.commit() %}}
-  {{% do log('{_HOOKS}') %}}
-  {{% for hook in pre_hooks + post_hooks %}}{{% do log(render(hook.sql)) %}}{{% endfor %}}
-  {{{{ return({{'relations': [this.incorporate(type='table')]}}) }}}}
+_EMPTY_TABLE = """
+  {% call statement('main') %}create or replace table {{ this }} as select * from ({{ sql }}
+  ) limit 0{% endcall %}
+  {% do adapter.commit() %}
+  {% do replay_log_hooks() %}
+  {{ return({'relations': [this.incorporate(type='table')]}) }}
 """
+_SEED = """
+  {% set rows = load_agate_table() %}
+  {% do store_result('agate_table', response='OK', agate_table=rows) %}
+  {% do adapter.drop_relation(this.incorporate(type='table')) %}
+  {% do create_csv_table(model, rows) %}
+  {% do load_csv_rows(model, rows) %}
+  {% call statement('main') %}select 1{% endcall %}
+  {% do adapter.commit() %}
+  {% do replay_log_hooks() %}
+  {{ return({'relations': [this.incorporate(type='table')]}) }}
+"""
+_LOG_HOOKS = f"""{{% macro replay_log_hooks() %}}
+  {{% do log('{_HOOKS}') %}}{{% for hook in pre_hooks %}}{{% do log(render(hook.sql)) %}}{{% endfor %}}
+  {{% do log('{_POST_HOOKS}') %}}{{% for hook in post_hooks %}}{{% do log(render(hook.sql)) %}}{{% endfor %}}
+{{% endmacro %}}"""
 _PASSING_TEST = """
   {% call statement('main', fetch_result=True) %}
     select 0 as failures, false as should_warn, false as should_error
@@ -61,7 +76,8 @@ class Build:
     manifest: Manifest
     errors: dict[str, str] = field(default_factory=dict)
     queries: dict[str, list[str]] = field(default_factory=dict)
-    hooks: dict[str, list[str]] = field(default_factory=dict)
+    pre_hooks: dict[str, list[str]] = field(default_factory=dict)
+    post_hooks: dict[str, list[str]] = field(default_factory=dict)
 
 
 class Dbt:
@@ -75,7 +91,8 @@ class Dbt:
         self._folder = folder
         self._project = folder / "project"
         self._shifted = shifted
-        self._databases = [_NAME]
+        self._target = {"database": _NAME, "schema": "main"} | dbt_files.target_names(root)
+        self._databases = [self._target["database"].lower()]
         (folder / "site").mkdir(parents=True)
         shutil.copyfile(jinja_clock.__file__, folder / "site" / "sitecustomize.py")
         self._copy(root)
@@ -86,39 +103,56 @@ class Dbt:
         return (self._folder / jinja_clock.READ).exists() if (self._folder / jinja_clock.WATCHING).exists() else None
 
     def database(self, name: str) -> Path:
-        return self._folder / f"{_NAME}{self._databases.index(name) or ''}.duckdb"
+        number = self._databases.index(name)
+        return self._folder / (f"{_NAME}.{number}.duckdb" if number else f"{self._target['database']}.duckdb")
 
     def parse(self) -> Manifest:
         self._run("parse")
         return self._manifest()
 
-    def build(self, parsed: Manifest, sources: Mapping[Relation, str], left_out: Iterable[Node]) -> Build:
+    def build(self, parsed: Manifest, names: AssetNames, left_out: Iterable[Node]) -> Build:
         """A test that fails to compile would keep dbt from the models downstream, so it goes on without those."""
-        self._make_databases(parsed, sources)
-        excluded, errors = ["resource_type:unit_test", *(node.selector for node in left_out)], dict[str, str]()
+        self._make_databases(parsed, names.sources)
+        excluded, build = ["resource_type:unit_test", *(node.selector for node in left_out)], Build(parsed)
+        if first := [node for node in names.behind.values() if node.selector not in excluded]:
+            # dbt does not know that these come first, and a macro would find no columns.
+            with_inputs = (f"+{node.selector.replace(',', ',+')}" for node in first)
+            self._build(build, "--select", *with_inputs, "--exclude", *excluded)
+            self._fill_from_seeds(names.behind)
+            excluded += [node.selector for node in first if node.kind == "seed"]
         while True:
-            events = self._run("build", "--full-refresh", "--exclude", *excluded, may_fail=True)
-            results = json.loads((self._project / "target" / "run_results.json").read_bytes())["results"]
-            failed = {each["unique_id"]: str(each["message"]) for each in results if each["status"] == "error"}
-            tests = [node.selector for node in parsed.of_kind("test") if node.id in failed.keys() - errors.keys()]
-            errors |= failed
-            if not tests:
-                return _with_events(Build(self._manifest(), errors), events)
+            failed = self._build(build, "--exclude", *excluded)
+            if not (tests := [node.selector for node in parsed.of_kind("test") if node.id in failed]):
+                return build
             excluded += tests
 
+    def _build(self, build: Build, *selection: str) -> set[str]:
+        """Returns the nodes that newly failed. Leaving a node out does not leave out its tests."""
+        events = self._run("build", "--full-refresh", "--indirect-selection", "empty", *selection, may_fail=True)
+        results = json.loads((self._project / "target" / "run_results.json").read_bytes())["results"]
+        failed = {each["unique_id"]: str(each["message"]) for each in results if each["status"] == "error"}
+        new = failed.keys() - build.errors.keys()
+        build.errors |= failed
+        build.manifest = self._manifest()
+        _add_events(build, events)
+        return new
+
     def _copy(self, root: Path) -> None:
-        installed = dbt_files.installed_packages(root)
+        packages = dbt_files.packages(root)
+        declared = [one for each in (root, *packages) for one in dbt_files.declared_packages(each)]
+        is_at_hand = dbt_files.installed_packages(root) or (packages and all("local" in each for each in declared))
         _copy_project(root, self._project)
-        for package in installed:
-            _copy_project(package, self._project / "dbt_packages" / package.name)
+        for package in packages if is_at_hand else ():
+            name = read_yaml(package / DBT_PROJECT).get("name", package.name)
+            _copy_project(package, self._project / "dbt_packages" / re.sub(r"\W", "_", str(name)))
         texts = {
             file: file.read_text(errors="replace")
-            for each in (root, *dbt_files.packages(root))
+            for each in (root, *packages)
             for file in dbt_files.own_files(each)
             if file.suffix != ".csv"
         }
         own = "\n".join(texts[file] for file in dbt_files.own_files(root) if file.suffix == ".sql")
-        bodies = dict.fromkeys(MATERIALIZATIONS, _EMPTY_TABLE) | {"test": _PASSING_TEST}
+        bodies = dict.fromkeys(MATERIALIZATIONS, _EMPTY_TABLE) | {"seed": _SEED, "test": _PASSING_TEST}
         macros = [
             f"{{% materialization {name}, adapter='duckdb' %}}{body}{{% endmaterialization %}}"
             for name, body in bodies.items()
@@ -128,9 +162,9 @@ class Dbt:
             macros.append(_SOURCE_AS_TABLE)
         file = self._project / dbt_files.folders(read_yaml(self._project / DBT_PROJECT), "macro")[0] / "_replay.sql"
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text("\n".join(macros))
-        if not installed and (declared := dbt_files.declared_packages(root)):
-            self._install(root, declared)
+        file.write_text("\n".join([*macros, _LOG_HOOKS]))
+        if declared and not is_at_hand:
+            self._install(root, dbt_files.declared_packages(root))
 
     def _install(self, root: Path, declared: list[dict[str, Any]]) -> None:
         """Into the copy. dbt links to a local package, so that is copied afterwards."""
@@ -150,10 +184,8 @@ class Dbt:
 
     def _make_databases(self, parsed: Manifest, sources: Mapping[Relation, str]) -> None:
         nodes = parsed.of_kind("model", "seed", "snapshot", "source")
-        self._databases = list(dict.fromkeys([_NAME, *(node.relation[0] for node in nodes)]))
-        with duck.connect() as db:
-            for number, name in enumerate(self._databases):  # in a format that dbt's own DuckDB can open
-                db.execute(f"ATTACH {duck.text(str(self.database(name)))} AS d{number} (STORAGE_VERSION 'v1.0.0')")
+        self._databases = list(dict.fromkeys([*self._databases, *(node.relation[0] for node in nodes)]))
+        with self._attached() as db:
             for node in (each for each in nodes if each.relation in sources):
                 schema = f"d{self._databases.index(node.relation[0])}.{duck.name(node['schema'])}"
                 table, source = (
@@ -162,6 +194,23 @@ class Dbt:
                 )
                 db.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}")
                 db.execute(f"CREATE TABLE IF NOT EXISTS {schema}.{table} AS {empty(source.snapshot_columns)}")
+
+    def _fill_from_seeds(self, behind: Mapping[Relation, Node]) -> None:
+        def place(relation: Relation) -> str:
+            return ".".join([f"d{self._databases.index(relation[0])}", *map(duck.name, relation[1:])])
+
+        with self._attached() as db:
+            for table, seed in behind.items():
+                with suppress(duck.Error):  # the seed failed, which is reported
+                    db.execute(f"CREATE SCHEMA IF NOT EXISTS {place(table[:2])}")
+                    db.execute(f"CREATE TABLE IF NOT EXISTS {place(table)} AS FROM {place(seed.relation)} LIMIT 0")
+
+    @contextmanager
+    def _attached(self) -> Iterator[duck.Connection]:
+        with duck.connect() as db:
+            for number, name in enumerate(self._databases):  # in a format that dbt's own DuckDB can open
+                db.execute(f"ATTACH {duck.text(str(self.database(name)))} AS d{number} (STORAGE_VERSION 'v1.0.0')")
+            yield db
 
     def _manifest(self) -> Manifest:
         return Manifest(json.loads((self._project / "target" / "manifest.json").read_bytes()))
@@ -205,7 +254,9 @@ class Dbt:
     def _profiles(self) -> dict[str, Any]:
         output = {
             "type": "duckdb",
-            "path": str(self.database(_NAME)),
+            "path": str(self.database(self._databases[0])),
+            "schema": self._target["schema"],
+            "settings": {"TimeZone": self._config.calendar.zone.key},
             "attach": [{"path": str(self.database(name)), "alias": name} for name in self._databases[1:]],
             "config_options": {"autoinstall_known_extensions": False},
         }
@@ -244,16 +295,21 @@ def _copy_project(root: Path, target: Path) -> None:
     settings |= {name: [*map(inside, each)] for name, each in settings.items() if name.endswith("-paths") and each}
     for name in "on-run-start", "on-run-end", "query-comment", "target-path", "log-path", "packages-install-path":
         settings.pop(name, None)
+    for name in "fail_fast", "warn_error", "warn_error_options", "write_json":
+        (settings.get("flags") or {}).pop(name, None)
     (target / DBT_PROJECT).write_text(yaml.safe_dump(settings, sort_keys=False))
 
 
-def _with_events(build: Build, events: list[dict[str, Any]]) -> Build:
+def _add_events(build: Build, events: list[dict[str, Any]]) -> None:
+    stages = {_HOOKS: build.pre_hooks, _POST_HOOKS: build.post_hooks}
+    hooks: dict[str, dict[str, list[str]]] = {}
     for event in events:
         name, data = event["info"]["name"], event["data"]
         if not (node := data.get("node_info", {}).get("unique_id")):
             continue
         if name == "SQLQuery":
-            (build.hooks if node in build.hooks else build.queries).setdefault(node, []).append(data["sql"])
-        elif name == "JinjaLogDebug" and (node in build.hooks or data["msg"] == _HOOKS):
-            build.hooks.setdefault(node, []).append(data["msg"])
-    return build
+            hooks.get(node, build.queries).setdefault(node, []).append(data["sql"])
+        elif name == "JinjaLogDebug" and data["msg"] in stages:
+            hooks[node] = stages[data["msg"]]
+        elif name == "JinjaLogDebug" and node in hooks:
+            hooks[node].setdefault(node, []).append(data["msg"])

@@ -5,6 +5,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -22,31 +23,43 @@ from replay_pipeline.traversal import inputs_first
 
 _log = logging.getLogger(__name__)
 _JINJA_CLOCK = re.compile(r"run_started_at|invocation_id|date(time)?\.(now|utcnow|today)\b")
-_WRITES = re.compile(
-    r"(?i)\b(insert\s+into|update\s+\S+(\s+\w+){0,2}\s+set|delete\s+from|merge\s+into|truncate|alter\s+table\s+\S+\s+(rename|drop|alter|add(?!\s+(constraint|primary|foreign|unique))))\b"
-)
 _CUTOFF = f'Set clock = "cutoff" under [dbt] in {PROJECT_FILE}, and it reads the partition\'s cutoff.'
+_NO_SETTING = f"Say it in the SELECT. The time zone is the one in {PROJECT_FILE}."
 _IN_SQL = 'Give it a fixed date, as through vars under [dbt]. Or write current_date in the SQL, with clock = "cutoff".'
 
 
 def translated(config: Config, settings: DbtSettings, root: Path) -> DbtProject:
     _log.info("Compiling %s with dbt", settings.project)
     with tempfile.TemporaryDirectory(prefix="replay-") as scratch, duck.connect(config.calendar.zone.key) as db:
-
-        def compile_once(dbt: Dbt) -> tuple[Build, AssetNames]:
-            names = AssetNames(parsed := dbt.parse(), config.sources)
-            nodes = parsed.of_kind("model", "seed", "snapshot")
-            left_out = (each for each in nodes if each.relation in names.sources or _by_its_kind(each, names))
-            return dbt.build(parsed, names.sources, left_out), names
-
-        build, names = compile_once(dbt := Dbt(config, settings, root, Path(scratch, "now").resolve()))
+        dbt = Dbt(config, settings, root, Path(scratch, "now").resolve())
+        names = AssetNames(parsed := dbt.parse(), config.sources)
+        nodes = parsed.of_kind("model", "seed", "snapshot")
+        left_out = [each for each in nodes if each.relation in names.sources or _by_its_kind(each, names)]
+        build = dbt.build(parsed, names, left_out)
         if dbt.saw_the_clock:
-            then, _ = compile_once(Dbt(config, settings, root, Path(scratch, "then").resolve(), shifted=True))
+            shifted = Dbt(config, settings, root, Path(scratch, "then").resolve(), shifted=True)
+            then = shifted.build(parsed, names, left_out)
             timed = {node.id for node in build.manifest.nodes.values() if _code(build, node.id) != _code(then, node.id)}
+            timed |= {each.id for each in parsed.nodes.values() if any(map(_asks_the_clock, parsed.jinja_of(each)))}
         else:
             suspects = build.manifest.nodes.values() if dbt.saw_the_clock is None else ()
             timed = {each.id for each in suspects if any(map(_JINJA_CLOCK.search, build.manifest.jinja_of(each)))}
         return _Translation(db, settings, dbt, build, names, timed).project()
+
+
+def _asks_the_clock(jinja: str) -> bool:
+    """In a condition, which may well come out the same at two times.
+
+    >>> _asks_the_clock("{% set d = run_started_at.day %}{{ 1 if d == 1 }}"), _asks_the_clock("{{ run_started_at }}")
+    (True, False)
+    """
+    timed = _JINJA_CLOCK.pattern
+    for tag in re.findall(r"(?s){[{%](.*?)[%}]}", re.sub(r"(?s){#.*?#}", "", jinja)):
+        if re.search(rf"(?s)\b(el)?if\b(?:(?!\belse\b).)*({timed})", tag):
+            return True
+        if assigned := re.search(rf"(?s)\bset\s+(\w+)\s*=.*({timed})", tag):
+            timed += rf"|\b{assigned[1]}\b"
+    return False
 
 
 def _code(build: Build, node_id: str) -> list[str]:
@@ -68,6 +81,8 @@ def _by_its_kind(node: Node, names: AssetNames) -> Refusal | None:
         )
     if materialized not in MATERIALIZATIONS:
         return f"the materialization {materialized} may do more than run its SELECT.", "Materialize it as a table."
+    if node.config.get("sql_header") and rewriting.changes_a_setting(node.config["sql_header"]):
+        return "its sql_header changes a setting, and is not run.", _NO_SETTING
     if materialized == "incremental" and node.config.get("incremental_strategy") == "microbatch":
         return "dbt cuts a microbatch model into batches by the clock.", "Choose another incremental_strategy."
     return None
@@ -124,7 +139,7 @@ class _Translation:
         try:
             self._require_replayable(node)
             model.is_seed = node.kind == "seed"
-            model.text = self._rows(node) if model.is_seed else self._sql(node, node["compiled_code"])
+            model.text = self._rows(node) if model.is_seed else self._select(node)
         except (ProjectError, BuildError) as error:
             model.refusal = error.problem, error.remedy
         return model
@@ -145,21 +160,36 @@ class _Translation:
                     f"it reads the source table {each['source_name']}.{each['name']}, which has no history here.",
                     remedy,
                 )
-        queries = build.queries.get(node.id, []) if node.kind != "seed" else []
+        parts = [each.id for each in self._manifest.with_ephemerals(node) if each is node or each.is_ephemeral]
+        queries = [query for each in parts for query in build.queries.get(each, ()) if node.kind != "seed"]
         if any(rewriting.reads_rows(db, query) for query in queries):
             remedy = "List the values in the model or in a var, since they may differ from day to day."
             yield "a macro reads rows while dbt compiles it, as run_query and get_column_values do.", remedy
-        if node.id in build.errors:
+        for failed in filter(build.errors.__contains__, parts):
             yield (
-                cleaned(build.errors[node.id]),
+                cleaned(build.errors[failed]),
                 f"Correct it, or the columns that {PROJECT_FILE} declares for its sources.",
             )
         if node.id in self._timed or any(rewriting.reads_the_clock(db, query) for query in queries):
             yield "its Jinja reads the clock or the run's id, so each day would get today's value.", _IN_SQL
-        if any(map(_WRITES.search, build.hooks.get(node.id, ()))):
+        before, after = build.pre_hooks.get(node.id, []), build.post_hooks.get(node.id, [])
+        written = {name for hook in before for name in rewriting.written_tables(hook)} - {node.relation[2]}
+        written.update(*map(rewriting.written_tables, after))
+        if any(relation[2] in written for relation in self._names.of_relation):
             yield "a hook changes rows, and hooks are not run.", "Move that change into the SELECT."
+        if any(map(rewriting.changes_a_setting, before)):
+            yield "a hook changes a setting, and hooks are not run.", _NO_SETTING
         if node.kind != "seed" and not node["compiled_code"]:
             yield "dbt did not compile it, since something upstream failed.", "Run `dbt build` to see what."
+
+    def _select(self, model: Node) -> str:
+        """With the columns of the table that dbt makes. A contract gives their order."""
+        sql = self._sql(model, model["compiled_code"])
+        with self._table(model) as table:
+            columns = self._db.sql(f"FROM {table}").columns
+        sql, listed = rewriting.named_as(sql, columns), [name.strip('"') for name in model["columns"] or ()]
+        is_ordered = (model["contract"] or {}).get("enforced") and model.config["materialized"] != "view"
+        return rewriting.selected_from(sql, duck.names(listed)) if is_ordered and listed != columns else sql
 
     def _sql(self, node: Node, compiled: str) -> str:
         sql = rewriting.over_assets(
@@ -169,9 +199,9 @@ class _Translation:
             select = parse(self._db, sql, f"{self._file(node)}, as compiled")
         except ProjectError as error:
             advises_setting = error.remedy == USE_AS_OF and self._settings.clock != "cutoff"
-            raise ProjectError(
-                error.problem, _CUTOFF if advises_setting else error.remedy.replace(USE_AS_OF, "Write now().")
-            ) from None
+            remedy = error.remedy.replace(USE_AS_OF, "Write now(). Qualify a column of that name with its table.")
+            remedy = remedy.replace("$as_of", "current_date").replace("$partition_date", "'salt'")
+            raise ProjectError(error.problem, _CUTOFF if advises_setting else remedy) from None
         for table in select.reads.keys() - {name.lower() for name in self._names.of_relation.values()}:
             raise ProjectError(
                 f"{select.reads[table]}: {table} is no model or declared source.", "Read it by ref or source."
@@ -179,12 +209,17 @@ class _Translation:
         return sql
 
     def _rows(self, seed: Node) -> str:
-        self._db.execute(f"ATTACH {duck.text(str(self._dbt.database(seed.relation[0])))} AS seeds (READ_ONLY)")
-        try:
-            with duck.contained(f"{self._file(seed)}: its rows cannot be read"):
-                return seed_text(self._db, ".".join(["seeds", *map(duck.name, seed.relation[1:])]))
-        finally:
-            self._db.execute("DETACH seeds")
+        with self._table(seed) as table:
+            return seed_text(self._db, table)
+
+    @contextmanager
+    def _table(self, node: Node) -> Iterator[str]:
+        """The one that dbt made."""
+        database = f"dbt_{node.relation[0]}"
+        file = duck.text(str(self._dbt.database(node.relation[0])))
+        self._db.execute(f"ATTACH IF NOT EXISTS {file} AS {duck.name(database)} (READ_ONLY)")
+        with duck.contained(f"{self._file(node)}: the table that dbt made cannot be read"):
+            yield ".".join(map(duck.name, [database, *node.relation[1:]]))
 
     def _add_test(self, project: DbtProject, node: Node) -> None:
         if self._excluded.intersection(self._reads(node)) or not (models := self._tested(node)):
@@ -231,7 +266,8 @@ class _Translation:
         declared = (
             node.config.get("unique_key") or [each.unique for each in tests if each.unique and not each.is_warning][:1]
         )
-        return [declared] if isinstance(declared, str) else list(declared)
+        listed = declared.split(",") if isinstance(declared, str) else declared
+        return [each.strip().strip('"') for each in listed]
 
 
 def _counts_rows(test: Node) -> bool:
@@ -246,7 +282,7 @@ def _queries(test: Node) -> Iterator[tuple[str, bool, str]]:
     config, sql = test.config, test["compiled_code"]
     only_warns = str(config["severity"]).lower() == "warn"
     if _counts_rows(test):
-        yield "", only_warns, sql
+        yield "", only_warns, rewriting.selected_from(sql)
         return
     limit = "" if config.get("limit") is None else f" LIMIT {config['limit']}"
     failures = f"FROM (SELECT {config['fail_calc']} AS failures FROM (FROM ({sql}\n){limit})) WHERE failures"

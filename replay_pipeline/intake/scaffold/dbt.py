@@ -38,11 +38,12 @@ def drafted_settings(project: str, root: Path, dbt: Path, encoding: str) -> tupl
             *(table["name"] for _, table in tables),
         ]
     )
+    variables = dbt_files.read_yaml(dbt / dbt_files.DBT_PROJECT).get("vars") or {}
     lines, drafts, undocumented = [], [], []
     for source, table in tables:
         name = re.sub(r"\W", "_", f"{source['name']}_" * (taken[table["name"]] > 1) + table["name"], flags=re.ASCII)
         sample = _sample(root, dbt, name, source, table)
-        if not sample and table.get("identifier", table["name"]) in seeds:
+        if not sample and _identifier(table, variables) in seeds:
             continue
         draft = _from_sample(sample, root, encoding) if sample else None
         drafts += [draft] if draft else []
@@ -83,6 +84,19 @@ def _tables(file: Path) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
 def _named(items: object) -> list[dict[str, Any]]:
     listed = items if isinstance(items, list) else []
     return [each for each in listed if isinstance(each, dict) and isinstance(each.get("name"), str)]
+
+
+def _identifier(table: dict[str, Any], variables: dict[str, Any]) -> str:
+    """Packages take it from a variable, which may be set under their name.
+
+    >>> _identifier({"name": "a", "identifier": "{{ var('id', 'b') }}"}, {"kit": {"id": "c"}})
+    'c'
+    """
+    written = str(table.get("identifier", table["name"]))
+    if not (call := re.fullmatch(r"""{{\s*var\(\s*['"](\w+)['"]\s*(?:,\s*['"](.*)['"]\s*)?\)\s*}}""", written)):
+        return written
+    scopes = [*(each for each in variables.values() if isinstance(each, dict)), variables]
+    return next((str(each[call[1]]) for each in scopes if call[1] in each), call[2] or written)
 
 
 def _setting(name: str, *owners: dict[str, Any]) -> str:

@@ -1,0 +1,4 @@
+seeds:
+  - name: prices
+    columns:
+      - { name: id, data_tests: [not_null] }
