@@ -185,7 +185,9 @@ class Committer:
 
     def _append(self, entries: list[Delivery]) -> list[Delivery]:
         """Those that were committed before another writer came between."""
-        done = next((count for count, entry in enumerate(entries) if not self._log.append(entry)), len(entries))
+        log = self._log  # making the store's first heads reads it further, so it may be past the entry's position
+        lost = (n for n, each in enumerate(entries) if each.position != len(log.entries) + 1 or not log.append(each))
+        done = next(lost, len(entries))
         self._stored |= bool(done)
         return entries[:done]
 
