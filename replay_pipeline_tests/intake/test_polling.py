@@ -162,7 +162,8 @@ def test_a_hard_delete_retracts_a_row_until_it_returns(database, settings):
     database.declare(
         NEWER, f'kind = "log"\navailable = {{ column = "seen" }}\n{KEYS}', "decimal(5,1)", more='seen = "timestamp"'
     )
-    reread = database.folder.api.ingest(reread=True)
+    *reread, whole_again = database.folder.api.ingest(reread=True)
+    assert whole_again.added == 0
     assert ({(each.status, *each.backdated) for each in reread}, by_day(database, 1, 2, 3, 4, 5)) == (
         {("reread",)},
         expected,
