@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cost import history, new_day, one_day_at_a_time, shop, volume, width
 from edits import plan
+from erasure import erase
 from harness import DIRECT, LIMITED, Bench, agree, agree_by_day, baseline
 from servers import bucket, dask
 from sources import ingest, poll, small_files, wide_files
@@ -127,7 +128,7 @@ _COST = (shop, one_day_at_a_time, new_day, volume, history, width)
 _SOURCES = (ingest, small_files, wide_files, poll)
 BENCHMARKS: dict[str, Callable[[Bench], None]] = {
     each.__name__: each
-    for each in (*_COST, *_SOURCES, plan, backfill, join, sparse, skew, explain, scale, daily, cluster)
+    for each in (*_COST, *_SOURCES, plan, erase, backfill, join, sparse, skew, explain, scale, daily, cluster)
 }
 
 if __name__ == "__main__":

@@ -88,6 +88,10 @@ class StoreError(ReplayError):
     exit_status = 3
 
 
+class Outdated(Exception):
+    """`erase` or `compact` changed the store since it was opened. The command starts again, so no user sees this."""
+
+
 def missing_extra(what: str, extra: str) -> ProjectError:
     """The error for an optional dependency that cannot be imported."""
     problem = f"{what} is not installed. It comes with the extra `{extra}`."

@@ -20,7 +20,7 @@ def count(number: int, noun: str) -> str:
     >>> count(1, "row"), count(2000, "delivery")
     ('1 row', '2,000 deliveries')
     """
-    plural = f"{noun[:-1]}ies" if noun.endswith("ry") else f"{noun}es" if noun.endswith("ch") else f"{noun}s"
+    plural = f"{noun[:-1]}ies" if noun.endswith(("ry", "ty")) else f"{noun}es" if noun.endswith("ch") else f"{noun}s"
     return f"{number:,} {noun if number == 1 else plural}"
 
 

@@ -5,6 +5,7 @@ import sys
 from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 import time_machine
@@ -18,6 +19,7 @@ from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.loading import load
 from replay_pipeline.project.s3 import is_s3
 from replay_pipeline.runs.planning import Planner
+from replay_pipeline.runs.restoring import Restoring
 from replay_pipeline.runs.state import RunState
 from replay_pipeline.store import Store
 from replay_pipeline.store.files import LocalFiles, Overlay
@@ -49,6 +51,7 @@ def _build(job: ProbeJob) -> Results:
     mirrored = is_s3(config.settings.project.store)
     graph = Graph(config)
     store = Store(LocalFiles(job.scratch) if mirrored else Overlay(Store.of(config).files, job.scratch))
+    store.restorer = partial(Restoring, lambda: graph)
     state, results, kept = RunState(graph, store, job.partitions), Results(), set[str]()
     with open_evaluator(store, config.settings.project.timezone, [each.cutoff for each in job.partitions]) as evaluator:
         warm_up = job.partitions[::-1] if job.twice else []

@@ -12,8 +12,9 @@ from pathlib import Path
 from replay_pipeline import warehouse
 from replay_pipeline.alerts import Alerts
 from replay_pipeline.api.context import ProjectContext
+from replay_pipeline.api.maintenance import following, require_erased
 from replay_pipeline.compute.graph import Graph
-from replay_pipeline.errors import DamageError, InputError, ProjectError, ReplayError, UsageError
+from replay_pipeline.errors import DamageError, InputError, Outdated, ProjectError, ReplayError, UsageError
 from replay_pipeline.exports import Exported, exported_models, exports_of
 from replay_pipeline.exports import update as update_export
 from replay_pipeline.intake.advice import advice
@@ -31,6 +32,7 @@ from replay_pipeline.runs.cluster import run_distributed
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.runs.recorded_dbt import graph_without_dbt
 from replay_pipeline.runs.restate import restate as restate_partitions
+from replay_pipeline.runs.status import unfinished_erasure
 from replay_pipeline.store import Store, checked_reason
 
 _log = logging.getLogger(__name__)
@@ -54,6 +56,7 @@ class BackfillResult:
     exported: list[Exported] = field(default_factory=list)
 
 
+@following
 def ingest(
     project: ProjectContext,
     source: Names = None,
@@ -102,6 +105,7 @@ def ingest(
     return results
 
 
+@following
 def revoke(
     project: ProjectContext, source: str, file: Location, *, reason: str, delivery: str | int | None = None
 ) -> Revoked:
@@ -146,11 +150,13 @@ def backfill(
         return BackfillResult(plan.sources, ingested, outcomes, export(project, plan.exports))
 
 
+@following
 def build(
     project: ProjectContext, partitions: Sequence[Partition], assets: Names, options: RunOptions
 ) -> list[Outcome]:
     """Publish what is missing and rerun what is there, from the history as it stands."""
     graph, store = project.graph(), project.store()
+    require_erased(project, store)
     options = replace(options, progress=project.progress_of("backfill"))
     outcomes = run_distributed(backfill_partitions, graph, store, partitions, graph.select(names_of(assets)), options)
     for note in removed.notes(graph, store, partitions):
@@ -160,11 +166,16 @@ def build(
     return outcomes
 
 
+@following
 def verify(
     project: ProjectContext, selection: Selection, options: RunOptions, *, pinned: bool = False
 ) -> list[Outcome]:
     """Rerun what is published, from today's history and code or, with `pinned`, from the recorded pin and SQL."""
     store = project.warn_if_missing(project.store())
+    if options.record:
+        require_erased(project, store)
+    elif warning := unfinished_erasure(store):
+        project.warn(warning)
     partitions = project.published(selection, store)
     graph = (
         graph_without_dbt(project.config, store, partitions)
@@ -183,6 +194,7 @@ def verify(
     return outcomes
 
 
+@following
 def restate(
     project: ProjectContext,
     selection: Selection,
@@ -195,6 +207,8 @@ def restate(
     """Publish a new version of each partition that differs, and of what depends on it."""
     _require_range_or_all(selection)
     options, real = replace(options, progress=project.progress_of("restate")), project.store()
+    if not dry_run:
+        require_erased(project, real)
     with real.scratch() if dry_run else nullcontext(real) as store:
         graph, partitions = project.graph(), project.published(selection, store)
         assets = graph.select(selection.assets)
@@ -207,10 +221,12 @@ def restate(
     return outcomes
 
 
+@following
 def acknowledge(project: ProjectContext, selection: Selection, options: RunOptions, *, reason: str) -> list[Outcome]:
     """Accept the present mismatches without publishing, and retire removed models."""
     _require_range_or_all(selection)
     graph, store = project.graph(), project.store()
+    require_erased(project, store)
     partitions = project.published(selection, store)
     assets = removed.with_removed(graph, store, partitions, selection.assets)
     options = replace(options, progress=project.progress_of("acknowledge"))
@@ -241,6 +257,7 @@ def _alerts(project: ProjectContext, store: Store) -> Alerts:
     return Alerts(project.config, store, project.warn)
 
 
+@following
 def export(project: ProjectContext, name: Names = None) -> list[Exported]:
     """Bring these exports, or else all, up to date. One that fails has the status `failed`, and stops no other."""
     names = list(project.config.settings.exports) if name is None else names_of(name)
@@ -249,7 +266,12 @@ def export(project: ProjectContext, name: Names = None) -> list[Exported]:
     graph, store = project.graph(), project.warn_if_missing(project.store(check_sources=False))
     for each in names:
         exported_models(graph, each)
-    return [done for each in names for done in update_export(graph, store, each, project.progress_of(f"export {each}"))]
+    results = [
+        done for each in names for done in update_export(graph, store, each, project.progress_of(f"export {each}"))
+    ]
+    if store.is_outdated(by_erasure=not any(each.error for each in results)):  # it may have written erased rows
+        raise Outdated
+    return results
 
 
 def export_after(project: ProjectContext, outcomes: Sequence[Outcome]) -> list[Exported]:

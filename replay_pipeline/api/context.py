@@ -14,6 +14,7 @@ from replay_pipeline.intake.semantics import check_semantics
 from replay_pipeline.options import Location, Selection
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.loading import Config, load
+from replay_pipeline.runs.restoring import Restoring
 from replay_pipeline.store import Store
 from replay_pipeline.store.locked_settings import check_locked_settings
 
@@ -77,6 +78,7 @@ class ProjectContext:
     def store(self, *, check_sources: bool = True) -> Store:
         """The store, after a check that the project file still agrees with what is stored."""
         store = self._shared_store or Store.of(self.config)
+        store.restorer = store.restorer or partial(Restoring, partial(self.graph, lenient=True))
         check_locked_settings(store.locked_settings, self.config)
         for name in self.config.sources if check_sources else ():
             with suppress(DamageError):  # it is raised again for whatever needs this source
@@ -84,12 +86,12 @@ class ProjectContext:
         return store
 
     @contextmanager
-    def sharing_store(self, store: Store | None = None) -> Iterator[None]:
+    def sharing_store(self, store: Store | None = None) -> Iterator[Store]:
         """Let the commands inside use one `Store`, so that each log is read once."""
         outer = self._shared_store
         self._shared_store = store or outer or Store.of(self.config)
         try:
-            yield
+            yield self._shared_store
         finally:
             self._shared_store = outer
 

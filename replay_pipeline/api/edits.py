@@ -1,7 +1,6 @@
 """The commands for trying an edit before it is published: `test` and `plan`. Neither writes to the store."""
 
 import os
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from replay_pipeline import warehouse
 from replay_pipeline.analysis import unit_tests
 from replay_pipeline.analysis.plan import Plan, make_plan
 from replay_pipeline.api.context import ProjectContext
+from replay_pipeline.api.maintenance import following
 from replay_pipeline.errors import UsageError
 from replay_pipeline.intake.ingest import ingest
 from replay_pipeline.options import Location, RunOptions, Selection
@@ -26,9 +26,14 @@ def plan(
     preview: Location | None = None,
 ) -> Plan:
     """Build the folder's models on the published pins, and compare. With `details`, it has a few of the rows."""
-    with project.sharing_store(_store_at(project, os.fspath(store))) if store else nullcontext():
-        real, graph = project.warn_if_missing(project.store()), project.graph(lenient=True)
-        partitions = project.published(selection, real)
+    with project.sharing_store(_store_at(project, os.fspath(store)) if store else None):
+        return _plan(project, selection, options, preview)
+
+
+@following
+def _plan(project: ProjectContext, selection: Selection, options: RunOptions, preview: Location | None) -> Plan:
+    real, graph = project.warn_if_missing(project.store()), project.graph(lenient=True)
+    partitions = project.published(selection, real)
     assets = removed.with_removed(graph, real, partitions, selection.assets)
     options = replace(options, progress=project.progress_of("plan"))
     with real.scratch(warehouse.clear_preview(Path(preview), real) if preview else None) as scratch:

@@ -8,9 +8,10 @@ from typing import Self, TypeVar
 import pandas as pd
 import pyarrow as pa
 
-from replay_pipeline.api import commands, edits, queries, tables
+from replay_pipeline.api import commands, edits, maintenance, queries, tables
 from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.compute.frames import to_frame
+from replay_pipeline.exports import failures
 from replay_pipeline.options import JoinOptions, Location, Moment, Names, ReadOptions, RunOptions, Selection
 
 R = TypeVar("R")
@@ -204,6 +205,32 @@ class Project:
     def create_test(self, model: str, key: str) -> Path:
         """Draft a unit test from a published partition, and return its file."""
         return edits.create_test(self.context, model, key)
+
+    def erase(
+        self,
+        source: str,
+        where: maintenance.Where,
+        *,
+        reason: str,
+        columns: Names = None,
+        dry_run: bool = False,
+        drop_unreproducible: bool = False,
+        workers: int | None = None,
+    ) -> pd.DataFrame:
+        """Take the identities that match `where` out of the history, of all that was published, and of the exports.
+
+        `where` maps each column to a value, or to a list of them. The result has a row for each published version.
+        """
+        how = maintenance.EraseOptions(reason, columns, dry_run, drop_unreproducible)
+        report = maintenance.erase(self.context, source, where, how, RunOptions(workers=workers))
+        self.context.warn("\n".join([*failures(report.exported), *report.notes]))
+        return self._frame(report, tables.of_erasure)
+
+    def compact(self, *, dry_run: bool = False, workers: int | None = None) -> pd.DataFrame:
+        """Merge small files, apply `keep`, and delete what nothing names. No digest changes."""
+        return self._frame(
+            maintenance.compact(self.context, RunOptions(workers=workers), dry_run=dry_run), tables.of_compacted
+        )
 
     def fsck(self) -> pd.DataFrame:
         """Check every stored file and record, and list the damage."""

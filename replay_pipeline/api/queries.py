@@ -16,6 +16,7 @@ from replay_pipeline.analysis.leakage import Leakage
 from replay_pipeline.analysis.leakage import leakage as find_leakage
 from replay_pipeline.analysis.read_scope import ReadScope
 from replay_pipeline.api.context import ProjectContext
+from replay_pipeline.api.maintenance import following
 from replay_pipeline.compute.strategy import strategies
 from replay_pipeline.errors import DamageError, UsageError
 from replay_pipeline.exports import exported_models
@@ -34,6 +35,7 @@ from replay_pipeline.runs.fsck import Inspection
 from replay_pipeline.runs.fsck import fsck as inspect_store
 from replay_pipeline.runs.status import COLUMNS as STATUS_COLUMNS
 from replay_pipeline.runs.status import status as status_rows
+from replay_pipeline.runs.status import unfinished_erasure
 from replay_pipeline.store import Store
 from replay_pipeline.store.refusals import problem_of
 from replay_pipeline.timeline.gaps import pressing_refusals
@@ -84,16 +86,19 @@ def check(project: ProjectContext) -> pa.Table:
     return duck.tabulate(rows, kinds | {"computed": "VARCHAR", "because": "VARCHAR"})
 
 
+@following
 def deliveries(project: ProjectContext, source: str) -> pa.Table:
     """Everything that arrived for a source, and what became of it."""
     return duck.tabulate(queries.deliveries(project.config, project.store(), source), queries.DELIVERY_COLUMNS)
 
 
+@following
 def asof(project: ProjectContext, source: str, options: ReadOptions) -> pa.Table:
     """A source's snapshot, sorted by identity: at a cutoff, or as a published partition read it."""
     return queries.asof(_scope(project, options), source)
 
 
+@following
 def query(project: ProjectContext, sql: str, options: ReadOptions, *, published: bool = False) -> pa.Table:
     """A SELECT over the snapshots at a cutoff or, with `published`, over the warehouse."""
     scope = _scope(project, options)
@@ -106,6 +111,7 @@ def query(project: ProjectContext, sql: str, options: ReadOptions, *, published:
     return queries.query_published(project.graph(), scope.store, sql, scope.tenants)
 
 
+@following
 def history(project: ProjectContext, source: str, where: Mapping[str, object], options: ReadOptions) -> pa.Table:
     """Every version of the rows that match `where`, a mapping from column to value, with its times and file."""
     return queries.history(_scope(project, replace(options, all_tenants=not options.tenant)), source, where)
@@ -116,7 +122,7 @@ def status(project: ProjectContext, selection: Selection) -> pa.Table:
     partitions = project.closed(selection, clock.now())
     graph, store = project.graph(), project.warn_if_missing(project.store())
     assets = removed.with_removed(graph, store, partitions, selection.assets)
-    for note in removed.notes(graph, store, []):
+    for note in filter(None, [*removed.notes(graph, store, []), unfinished_erasure(store)]):
         project.warn(note)
     rows = status_rows(graph, store, partitions, assets)
     return duck.tabulate((row for row in rows if selection.assets or row["status"] != "retired"), STATUS_COLUMNS)
@@ -132,6 +138,7 @@ def refusals(project: ProjectContext) -> list[RefusedFile]:
     ]
 
 
+@following
 def show(project: ProjectContext, asset: str, key: str, version: int | None = None, tenant: Names = None) -> pa.Table:
     """A published partition, by default its newest version."""
     return audit.show(
@@ -144,6 +151,7 @@ def log(project: ProjectContext, asset: str, key: str) -> pa.Table:
     return duck.tabulate(audit.log(project.store(), _partition(project, key, asset), asset), audit.LOG_COLUMNS)
 
 
+@following
 def diff(
     project: ProjectContext, asset: str, key: str | Selection, versions: tuple[int, int] | None, tenant: Names
 ) -> Difference:
@@ -182,6 +190,7 @@ def fsck(project: ProjectContext) -> Inspection:
     return inspect_store(project.warn_if_missing(Store.of(project.config)))
 
 
+@following
 def probe(project: ProjectContext, selection: Selection, tenant: Names) -> "list[Finding]":
     """Build models under other clocks, host zones, hash seeds and row orders. New files are read, and not stored."""
     from replay_pipeline.analysis.probe import probe
@@ -195,6 +204,7 @@ def probe(project: ProjectContext, selection: Selection, tenant: Names) -> "list
         return probe(graph, store, partitions, models, names_of(tenant), project.progress_of("probe"))
 
 
+@following
 def join(
     project: ProjectContext, source: str, decisions: Location | pa.Table, how: JoinOptions, options: ReadOptions
 ) -> pa.Table:
@@ -203,6 +213,7 @@ def join(
     return joining.join(scope, Decisions.of(decisions, how.at, how.read), lookup)
 
 
+@following
 def leakage(
     project: ProjectContext, source: str, decisions: Location | pa.Table, how: JoinOptions, options: ReadOptions
 ) -> Leakage:
@@ -211,6 +222,7 @@ def leakage(
     return find_leakage(scope, Decisions.of(decisions, how.at, how.read), lookup)
 
 
+@following
 def revisions(project: ProjectContext, source: str, options: ReadOptions) -> "Revisions":
     """Arrival lag, revisions, time to settle, and the `cutoff_offset` that would have caught first arrivals."""
     from replay_pipeline.analysis.revisions import revisions
@@ -218,6 +230,7 @@ def revisions(project: ProjectContext, source: str, options: ReadOptions) -> "Re
     return revisions(_scope(project, options), source)
 
 
+@following
 def report(project: ProjectContext, output: Location, tenant: Names) -> Path:
     """Write one self-contained HTML page on the whole project, and return its path."""
     from replay_pipeline.analysis.report import write_report

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from replay_pipeline.analysis.plan import Plan
     from replay_pipeline.analysis.probe import Finding
     from replay_pipeline.analysis.unit_tests import TestResult
+    from replay_pipeline.api.maintenance import EraseReport
+    from replay_pipeline.maintenance.compacting import Compacted
 
 
 def _columns(**kinds: Any) -> dict[str, str]:
@@ -72,3 +74,13 @@ def of_plan(plan: "Plan") -> pa.Table:
 
 def of_tests(results: "list[TestResult]") -> pa.Table:
     return duck.tabulate(map(vars, results), _columns(file=str, name=str, model=str, status=str, problem=str))
+
+
+def of_erasure(report: "EraseReport") -> pa.Table:
+    versions = sorted(report.result.versions.values(), key=lambda each: (each.asset, each.partition, each.version))
+    columns = _columns(asset=str, partition=str, version=int, status=str, rows_before=int, rows=int)
+    return duck.tabulate(map(asdict, versions), columns | _columns(digest_before=str, digest=str, error=str))
+
+
+def of_compacted(results: "list[Compacted]") -> pa.Table:
+    return duck.tabulate(map(asdict, results), _columns(action=str, subject=str, count=int, note=str))

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 
-from replay_pipeline.cli import analysis, edits, intake, publish, queries, repair, setup, statistics
+from replay_pipeline.cli import analysis, edits, intake, maintenance, publish, queries, repair, setup, statistics
 from replay_pipeline.cli.app import build_app, print_stderr
 from replay_pipeline.errors import ReplayError, StoreError
 
@@ -17,6 +17,7 @@ app = build_app(
         "Try an edit": edits.COMMANDS,
         "Ask what was known": queries.COMMANDS,
         "Explain and repair": repair.COMMANDS,
+        "Delete": maintenance.COMMANDS,
         "Analyse": [*analysis.COMMANDS, *statistics.COMMANDS],
     }
 )

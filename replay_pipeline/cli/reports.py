@@ -103,6 +103,12 @@ def print_log(entries: list[dict[str, Any]]) -> None:
         if entry["status"] == "retired":
             print(printable(f"  {'retired':<10}  {stamp}: {entry['reason']}"))
             continue
+        if entry["status"] in ("erased", "given up", "dropped"):
+            reason = f": {entry['reason']}" if entry["reason"] else ""
+            print(
+                printable(f"  {entry['status']:<10}  {stamp}  version {entry['version']} is {entry['digest']}{reason}")
+            )
+            continue
         if entry["status"] not in ("published", "restated"):
             reason = f": {entry['reason']}" if entry["status"] == "acknowledged" and entry["reason"] else ""
             kind = "pinned rerun" if entry["pin"] else "rerun"

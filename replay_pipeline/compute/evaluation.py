@@ -26,6 +26,7 @@ from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.times import microseconds
 from replay_pipeline.store import Store, outputs
 from replay_pipeline.store.change_files import can_hold
+from replay_pipeline.store.ledger import Dropped
 from replay_pipeline.timeline.arrays import first_rows, to_arrow
 from replay_pipeline.timeline.as_of import known_at
 from replay_pipeline.timeline.series import Series
@@ -52,7 +53,9 @@ def open_evaluator(
         db.execute("SET streaming_buffer_size = '16MB'")  # with less, one thread does most of a streamed query
         db.execute("SET GLOBAL enable_external_file_cache = false")  # the system caches the files already
         snapshots = Snapshots(db, store, cutoffs, partitions, since)
-        yield Evaluator(store, snapshots, lambda: resources.enter_context(open_sandbox(zone, 0.25 / workers)))
+        evaluator = Evaluator(store, snapshots, lambda: resources.enter_context(open_sandbox(zone, 0.25 / workers)))
+        evaluator.restore = store.restorer and store.restorer(store, resources)
+        yield evaluator
 
 
 class Evaluator:
@@ -60,6 +63,7 @@ class Evaluator:
         self.store = store
         self.snapshots = snapshots
         self.earlier = EarlierTables()
+        self.restore: Callable[[str, Dropped], pa.Table] | None = None
         self.last_digested: dict[object, tuple[HashedRows, Digest]] = {}
         self._new_sandbox = new_sandbox
         self._local = threading.local()
@@ -221,6 +225,9 @@ class Evaluation:
             )
         assert isinstance(recipe, Stored)
         store, columns = self.evaluator.store, dict(recipe.columns)
+        if isinstance(recipe.location, Dropped):
+            assert self.evaluator.restore
+            return Rows(self.evaluator.restore(recipe.asset, recipe.location), columns)
         if isinstance(recipe.location, str):
             return Rows(outputs.decode(self.sandbox.db, store.blobs.read_cached(recipe.location), columns), columns)
         query = f"FROM ({store.changed_rows(recipe.asset, columns, recipe.location)}) ORDER BY ALL"

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.models import Model
-from replay_pipeline.store.ledger import ChangeRef, EarlierInput, Pin
+from replay_pipeline.store.ledger import ChangeRef, Dropped, EarlierInput, Pin
 
 Columns = tuple[tuple[str, str], ...]
 
@@ -35,10 +35,10 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Stored:
-    """A model's published rows: a whole file, or a step of a change file."""
+    """A model's published rows: a whole file, a step of a change file, or rows that were dropped."""
 
     asset: str
-    location: str | ChangeRef
+    location: str | ChangeRef | Dropped
     columns: Columns
 
 

@@ -71,6 +71,8 @@ def _update_model(destination: Destination, evaluator: Evaluator, result: Export
     """
     table = destination(result.model)
     versions = warehouse.published(evaluator.store, [result.model])[result.model]
+    nothing = {"digest": "given up", "rows": 0}  # so that the rows leave the destination too
+    versions |= {key: each.model_copy(update=nothing) for key, each in versions.items() if each.is_given_up}
     batches = table.plan(versions) if versions else []
     refused, settled = dict[str, ReplayError](), True
     for done, keys in enumerate(batches, 1):
@@ -101,8 +103,13 @@ def _write(table: Table, evaluator: Evaluator, model: str, key: str, version: Mo
     cutoff = version.cutoff  # stored rows need no window, and the calendar may no longer have this key
     with evaluator.partition(Partition(key, cutoff, cutoff, cutoff, cutoff.date())) as evaluation:
         try:
-            rows, sandbox = evaluation.rows(checked(evaluation, model, version)), evaluation.sandbox
-            with sandbox.contained(), duck.registered(sandbox.db, {ROWS: rows.table}):
+            sandbox = evaluation.sandbox
+            rows = (
+                sandbox.empty(version.columns)
+                if version.is_given_up
+                else evaluation.table(checked(evaluation, model, version))
+            )
+            with sandbox.contained(), duck.registered(sandbox.db, {ROWS: rows}):
                 table.write(sandbox.db, key, version)
         finally:
             evaluation.release()

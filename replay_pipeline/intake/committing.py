@@ -80,6 +80,8 @@ class Committer:
     def commit_small(self, files: Sequence[PendingFile]) -> list[Ingested]:
         """Returns the results of the first files, or none. The others need a closer look, one at a time."""
         ctx, history = self._ctx, self.history
+        if ctx.store.maintenance.erasures(ctx.name):
+            return []
         if history.ahead(clock.now()) or any(each.status(history) != "new" for each in files):
             return []
         check_semantics(ctx.config, ctx.name, history)

@@ -17,6 +17,7 @@ from replay_pipeline.orchestration.dagster_warnings import ignore_dagster_warnin
 from replay_pipeline.orchestration.export_assets import export_assets
 from replay_pipeline.orchestration.history_asset import history_asset
 from replay_pipeline.orchestration.jobs import command_jobs
+from replay_pipeline.orchestration.maintenance_jobs import maintenance_definitions
 from replay_pipeline.orchestration.op_environment import OpEnvironment
 from replay_pipeline.orchestration.partitions import partitions_definition
 from replay_pipeline.orchestration.resource import Warehouse
@@ -64,6 +65,7 @@ def build_definitions(
         return dg.Definitions.merge(
             with_publish_job(env, [*assets, *user_assets], selection),
             _polling(env),
+            maintenance_definitions(env),
             dg.Definitions(
                 jobs=command_jobs(env),
                 schedules=[publish_schedule(env), verify_schedule(env)],

@@ -133,16 +133,16 @@ def command_jobs(env: OpEnvironment) -> list[dg.JobDefinition]:
             yield from _report(context, project, changed)
 
     return [
-        _job(env, sync, SyncConfig),
-        _job(env, verify, VerifyConfig),
-        _job(env, plan, PlanConfig, out=dg.Out(dg.Nothing)),
-        _job(env, restate, RestateConfig),
-        _job(env, acknowledge, AcknowledgeConfig),
-        _job(env, revoke, RevokeConfig),
+        command_job(env, sync, SyncConfig),
+        command_job(env, verify, VerifyConfig),
+        command_job(env, plan, PlanConfig, out=dg.Out(dg.Nothing)),
+        command_job(env, restate, RestateConfig),
+        command_job(env, acknowledge, AcknowledgeConfig),
+        command_job(env, revoke, RevokeConfig),
     ]
 
 
-def _job(
+def command_job(
     env: OpEnvironment, work: Callable[..., Iterator[object]], options: type[dg.Config], out: dg.Out | None = None
 ) -> dg.JobDefinition:
     name = work.__name__

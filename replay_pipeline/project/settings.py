@@ -8,6 +8,7 @@ from datetime import date, datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
+from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
 
 from replay_pipeline.errors import UsageError, suggest
@@ -76,6 +77,13 @@ def _variables(values: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
+def _cron(text: str) -> str:
+    with suppress(CronSimError):
+        if len(text.split()) == 5 and CronSim(text, datetime(2000, 1, 1)):
+            return text
+    raise ValueError(f'{text!r} is not a cron expression of five fields. Write "0 3 * * 0" for each Sunday, say.')
+
+
 def _command(text: str) -> str:
     with suppress(ValueError):
         if shlex.split(text):
@@ -111,6 +119,7 @@ class ProjectSettings(StrictSettings):
     cutoff_offset: Offset = timedelta()
     settle: Span = timedelta()
     poll: Annotated[Offset, AfterValidator(_a_minute_or_more)] | None = None
+    compact: Annotated[str, AfterValidator(_cron)] | None = None
     tenants: Annotated[Texts, Field(min_length=1)] | None = None
     store: Annotated[str, AfterValidator(s3.valid_store)] = ".replay"
 
@@ -340,6 +349,7 @@ class ModelSettings(StrictSettings):
     checks: dict[Name, str] = {}
     warnings: dict[Name, str] = {}
     applies_from: Key | None = None
+    keep: Annotated[Span, BeforeValidator(lambda value: "0s" if value == "none" else value)] | None = None
     columns: Columns = {}
 
 

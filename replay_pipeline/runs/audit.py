@@ -107,12 +107,14 @@ def diffs(
 def log(store: Store, partition: Partition, asset: str) -> Iterator[dict[str, Any]]:
     version_of(store, partition, asset)
     ledger = store.ledger(partition.key)
+    changes = [each for entry in ledger.entries for each in entry.amendments or () if each.asset == asset]
     for entry in ledger.entries:
         stamp = {"at": entry.at, "author": entry.author, "reason": entry.reason, "causes": [], "allowed_gaps": []}
         if version := entry.versions.get(asset):
             pins = ledger.pins(asset, version)
             yield stamp | {
                 **version.model_dump(include={"version", "digest", "rows", "allowed_gaps"}),
+                "digest": next((each.was for each in changes if each.version == version.version), version.digest),
                 "status": "published" if version.version == 1 else "restated",
                 "pin": ", ".join(f"{source}@{pins[source].position}" for source in sorted(pins)),
                 "definition": store.blobs.read(version.definition).decode()
@@ -120,6 +122,12 @@ def log(store: Store, partition: Partition, asset: str) -> Iterator[dict[str, An
                 else None,
                 "libraries": ", ".join(f"{name} {number}" for name, number in version.libraries.items()),
             }
+        for each in (each for each in entry.amendments or () if each.asset == asset):
+            dropped = each.dropped and (
+                "given up" if each.dropped.given_up else "dropped" if entry.kind == "compact" else None
+            )
+            if status := dropped or ("erased" if each.digest != each.was else None):
+                yield stamp | each.model_dump(include={"version", "digest", "rows"}) | {"status": status}
         if asset in entry.retired:
             yield stamp | {"status": "retired"}
         if rerun := entry.reruns.get(asset):

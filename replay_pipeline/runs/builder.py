@@ -33,16 +33,18 @@ _log = logging.getLogger(__name__)
 
 @dataclass
 class PendingCommit:
-    """`large` are the recipes whose rows are still to be written as changes."""
+    """`amended` has versions as they are to read from here on. `large` are the recipes whose rows are still to be
+    written as changes, each with the table that holds its version."""
 
     partition: Partition
-    kind: Literal["build", "restate", "acknowledge"] = "build"
+    kind: Literal["build", "restate", "acknowledge", "erase", "compact"] = "build"
     reason: str | None = None
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     versions: dict[str, AssetVersion] = field(default_factory=dict)
     rebuilds: dict[str, ModelBuild] = field(default_factory=dict)
     reruns: dict[str, Rerun] = field(default_factory=dict)
-    large: list[Computed] = field(default_factory=list)
+    amended: list[dict[str, AssetVersion]] = field(default_factory=list)
+    large: list[tuple[Recipe, dict[str, AssetVersion]]] = field(default_factory=list)
     retired: list[str] = field(default_factory=list)
     positions: dict[str, int] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
@@ -118,7 +120,12 @@ class PartitionBuilder:
         """Prepare an asset's next version. Its inputs' newest versions must hold the rows that the recipe reads."""
         gaps = self._allowed_gap(outcome.asset) if isinstance(recipe, Snapshot) else []
         is_new = outcome.asset not in self.planner.latest
-        if is_new and self.state.is_short and (start := starting_digest(self.state, recipe)):
+        if (
+            is_new
+            and self.state.is_short
+            and not self.state.store.maintenance.unfinished
+            and (start := starting_digest(self.state, recipe))
+        ):
             self.evaluation.continue_from(recipe, start)
         self.measure(outcome, recipe)
         outcome.checks = self.check(recipe, recipe_for)
@@ -127,10 +134,9 @@ class PartitionBuilder:
         version: AssetVersion
         if isinstance(recipe, Computed):
             large = is_large(self.evaluation, recipe)
-            version = self._lineage.add_model(recipe, None if large else self._stored(recipe))
-            self.pending.large += [recipe] if large else []
-            if large and not self.evaluation.changes(recipe):
-                self.evaluation.hashed(recipe)  # here, since the writer's thread cannot use this sandbox
+            version = self._lineage.add_model(recipe, None if large else self.store_whole(recipe))
+            if large:
+                self.store_as_changes(recipe, self.pending.versions)
         else:
             assert isinstance(recipe, Snapshot)
             version = self._lineage.add_source(recipe, gaps)
@@ -150,7 +156,12 @@ class PartitionBuilder:
             raise NotReady(f"{source} has a gap here: {reason}.", "To publish without that input, add --allow-gaps.")
         return [f"{source}: {self.state.gap(source, self.partition, quoting=False)}"] if reason else []
 
-    def _stored(self, recipe: Computed) -> str:
+    def store_as_changes(self, recipe: Recipe, versions: dict[str, AssetVersion]) -> None:
+        self.pending.large.append((recipe, versions))
+        if not self.evaluation.changes(recipe):
+            self.evaluation.hashed(recipe)  # here, since the writer's thread cannot use this sandbox
+
+    def store_whole(self, recipe: Recipe) -> str:
         evaluation = self.evaluation
         content = output_content(evaluation.sandbox, evaluation.rows(recipe), evaluation.digest(recipe).value)
         file = name_for("outputs", content, ".parquet")

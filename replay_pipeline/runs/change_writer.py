@@ -13,7 +13,7 @@ import pyarrow as pa
 from replay_pipeline import duck
 from replay_pipeline.compute.deltas import HashedRows
 from replay_pipeline.compute.evaluation import Evaluation
-from replay_pipeline.compute.recipes import Computed
+from replay_pipeline.compute.recipes import Computed, Recipe
 from replay_pipeline.errors import DamageError, StoreError
 from replay_pipeline.project.times import microseconds
 from replay_pipeline.runs.state import RunState
@@ -61,6 +61,7 @@ class _OpenFile:
 
     columns: dict[str, str]
     parent: tuple[str, int] | None = None
+    parent_edition: int | None = None
     start: ChangeRef | None = None
     tip: _Tip | None = None
     step: int = -1
@@ -81,13 +82,21 @@ class ChangeWriter:
         self._store = state.store
         self._db = db
         self._open: dict[str, _OpenFile] = {}
+        self._added: dict[str, tuple[str, int]] = {}
         self._last: dict[str, tuple[ChangeRef, _Tip]] = {}
 
-    def add(self, evaluation: Evaluation, recipe: Computed, versions: Versions) -> None:
+    def add(self, evaluation: Evaluation, recipe: Recipe, versions: Versions, *, anew: bool = False) -> None:
+        """A version that is stored `anew` continues only a chain that this writer made, so the old files can go."""
         asset, version = recipe.asset, versions[recipe.asset]
         if asset in self._open and list(self._open[asset].columns.items()) != list(version.columns.items()):
             self._close(asset)
-        file = self._open.get(asset) or self._opened(asset, version.columns, self._parent(evaluation, asset, version))
+        if asset not in self._open:
+            self._opened(
+                asset,
+                version.columns,
+                self._own_parent(asset, version) if anew else self._parent(evaluation, asset, version),
+            )
+        file, self._added[asset] = self._open[asset], (evaluation.partition.key, version.version)
         series = evaluation.changes(recipe)
         rows = None if series else evaluation.hashed(recipe)
         room = min(version.rows, max(0, _LONGEST_CHAIN * version.rows - file.weight))
@@ -126,6 +135,15 @@ class ChangeWriter:
                     return neighbour.key, found
         return None
 
+    def _own_parent(self, asset: str, version: AssetVersion) -> tuple[str, ModelVersion] | None:
+        if asset not in self._last:
+            return None
+        key, number = self._added[asset]
+        found = self._store.ledger(key).versions(asset)[number - 1]
+        is_committed = isinstance(found, ModelVersion) and found.changes == self._last[asset][0]
+        same_columns = [*found.columns.items()] == [*version.columns.items()]
+        return (key, found) if isinstance(found, ModelVersion) and is_committed and same_columns else None
+
     def _opened(self, asset: str, columns: dict[str, str], parent: tuple[str, ModelVersion] | None) -> _OpenFile:
         file = self._open[asset] = _OpenFile(columns)
         self._db.execute(f"CREATE TABLE {file.table} AS {empty({**columns, '_copies': 'INT', '_step': 'INT'})}")
@@ -136,10 +154,11 @@ class ChangeWriter:
                 tip if ref == start and tip and tip.cutoff == version.cutoff else _Tip(version.digest, version.cutoff)
             )
             file.parent, file.start = (key, version.version), start
+            file.parent_edition = len(version.former) or None
             file.step, file.weight = start.step, start.weight + _ROWS_PER_FILE
         return file
 
-    def _add_changes(self, file: _OpenFile, evaluation: Evaluation, recipe: Computed, room: int) -> int | None:
+    def _add_changes(self, file: _OpenFile, evaluation: Evaluation, recipe: Recipe, room: int) -> int | None:
         """Add how the rows differ from the file's tip, as its next step, and return the count.
 
         Adds nothing and returns None if the file has no tip, or there are more than `room` changes.
@@ -184,14 +203,14 @@ class ChangeWriter:
             file.buffer.clear()
 
     @staticmethod
-    def _leads_on(tip: _Tip, evaluation: Evaluation, recipe: Computed, series: Series) -> bool:
+    def _leads_on(tip: _Tip, evaluation: Evaluation, recipe: Recipe, series: Series) -> bool:
         """Whether the series has the tip's rows at its cutoff. A digest proves that, but for the sign of a zero."""
         if tip.series is series:
             return True
         exact = evaluation.continues(recipe) or len(distinguishing(series.columns)) == len(series.columns)
         return exact and tip.cutoff in series and evaluation.digest(recipe, tip.cutoff).value == tip.digest
 
-    def _insert(self, file: _OpenFile, evaluation: Evaluation, recipe: Computed, old: str | None) -> int:
+    def _insert(self, file: _OpenFile, evaluation: Evaluation, recipe: Recipe, old: str | None) -> int:
         """Add, as the next step, what turns the rows of the query `old` into the model's."""
         series, names = evaluation.series(recipe), duck.names(file.columns)
         rows = f"SELECT *, 1 AS _copies FROM ({series.at(evaluation.partition.cutoff) if series else 'FROM _new'})"
@@ -224,7 +243,15 @@ class ChangeWriter:
                 start = max((each for each in file.restarts if each <= step), default=None)
                 parent = file.parent if start is None else None
                 removes = bool(removed or (parent and ref and ref.removes))
-                ref = ChangeRef(file=name, step=step, parent=parent, start=start or 0, weight=weight, removes=removes)
+                ref = ChangeRef(
+                    file=name,
+                    step=step,
+                    parent=parent,
+                    parent_edition=file.parent_edition if parent else None,
+                    start=start or 0,
+                    weight=weight,
+                    removes=removes,
+                )
             assert ref
             assert file.tip
             versions[asset] = versions[asset].model_copy(update={"changes": ref})

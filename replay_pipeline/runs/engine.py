@@ -7,6 +7,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -14,18 +15,19 @@ from replay_pipeline import clock
 from replay_pipeline.compute.evaluation import Evaluation, Evaluator, open_evaluator
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.compute.sandbox import Sandbox
-from replay_pipeline.errors import DamageError, StoreError
+from replay_pipeline.errors import DamageError, Outdated, StoreError
 from replay_pipeline.options import RunOptions
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.runs.builder import PartitionBuilder, PendingCommit
 from replay_pipeline.runs.change_writer import ChangeWriter
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.runs.pool import DaemonPool
+from replay_pipeline.runs.restoring import Restoring
 from replay_pipeline.runs.state import RunState
 from replay_pipeline.store import Store
 from replay_pipeline.store.format import PUSHDOWN
 from replay_pipeline.store.history import Seal, reaches
-from replay_pipeline.store.ledger import LedgerEntry, ModelVersion, SourceVersion
+from replay_pipeline.store.ledger import Amendment, LedgerEntry, ModelVersion, SourceVersion
 from replay_pipeline.store.locked_settings import lock_settings
 
 _log = logging.getLogger(__name__)
@@ -36,17 +38,26 @@ Work = Callable[[PartitionBuilder], None]
 
 
 def execute(
-    graph: Graph, store: Store, partitions: Sequence[Partition], assets: list[str], work: Work, options: RunOptions
+    graph: Graph,
+    store: Store,
+    partitions: Sequence[Partition],
+    assets: list[str],
+    work: Work,
+    options: RunOptions,
+    *,
+    in_order: bool = False,
 ) -> list[Outcome]:
     """Let `work` build each partition, and commit the results. `assets` are those that the run is about.
 
     Nothing is computed on the calling thread. Ctrl-C lands there, and inside DuckDB it would pass for a model's error.
     """
     graph.prepare()
+    store.restorer = store.restorer or partial(Restoring, lambda: graph)
     store.read_ahead(partition.key for partition in partitions)
     partitions = [store.as_recorded(partition) for partition in partitions]
     # One more than there are cores, since a worker also waits for the disk.
-    workers = 1 if builds_in_order(graph) else options.workers or min((os.cpu_count() or 1) + 1, 8)
+    in_order = in_order or builds_in_order(graph)
+    workers = 1 if in_order else options.workers or min((os.cpu_count() or 1) + 1, 8)
     zone, cutoffs = graph.config.settings.project.timezone, [partition.cutoff for partition in partitions]
     state = RunState(graph, store, partitions)
     since = state.preceding.cutoff if state.preceding else None
@@ -54,7 +65,7 @@ def execute(
         open_evaluator(store, zone, cutoffs, workers, partitions=partitions, since=since) as evaluator,
         state.processes,
     ):
-        run = _Run(state, evaluator, workers, assets, work, options)
+        run = _Run(state, evaluator, workers, assets, work, options, in_order=in_order)
         try:
             return run.over(partitions)
         finally:
@@ -91,6 +102,8 @@ class _Run:
         assets: list[str],
         work: Work,
         options: RunOptions,
+        *,
+        in_order: bool,
     ) -> None:
         self._state = state
         self._store = state.store
@@ -101,7 +114,7 @@ class _Run:
         self._assets = assets
         self._work = work
         self._options = options
-        self._in_order = builds_in_order(state.graph)
+        self._in_order = in_order
         self._ahead = 1 if self._in_order else 2 * workers
         self._busy: dict[str, Sandbox] = {}
         self._unwritable: str | None = None
@@ -173,14 +186,16 @@ class _Run:
                     self._writing.submit(self._add_changes, pending, evaluation).result()
                 if self._options.progress:
                     self._options.progress(done + len(commits), total)
-                if self._in_order and any(self._state.graph.may_be_read_later(each.asset) for each in pending.large):
+                if self._in_order and pending.amended:
+                    break
+                if self._in_order and any(self._state.graph.may_be_read_later(each.asset) for each, _ in pending.large):
                     break
             self._writing.submit(self._writer.flush).result()
         return commits
 
     def _add_changes(self, pending: PendingCommit, evaluation: Evaluation) -> None:
-        for recipe in pending.large:
-            self._writer.add(evaluation, recipe, pending.versions)
+        for recipe, versions in pending.large:
+            self._writer.add(evaluation, recipe, versions, anew=versions is not pending.versions)
         evaluation.release()
 
     def _build(self, partition: Partition, held: ExitStack) -> tuple[PendingCommit, Evaluation | None]:
@@ -208,9 +223,14 @@ class _Run:
 
     def _record(self, commits: list[PendingCommit]) -> list[PendingCommit]:
         """The partitions that are done. Where they are only reruns, their verdicts stand without a record."""
+        is_whole = all(each.passed for pending in commits for each in pending.outcomes.values())
+        if self._store.is_outdated(by_erasure=is_whole):  # what went wrong may be a file that has moved
+            raise Outdated
         if not self._options.record:
             return commits
         try:
+            if any(pending.versions or pending.kind == "acknowledge" for pending in commits):
+                self._store.begin_writing()
             if not self._unwritable:
                 committed = self._commit_all(commits) if self._seal(commits) else []
                 self._store.record_heads()
@@ -272,7 +292,7 @@ class _Run:
 
     def _commit(self, pending: PendingCommit) -> bool:
         """False if another writer published or acknowledged something first: the partition is then built again."""
-        if not (pending.versions or pending.reruns or pending.retired):
+        if not (pending.versions or pending.reruns or pending.retired or pending.amended):
             return True
         ledger = self._store.ledger(pending.partition.key)
         while True:
@@ -287,12 +307,18 @@ class _Run:
                 positions=pending.positions,
                 rebuilds=pending.rebuilds,
                 retired=pending.retired,
+                amendments=[
+                    Amendment.of(asset, ledger.versions(asset)[new.version - 1], new)
+                    for each in pending.amended
+                    for asset, new in each.items()
+                ]
+                or None,
                 window=(pending.partition.start, pending.partition.end) if pending.versions else None,
             )
             if ledger.append(entry):
                 self._read_back(pending, seen + 1)
                 return True
-            if any(each.versions or each.kind == "acknowledge" for each in ledger.entries[seen:]):
+            if any(each.versions or each.kind in ("acknowledge", "erase") for each in ledger.entries[seen:]):
                 return False
 
     def _read_back(self, pending: PendingCommit, position: int) -> None:

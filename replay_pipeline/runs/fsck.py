@@ -8,11 +8,13 @@ from graphlib import TopologicalSorter
 
 from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.errors import DamageError
+from replay_pipeline.runs.status import unfinished_erasure
 from replay_pipeline.store import Store
 from replay_pipeline.store.baselines import BaselineLog, unread_baseline_logs
 from replay_pipeline.store.change_files import ancestry
 from replay_pipeline.store.history import Change, Refusal
-from replay_pipeline.store.ledger import ChangeRef, LedgerEntry, ModelBuild, ModelVersion, SourceVersion
+from replay_pipeline.store.ledger import ChangeRef, Ledger, LedgerEntry, ModelBuild, ModelVersion, SourceVersion, amend
+from replay_pipeline.store.maintenance import MAINTENANCE
 from replay_pipeline.store.pins import LogOutline, pin_faults
 
 _BATCH = 64
@@ -36,7 +38,10 @@ class Inspection:
 
 
 def fsck(store: Store) -> Inspection:
-    return _Inspector(store).inspect()
+    """An unfinished erasure counts as damage."""
+    while (found := _Inspector(store).inspect()).damage and store.is_outdated():
+        store.reopen()
+    return found
 
 
 class _Inspector:
@@ -55,6 +60,11 @@ class _Inspector:
         # Heads first, then ledgers: whatever each rests on was written before it, also by a run that is going on.
         for name, _, entry in self._store.inspect_heads():
             self._count(name, entry)
+        maintenance = self._store.maintenance = self._store.unread_maintenance()
+        for name, _, record in maintenance.inspect():
+            self._count(name, record)
+        if warning := unfinished_erasure(self._store):
+            self._report(MAINTENANCE, warning)
         before = self._records
         keys, each = self._store.partitions(), self._store.files.each
         ledgers = each(self._store.unread_ledger, keys)
@@ -64,7 +74,7 @@ class _Inspector:
         for source in self._store.sources():
             self._history(source)
         for start in range(0, len(keys), _BATCH):
-            batch = each(lambda ledger: list(ledger.inspect()), ledgers[start : start + _BATCH])
+            batch = each(_amended_records, ledgers[start : start + _BATCH])
             entries = (entry for records in batch for _, _, entry in records if isinstance(entry, LedgerEntry))
             self._store.blobs.check_ahead(
                 file for entry in entries for one in entry.versions.values() for file in one.files
@@ -89,14 +99,15 @@ class _Inspector:
             None if "" in log.checksums else LogOutline.of(log.checksums, (each[2] for each in records))
         )
         named = (each for _, _, each in records if isinstance(each, Change | Refusal))
-        self._store.blobs.check_ahead(file for each in named for file in each.files)
+        now = self._store.maintenance.relocations.files
+        self._store.blobs.check_ahead(now(file for each in named for file in each.files))
         for name, _, commit in records:
             if self._count(name, commit):
                 found.append((name, lambda _: True))
             elif isinstance(commit, Change):
-                found += [(file, partial(_bears_on, commit)) for file in commit.files if self._is_damaged(file)]
+                found += [(file, partial(_bears_on, commit)) for file in now(commit.files) if self._is_damaged(file)]
             elif isinstance(commit, Refusal):
-                for file in commit.files:
+                for file in now(commit.files):
                     self._is_damaged(file)
 
     def _ledger(self, key: str, records: list[tuple[str, int, LedgerEntry | DamageError]]) -> None:
@@ -191,6 +202,16 @@ class _Inspector:
             except DamageError as error:
                 self._report(file, error.problem)
         return file in self._damage
+
+
+def _amended_records(ledger: Ledger) -> list[tuple[str, int, LedgerEntry | DamageError]]:
+    records, entries = list(ledger.inspect()), list[LedgerEntry]()
+    for _, _, entry in records:
+        if isinstance(entry, LedgerEntry):
+            entries.append(entry)
+            amend(entries)
+    amended = iter(entries)
+    return [(name, at, next(amended) if isinstance(each, LedgerEntry) else each) for name, at, each in records]
 
 
 def _bears_on(commit: Change, cutoff: datetime) -> bool:

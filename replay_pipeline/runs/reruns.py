@@ -11,7 +11,7 @@ from replay_pipeline.runs.causes import explain
 from replay_pipeline.runs.engine import execute
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.store import Store
-from replay_pipeline.store.ledger import LineageNode, Rerun
+from replay_pipeline.store.ledger import LineageNode, ModelVersion, Rerun
 
 
 def verify(
@@ -60,6 +60,13 @@ def _retire(builder: PartitionBuilder, asset: str) -> None:
 
 def rerun(builder: PartitionBuilder, asset: str, *, pinned: bool = False, checks: bool = False) -> Outcome:
     planner, version = builder.planner, builder.planner.latest[asset]
+    if isinstance(version, ModelVersion) and version.is_given_up:
+        outcome = builder.pending.report(asset, "acknowledged")
+        outcome.version, outcome.published_digest = version.version, version.digest
+        outcome.explanation = [
+            "Its rows were given up in an erasure, so nothing is compared. `replay restate` publishes new ones."
+        ]
+        return outcome
     with builder.attempting(asset, rerun=True) as outcome:
         recipe = planner.recorded(LineageNode(asset, version)) if pinned else planner.compared(asset)
         builder.measure(outcome, recipe)

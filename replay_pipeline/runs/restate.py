@@ -136,7 +136,7 @@ class Restatement:
 
     def _differs(self, asset: str) -> bool:
         version = self._planner.latest.get(asset)
-        if version is None:
+        if version is None or (isinstance(version, ModelVersion) and version.is_given_up):
             return True
         with self._builder.attempting(asset) as outcome:
             recipe = self._planner.compared(asset, self._keep_inputs)

@@ -42,3 +42,11 @@ def status(graph: Graph, store: Store, partitions: Sequence[Partition], assets: 
 def _is_edited(graph: Graph, asset: str, partition: Partition, version: AssetVersion) -> bool:
     model = graph.models.get(asset)
     return model is not None and not model.made(version) and not graph.is_superseded(asset, partition)
+
+
+def unfinished_erasure(store: Store) -> str | None:
+    """The warning, if there is one."""
+    if store.maintenance.unfinished or store.maintenance.exports_due:
+        where = "the store" if store.maintenance.unfinished else "the exports"
+        return f"An erasure is unfinished, so {where} may still hold its rows. Run the same `replay erase` again."
+    return None

@@ -95,10 +95,13 @@ def compute(payload: WorkerPayload, partitions: Sequence[Partition]) -> list[Out
                 "Keep the store on S3, or on a disk that every worker mounts at the same path.",
             )
         options = replace(payload.options, progress=still_wanted)
-        return payload.operation(
-            Graph(payload.config, folder, lenient=payload.lenient, dbt=payload.dbt),
-            store,
-            partitions,
-            payload.assets,
-            options,
-        )
+        try:
+            return payload.operation(
+                Graph(payload.config, folder, lenient=payload.lenient, dbt=payload.dbt),
+                store,
+                partitions,
+                payload.assets,
+                options,
+            )
+        finally:
+            store.end_writing()

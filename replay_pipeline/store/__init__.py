@@ -4,8 +4,9 @@ import os
 import re
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -13,25 +14,29 @@ from urllib.parse import quote, unquote
 
 from pydantic import TypeAdapter
 
-from replay_pipeline.errors import DamageError, ProjectError, UsageError
+from replay_pipeline.errors import DamageError, Outdated, ProjectError, StoreError, UsageError
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.s3 import is_s3, valid_store
 from replay_pipeline.store import change_files
 from replay_pipeline.store.blobs import Blobs
 from replay_pipeline.store.cache import Cache
-from replay_pipeline.store.files import Files, LocalFiles, Overlay
-from replay_pipeline.store.format import FORMAT, MARKER, Marker
+from replay_pipeline.store.files import WRITERS, Files, LocalFiles, Lock, Overlay
+from replay_pipeline.store.format import DELETIONS, FORMAT, MARKER, Marker
 from replay_pipeline.store.heads import Heads, HeadsEntry
 from replay_pipeline.store.history import History, SourceLog, commit_adapter
-from replay_pipeline.store.ledger import AssetVersion, ChangeRef, Ledger, ModelVersion, Pin, ledger_adapter
+from replay_pipeline.store.ledger import AssetVersion, ChangeRef, Dropped, Ledger, ModelVersion, Pin, ledger_adapter
 from replay_pipeline.store.locked_settings import LockedSettings
 from replay_pipeline.store.log import Head, Log
+from replay_pipeline.store.maintenance import MAINTENANCE, Finish, Maintenance, MaintenanceEntry
 from replay_pipeline.store.pins import LogOutline, pin_faults
 from replay_pipeline.store.s3 import S3Files
 
 _SOURCE = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 _KEY = re.compile(r"\d{4}-\d\d-\d\d(-\d\d:\d\d([+-]\d{4})?)?")
+
+# It makes the function that computes a version's dropped rows again, as an Arrow table, while the stack is open.
+Restorer = Callable[["Store", ExitStack], Callable[[str, Dropped], Any]]
 
 
 class Store:
@@ -39,7 +44,16 @@ class Store:
 
     def __init__(self, files: Files) -> None:
         self.files = files
-        self.blobs = Blobs(files)
+        self.restorer: Restorer | None = None
+        self._writing: Lock | None = None
+        self.reopen()
+
+    def reopen(self) -> None:
+        """Forget all that was read."""
+        files = self.files
+        for name in "heads", "locked_settings", "maintenance":
+            vars(self).pop(name, None)
+        self.blobs = Blobs(files, self.begin_writing, lambda: self.maintenance.relocations)
         self._sources: dict[str, SourceLog] = {}
         self._histories: dict[str, History] = {}
         self._ledgers: dict[str, Ledger] = {}
@@ -73,7 +87,64 @@ class Store:
     def scratch(self, kept_in: Path | None = None) -> Iterator["Store"]:
         """This store, with writes that are thrown away afterwards, or else kept in another folder."""
         with tempfile.TemporaryDirectory(prefix="replay-") as folder:
-            yield Store(Overlay(self.files, kept_in or Path(folder)))
+            store = Store(Overlay(self.files, kept_in or Path(folder)))
+            store.restorer = self.restorer
+            yield store
+
+    def begin_writing(self) -> None:
+        """From here until `end_writing`, no file that this may name is swept away, and no erasure counts as finished.
+
+        Raises Outdated if either may have happened since the store was opened.
+        """
+        with self._creating:
+            if self._writing is None:
+                self.ensure()
+                self._writing = self.files.lock(WRITERS, exclusive=False)
+                assert self._writing
+                weakref.finalize(self, self._writing.release)
+                if self.is_outdated():
+                    raise Outdated
+            assert self._writing
+            self._writing.confirm()
+
+    def end_writing(self) -> bool:
+        """Returns whether it had begun."""
+        lock, self._writing = self._writing, None
+        if lock:
+            lock.release()
+        return lock is not None
+
+    @contextmanager
+    def maintaining(self) -> Iterator[None]:
+        """For `erase` and `compact`, which take turns. Only they sweep, so what they write needs no other lock."""
+        self.end_writing()
+        self._writing = self.files.lock(MAINTENANCE, exclusive=True)
+        try:
+            self.reopen()
+            yield
+        finally:
+            self.end_writing()
+
+    def is_outdated(self, *, by_erasure: bool = False) -> bool:
+        if "maintenance" not in vars(self):  # nothing has been read
+            return False
+        news = self.maintenance.news()
+        return any(not by_erasure or (not isinstance(each, Finish) and each.replaced) for each in news)
+
+    @cached_property
+    def maintenance(self) -> Maintenance:
+        """It is read before any other log, and never refreshed, so that all else is at least as new."""
+        return self.unread_maintenance().opened()
+
+    def unread_maintenance(self) -> Maintenance:
+        return Maintenance(self.files, self.heads.by_folder.get(MAINTENANCE))
+
+    def record_maintenance(self, entry: MaintenanceEntry) -> None:
+        self.require(DELETIONS)
+        self.begin_writing()
+        if not self.maintenance.append(entry):
+            raise StoreError("Another erase or compact is running.", "Run the command again when that has ended.")
+        self.record_heads()
 
     def ensure(self) -> str:
         """Make the store unless it exists, and return its id. Its format stays as it is."""
@@ -184,10 +255,12 @@ class Store:
         key, number = ref.parent
         if key not in self._ledgers:
             self.read_ahead()
-        if len(versions := self.ledger(key).versions(asset)) < number:
-            versions = self.unread_ledger(key).opened().versions(asset)
-        if number <= len(versions) and isinstance(found := versions[number - 1], ModelVersion) and found.changes:
-            return found.changes
+        for ledger in (self.ledger(key), None):
+            versions = (ledger or self.unread_ledger(key).opened()).versions(asset)
+            found = versions[number - 1] if number <= len(versions) else None
+            editions = [*found.former, found.changes] if isinstance(found, ModelVersion) else []
+            if parent := next(iter(editions[ref.parent_edition or 0 :]), None):
+                return parent
         problem = f"The ledger of {key} lacks version {number} of {asset}, which later rows are stored as changes from."
         raise DamageError(problem, f"Restore ledger/{key} from a backup.")
 
@@ -210,7 +283,8 @@ class Store:
     def check_in_background(self, source: str) -> None:
         """Begin the checksums of a source's present history, which is about to be read."""
         with suppress(DamageError):  # it is raised again for whatever needs this source
-            self.blobs.check_in_background([file for _, file in self.history(source).version_files])
+            files = (file for _, file in self.history(source).version_files)
+            self.blobs.check_in_background(self.maintenance.relocations.files(files))
 
     def sources(self) -> list[str]:
         return sorted(filter(_SOURCE.fullmatch, self._folders_in("history")))
@@ -240,11 +314,15 @@ class Store:
 
     def unread_log(self, source: str) -> SourceLog:
         folder = _log_folder(source)
-        return SourceLog(self.files, folder, commit_adapter(), self.heads.by_folder.get(folder))
+        return SourceLog(self.files, folder, commit_adapter(), self._head(folder))
 
     def unread_ledger(self, key: str) -> Ledger:
         folder = f"ledger/{quote(key)}"
-        return Ledger(self.files, folder, ledger_adapter(), self.heads.by_folder.get(folder))
+        return Ledger(self.files, folder, ledger_adapter(), self._head(folder))
+
+    def _head(self, folder: str) -> Head | None:
+        _ = self.maintenance
+        return self.heads.by_folder.get(folder)
 
     def _folders_in(self, parent: str) -> set[str]:
         """Those that are there, and those that should be."""
@@ -252,7 +330,12 @@ class Store:
         return {*(parts[1] for parts in recorded if parts[0] == parent), *self.files.list(parent)}
 
     def _lasting_heads(self) -> dict[str, Head]:
-        opened: list[Log[Any]] = [self.locked_settings, *self._sources.values(), *self._ledgers.values()]
+        opened: list[Log[Any]] = [
+            self.locked_settings,
+            self.maintenance,
+            *self._sources.values(),
+            *self._ledgers.values(),
+        ]
         known = self.heads.by_folder
         ahead = [log for log in opened if len(log.entries) > (known[log.folder].position if log.folder in known else 0)]
         heads = {log.folder: log.head for log in ahead}

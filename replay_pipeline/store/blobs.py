@@ -2,13 +2,17 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from threading import Thread
+from typing import TYPE_CHECKING
 
 from replay_pipeline.errors import DamageError, StoreError
 from replay_pipeline.store.files import Files
+
+if TYPE_CHECKING:
+    from replay_pipeline.store.maintenance import Relocations
 
 _BLOCK = 1 << 23  # a thread waits for the interpreter after each, so they are large
 
@@ -34,8 +38,14 @@ def promised(name: str) -> str:
 
 
 class Blobs:
-    def __init__(self, files: Files) -> None:
+    """`before_writing` is called before each file is put. `relocations` say where a history's files are now."""
+
+    def __init__(
+        self, files: Files, before_writing: Callable[[], None], relocations: "Callable[[], Relocations]"
+    ) -> None:
+        self.relocations = relocations
         self._files = files
+        self._before_writing = before_writing
         self._written: set[str] = set()
         self._verified: dict[str, Path] = {}
         self._whole: set[str] = set()
@@ -43,6 +53,7 @@ class Blobs:
 
     def put(self, name: str, content: bytes | Path) -> None:
         """Store content under the name that `name_for` gave it."""
+        self._before_writing()
         if name not in self._written and not self._files.create(name, content):
             try:
                 self.check(name)

@@ -123,6 +123,9 @@ class Bucket:
         patience = PATIENCE_SECONDS << (size // (_SLOWEST_BYTES_A_SECOND * PATIENCE_SECONDS)).bit_length()
         return self._request(put, {412: False}, patience, writes=True)
 
+    def delete(self, key: str) -> None:
+        self._request(lambda client: client.delete(key), {"NoSuchKey": None}, writes=True)
+
     def _request(
         self,
         send: Callable[["S3Store"], T],

@@ -51,6 +51,12 @@ class Cache:
         (staged := target.with_name(f".{uuid.uuid4().hex}.tmp")).write_bytes(content)
         os.replace(staged, target)
 
+    def remove(self, is_stale: Callable[[str], bool]) -> None:
+        """Of the copies of data files, and of downloads that were cut short."""
+        for file in (file for folder in ("history", "outputs") for file in (self._root / folder).rglob("*")):
+            if file.is_file() and is_stale(file.relative_to(self._root).as_posix()):
+                file.unlink(missing_ok=True)
+
     def folder(self, name: str, *, make: bool) -> Path:
         """A folder for what only this machine keeps. Raises OSError."""
         if make:

@@ -1,15 +1,16 @@
 """Where the store's bytes live. A file appears whole and durably, or not at all, and only if its name was free."""
 
+import fcntl
 import hashlib
 import os
 import re
 import shutil
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 
 from replay_pipeline.errors import StoreError
 from replay_pipeline.store.concurrency import map_concurrently
@@ -17,7 +18,58 @@ from replay_pipeline.store.concurrency import map_concurrently
 T = TypeVar("T")
 R = TypeVar("R")
 
+WRITERS = "writers"
 LOG_ENTRY = re.compile(r"[0-9]{10}\.json")
+
+
+class Lock:
+    """A lock that is held. This one excludes nobody."""
+
+    def confirm(self) -> None:
+        """Raises StoreError if it may have been lost."""
+
+    def release(self) -> None: ...
+
+
+class _FileLock(Lock):
+    """The system lets it go when the process ends. The last holder removes the file."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._file: IO[bytes] | None = None
+        self._process = os.getpid()
+
+    def acquire(self, operation: int) -> bool:
+        while self._file is None:
+            self._file = self._path.open("a+b")
+            if not (is_locked := self._locks(operation)) or not self._is_in_place():
+                self._file.close()
+                self._file = None
+                if not is_locked:
+                    return False
+        return True
+
+    def release(self) -> None:
+        if self._file and self._process == os.getpid():
+            with suppress(OSError):
+                if self._locks(fcntl.LOCK_EX | fcntl.LOCK_NB) and self._is_in_place():
+                    self._path.unlink()
+                self._locks(fcntl.LOCK_UN)  # a model may have forked, with a copy of the descriptor
+            self._file.close()
+            self._file = None
+
+    def _locks(self, operation: int) -> bool:
+        assert self._file
+        with suppress(BlockingIOError):
+            fcntl.flock(self._file, operation)
+            return True
+        return False
+
+    def _is_in_place(self) -> bool:
+        assert self._file
+        with suppress(FileNotFoundError):
+            return os.path.samestat(os.fstat(self._file.fileno()), self._path.stat())
+        return False
 
 
 class Files(ABC):
@@ -52,6 +104,24 @@ class Files(ABC):
     @abstractmethod
     def repair(self, name: str, content: bytes | Path) -> None:
         """Replace a file in one step: a damaged one by the bytes that its name promises, or `store.json`."""
+
+    def walk(self, folder: str) -> Sequence[str]:
+        """The full names of all files below a folder."""
+        inside = (f"{folder}/{name}".lstrip("/") for name in self.list(folder))
+        return [each for name in inside for each in (self.walk(name) if self.local(name).is_dir() else [name])]
+
+    def delete(self, names: Sequence[str]) -> None:  # noqa: B027
+        """Only `erase` and `compact` do this. A file that is not there is no error."""
+
+    def forget_copies(self, is_stale: Callable[[str], bool]) -> None:  # noqa: B027
+        """Delete this machine's copies of a remote store's files."""
+
+    def lock(self, name: str, *, exclusive: bool, wait: bool = True) -> Lock | None:
+        """None if it is taken, and this is not to `wait`."""
+        return Lock()
+
+    def clear_locks(self) -> None:  # noqa: B027
+        """Delete what is left of those that writers have released."""
 
     @abstractmethod
     def confirm(self, name: str) -> None:
@@ -101,6 +171,19 @@ class LocalFiles(Files):
 
     def local(self, name: str) -> Path:
         return self.root / name
+
+    def delete(self, names: Sequence[str]) -> None:
+        with self._guard("written"):
+            for name in names:
+                (self.root / name).unlink(missing_ok=True)
+            for folder in {(self.root / name).parent for name in names}:
+                self._sync(folder)
+
+    def lock(self, name: str, *, exclusive: bool, wait: bool = True) -> Lock | None:
+        with self._guard("written"):
+            self._make_folder(self.root)
+            lock, mode = _FileLock(self.root / f".{name}.lock"), fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
+            return lock if lock.acquire(mode if wait else mode | fcntl.LOCK_NB) else None
 
     def _sync(self, path: Path) -> None:
         _sync(path)

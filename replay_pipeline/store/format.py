@@ -12,7 +12,8 @@ from replay_pipeline.store.log import Record
 FORMAT = 2
 CHANGE_FILES, PUSHDOWN = "change-files", "pushdown"
 ABSENCES, GROUPED_DUMPS, REREADS = "absences", "grouped-dumps", "rereads"
-FEATURES = frozenset({ABSENCES, CHANGE_FILES, GROUPED_DUMPS, PUSHDOWN, REREADS})
+DELETIONS = "deletions"
+FEATURES = frozenset({ABSENCES, DELETIONS, CHANGE_FILES, GROUPED_DUMPS, PUSHDOWN, REREADS})
 MARKER = "store.json"
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, TypeAdapter
 
@@ -113,12 +113,14 @@ class ModelBuild(Result):
 class ChangeRef(Record):
     """A step of a change file. Its chain continues the partition and version `parent`, or else begins at `start`.
 
+    Where `erase` or `compact` has stored the parent anew, `parent_edition` counts how often before this was written.
     `weight` measures the work of reading the chain up to here, and `removes` says whether a row may go in it.
     """
 
     file: str
     step: int
     parent: tuple[str, int] | None = None
+    parent_edition: int | None = None
     start: int = 0
     weight: int
     removes: bool
@@ -126,27 +128,47 @@ class ChangeRef(Record):
     @property
     def node(self) -> object:
         """Files with the same bytes may continue different versions."""
-        return self.file, self.parent, self.start
+        return self.file, self.parent, self.parent_edition, self.start
+
+
+class Dropped(Record):
+    """A version whose rows are not stored. They can be computed again, unless an erasure has `given_up` on them."""
+
+    partition: str
+    version: int
+    given_up: bool = False
 
 
 class ModelVersion(ModelBuild):
-    """A model's published rows: whole in a `file`, or else as `changes`."""
+    """A model's published rows: whole in a `file`, as `changes`, or `dropped`.
+
+    `former` has the `changes` that it had before each amendment, which other chains may still continue.
+    """
 
     file: str | None = None
     changes: ChangeRef | None = None
+    dropped: Dropped | None = Field(default=None, exclude=True)
+    former: tuple[ChangeRef | None, ...] = Field(default=(), exclude=True)
 
     @property
-    def location(self) -> str | ChangeRef:
-        if found := self.file or self.changes:
+    def location(self) -> str | ChangeRef | Dropped:
+        if found := self.file or self.changes or self.dropped:
             return found
         raise DamageError("The record of a version does not say where its rows are.", "Upgrade replay-pipeline.")
 
     @property
+    def is_given_up(self) -> bool:
+        return self.dropped is not None and self.dropped.given_up
+
+    @property
     def files(self) -> list[str]:
-        return [self.location if isinstance(self.location, str) else self.location.file, self.definition]
+        rows = self.location.file if isinstance(self.location, ChangeRef) else self.file
+        return [*filter(None, [rows]), self.definition]
 
 
 AssetVersion = Annotated[SourceVersion | ModelVersion, Field(union_mode="left_to_right")]
+
+B = TypeVar("B", bound=Result)
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,14 +195,42 @@ class Rerun(Record):
     pinned: bool = False
 
 
+class Amendment(Record):
+    """What stands for a version from here on: its rows after an erasure, or the same rows in another place.
+
+    `was` is the digest before.
+    """
+
+    asset: str
+    version: int
+    was: str
+    digest: str
+    rows: int
+    columns: dict[str, str]
+    hash_sum: str | None = None
+    file: str | None = None
+    changes: ChangeRef | None = None
+    dropped: Dropped | None = None
+
+    @classmethod
+    def of(cls, asset: str, old: AssetVersion, new: AssetVersion) -> "Amendment":
+        return cls(asset=asset, was=old.digest, **{name: each for name, each in new if name in cls.model_fields})
+
+    def applied(self, version: AssetVersion) -> AssetVersion:
+        own = {name: each for name, each in self if name in type(version).model_fields}
+        former = {"former": (*version.former, version.changes)} if isinstance(version, ModelVersion) else {}
+        return version.model_copy(update=own | former)
+
+
 class LedgerEntry(Entry):
     """`positions` is how much of each source's log the run had read, and so what its reruns can speak for.
 
     `rebuilds` are the models that were computed for this entry's versions from other definitions or pins than their
-    own, and came out the same. `retired` are the removed models that need no more attention.
+    own, and came out the same. `retired` are the removed models that need no more attention. Only the kinds `erase`
+    and `compact` have `amendments`.
     """
 
-    kind: Literal["build", "restate", "acknowledge"]
+    kind: Literal["build", "restate", "acknowledge", "erase", "compact"]
     author: str
     reason: str | None = None
     versions: dict[str, AssetVersion] = {}
@@ -189,6 +239,33 @@ class LedgerEntry(Entry):
     rebuilds: dict[str, ModelBuild] = {}
     retired: list[str] = []
     window: tuple[datetime, datetime] | None = None
+    amendments: list[Amendment] | None = None
+
+    def amended(self, change: Amendment) -> "LedgerEntry":
+        """An earlier entry as it reads afterwards, also where it names the version as an input or as a match."""
+
+        def reading(build: B) -> B:
+            read = build.inputs.get(change.asset) if isinstance(build, ModelBuild) else None
+            if not (isinstance(build, ModelBuild) and read and read.version == change.version):
+                return build
+            inputs = build.inputs | {change.asset: read.model_copy(update={"digest": change.digest})}
+            return build.model_copy(update={"inputs": inputs})
+
+        versions = {name: reading(each) for name, each in self.versions.items()}
+        rebuilds, reruns = {name: reading(each) for name, each in self.rebuilds.items()}, dict(self.reruns)
+        if (own := versions.get(change.asset)) and own.version == change.version:
+            versions[change.asset] = change.applied(own)
+        tables: tuple[dict[str, Any], ...] = rebuilds, reruns
+        for table in tables:
+            if (each := table.get(change.asset)) and (each.version, each.digest) == (change.version, change.was):
+                table[change.asset] = each.model_copy(update={"digest": change.digest})
+        return self.model_copy(update={"versions": versions, "rebuilds": rebuilds, "reruns": reruns})
+
+
+def amend(entries: list[LedgerEntry]) -> None:
+    """Apply the last entry's amendments to those before it."""
+    for change in entries[-1].amendments or ():
+        entries[:-1] = [each.amended(change) for each in entries[:-1]]
 
 
 @cache
@@ -197,7 +274,11 @@ def ledger_adapter() -> TypeAdapter[LedgerEntry]:
 
 
 class Ledger(Log[LedgerEntry]):
-    """One partition's log."""
+    """One partition's log. Its `entries` read as its amendments have left them."""
+
+    def _take(self, content: bytes) -> None:
+        super()._take(content)
+        amend(self.entries)
 
     def versions(self, asset: str) -> list[AssetVersion]:
         return [entry.versions[asset] for entry in self.entries if asset in entry.versions]

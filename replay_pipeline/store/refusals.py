@@ -18,7 +18,7 @@ def put_problem(blobs: Blobs, source: str, problem: str) -> str:
 
 def problem_of(blobs: Blobs, refusal: Refusal) -> str:
     """The full text, which may quote rows. Losing it must not hide the refusal, so only `fsck` calls that damage."""
-    if refusal.problem_file is None:
+    if refusal.problem_file is None or not blobs.relocations().files([refusal.problem_file]):
         return refusal.problem
     try:
         return str(json.loads(blobs.read_cached(refusal.problem_file))["problem"])

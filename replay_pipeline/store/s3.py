@@ -1,7 +1,7 @@
 """A store under a prefix of an S3 bucket. Its keys are the names that a folder's files have."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -9,9 +9,9 @@ from replay_pipeline.errors import StoreError
 from replay_pipeline.project import s3
 from replay_pipeline.store.bucket import Bucket
 from replay_pipeline.store.cache import Cache
-from replay_pipeline.store.files import Files
+from replay_pipeline.store.files import WRITERS, Files, Lock
 
-PROBE = ".conditional-put"
+PROBE, LEASES = ".conditional-put", ".leases"
 
 
 class S3Files(Files):
@@ -47,6 +47,22 @@ class S3Files(Files):
 
     def repair(self, name: str, content: bytes | Path) -> None:
         self._bucket.put(self._key(name), content, replace=True)
+
+    def delete(self, names: Sequence[str]) -> None:
+        self.each(self._bucket.delete, map(self._key, names))
+
+    def forget_copies(self, is_stale: Callable[[str], bool]) -> None:
+        self._cache.remove(is_stale)
+
+    def lock(self, name: str, *, exclusive: bool, wait: bool = True) -> Lock | None:
+        from replay_pipeline.store.leases import Lease
+
+        lease = Lease(self._bucket, self._key(f"{LEASES}/{name}"), exclusive=exclusive)
+        return lease if lease.acquire(wait=wait) else None
+
+    def clear_locks(self) -> None:
+        done = [each.key for each in self._bucket.objects(self._key(f"{LEASES}/{WRITERS}"), deep=True) if not each.size]
+        self.each(self._bucket.delete, done)
 
     def confirm(self, name: str) -> None:
         """An object that can be read is durable."""

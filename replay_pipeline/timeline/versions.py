@@ -1,6 +1,6 @@
 """A history's stored versions as one SQL query, whatever columns each file was written with."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from replay_pipeline import duck
 from replay_pipeline.project.columns import is_reserved, sql_type
@@ -17,6 +17,7 @@ BOOKKEEPING = {
     "_record": "BIGINT",
 }
 LINK = {"_first_delivery": "BIGINT", "_first_record": "BIGINT"}
+MEMBER = "_file"
 Stored = tuple[Change, str | None]
 
 
@@ -149,8 +150,22 @@ def _scan(blobs: Blobs, files: Iterable[Stored], wanted: Mapping[str, str]) -> s
         selected = ", ".join(
             f"{_read(name, dict(written), kind)} AS {duck.name(name)}" for name, kind in wanted.items()
         )
-        scans.append(f"SELECT {selected} FROM {duck.parquet(blobs.paths(group))}")
+        scans += [f"SELECT {selected} FROM {rows}" for rows in _relations(blobs, group)]
     return " UNION ALL ".join(scans) or empty(wanted)
+
+
+def _relations(blobs: Blobs, names: list[str]) -> Iterator[str]:
+    """The rows of some files, wherever they are now."""
+    relocations, members = blobs.relocations(), dict[str, list[int]]()
+    for file, member in map(relocations.place, names):
+        members.setdefault(file, []).extend(() if member is None else [member])
+    plain = [file for file, own in members.items() if not own]
+    whole = [file for file, own in members.items() if own and len(set(own)) == relocations.members(file)]
+    yield from (duck.parquet(blobs.paths(files)) for files in (plain, whole) if files)
+    for file in sorted(members.keys() - {*plain, *whole}):
+        own = sorted(set(members[file]))
+        among = f"BETWEEN {own[0]} AND {own[-1]}" if own[-1] - own[0] == len(own) - 1 else f"IN (SELECT unnest({own}))"
+        yield f"{duck.parquet(blobs.paths([file]))} WHERE {MEMBER} {among}"
 
 
 def _read(name: str, written: Mapping[str, str], kind: str) -> str:

@@ -82,12 +82,13 @@ def published(store: Store, models: Iterable[str]) -> Published:
 
 def view(store: Store, model: str, versions: Mapping[str, ModelVersion], columns: Mapping[str, str] | None) -> str:
     """A model's published partitions as one query. Those with other columns are lined up by name."""
-    newest_first = list(versions.items())[::-1]
+    dropped = {key: version for key, version in versions.items() if version.dropped}
+    newest_first = [each for each in versions.items() if each[0] not in dropped][::-1]
     # An empty partition adds no rows, and an empty frame's types are whatever pandas made up.
     groups: dict[tuple[bool, tuple[tuple[str, str], ...]], dict[str, ModelVersion]] = {}
     for key, version in [each for each in newest_first if each[1].rows] or newest_first[:1]:
         groups.setdefault((version.changes is None, tuple(version.columns.items())), {})[key] = version
-    if not groups:
+    if not (groups or dropped):
         return empty({**(columns or {}), **_LABELS})
     names: dict[str, str] = {}
     kinds: dict[str, set[str]] = {}
@@ -101,9 +102,29 @@ def view(store: Store, model: str, versions: Mapping[str, ModelVersion], columns
         )
         shown = (f"{_lined_up(name, own, kinds[name.lower()])} AS {duck.name(name)}" for name, own in shape)
         selects.append(f"SELECT {', '.join(shown)}, _partition, _version FROM ({rows})")
+    if dropped:
+        own = {name.lower(): (name, kind) for each in dropped.values() for name, kind in each.columns.items()}
+        names |= {folded: name for folded, (name, _) in own.items() if folded not in names}
+        typed = {name: min(kinds[folded]) if folded in kinds else own[folded][1] for folded, name in names.items()}
+        selects.append(_not_stored(model, dropped, typed))
     union = " UNION ALL BY NAME ".join(selects)
     listed = ", ".join(f"{duck.name(name)} AS {duck.name(name)}" for name in names.values())
     return f"SELECT {listed}, _partition, _version FROM ({union})"
+
+
+def _not_stored(model: str, versions: Mapping[str, ModelVersion], columns: Mapping[str, str]) -> str:
+    """It fails unless a condition on `_partition`, which is applied before the aggregate, rules these out."""
+    advice = f". Filter on _partition, or use `replay show {model} KEY`, which computes them where it can."
+    failure = (
+        f"error({duck.text(f'The rows of {model} are not kept for ')} || max(_partition) || "
+        f"{duck.text(advice)})::VARCHAR"
+    )
+    selected = ", ".join(f"{failure}::{kind} AS {duck.name(name)}" for name, kind in columns.items())
+    keys = f"SELECT unnest(string_split({duck.text(' '.join(versions))}, ' ')) AS _partition"
+    return (
+        f"SELECT {selected}, _partition, {failure}::BIGINT AS _version FROM ({keys}) GROUP BY _partition HAVING "
+        f"{failure} = ''"
+    )
 
 
 def _lined_up(column: str, own: str, kinds: set[str]) -> str:

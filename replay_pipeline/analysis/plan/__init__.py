@@ -7,6 +7,7 @@ from replay_pipeline import duck
 from replay_pipeline.analysis.plan.prediction import predict
 from replay_pipeline.analysis.plan.result import AssetPlan, Plan
 from replay_pipeline.analysis.plan.totals import Pair, column_changes, row_changes
+from replay_pipeline.compute.evaluation import Evaluator, open_evaluator
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.options import RunOptions
 from replay_pipeline.project.calendar import Partition
@@ -14,7 +15,8 @@ from replay_pipeline.runs import audit
 from replay_pipeline.runs.changes import moved_libraries
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.runs.removed import removed_assets
-from replay_pipeline.store import Store
+from replay_pipeline.store import Store, outputs
+from replay_pipeline.store.blobs import name_for
 from replay_pipeline.store.ledger import ModelVersion
 
 __all__ = ["AssetPlan", "Plan", "make_plan"]
@@ -32,8 +34,9 @@ def make_plan(
     by_asset: dict[str, list[Outcome]] = {name: [] for name in graph.order}
     for outcome in outcomes.all:
         by_asset.setdefault(outcome.asset, []).append(outcome)
-    with duck.connect(graph.config.settings.project.timezone) as db:
-        found = [_of_asset(db, graph, scratch, name, by_asset[name], name in outcomes.new) for name in graph.order]
+    zone = graph.config.settings.project.timezone
+    with duck.connect(zone) as db, open_evaluator(scratch, zone, []) as evaluator:
+        found = [_of_asset(db, graph, evaluator, name, by_asset[name], name in outcomes.new) for name in graph.order]
     found = [each for each in found if each.asset in assets or each.change != "unchanged"]
     for each in [each for each in found if each.change == "changed" and options.details][:_SAMPLED_MODELS]:
         _add_sample(graph, scratch, each, by_asset[each.asset])
@@ -49,8 +52,9 @@ def make_plan(
 
 
 def _of_asset(
-    db: duck.Connection, graph: Graph, store: Store, name: str, outcomes: list[Outcome], is_new: bool
+    db: duck.Connection, graph: Graph, evaluator: Evaluator, name: str, outcomes: list[Outcome], is_new: bool
 ) -> AssetPlan:
+    store = evaluator.store
     notable = [each for each in outcomes if each.status not in ("match", "acknowledged")]
     plan = AssetPlan(name, "new" if is_new else "changed" if notable else "unchanged", len(notable))
     if notable:
@@ -65,7 +69,8 @@ def _of_asset(
     for each in (each for each in notable if each.passed and each.version):
         old, new = [None, *store.ledger(each.partition).versions(name)[: each.version]][-2:]
         if isinstance(new, ModelVersion):
-            pairs.append(Pair(old if isinstance(old, ModelVersion) else None, new))
+            old = old if isinstance(old, ModelVersion) and not old.is_given_up else None
+            pairs.append(Pair(_with_rows(evaluator, name, old) if old and old.dropped else old, new))
         else:
             plan.rows_added += each.rows or 0
     if pairs:
@@ -75,13 +80,27 @@ def _of_asset(
     return plan
 
 
+def _with_rows(evaluator: Evaluator, asset: str, version: ModelVersion) -> ModelVersion:
+    """A version whose rows were not kept, with those rows in the scratch store."""
+    assert evaluator.restore
+    assert version.dropped
+    content = outputs.encode(evaluator.sandbox.db, evaluator.restore(asset, version.dropped), version.columns)
+    evaluator.store.blobs.put(file := name_for("outputs", content, ".parquet"), content)
+    return version.model_copy(update={"file": file, "dropped": None})
+
+
 def _add_sample(graph: Graph, store: Store, plan: AssetPlan, outcomes: list[Outcome]) -> None:
     """From the last partition that differs or, since both versions are read whole, from a smaller one."""
-    if restated := [each for each in reversed(outcomes) if each.status == "restated"]:
+    if restated := [each for each in reversed(outcomes) if each.status == "restated" and _has_rows(store, each)]:
         chosen = min(restated, key=lambda each: max(each.rows or 0, _QUICK_ROWS))
         partition, number = graph.config.calendar.partition(chosen.partition), chosen.version or 0
         (found,) = audit.diffs(graph, store, [partition], plan.asset, (number - 1, number), limit=_SAMPLE_ROWS)
         plan.sample, plan.sample_key = found.table, chosen.partition
+
+
+def _has_rows(store: Store, restated: Outcome) -> bool:
+    old = store.ledger(restated.partition).versions(restated.asset)[(restated.version or 0) - 2]
+    return not (isinstance(old, ModelVersion) and old.is_given_up)
 
 
 def _unverified(store: Store, outcomes: list[Outcome]) -> list[str]:

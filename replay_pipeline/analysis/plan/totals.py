@@ -160,12 +160,10 @@ def _sums(
 ) -> dict[str, float]:
     if not (numbers := [name for name in names if _NUMBER.fullmatch(version.columns.get(name, ""))]):
         return {}
-    stored = version.location
-    rows = (
-        duck.parquet(store.blobs.paths([stored]))
-        if isinstance(stored, str)
-        else f"({store.changed_rows(asset, version.columns, stored)})"
-    )
+    if version.changes:
+        rows = f"({store.changed_rows(asset, version.columns, version.changes)})"
+    else:
+        rows = duck.parquet(store.blobs.paths(version.files[:1]))
     sums = (
         f"{'fsum' if version.columns[name] in ('FLOAT', 'DOUBLE') else 'sum'}({duck.name(name)})" for name in numbers
     )

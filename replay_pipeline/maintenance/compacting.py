@@ -1,0 +1,120 @@
+"""`replay compact`: merge small files, drop the rows that `keep` lets go, and delete what nothing names."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from replay_pipeline import duck
+from replay_pipeline.compute.graph import Graph
+from replay_pipeline.maintenance import amending, merging, sweeping
+from replay_pipeline.maintenance.amending import VersionId
+from replay_pipeline.options import RunOptions
+from replay_pipeline.runs.builder import PartitionBuilder
+from replay_pipeline.store import Store
+from replay_pipeline.store.format import DELETIONS
+from replay_pipeline.store.ledger import AssetVersion, ModelVersion
+from replay_pipeline.store.maintenance import Rewrite
+from replay_pipeline.wording import count, format_list
+
+OUT_OF_REACH = (
+    "Rows that are not kept are computed again on demand. A library upgrade, or an edit to a Python model, can put "
+    "them out of reach."
+)
+
+
+@dataclass(frozen=True)
+class Compacted:
+    """`action` is merged (files), dropped or kept (versions), or deleted or left (files)."""
+
+    action: str
+    subject: str
+    count: int
+    note: str | None = None
+
+
+def compact(
+    graph: Graph, store: Store, options: RunOptions, refresh: Callable[[], None], *, dry_run: bool
+) -> Iterator[Compacted]:
+    """Unless it is a dry run, use it while the store is `maintaining`. `refresh` brings the warehouse up to date."""
+    yield from _merge(store, dry_run=dry_run)
+    yield from _apply_keep(graph, store, options, dry_run=dry_run)
+    if dry_run:
+        names = sweeping.leftovers(store)
+        yield from [Compacted("deleted", "leftovers", len(names))] * bool(names)
+        return
+    refresh()
+    with sweeping.without_writers(store) as is_alone:
+        names = sweeping.leftovers(store)
+        if is_alone:
+            sweeping.delete(store, names)
+            sweeping.forget_copies(store)
+            store.files.clear_locks()
+    note = (
+        None
+        if is_alone
+        else "Another command is writing, and may be about to name them. The next compact deletes them."
+    )
+    yield from [Compacted("deleted" if is_alone else "left", "leftovers", len(names), note)] * bool(names)
+
+
+def _merge(store: Store, *, dry_run: bool) -> Iterator[Compacted]:
+    for source in store.sources():
+        if not (groups := list(merging.merges(store, source))):
+            continue
+        if not dry_run:
+            with duck.connect() as db:
+                merged = {merging.merged(db, store, source, files): files for files in groups}
+            store.record_maintenance(Rewrite(at=store.maintenance.stamp(), merged=merged))
+        yield Compacted("merged", source, sum(map(len, groups)), f"into {count(len(groups), 'file')}")
+
+
+def _apply_keep(graph: Graph, store: Store, options: RunOptions, *, dry_run: bool) -> Iterator[Compacted]:
+    """The versions that stay are moved, since they may be stored as changes from those that go."""
+    keep = {name: span for name in graph.models if (span := graph.settings(name).keep) is not None}
+    if not keep:
+        return
+    with store.scratch() as scratch:
+        published = sorted(amending.versions_in(scratch, scratch.partitions()), key=lambda each: each[2].cutoff)
+        lengths = {key: len(scratch.ledger(key).entries) for key, _, _ in published}
+        newest = {asset: version.cutoff for _, asset, version in published}
+        stored = {
+            (key, asset, each.version): each
+            for key, asset, each in published
+            if asset in keep and isinstance(each, ModelVersion) and not each.dropped
+        }
+        old = {at for at, each in stored.items() if each.cutoff < newest[at[1]] - keep[at[1]]}
+        problems: dict[VersionId, str] = {}
+
+        def reproduce(builder: PartitionBuilder, asset: str, version: AssetVersion) -> None:
+            if problem := amending.why_unreproducible(builder, asset, version):
+                problems[builder.partition.key, asset, version.version] = problem
+
+        amending.over_versions(graph, scratch, old, reproduce, replace(options, record=False))
+        going = old - problems.keys()
+        assets = {asset for _, asset, _ in going} | _with_dropped_parents(scratch, stored)
+
+        def amend(builder: PartitionBuilder, asset: str, version: AssetVersion) -> None:
+            builder.pending.kind = "compact"
+            is_going = (builder.partition.key, asset, version.version) in going
+            (amending.drop if is_going else amending.move)(builder, asset, version)
+
+        if assets and not dry_run:
+            staying = {at for at, each in stored.items() if at[1] in assets and each.changes}
+            amending.over_versions(graph, scratch, going | staying, amend, options)
+            store.require(DELETIONS)
+            amending.commit(scratch, store, lengths, assets)
+    yield from (Compacted("dropped", asset, number) for asset, number in sorted(Counter(at[1] for at in going).items()))
+    for asset in sorted({at[1] for at in problems}):
+        own = sorted(at for at in problems if at[1] == asset)
+        yield Compacted("kept", asset, len(own), f"{format_list([at[0] for at in own])}: {problems[own[0]]}")
+
+
+def _with_dropped_parents(store: Store, stored: dict[VersionId, ModelVersion]) -> set[str]:
+    """The assets that an interrupted compact, or a run beside it, left continuing a chain that is no longer needed."""
+    found = set()
+    for (_, asset, _), version in stored.items():
+        if version.changes and (parent := version.changes.parent):
+            continued = store.ledger(parent[0]).versions(asset)[parent[1] - 1]
+            if isinstance(continued, ModelVersion) and len(continued.former) != (version.changes.parent_edition or 0):
+                found.add(asset)
+    return found

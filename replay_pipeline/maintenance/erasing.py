@@ -1,0 +1,308 @@
+"""An erasure, from its plan to its end. Each round works out in a scratch layer all that is left to do, and commits it.
+
+The record of the erasure is all that a round needs, so any command can finish one that was interrupted.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from itertools import chain
+from typing import Literal
+
+from replay_pipeline import duck
+from replay_pipeline.compute.graph import Graph
+from replay_pipeline.compute.inputs import InputRef
+from replay_pipeline.errors import BuildError, DamageError, ProjectError
+from replay_pipeline.maintenance import amending, erasing_history, sweeping
+from replay_pipeline.maintenance.amending import VersionId
+from replay_pipeline.options import RunOptions
+from replay_pipeline.runs.builder import PartitionBuilder
+from replay_pipeline.store import Store
+from replay_pipeline.store.format import DELETIONS
+from replay_pipeline.store.ledger import AssetVersion, LedgerEntry, ModelVersion, Rerun
+from replay_pipeline.store.maintenance import Erasure, Finish, Rewrite
+
+Status = Literal["erased", "unchanged", "given up", "unreproducible"]
+
+
+@dataclass(frozen=True)
+class Erased:
+    """What an erasure does to one published version."""
+
+    asset: str
+    partition: str
+    version: int
+    status: Status
+    rows_before: int
+    rows: int | None
+    digest_before: str
+    digest: str | None
+    error: str | None = None
+
+
+@dataclass
+class ErasureResult:
+    """`identities` and `rows` are what the history held of it. It `is_finished` once nothing of it is in the store."""
+
+    identities: int = 0
+    rows: int = 0
+    versions: dict[VersionId, Erased] = field(default_factory=dict)
+    is_finished: bool = False
+
+    @property
+    def unreproducible(self) -> list[Erased]:
+        return [each for each in self.versions.values() if each.status == "unreproducible"]
+
+
+class Eraser:
+    """Use it while the store is `maintaining`. `refresh` brings the warehouse up to date."""
+
+    def __init__(self, graph: Graph, store: Store, options: RunOptions, refresh: Callable[[], None]) -> None:
+        self.result = ErasureResult()
+        self.may_drop = False
+        self._graph = graph
+        self._store = store
+        self._options = options
+        self._refresh = refresh
+        self._settled: set[VersionId] = set()
+        self._accepted: dict[tuple[str, str], LedgerEntry] = {}
+
+    def begin(self, rule: Erasure, *, dry_run: bool) -> bool:
+        """Returns whether it was committed. It is not if nothing matches, or a version stands in the way."""
+        store = self._store
+        self._settled.clear()
+        with store.scratch() as scratch:
+            with duck.connect() as db:
+                found = erasing_history.erased(db, scratch, rule)
+            self.result.identities, self.result.rows = found.identities, found.rows
+            if not found.replaced:
+                return False
+            rule = rule.model_copy(
+                update={"matches": found.matches, "replaced": found.replaced, "earliest": found.earliest}
+            )
+            lost = self._unreproducible(scratch, self._downstream(scratch, [rule], rule.earliest))
+            scratch.record_maintenance(rule)
+            lengths, assets = self._amend(scratch, [rule], rule.earliest, lost)
+            if dry_run or self.result.unreproducible:
+                return False
+            store.require(DELETIONS)
+            amending.copy_files(scratch, store, set(filter(None, rule.replaced.values())))
+            store.record_maintenance(rule.model_copy(update={"at": store.maintenance.stamp()}))
+            amending.commit(scratch, store, lengths, assets)
+        return True
+
+    def finish(self, *, exports_due: bool) -> None:
+        """Go on until nothing is left, a version stands in the way, or a command that is writing must end first."""
+        store = self._store
+        while store.maintenance.unfinished:
+            reached = self._catch_up()
+            if self.result.unreproducible:
+                return
+            self._refresh()
+            with sweeping.without_writers(store) as is_alone:
+                if is_alone and self._progress(store) != reached:
+                    continue
+                store.reopen()
+                sweeping.delete(store, sweeping.leftovers(store) if is_alone else self._replaced_files())
+                sweeping.forget_copies(store)
+                if not is_alone:
+                    return
+                store.record_maintenance(Finish(at=store.maintenance.stamp(), exports_due=exports_due))
+        self.result.is_finished = True
+
+    def _catch_up(self) -> object:
+        """One round, for what was committed without knowing of the erasure. Returns how far the logs had reached."""
+        store = self._store
+        store.reopen()
+        entries, reached = store.maintenance.unfinished, self._progress(store)
+        rules = [each for each in entries if isinstance(each, Erasure)]
+        times = [each.earliest for each in entries if not isinstance(each, Finish)]
+        for rule in rules:
+            with duck.connect() as db:
+                found = erasing_history.erased(db, store, rule)
+            if found.replaced:
+                store.record_maintenance(
+                    Rewrite(at=store.maintenance.stamp(), replaced=found.replaced, earliest=found.earliest)
+                )
+                times.append(found.earliest)
+                self._settled.clear()
+        with store.scratch() as scratch:
+            lengths, assets = self._amend(scratch, rules, min(filter(None, times), default=None), {})
+            if not self.result.unreproducible:
+                amending.commit(scratch, store, lengths, assets)
+        return reached
+
+    @staticmethod
+    def _progress(store: Store) -> object:
+        versions = {(key, asset, each.version) for key, asset, each in amending.versions_in(store, store.partitions())}
+        return versions, {source: len(store.history(source).changes) for source in store.sources()}
+
+    def _replaced_files(self) -> list[str]:
+        """Those that were named once, and no longer are. Any other leftover may be a running command's."""
+        store, once = self._store, set[str]()
+        for entry in store.maintenance.entries:
+            once.update(() if isinstance(entry, Finish) else entry.replaced)
+            once.update(chain(*entry.merged.values()) if isinstance(entry, Rewrite) else ())
+        for key in store.partitions():
+            ledger = store.ledger(key)
+            for position in (each.position for each in ledger.entries if each.versions or each.amendments):
+                written = ledger.read_back(position)
+                once.update(file for each in written.versions.values() for file in each.files[:-1])
+                once.update(each.changes.file if each.changes else each.file or "" for each in written.amendments or ())
+        return sorted(once.intersection(sweeping.leftovers(store)))
+
+    def _downstream(self, store: Store, rules: Sequence[Erasure], earliest: datetime | None) -> set[VersionId]:
+        """The versions that may hold the rows: those of each asset that ever read a source, directly or not."""
+        readers: dict[str, set[str]] = {}
+        for entry in (each for key in store.partitions() for each in store.ledger(key).entries):
+            for asset, build in (*entry.versions.items(), *entry.rebuilds.items()):
+                for read in (*getattr(build, "inputs", ()), *getattr(build, "earlier", ())):
+                    readers.setdefault(InputRef.parse(read).asset, set()).add(asset)
+        assets = [rule.source for rule in rules]
+        for name in assets:
+            assets += readers.get(name, set()).difference(assets)
+        return {
+            (key, asset, each.version)
+            for key, asset, each in amending.versions_in(store, store.partitions())
+            if asset in assets
+            and earliest
+            and each.cutoff >= earliest
+            and not (isinstance(each, ModelVersion) and each.is_given_up)
+        }
+
+    def _unreproducible(self, store: Store, versions: set[VersionId]) -> dict[VersionId, str]:
+        """Before anything is erased. It also notes the acknowledgements that hold, so that they go on holding."""
+        lost = {}
+
+        def check(builder: PartitionBuilder, asset: str, version: AssetVersion) -> None:
+            key, ledger = builder.partition.key, store.ledger(builder.partition.key)
+            if problem := amending.why_unreproducible(builder, asset, version):
+                lost[key, asset, version.version] = problem
+            elif (
+                version is builder.planner.latest[asset]
+                and (accepted := ledger.acknowledged(asset))
+                and accepted == _rerun(builder, asset)
+            ):
+                self._accepted[key, asset] = next(
+                    each for each, _ in reversed(ledger.reruns(asset)) if each.kind == "acknowledge"
+                )
+
+        amending.over_versions(self._graph, store, versions, check, replace(self._options, record=False))
+        return lost
+
+    def _amend(
+        self, scratch: Store, rules: Sequence[Erasure], earliest: datetime | None, lost: dict[VersionId, str]
+    ) -> tuple[dict[str, int], set[str]]:
+        """Returns the ledgers' lengths before, and the assets whose amendments are to be committed.
+
+        A change file holds the rows of many versions. So where one changes, all that are stored as changes move.
+        """
+        keys = scratch.partitions()
+        published = list(amending.versions_in(scratch, keys))
+        lengths = {
+            key: len(scratch.ledger(key).entries) for key, _, _ in sorted(published, key=lambda each: each[2].cutoff)
+        }
+        reached = self._downstream(scratch, rules, earliest)
+        computed, names = reached - self._settled, {asset for _, asset, _ in reached - self._settled}
+        covered = self._settled | computed
+        others = {
+            (key, asset, each.version): each
+            for key, asset, each in published
+            if (key, asset, each.version) not in covered
+        }
+        moved = {
+            at for at, each in others.items() if at[1] in names and isinstance(each, ModelVersion) and each.changes
+        }
+        mended = {at for at, each in others.items() if self._settled and _is_damaged(scratch, at[1], each)}
+        rule = rules[-1]
+
+        def amend(builder: PartitionBuilder, asset: str, version: AssetVersion) -> None:
+            builder.pending.kind, builder.pending.reason = "erase", rule.reason
+            if (at := (builder.partition.key, asset, version.version)) in moved and at not in mended:
+                amending.move(builder, asset, version)
+            elif at in mended:
+                with suppress(BuildError):
+                    if not amending.why_unreproducible(builder, asset, version):
+                        amending.put_anew(builder, asset, version, amending.as_recorded(builder, asset, version))
+            else:
+                found = _erased(
+                    builder, asset, version, lost.get(at), may_drop=self.may_drop or rule.drop_unreproducible
+                )
+                if found.status != "unchanged" or at not in self.result.versions:
+                    self.result.versions[at] = found
+
+        amending.over_versions(
+            self._graph, scratch, computed | moved | mended, amend, replace(self._options, author=rule.author)
+        )
+        self._acknowledge_again(scratch)
+        earlier = (
+            each
+            for key in keys
+            for entry in scratch.ledger(key).entries[: lengths.get(key, 0)]
+            if entry.kind == "erase" and entry.at >= rules[0].at
+            for each in entry.amendments or ()
+        )
+        assets = {asset for _, asset, _ in mended} | {each.asset for each in earlier}
+        assets |= {at[1] for at in computed if self.result.versions[at].status != "unchanged"}
+        self._settled |= {*computed, *others}
+        return lengths, assets
+
+    def _acknowledge_again(self, scratch: Store) -> None:
+        accepted, self._accepted = self._accepted, {}
+
+        def acknowledge(builder: PartitionBuilder, asset: str, version: AssetVersion) -> None:
+            entry, pending = accepted[builder.partition.key, asset], builder.pending
+            if (digest := _rerun(builder, asset)) and digest != entry.reruns[asset].digest:
+                pending.kind, pending.reason = "acknowledge", entry.reason
+                pending.reruns[asset] = Rerun(**dict(entry.reruns[asset]) | {"digest": digest})
+
+        versions = {(key, asset, entry.reruns[asset].version) for (key, asset), entry in accepted.items()}
+        amending.over_versions(self._graph, scratch, versions, acknowledge, self._options)
+
+
+def _erased(
+    builder: PartitionBuilder, asset: str, version: AssetVersion, problem: str | None, *, may_drop: bool
+) -> Erased:
+    result = Erased(
+        asset,
+        builder.partition.key,
+        version.version,
+        "unchanged",
+        version.rows,
+        version.rows,
+        version.digest,
+        version.digest,
+    )
+    try:
+        if problem:
+            raise BuildError(problem)
+        recipe = amending.as_recorded(builder, asset, version)
+        is_same = builder.evaluation.digest(recipe).value == version.digest
+        if not is_same or (
+            isinstance(version, ModelVersion) and (version.changes or _is_damaged(builder.state.store, asset, version))
+        ):
+            new = amending.put_anew(builder, asset, version, recipe)
+            result = replace(result, status="unchanged" if is_same else "erased", rows=new.rows, digest=new.digest)
+    except (BuildError, DamageError) as error:
+        gives_up = may_drop and isinstance(version, ModelVersion)
+        if gives_up:
+            amending.drop(builder, asset, version, given_up=True)
+        return replace(
+            result, status="given up" if gives_up else "unreproducible", rows=None, digest=None, error=error.problem
+        )
+    return result
+
+
+def _is_damaged(store: Store, asset: str, version: AssetVersion) -> bool:
+    """A command that ran beside the erasure may have named a file with the same bytes as one that it deleted."""
+    with suppress(DamageError):
+        store.check_files(asset, version)
+        return False
+    return True
+
+
+def _rerun(builder: PartitionBuilder, asset: str) -> str | None:
+    with suppress(BuildError, DamageError, ProjectError):
+        return builder.evaluation.digest(builder.planner.compared(asset)).value if asset in builder.graph else None
+    return None

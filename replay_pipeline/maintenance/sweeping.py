@@ -1,0 +1,75 @@
+"""Delete the files that no record names."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from replay_pipeline import clock
+from replay_pipeline.store import Store
+from replay_pipeline.store.baselines import unread_baseline_logs
+from replay_pipeline.store.change_files import ancestry
+from replay_pipeline.store.files import WRITERS
+from replay_pipeline.store.history import Seal
+from replay_pipeline.store.ledger import ModelVersion
+from replay_pipeline.store.maintenance import Rewrite
+
+_DATA = re.compile(r"(outputs|definitions|history/\w+/(data|refusals))/([0-9a-f]{64}\.\w+|[^/]*\.(parquet|tmp))")
+_TRIES, _PAUSE = 10, 0.2
+
+
+@contextmanager
+def without_writers(store: Store) -> Iterator[bool]:
+    """Whether no command is writing. If so, none begins to inside, and the store is read afresh."""
+    for _ in range(_TRIES):
+        if lock := store.files.lock(WRITERS, exclusive=True, wait=False):
+            try:
+                store.reopen()
+                yield True
+            finally:
+                lock.release()
+            return
+        clock.pause(_PAUSE)
+    yield False
+
+
+def leftovers(store: Store) -> list[str]:
+    """Raises DamageError if any log cannot be read, since nobody then knows what it names."""
+    found = [name for folder in ("history", "outputs", "definitions") for name in store.files.walk(folder)]
+    named = named_files(store)
+    return sorted(name for name in found if _DATA.fullmatch(name) and name not in named)
+
+
+def delete(store: Store, names: list[str]) -> None:
+    """A command that has read their names, and then misses them, learns from the entry that it is to start again."""
+    if names:
+        store.record_maintenance(Rewrite(at=store.maintenance.stamp()))
+        store.files.delete(names)
+
+
+def forget_copies(store: Store) -> None:
+    if store.files.remote:
+        named = named_files(store)
+        store.files.forget_copies(lambda name: name not in named)
+
+
+def named_files(store: Store) -> set[str]:
+    named: set[str] = set()
+    for commit in (each for source in store.sources() for each in store.log(source).entries):
+        named.update(
+            commit.joins.values() if isinstance(commit, Seal) else store.maintenance.relocations.files(commit.files)
+        )
+    store.read_ahead()
+    chains: dict[str, set[object]] = {}
+    for entry in (each for key in store.partitions() for each in store.ledger(key).entries):
+        named.update(file for build in entry.rebuilds.values() for file in build.files)
+        for asset, version in entry.versions.items():
+            named.update(version.files)
+            if isinstance(version, ModelVersion) and version.changes:
+                seen = chains.setdefault(asset, set())
+                chain = list(ancestry(version.changes, partial(store.parent_of, asset), seen))
+                seen.update(each.node for each in chain)
+                named.update(each.file for each in chain)
+    for log in unread_baseline_logs(store.files):
+        named.update(filter(None, (entry.file for entry in log.opened().entries)))
+    return named

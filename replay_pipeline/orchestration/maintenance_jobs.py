@@ -1,0 +1,81 @@
+"""`erase` and `compact` as jobs."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+import dagster as dg
+from pydantic import Field
+
+from replay_pipeline.api import maintenance
+from replay_pipeline.errors import BuildError
+from replay_pipeline.exports import failures
+from replay_pipeline.options import RunOptions
+from replay_pipeline.orchestration import display, metadata, names
+from replay_pipeline.orchestration.assets import WORKERS_HELP
+from replay_pipeline.orchestration.jobs import REASON_HELP, command_job
+from replay_pipeline.orchestration.op_environment import OpEnvironment
+from replay_pipeline.project.loading import expand_env
+
+_IN_THE_CONFIG = (
+    "A value to erase is written in this run's config, which Dagster keeps. Delete this run afterwards. To avoid "
+    "that, write COLUMN=${NAME}, and set that variable where the job runs."
+)
+
+
+class CompactConfig(dg.Config):
+    """Merges small files, applies keep, and deletes what nothing names. No digest changes."""
+
+    dry_run: bool = Field(default=False, description="Only show what would change.")
+    workers: int | None = Field(default=None, gt=0, description=WORKERS_HELP)
+
+
+class EraseConfig(CompactConfig):
+    """Takes identities out of all history and all that was published. Dagster keeps a run's config, values included."""
+
+    source: str = Field(description="The source's name.")
+    where: list[str] = Field(
+        description=(
+            "COLUMN=VALUE. Dagster keeps this config, so better write COLUMN=${NAME}, for an environment variable."
+        )
+    )
+    reason: str = Field(description=REASON_HELP)
+    columns: list[str] | None = Field(default=None, description="Keep the rows, and set these to NULL.")
+    drop_unreproducible: bool = Field(default=False, description="Give up the rows that cannot be computed again.")
+
+
+def maintenance_definitions(env: OpEnvironment) -> dg.Definitions:
+    def erase(context: dg.OpExecutionContext, config: EraseConfig) -> Iterator[dg.Output[None]]:
+        with env.open_project(context) as project:
+            if not all(re.fullmatch(r"[^=]*=\$\{\w+\}", each) for each in config.where):
+                context.log.warning(_IN_THE_CONFIG)
+            where = maintenance.conditions([expand_env(each, "where") for each in config.where])
+            how = maintenance.EraseOptions(config.reason, config.columns, config.dry_run, config.drop_unreproducible)
+            report = maintenance.erase(project, config.source, where, how, RunOptions(workers=config.workers))
+            said = "\n".join([*failures(report.exported), *report.notes])
+            if not report.succeeded:
+                raise BuildError(said)
+            context.log.info(said)
+            tally = Counter((each.asset, each.status) for each in report.result.versions.values())
+            rows = [{"asset": asset, "status": status, "versions": n} for (asset, status), n in sorted(tally.items())]
+            yield dg.Output(
+                None, metadata=metadata.without_none({"notes": said, "assets": display.table(rows) if rows else None})
+            )
+
+    def compact(context: dg.OpExecutionContext, config: CompactConfig) -> Iterator[dg.Output[None]]:
+        with env.open_project(context) as project:
+            done = maintenance.compact(project, RunOptions(workers=config.workers), dry_run=config.dry_run)
+            yield dg.Output(None, metadata={"done": display.table([*map(vars, done)])} if done else {})
+
+    config, nothing = env.config, dg.Out(dg.Nothing)
+    jobs = [command_job(env, erase, EraseConfig, nothing), command_job(env, compact, CompactConfig, nothing)]
+    if not (cron := config.settings.project.compact):
+        return dg.Definitions(jobs=jobs)
+    schedule = dg.ScheduleDefinition(
+        names.prefixed(config, "compact_schedule"),
+        job=jobs[-1],
+        cron_schedule=cron,
+        execution_timezone=config.calendar.zone.key,
+        default_status=dg.DefaultScheduleStatus.RUNNING,
+    )
+    return dg.Definitions(jobs=jobs, schedules=[schedule])
