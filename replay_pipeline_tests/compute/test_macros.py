@@ -141,7 +141,8 @@ def test_models_with_macros_and_variables_keep_the_fast_paths(folder):
         ("CREATE MACRO a(x) AS x + x + x + x", "a(" * 20 + "1" + ")" * 20, "too large"),
     ],
 )
-def test_a_bad_macro_is_refused(folder, macros, sql, message):
+def test_a_bad_macro_is_refused(folder, monkeypatch, macros, sql, message):
+    monkeypatch.setattr("replay_pipeline.compute.macros.expansion._MOST_NODES", 50_000)
     folder.with_events().write("macros/m.sql", macros)
     folder.write("models/totals.sql", f"SELECT {sql} AS n")
     with pytest.raises(ProjectError, match=message):

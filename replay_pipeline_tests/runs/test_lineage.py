@@ -2,9 +2,11 @@
 
 import signal
 import subprocess
+import sys
 import time
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
@@ -100,8 +102,11 @@ def test_two_models_may_check_each_other_but_not_read_each_other(folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("length", "reach"), [(40, 2), (500, 1)])
-def test_each_model_of_a_deep_graph_is_computed_a_fixed_number_of_times(folder, monkeypatch, length, reach):
+@pytest.mark.parametrize(("length", "reach"), [(40, 2), (200, 1)])
+def test_each_model_of_a_deep_graph_is_computed_a_fixed_number_of_times(folder, monkeypatch, request, length, reach):
+    """The stack is too small for two frames a model."""
+    request.addfinalizer(partial(sys.setrecursionlimit, sys.getrecursionlimit()))
+    sys.setrecursionlimit(400)
     folder.with_events(*DAILY, end=DAYS[0])
     names = ["totals", *(f"m{number}" for number in range(length))]
     for place, name in enumerate(names[1:], 1):

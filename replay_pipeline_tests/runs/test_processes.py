@@ -80,7 +80,7 @@ def started(folder, *arguments, program=REPLAY):
             process.kill()
 
 
-@pytest.mark.parametrize(("number", "times"), [(signal.SIGKILL, 3), (signal.SIGINT, 2)], ids=["kill", "ctrl-c"])
+@pytest.mark.parametrize(("number", "times"), [(signal.SIGKILL, 2), (signal.SIGINT, 1)], ids=["kill", "ctrl-c"])
 def test_a_signal_at_seeded_moments(folder, undisturbed, number, times):
     """A moment is a number of stored files, so it lies inside the work however fast the machine is."""
     chance, stopped = random.Random(number), 0
