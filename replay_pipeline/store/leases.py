@@ -23,6 +23,7 @@ from replay_pipeline.store.files import Lock
 
 _BEAT_SECONDS = 60
 _TRUSTED, _EXPIRED = timedelta(minutes=10), timedelta(minutes=30)  # the difference allows for other clocks
+_OWN: set[str] = set()  # the keys that this process holds: it may have failed to release others
 
 
 class Lease(Lock):
@@ -37,11 +38,20 @@ class Lease(Lock):
 
     def acquire(self, *, wait: bool) -> bool:
         """A shared holder stays while it waits, and an exclusive one steps back, so they never wait for each other."""
+        _OWN.add(self._key)
+        try:
+            return self._acquire(wait=wait)
+        except BaseException:
+            self.release()
+            raise
+
+    def _acquire(self, *, wait: bool) -> bool:
         self._beat()
         while any(self._is_held(each.key) for each in self._bucket.objects(self._folder, deep=True) if each.size):
             if self._exclusive:
                 self._let_go()
             if not wait:
+                _OWN.discard(self._key)
                 return False
             clock.pause(random.SystemRandom().uniform(0.1, 1))
             self._beat()
@@ -56,6 +66,7 @@ class Lease(Lock):
         with self._writing, suppress(StoreError):  # it then expires
             if not self._released.is_set():
                 self._released.set()
+                _OWN.discard(self._key)
                 self._let_go()
 
     def _let_go(self) -> None:
@@ -81,8 +92,10 @@ class Lease(Lock):
         with suppress(ValueError, KeyError, TypeError, psutil.NoSuchProcess):
             holder = json.loads(self._bucket.read(key) or b"") if key != self._key else {}
             is_recent = clock.now() - datetime.fromisoformat(holder["at"]) < _EXPIRED
-            has_died = (
-                holder["machine"] == _machine() and psutil.Process(holder["pid"]).status() == psutil.STATUS_ZOMBIE
+            has_died = holder["machine"] == _machine() and (
+                key not in _OWN
+                if holder["pid"] == os.getpid()
+                else psutil.Process(holder["pid"]).status() == psutil.STATUS_ZOMBIE
             )
             return bool(self._exclusive or holder["exclusive"]) and is_recent and not has_died
         return False
