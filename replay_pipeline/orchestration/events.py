@@ -72,17 +72,22 @@ class Reporter:
             )
 
     def sync_events(self, outcomes: Sequence[Outcome]) -> Iterator[Event]:
-        """Events for work that the run did not plan: a materialization if Dagster lacks the version, then the checks.
+        """Events for work that the run did not plan: a materialization if Dagster lacks the rows, then the checks.
 
         A published partition that a failed run left marked as failed gets a materialization too.
         """
         for asset, found in by_asset(self._graph, outcomes).items():
-            shown = {key: _version(record) for key, record in self._newest(asset, found).items()}
+            shown = {
+                key: (_shown(record, "version"), _shown(record, "digest"))
+                for key, record in self._newest(asset, found).items()
+            }
             failed = interrupted_runs.failed_partitions(
                 self._instance, self._config, asset, [each.partition for each in found]
             )
             yield from self.materializations(
-                each for each in found if shown.get(each.partition) != each.version or each.partition in failed
+                each
+                for each in found
+                if shown.get(each.partition) != (each.version, each.published_digest) or each.partition in failed
             )
             yield from self._acknowledgements(asset, found)
             yield from self.checks(asset, found)
@@ -111,7 +116,7 @@ class Reporter:
         if not last or not last.target_materialization_data:
             return None
         judged = self._records(check.asset_key, [last.target_materialization_data.storage_id])
-        return last if [_version(record) for record in judged] == [outcome.version] else None
+        return last if [_shown(record, "version") for record in judged] == [outcome.version] else None
 
     def _newest(self, asset: str, outcomes: Sequence[Outcome]) -> dict[str | None, dg.EventLogRecord]:
         key = names.asset_key(self._config, asset)
@@ -133,6 +138,6 @@ def by_asset(graph: Graph, outcomes: Iterable[Outcome]) -> dict[str, list[Outcom
     return {asset: own for asset, own in found.items() if asset in graph}
 
 
-def _version(record: dg.EventLogRecord) -> object:
-    found = record.asset_materialization and record.asset_materialization.metadata.get("version")
+def _shown(record: dg.EventLogRecord, name: str) -> object:
+    found = record.asset_materialization and record.asset_materialization.metadata.get(name)
     return found and found.value
