@@ -28,9 +28,8 @@ Where = Mapping[str, object | Sequence[object]]
 _ATTEMPTS = 20
 OUT_OF_REACH = (
     "An erasure cannot reach the original files and databases, backups, a bucket's old object versions, other "
-    "machines' "
-    "caches, previews in Dagster's event log and files that people saved, or values that format 1 records quote. "
-    "The runbook says what to do about each."
+    "machines' caches, previews in Dagster's event log and files that people saved, or values that format 1 records "
+    "quote. The runbook says what to do about each."
 )
 
 
@@ -201,7 +200,8 @@ def _rule(project: ProjectContext, store: Store, name: str, where: Where, how: E
     with duck.connect() as db:
         match = erasing_history.value_match(db, project.config, store, name, key, values)
     own = {"nulled": nulled, "drop_unreproducible": how.drop_unreproducible, "reason": reason, "author": author}
-    return Erasure(at=clock.now(), source=name, hash_key=key, matches=[match], **own)
+    matches = [match, *erasing_history.known_identities(store, name, match)]
+    return Erasure(at=clock.now(), source=name, hash_key=key, matches=matches, **own)
 
 
 def _blocked(result: ErasureResult) -> str:

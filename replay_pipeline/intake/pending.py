@@ -50,6 +50,7 @@ class PendingDelivery(ABC):
     note: str | None = field(default=None, kw_only=True)
     lost: int | None = field(default=None, kw_only=True)  # the position of its delivery, if its commit has gone
     is_first_read: bool = field(default=True, kw_only=True)
+    is_screened: bool = field(default=False, kw_only=True)  # whether what was erased has been taken out of its rows
 
     @property
     def shown(self) -> str:

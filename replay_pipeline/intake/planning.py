@@ -45,6 +45,7 @@ class DeliveryPlanner:
             )
             reading = replace(reading, rows=ctx.table("unerased", f"FROM ({rows}) ORDER BY _record"))
             ctx.db.execute("CREATE OR REPLACE TEMP VIEW incoming AS FROM unerased")
+            pending.is_screened = True
         return Arrival(pending, reading, times, number)
 
     def arrivals(self, files: Sequence[PendingDelivery], readings: Sequence[ReadResult]) -> list[Arrival]:

@@ -17,6 +17,8 @@ def record_refusal(ctx: IngestContext, pending: PendingDelivery, error: InputErr
     source, blobs, log = ctx.source, ctx.store.blobs, ctx.store.log(ctx.name)
     place = f"{error.place}: " if error.place else ""
     problem, folder = place + error.problem, isinstance(pending, UnreadableFolder)
+    if ctx.store.maintenance.erasures(ctx.name) and not (pending.is_screened or folder or pending.lost):
+        problem = f"{place}it cannot be read. `replay ingest` says why; that is not kept, as it may quote erased rows."
     ctx.store.create()
     while True:
         at = log.stamp()

@@ -60,6 +60,8 @@ class PendingStoredRows(PendingDelivery):
         ctx, replaced, joined = self.ctx, {}, ""
         if ctx.source.available_column and ctx.source.available_column == self.delivery.meaning.available_column:
             replaced["_stated_at"] = "carried._stated_at"
+        if ctx.store.maintenance.erasures(ctx.name) and self.delivery.meaning.kind == "log":
+            replaced["_record"] = "carried._record"  # erased rows leave holes, and other deliveries point at the rest
         if self.delivery.repeats and self.new.live and ctx.source.kind == "log":
             linked = "first._delivery = carried._first_delivery AND first._record = carried._first_record"
             same = equal_rows(ctx.source.identity, "first", "own")

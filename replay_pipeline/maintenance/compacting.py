@@ -47,7 +47,7 @@ def compact(
         names = sweeping.leftovers(store)
         if is_alone:
             sweeping.delete(store, names)
-            sweeping.forget_copies(store)
+            sweeping.forget_copies(store, downloads=False)
             store.files.clear_locks()
     note = (
         None

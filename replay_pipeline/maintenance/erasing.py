@@ -8,14 +8,20 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import chain
-from typing import Literal
 
 from replay_pipeline import duck
 from replay_pipeline.compute.graph import Graph
-from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.errors import BuildError, DamageError, ProjectError
 from replay_pipeline.maintenance import amending, erasing_history, sweeping
 from replay_pipeline.maintenance.amending import VersionId
+from replay_pipeline.maintenance.erasing_versions import (
+    Erased,
+    downstream,
+    erased,
+    is_damaged,
+    readers_of,
+    with_stray_rows,
+)
 from replay_pipeline.options import RunOptions
 from replay_pipeline.runs.builder import PartitionBuilder
 from replay_pipeline.store import Store
@@ -23,32 +29,14 @@ from replay_pipeline.store.format import DELETIONS
 from replay_pipeline.store.ledger import AssetVersion, LedgerEntry, ModelVersion, Rerun
 from replay_pipeline.store.maintenance import Erasure, Finish, Rewrite
 
-Status = Literal["erased", "unchanged", "given up", "unreproducible"]
-
-
-@dataclass(frozen=True)
-class Erased:
-    """What an erasure does to one published version."""
-
-    asset: str
-    partition: str
-    version: int
-    status: Status
-    rows_before: int
-    rows: int | None
-    digest_before: str
-    digest: str | None
-    error: str | None = None
-
 
 @dataclass
 class ErasureResult:
-    """`identities` and `rows` are what the history held of it. It `is_finished` once nothing of it is in the store."""
+    """`identities` and `rows` are what the history held of it."""
 
     identities: int = 0
     rows: int = 0
     versions: dict[VersionId, Erased] = field(default_factory=dict)
-    is_finished: bool = False
 
     @property
     def unreproducible(self) -> list[Erased]:
@@ -81,7 +69,8 @@ class Eraser:
             rule = rule.model_copy(
                 update={"matches": found.matches, "replaced": found.replaced, "earliest": found.earliest}
             )
-            lost = self._unreproducible(scratch, self._downstream(scratch, [rule], rule.earliest))
+            lost = self._unreproducible(scratch, downstream(scratch, readers_of(scratch, [rule]), rule.earliest))
+            rule = rule.model_copy(update={"given_up": sorted(lost)})
             scratch.record_maintenance(rule)
             lengths, assets = self._amend(scratch, [rule], rule.earliest, lost)
             if dry_run or self.result.unreproducible:
@@ -105,11 +94,10 @@ class Eraser:
                     continue
                 store.reopen()
                 sweeping.delete(store, sweeping.leftovers(store) if is_alone else self._replaced_files())
-                sweeping.forget_copies(store)
+                sweeping.forget_copies(store, downloads=True)
                 if not is_alone:
                     return
                 store.record_maintenance(Finish(at=store.maintenance.stamp(), exports_due=exports_due))
-        self.result.is_finished = True
 
     def _catch_up(self) -> object:
         """One round, for what was committed without knowing of the erasure. Returns how far the logs had reached."""
@@ -127,8 +115,9 @@ class Eraser:
                 )
                 times.append(found.earliest)
                 self._settled.clear()
+        lost = {at: "it could not be reproduced before the erasure." for rule in rules for at in rule.given_up}
         with store.scratch() as scratch:
-            lengths, assets = self._amend(scratch, rules, min(filter(None, times), default=None), {})
+            lengths, assets = self._amend(scratch, rules, min(filter(None, times), default=None), lost)
             if not self.result.unreproducible:
                 amending.commit(scratch, store, lengths, assets)
         return reached
@@ -136,7 +125,9 @@ class Eraser:
     @staticmethod
     def _progress(store: Store) -> object:
         versions = {(key, asset, each.version) for key, asset, each in amending.versions_in(store, store.partitions())}
-        return versions, {source: len(store.history(source).changes) for source in store.sources()}
+        return versions, {
+            name: sum(each.kind != "seal" for each in store.log(name).entries) for name in store.sources()
+        }
 
     def _replaced_files(self) -> list[str]:
         """Those that were named once, and no longer are. Any other leftover may be a running command's."""
@@ -151,25 +142,6 @@ class Eraser:
                 once.update(file for each in written.versions.values() for file in each.files[:-1])
                 once.update(each.changes.file if each.changes else each.file or "" for each in written.amendments or ())
         return sorted(once.intersection(sweeping.leftovers(store)))
-
-    def _downstream(self, store: Store, rules: Sequence[Erasure], earliest: datetime | None) -> set[VersionId]:
-        """The versions that may hold the rows: those of each asset that ever read a source, directly or not."""
-        readers: dict[str, set[str]] = {}
-        for entry in (each for key in store.partitions() for each in store.ledger(key).entries):
-            for asset, build in (*entry.versions.items(), *entry.rebuilds.items()):
-                for read in (*getattr(build, "inputs", ()), *getattr(build, "earlier", ())):
-                    readers.setdefault(InputRef.parse(read).asset, set()).add(asset)
-        assets = [rule.source for rule in rules]
-        for name in assets:
-            assets += readers.get(name, set()).difference(assets)
-        return {
-            (key, asset, each.version)
-            for key, asset, each in amending.versions_in(store, store.partitions())
-            if asset in assets
-            and earliest
-            and each.cutoff >= earliest
-            and not (isinstance(each, ModelVersion) and each.is_given_up)
-        }
 
     def _unreproducible(self, store: Store, versions: set[VersionId]) -> dict[VersionId, str]:
         """Before anything is erased. It also notes the acknowledgements that hold, so that they go on holding."""
@@ -203,18 +175,15 @@ class Eraser:
         lengths = {
             key: len(scratch.ledger(key).entries) for key, _, _ in sorted(published, key=lambda each: each[2].cutoff)
         }
-        reached = self._downstream(scratch, rules, earliest)
-        computed, names = reached - self._settled, {asset for _, asset, _ in reached - self._settled}
-        covered = self._settled | computed
-        others = {
-            (key, asset, each.version): each
-            for key, asset, each in published
-            if (key, asset, each.version) not in covered
-        }
+        readers = readers_of(scratch, rules)
+        computed, stray = downstream(scratch, readers, earliest) - self._settled, with_stray_rows(scratch, readers)
+        names = {asset for _, asset, _ in computed} | stray
+        others = {at: each for key, asset, each in published if (at := (key, asset, each.version)) not in computed}
         moved = {
             at for at, each in others.items() if at[1] in names and isinstance(each, ModelVersion) and each.changes
         }
-        mended = {at for at, each in others.items() if self._settled and _is_damaged(scratch, at[1], each)}
+        unseen = others.keys() - self._settled if self._settled else ()
+        mended = {at for at in unseen if is_damaged(scratch, at[1], others[at])}
         rule = rules[-1]
 
         def amend(builder: PartitionBuilder, asset: str, version: AssetVersion) -> None:
@@ -226,9 +195,8 @@ class Eraser:
                     if not amending.why_unreproducible(builder, asset, version):
                         amending.put_anew(builder, asset, version, amending.as_recorded(builder, asset, version))
             else:
-                found = _erased(
-                    builder, asset, version, lost.get(at), may_drop=self.may_drop or rule.drop_unreproducible
-                )
+                may_drop = self.may_drop or any(each.drop_unreproducible for each in rules)
+                found = erased(builder, asset, version, lost.get(at), readers, may_drop=may_drop)
                 if found.status != "unchanged" or at not in self.result.versions:
                     self.result.versions[at] = found
 
@@ -243,7 +211,7 @@ class Eraser:
             if entry.kind == "erase" and entry.at >= rules[0].at
             for each in entry.amendments or ()
         )
-        assets = {asset for _, asset, _ in mended} | {each.asset for each in earlier}
+        assets = stray | {asset for _, asset, _ in mended} | {each.asset for each in earlier}
         assets |= {at[1] for at in computed if self.result.versions[at].status != "unchanged"}
         self._settled |= {*computed, *others}
         return lengths, assets
@@ -259,47 +227,6 @@ class Eraser:
 
         versions = {(key, asset, entry.reruns[asset].version) for (key, asset), entry in accepted.items()}
         amending.over_versions(self._graph, scratch, versions, acknowledge, self._options)
-
-
-def _erased(
-    builder: PartitionBuilder, asset: str, version: AssetVersion, problem: str | None, *, may_drop: bool
-) -> Erased:
-    result = Erased(
-        asset,
-        builder.partition.key,
-        version.version,
-        "unchanged",
-        version.rows,
-        version.rows,
-        version.digest,
-        version.digest,
-    )
-    try:
-        if problem:
-            raise BuildError(problem)
-        recipe = amending.as_recorded(builder, asset, version)
-        is_same = builder.evaluation.digest(recipe).value == version.digest
-        if not is_same or (
-            isinstance(version, ModelVersion) and (version.changes or _is_damaged(builder.state.store, asset, version))
-        ):
-            new = amending.put_anew(builder, asset, version, recipe)
-            result = replace(result, status="unchanged" if is_same else "erased", rows=new.rows, digest=new.digest)
-    except (BuildError, DamageError) as error:
-        gives_up = may_drop and isinstance(version, ModelVersion)
-        if gives_up:
-            amending.drop(builder, asset, version, given_up=True)
-        return replace(
-            result, status="given up" if gives_up else "unreproducible", rows=None, digest=None, error=error.problem
-        )
-    return result
-
-
-def _is_damaged(store: Store, asset: str, version: AssetVersion) -> bool:
-    """A command that ran beside the erasure may have named a file with the same bytes as one that it deleted."""
-    with suppress(DamageError):
-        store.check_files(asset, version)
-        return False
-    return True
 
 
 def _rerun(builder: PartitionBuilder, asset: str) -> str | None:

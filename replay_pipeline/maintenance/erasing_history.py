@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from decimal import Decimal, InvalidOperation
 from itertools import product
@@ -11,15 +11,14 @@ from itertools import product
 from replay_pipeline import duck
 from replay_pipeline.errors import UsageError, suggest
 from replay_pipeline.maintenance import history_files
-from replay_pipeline.project.columns import is_number, sql_type
+from replay_pipeline.project.columns import is_number, is_reserved, sql_type
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.times import from_microseconds
 from replay_pipeline.store import Store
 from replay_pipeline.store.blobs import promised
-from replay_pipeline.store.history import Change, Delivery, Refusal, Reread
+from replay_pipeline.store.history import Change, Refusal, SourceSemantics
 from replay_pipeline.store.maintenance import Erasure, Match
 from replay_pipeline.timeline.erasures import keyed_hash, matching, without
-from replay_pipeline.timeline.versions import LINK
 
 Conditions = Mapping[str, Sequence[str]]
 
@@ -33,6 +32,18 @@ class Found:
     rows: int = 0
     earliest: datetime | None = None
     replaced: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Group:
+    """Files that can be read as one table."""
+
+    files: list[str]
+    columns: list[str]
+    meaning: SourceSemantics
+
+    def has(self, columns: Sequence[str]) -> bool:
+        return set(columns) <= set(self.columns)
 
 
 def hash_key(store: Store) -> str:
@@ -66,52 +77,113 @@ def stored_types(config: Config, store: Store, name: str) -> dict[str, set[str]]
     return kinds
 
 
+def known_identities(store: Store, source: str, match: Match) -> list[Match]:
+    """Those that earlier erasures found by these values, which they may have set to NULL."""
+    return [
+        identities
+        for values, *found in (each.matches for each in store.maintenance.erasures(source))
+        if values.columns == match.columns and set(values.hashes) <= set(match.hashes)
+        for identities in found
+    ]
+
+
 def erased(db: duck.Connection, store: Store, rule: Erasure) -> Found:
     """Write each file that holds any of it anew. The connection must be in UTC."""
-    entries, files = store.log(rule.source).entries, store.maintenance.relocations.files
-    names = (name for each in entries if isinstance(each, Change) for name in each.files if name.endswith(".parquet"))
-    groups = history_files.by_columns(db, store, files(names))
-    found = Found(list(rule.matches))
-    for identity in _identities(store, rule.source):
-        able = [(columns, own) for (_, *columns), own in groups.items() if set(identity) <= set(columns)]
-        hashed = keyed_hash(rule.hash_key, map(duck.name, identity))
-        queries = [
-            f"SELECT {hashed} FROM ({history_files.scan(store, own)}) WHERE "
-            f"{matching(rule.hash_key, rule.matches, columns)}"
-            for columns, own in able
-        ]
-        hashes = sorted({each for (each,) in duck.rows(db, " UNION ".join(queries))}) if queries else []
-        found.matches.append(Match(columns=list(identity), hashes=hashes))
-        found.identities = max(found.identities, len(hashes))
-    repeats = _places_by_repeats(db, store, rule, found.matches)
-    for (_, *columns), own in groups.items():
-        conditions = {matching(rule.hash_key, found.matches, columns): own}
-        if LINK.keys() <= set(columns):
-            conditions = {}
-            for file in own:
-                conditions.setdefault(
-                    f"({matching(rule.hash_key, found.matches, columns)} OR {repeats.get(file, 'false')})", []
-                ).append(file)
-        for condition, some in conditions.items():
-            _replace(db, store, rule, found, some, columns, condition)
-    if found.replaced:  # nobody knows which rows a refusal quotes
-        refusals = files(name for each in entries if isinstance(each, Refusal) for name in each.files)
-        found.replaced |= dict.fromkeys(refusals, "")
+    files, meaning = store.maintenance.relocations.files, store.history(rule.source).meaning
+    groups, found = _groups(db, store, rule.source), Found(list(rule.matches))
+    conditions = {file: matching(rule.hash_key, rule.matches, each.columns) for each in groups for file in each.files}
+    conditions = _linked(db, store, rule.source, conditions, to_repeats=False)
+    identity = meaning.identity if meaning and meaning.key else []
+
+    def widened(some: list[_Group], columns: list[str], hashes: set[str]) -> dict[str, str]:
+        match = Match(columns=columns, hashes=sorted(hashes))
+        wider = ((each, matching(rule.hash_key, [match], each.columns)) for each in some)
+        return {file: f"({conditions[file]} OR {more})" for each, more in wider for file in each.files}
+
+    if identity:
+        hashes = _identities(db, store, rule, groups, identity, conditions)
+        found.matches.append(Match(columns=identity, hashes=sorted(hashes)))
+        found.identities = len(hashes)
+        conditions |= widened(groups, identity, hashes)
+    shared: dict[str, str] = {}
+    # A key that a reread replaced may take two people for one. Such an identity stays, without the matching rows.
+    for former in {tuple(each.meaning.identity) for each in groups if each.meaning.key} - {tuple(identity)}:
+        own = [each for each in groups if tuple(each.meaning.identity) == former]
+        judged = [each for each in own if each.has([*identity, "_retracted"]) and identity]
+        others = {file: f"NOT {conditions[file]} AND NOT _retracted" for each in judged for file in each.files}
+        hashes = _identities(db, store, rule, own, list(former), conditions)
+        staying = hashes & _identities(db, store, rule, judged, list(former), others)
+        match = Match(columns=list(former), hashes=sorted(staying))
+        dumps = (each for each in judged if each.meaning.kind == "dump" and not rule.nulled)
+        shared |= {file: matching(rule.hash_key, [match], each.columns) for each in dumps for file in each.files}
+        conditions |= widened(own, list(former), hashes - staying)
+    conditions = _linked(db, store, rule.source, conditions, to_repeats=True)
+    for group in groups:
+        for condition, files_of in _by_condition(group.files, conditions).items():
+            _replace(db, store, rule, found, replace(group, files=files_of), condition, shared.get(files_of[0]))
+    if found.replaced or rule.replaced:  # nobody knows which rows a refusal quotes
+        refusals = (each for each in store.log(rule.source).entries if isinstance(each, Refusal))
+        found.replaced |= dict.fromkeys(files(name for each in refusals for name in each.files), "")
     return found
 
 
+def _groups(db: duck.Connection, store: Store, source: str) -> list[_Group]:
+    """A file that a reread left as it was counts under the newer meaning."""
+    meanings: dict[str, SourceSemantics] = {}
+    for history in history_files.generations(store, source):
+        names = (name for each in history.changes for name in each.files if name.endswith(".parquet"))
+        if history.meaning:
+            meanings |= dict.fromkeys(store.maintenance.relocations.files(names), history.meaning)
+    return [
+        _Group(own, columns, meaning)
+        for meaning in {id(each): each for each in meanings.values()}.values()
+        for (_, *columns), own in history_files.by_columns(
+            db, store, (file for file, each in meanings.items() if each is meaning)
+        ).items()
+    ]
+
+
+def _by_condition(files: Sequence[str], conditions: Mapping[str, str]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for file in files:
+        found.setdefault(conditions[file], []).append(file)
+    return found
+
+
+def _identities(
+    db: duck.Connection,
+    store: Store,
+    rule: Erasure,
+    groups: list[_Group],
+    identity: list[str],
+    conditions: Mapping[str, str],
+) -> set[str]:
+    hashed = keyed_hash(rule.hash_key, map(duck.name, identity))
+    queries = [
+        f"SELECT {hashed} FROM ({history_files.scan(store, files)}) WHERE {condition}"
+        for each in groups
+        if each.has(identity)
+        for condition, files in _by_condition(each.files, conditions).items()
+    ]
+    return {each for (each,) in duck.rows(db, " UNION ".join(queries))} if queries else set()
+
+
 def _replace(
-    db: duck.Connection, store: Store, rule: Erasure, found: Found, files: list[str], columns: list[str], condition: str
+    db: duck.Connection, store: Store, rule: Erasure, found: Found, group: _Group, condition: str, shared: str | None
 ) -> None:
+    """A dump's row of a `shared` identity becomes a retraction, or the other person's row would stand in its place."""
+    columns, by_label = group.columns, {promised(file): file for file in group.files}
     filled = " OR ".join(f"{duck.name(name)} IS NOT NULL" for name in rule.nulled if name in columns)
     hit = f"{condition} AND ({filled or 'false'})" if rule.nulled else condition
     time = "epoch_us(min(_available_at))" if "_available_at" in columns else "NULL"
-    by_label = {promised(file): file for file in files}
-    for label, rows, earliest in duck.rows(
-        db,
-        f"SELECT _label, count(*), {time} FROM ({history_files.scan(store, files)}) WHERE {hit} GROUP BY 1 ORDER BY 1",
-    ):
-        kept = without(history_files.scan(store, [by_label[label]]), columns, condition, rule.nulled)
+    hits = f"SELECT _label, count(*), {time} FROM ({history_files.scan(store, group.files)}) WHERE {hit}"
+    for label, rows, earliest in duck.rows(db, f"{hits} GROUP BY 1 ORDER BY 1"):
+        old = history_files.scan(store, [by_label[label]])
+        kept = without(old, columns, condition, rule.nulled)
+        if shared:
+            own = [*group.meaning.identity, *(name for name in columns if is_reserved(name) and name != "_retracted")]
+            retractions = f"SELECT {duck.names(own)}, true AS _retracted, _label, _row FROM ({old})"
+            kept += f" UNION ALL BY NAME {retractions} WHERE {condition} AND {shared}"
         new = f"SELECT * EXCLUDE (_label, _row) FROM ({kept}) ORDER BY _row"
         found.replaced[by_label[label]] = history_files.write(db, store, rule.source, new)
         found.rows += rows * ("_retracted" in columns)
@@ -120,31 +192,25 @@ def _replace(
         )
 
 
-def _identities(store: Store, source: str) -> list[tuple[str, ...]]:
-    """A reread may have changed the key. Without one, a row is only itself."""
-    entries = (
-        each
-        for entry in store.log(source).entries
-        for each in (entry.replaces if isinstance(entry, Reread) else [entry])
-    )
-    return sorted({tuple(each.meaning.identity) for each in entries if isinstance(each, Delivery) and each.meaning.key})
-
-
-def _places_by_repeats(db: duck.Connection, store: Store, rule: Erasure, matches: list[Match]) -> dict[str, str]:
-    """A repeat has no identity, only the place of the row that it repeats. Each of their files gets its condition."""
-    files, conditions = store.maintenance.relocations.files, dict[str, str]()
-    for number, history in enumerate(history_files.generations(store, rule.source)):
+def _linked(
+    db: duck.Connection, store: Store, source: str, conditions: dict[str, str], *, to_repeats: bool
+) -> dict[str, str]:
+    """A repeat has no identity, only the place of the row that it repeats. Let the one match where the other does."""
+    files, wider = store.maintenance.relocations.files, dict(conditions)
+    for number, history in enumerate(history_files.generations(store, source)):
         if not (repeats := files(filter(None, (each.repeats for each in history.deliveries)))):
             continue
-        db.execute(f"CREATE OR REPLACE TABLE places_{number} (delivery BIGINT, record BIGINT)")
         originals = files(filter(None, (each.versions for each in history.deliveries)))
-        for (_, *columns), own in history_files.by_columns(db, store, originals).items():
-            rows = f"FROM ({history_files.scan(store, own)}) WHERE {matching(rule.hash_key, matches, columns)}"
-            db.execute(f"INSERT INTO places_{number} SELECT _delivery, _record {rows}")
-        conditions |= dict.fromkeys(
-            repeats, f"[_first_delivery, _first_record] IN (SELECT [delivery, record] FROM places_{number})"
-        )
-    return conditions
+        ends = [(originals, "[_delivery, _record]"), (repeats, "[_first_delivery, _first_record]")]
+        (known, known_place), (other, other_place) = ends if to_repeats else ends[::-1]
+        table = f"places_{number}_{to_repeats}"
+        db.execute(f"CREATE OR REPLACE TABLE {table} (place BIGINT[])")
+        for alike in history_files.by_columns(db, store, known).values():
+            for condition, own in _by_condition(alike, conditions).items():
+                rows = f"({history_files.scan(store, own)}) WHERE {condition}"
+                db.execute(f"INSERT INTO {table} SELECT {known_place} FROM {rows}")
+        wider |= {file: f"({wider[file]} OR {other_place} IN (FROM {table}))" for file in other}
+    return wider
 
 
 def _spellings(

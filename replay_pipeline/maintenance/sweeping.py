@@ -14,7 +14,7 @@ from replay_pipeline.store.history import Seal
 from replay_pipeline.store.ledger import ModelVersion
 from replay_pipeline.store.maintenance import Rewrite
 
-_DATA = re.compile(r"(outputs|definitions|history/\w+/(data|refusals))/([0-9a-f]{64}\.\w+|[^/]*\.(parquet|tmp))")
+_DATA = re.compile(r"(outputs|definitions|history/\w+/(data|refusals))/([0-9a-f]{64}\.\w+|\.[0-9a-f]{32}\.tmp)")
 _TRIES, _PAUSE = 10, 0.2
 
 
@@ -47,10 +47,11 @@ def delete(store: Store, names: list[str]) -> None:
         store.files.delete(names)
 
 
-def forget_copies(store: Store) -> None:
+def forget_copies(store: Store, *, downloads: bool) -> None:
+    """`downloads` are those that were cut short, but also any that a reader is in the middle of."""
     if store.files.remote:
         named = named_files(store)
-        store.files.forget_copies(lambda name: name not in named)
+        store.files.forget_copies(lambda name: name not in named and (downloads or not name.endswith(".tmp")))
 
 
 def named_files(store: Store) -> set[str]:

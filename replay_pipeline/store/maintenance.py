@@ -38,7 +38,10 @@ class Match(Record):
 
 
 class Erasure(Entry):
-    """The rows to take out of a source, now and later, or in which to set `nulled` to NULL. It is a rewrite too."""
+    """The rows to take out of a source, now and later, or in which to set `nulled` to NULL. It is a rewrite too.
+
+    `given_up` has the partition, asset and version of what could not be reproduced while the rows were still there.
+    """
 
     kind: Literal["erasure"] = "erasure"
     source: str
@@ -46,6 +49,7 @@ class Erasure(Entry):
     matches: list[Match]
     nulled: list[str] = []
     drop_unreproducible: bool = False
+    given_up: list[tuple[str, str, int]] = []
     reason: str
     author: str
     replaced: dict[str, str] = {}

@@ -33,12 +33,16 @@ def without(rows: str, columns: Collection[str], condition: str, nulled: Collect
 
 
 def on_the_way_in(rows: str, columns: Collection[str], identity: Sequence[str], erasures: Sequence[Erasure]) -> str:
-    """A delivery's rows after all erasures. Each judges the rows as they came, and takes whole identities."""
+    """A delivery's rows after all erasures. Each judges the rows as they came, and takes whole identities.
+
+    NULL is set row by row, since a row that repeats a stored one must still agree with it.
+    """
     groups: dict[tuple[str, tuple[str, ...]], list[Match]] = {}
     for erasure in erasures:
         groups.setdefault((erasure.hash_key, tuple(erasure.nulled)), []).extend(erasure.matches)
-    names, result = duck.names(identity or ["_record"]), rows
+    result = rows
     for (key, nulled), matches in groups.items():
+        names = duck.names(identity if identity and not nulled else ["_record"])
         found = f"SELECT struct_pack({names}) FROM ({rows}) WHERE {matching(key, matches, columns)}"
         result = without(result, columns, f"coalesce(struct_pack({names}) IN ({found}), false)", nulled)
     return result

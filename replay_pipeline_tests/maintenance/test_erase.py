@@ -154,7 +154,7 @@ def test_bad_requests(folder, where, options, message):
 @pytest.mark.parametrize("change", ["edited", "removed"])
 def test_a_version_that_cannot_be_reproduced_stops_it_until_its_rows_are_given_up(folder, change):
     file = with_people(folder, tables=EXPORT % "out").write("models/copied.py", PYTHON)
-    folder.write("models/counted.sql", "SELECT max(id) AS id FROM copied")
+    folder.write("models/counted.sql", "SELECT min(id) AS id FROM copied")
     folder.backfill(), folder.api.export()
     file.write_text(f"{PYTHON}[['id']]")
     if change == "removed":

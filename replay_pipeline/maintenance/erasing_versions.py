@@ -1,0 +1,138 @@
+"""Which published versions an erasure reaches, and what becomes of each."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import partial
+from typing import Literal
+
+from replay_pipeline import duck
+from replay_pipeline.compute.inputs import InputRef
+from replay_pipeline.compute.recipes import Computed, Recipe, Stored, computed_inputs
+from replay_pipeline.errors import BuildError, DamageError
+from replay_pipeline.maintenance import amending
+from replay_pipeline.maintenance.amending import VersionId
+from replay_pipeline.runs.builder import PartitionBuilder
+from replay_pipeline.store import Store
+from replay_pipeline.store.change_files import ancestry
+from replay_pipeline.store.ledger import AssetVersion, ModelVersion
+from replay_pipeline.store.maintenance import Erasure
+from replay_pipeline.traversal import inputs_first
+
+Status = Literal["erased", "unchanged", "given up", "unreproducible"]
+
+
+@dataclass(frozen=True)
+class Erased:
+    """What an erasure does to one published version."""
+
+    asset: str
+    partition: str
+    version: int
+    status: Status
+    rows_before: int
+    rows: int | None
+    digest_before: str
+    digest: str | None
+    error: str | None = None
+
+
+def readers_of(store: Store, rules: Sequence[Erasure]) -> set[str]:
+    """The sources, and each asset that ever read one of them, directly or not."""
+    readers: dict[str, set[str]] = {}
+    for entry in (each for key in store.partitions() for each in store.ledger(key).entries):
+        for asset, build in (*entry.versions.items(), *entry.rebuilds.items()):
+            for read in (*getattr(build, "inputs", ()), *getattr(build, "earlier", ())):
+                readers.setdefault(InputRef.parse(read).asset, set()).add(asset)
+    assets = [rule.source for rule in rules]
+    for name in assets:
+        assets += readers.get(name, set()).difference(assets)
+    return set(assets)
+
+
+def downstream(store: Store, assets: Collection[str], earliest: datetime | None) -> set[VersionId]:
+    """The versions that may hold the rows."""
+    return {
+        (key, asset, each.version)
+        for key, asset, each in amending.versions_in(store, store.partitions())
+        if asset in assets
+        and earliest
+        and each.cutoff >= earliest
+        and not (isinstance(each, ModelVersion) and each.is_given_up)
+    }
+
+
+def with_stray_rows(store: Store, assets: Collection[str]) -> set[str]:
+    """Those whose change files hold a step that is no version's, as after a run that ended within a batch."""
+    steps: dict[str, set[tuple[str, int]]] = {}
+    files: dict[str, dict[object, str]] = {}
+    for _, asset, version in amending.versions_in(store, store.partitions()):
+        if asset in assets and isinstance(version, ModelVersion) and (ref := version.changes):
+            steps.setdefault(asset, set()).add((ref.file, ref.step))
+            seen = files.setdefault(asset, {})
+            seen |= {each.node: each.file for each in ancestry(ref, partial(store.parent_of, asset), seen)}
+    found = set()
+    with duck.connect() as db:
+        for asset, file in {(asset, file) for asset, own in files.items() for file in own.values()}:
+            with suppress(DamageError):  # its versions are computed again, or else it holds nothing that can be read
+                held = duck.rows(db, f"SELECT DISTINCT _step FROM {duck.parquet([store.blobs.path(file)])}")
+                if any((file, step) not in steps[asset] for (step,) in held):
+                    found.add(asset)
+    return found
+
+
+def erased(
+    builder: PartitionBuilder,
+    asset: str,
+    version: AssetVersion,
+    problem: str | None,
+    reached: set[str],
+    *,
+    may_drop: bool,
+) -> Erased:
+    """`problem` is why it could not be reproduced beforehand. `reached` are the assets that may hold the rows."""
+    result = Erased(
+        asset,
+        builder.partition.key,
+        version.version,
+        "unchanged",
+        version.rows,
+        version.rows,
+        version.digest,
+        version.digest,
+    )
+    try:
+        if problem:
+            raise BuildError(problem)
+        recipe = amending.as_recorded(builder, asset, version)
+        if stored := _stored_inputs(recipe) & reached:
+            raise BuildError(f"it reads {min(stored)}, which is no longer in the project, and cannot be run.")
+        is_same = builder.evaluation.digest(recipe).value == version.digest
+        if not is_same or (
+            isinstance(version, ModelVersion) and (version.changes or is_damaged(builder.state.store, asset, version))
+        ):
+            new = amending.put_anew(builder, asset, version, recipe)
+            result = replace(result, status="unchanged" if is_same else "erased", rows=new.rows, digest=new.digest)
+    except (BuildError, DamageError) as error:
+        gives_up = may_drop and isinstance(version, ModelVersion)
+        if gives_up:
+            amending.drop(builder, asset, version, given_up=True)
+        return replace(
+            result, status="given up" if gives_up else "unreproducible", rows=None, digest=None, error=error.problem
+        )
+    return result
+
+
+def is_damaged(store: Store, asset: str, version: AssetVersion) -> bool:
+    """A command that ran beside the erasure may have named a file with the same bytes as one that it deleted."""
+    with suppress(DamageError):
+        store.check_files(asset, version)
+        return False
+    return True
+
+
+def _stored_inputs(recipe: Recipe) -> set[str]:
+    """The models of its own partition whose published rows it reads, for want of their code."""
+    models = inputs_first(recipe, computed_inputs) if isinstance(recipe, Computed) else ()
+    return {read.asset for each in models for _, read in each.inputs if isinstance(read, Stored)}

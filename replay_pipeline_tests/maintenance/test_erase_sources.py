@@ -1,0 +1,189 @@
+"""Each kind of source loses the person, and nobody else."""
+
+import os
+
+import pytest
+
+from replay_pipeline.errors import StoreError
+from replay_pipeline.store.ledger import Ledger
+from replay_pipeline_tests.intake.databases import sqlite  # noqa: F401
+from replay_pipeline_tests.intake.helpers import amounts, drop, ingested, stock
+from replay_pipeline_tests.maintenance.helpers import (
+    ANN,
+    EMAIL,
+    PEOPLE,
+    ROWS,
+    assert_sound,
+    deliver,
+    erase,
+    everything,
+    traces,
+)
+from replay_pipeline_tests.runs.helpers import DAYS, edit
+from replay_pipeline_tests.store.formats import copy_project
+from replay_pipeline_tests.support import statuses, tuples
+
+SOURCE = PEOPLE.partition("[models")[0]
+JOIN = """
+[sources.asked]
+path = "data/asked/*.csv"
+kind = "log"
+available = { column = "at" }
+columns = { id = "text", at = "timestamp" }
+[joins.answers]
+decisions = "asked"
+at = "at"
+with = [{ source = "people", on = "id" }]
+"""
+
+
+def people(folder, *rows, tables="", **project):
+    deliver(folder.configure(SOURCE + tables, **project), "first", *rows)
+    return folder
+
+
+def history(folder, *columns, **options):
+    return sorted(tuples(folder.api.history("people", **options), *columns), key=str)
+
+
+def test_the_facts_and_the_decisions_of_a_join(folder):
+    folder.write("data/asked/a.csv", f"id,at\n{ANN},{DAYS[1]}T12:00\nbob,{DAYS[1]}T12:00\n")
+    people(folder, *ROWS, tables=JOIN, end=DAYS[1]).backfill()
+    erase(folder)
+    assert sorted(tuples(folder.api.show("answers", DAYS[1]), "id", "people_spent")) == [(ANN, None), ("bob", 1)]
+    erase(folder, {"id": ANN}, "asked")
+    assert (tuples(folder.api.show("answers", DAYS[1]), "id", "people_spent"), traces(folder)) == ([("bob", 1)], [])
+    assert_sound(folder)
+
+
+@pytest.mark.parametrize("kind", ["log", "dump"])
+def test_a_key_that_was_corrected_does_not_take_another_tenants_rows(folder, kind):
+    stock(folder, kind=kind, columns='shop = "text"', end=DAYS[1])
+    drop(folder, 1, f"1,1,{ANN}", "2,5,north", header="id,amount,shop")
+    drop(folder, 2, "1,2,north", "2,5,north", header="id,amount,shop")
+    folder.backfill()
+    edit(folder, "replay.toml", 'key = ["id"]', 'key = ["id"]\ntenant = "shop"')
+    folder.api.ingest(reread=True), folder.api.restate(all=True, reason="tenants")
+    erase(folder, {"shop": ANN, "id": 1}, "stock")
+    assert amounts(folder, 2, tenant="north") == {"1": 2, "2": 5}
+    drop(folder, 3, "1,3,north", "2,5,north", f"1,1,{ANN}", header="id,amount,shop"), folder.api.ingest()
+    assert (amounts(folder, 3, tenant="north"), traces(folder)) == ({"1": 3, "2": 5}, [])
+    assert_sound(folder)
+
+
+def test_stacked_dumps_and_a_value_that_only_one_version_has(folder):
+    stock(folder, available='{ column = "day" }', columns='day = "date"', end=DAYS[2])
+    rows = [f"{who},{n * 100 if who == ANN else 1},{DAYS[n]}" for n in range(3) for who in ("A", ANN)]
+    drop(folder, "all.csv", *rows[:4], header="id,amount,day"), folder.backfill(end=DAYS[1])
+    erase(folder, {"amount": 100}, "stock")
+    drop(folder, "all.csv", *rows, header="id,amount,day")
+    assert set(statuses(folder.backfill())) == {"match", "published"}
+    assert ([amounts(folder, day) for day in (1, 2, 3)], traces(folder)) == ([{"A": 1}] * 3, [])
+
+
+def test_a_table_with_no_time(folder):
+    stock(folder, available='"always"', end=DAYS[0]).write("models/copied.sql", "FROM stock")
+    drop(folder, "all.csv", "A,1", f"{ANN},2"), folder.backfill()
+    erase(folder, {"id": ANN}, "stock")
+    drop(folder, "all.csv", f"{ANN},3", "A,1")
+    assert (statuses(folder.backfill()), amounts(folder, 1), traces(folder)) == (["match"] * 2, {"A": 1}, [])
+
+
+def test_the_absences_of_a_database(sqlite):  # noqa: F811
+    folder, rows = sqlite.folder, "INSERT INTO stock VALUES (1, 1, '2026-01-01'), (7707707, 2, '2026-01-01')"
+    sqlite.run("CREATE TABLE stock (id integer, value integer, seen timestamp)", rows)
+    settings = 'kind = "log"\navailable = { column = "seen" }\nkeys = "SELECT id FROM stock"\nmax_vanish = 1.0'
+    sqlite.declare(settings=settings, more='seen = "timestamp"').ingest()
+    sqlite.run("DELETE FROM stock WHERE id > 1"), sqlite.ingest()
+    erase(folder, {"value": 2}, "stock")
+    sqlite.run("INSERT INTO stock VALUES (7707707, 3, '2026-01-02')")
+    assert (sqlite.ingest().error, sqlite.values(), traces(folder, "': 7707707")) == (None, [1], [])
+
+
+def test_repeats_with_a_column_that_was_declared_later(folder):
+    people(folder, *ROWS, end=DAYS[1]).backfill()
+    edit(folder, "replay.toml", 'spent = "integer"', 'spent = "integer", nick = "text"')
+    again = (f"{row},{row.partition(',')[0]}-nick" for row in ROWS)
+    folder.write("data/again.csv", "\n".join(["id,seen,email,spent,nick", *again, ""]))
+    assert "refused" not in ingested(folder)
+    erase(folder, {"nick": f"{ANN}-nick"})
+    assert (history(folder, "id"), traces(folder)) == ([("bob",), ("cy",)], [])
+
+
+def test_a_reread_of_stored_rows_keeps_their_places(folder):
+    people(folder, *ROWS[:3])
+    edit(folder, "replay.toml", 'key = ["id"]', "")
+    folder.api.ingest(), erase(folder)
+    deliver(folder, "first", *ROWS[:3], f"ed,{DAYS[4]}T10:00,e,7"), folder.api.ingest()
+    assert "refused" not in ingested(folder, reread=True)
+    assert history(folder, "id") == [("bob",), ("cy",), ("ed",)]
+
+
+def test_a_value_that_was_set_to_null_still_finds_her_and_upsets_no_other_row(folder):
+    people(folder, *ROWS).api.ingest()
+    erase(folder, columns="email")
+    deliver(folder, "again", *ROWS, f"cy,{DAYS[4]}T10:00,{EMAIL},3")
+    assert "refused" not in ingested(folder)
+    erase(folder)
+    assert (history(folder, "email"), traces(folder)) == ([("bob@example.com",), ("cy@example.com",), (None,)], [])
+
+
+def test_a_refusal_does_not_quote_her_again(folder):
+    deliver(people(folder, *ROWS), "shifted", f"{ANN},{DAYS[4]}T10:00,1,{EMAIL}"), folder.api.ingest()
+    assert any("refusals/" in name for name in traces(folder))
+    erase(folder)
+    assert ("refused" in ingested(folder), traces(folder)) == (True, [])
+
+
+def test_rows_that_a_failed_run_stored_and_never_published(folder, change_files, monkeypatch):
+    people(folder, *ROWS).write("models/copied.sql", "FROM people")
+    append = Ledger.append
+
+    def only_the_first(ledger, entry):
+        if not ledger.folder.endswith(DAYS[0]):
+            raise StoreError("gone")
+        return append(ledger, entry)
+
+    with monkeypatch.context() as patch, pytest.raises(StoreError):  # noqa: PT012
+        patch.setattr(Ledger, "append", only_the_first)
+        folder.backfill(workers=1)
+    assert any("outputs/" in name for name in traces(folder))
+    erase(folder)
+    assert (tuples(folder.api.show("copied", DAYS[0]), "id"), traces(folder)) == ([("bob",)], [])
+
+
+def test_partitions_outside_the_project(folder):
+    people(folder, *ROWS, end=DAYS[3]).write("models/copied.sql", "FROM people"), folder.backfill()
+    folder.configure(SOURCE, start=DAYS[2], end=DAYS[2]), erase(folder)
+    assert traces(folder) == []
+    assert_sound(folder.configure(SOURCE, end=DAYS[3]))
+
+
+def test_a_store_of_format_1(folder):
+    rows = everything(copy_project("format_1", folder))
+    folder.api.compact()
+    assert (everything(folder), bool(traces(folder, "birch"))) == (rows, True)
+    for source in "sales", "shops":
+        assert erase(folder, {"shop": "Birch"}, source).succeeded
+    assert traces(folder, "birch") == []
+    assert tuples(folder.api.show("balance", DAYS[0])) == [(12.5,)]
+    assert folder.api.fsck().damage == []
+    assert set(statuses(folder.api.verify(pinned=True))) == {"match"}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("REPLAY_TEST_SEEDS" not in os.environ, reason="REPLAY_TEST_SEEDS asks for the long tests")
+def test_real_change_files_over_several_batches(folder):
+    days = [f"2026-{month:02}-{day:02}" for month in (1, 2, 3) for day in range(1, 26)]
+    rows = [f"p{n % 400},{days[0 if n < 400 else n % 75]}T{n // 400:02}:00,e{n},{n}" for n in range(1200)]
+    hers = [f"{ANN},{day}T10:00,{EMAIL},{n}" for n, day in enumerate(days[30::20])]
+    people(folder, *rows, *hers, tables='[models.thin]\nkeep = "10d"', end=days[-1])
+    folder.write("models/copied.sql", "FROM people"), folder.write("models/thin.sql", "FROM copied WHERE spent < 900")
+    folder.backfill()
+    before = everything(folder)
+    with pytest.warns(UserWarning, match="not kept"):
+        folder.api.compact()
+    erase(folder)
+    assert traces(folder) == []
+    assert everything(folder) == {at: [row for row in own if row["id"] != ANN] for at, own in before.items()}
+    assert_sound(folder)
