@@ -1,6 +1,7 @@
 """Real processes that are killed, interrupted, out of space or racing end with the digests of an undisturbed run."""
 
 import json
+import os
 import random
 import shutil
 import signal
@@ -14,6 +15,7 @@ from functools import partial
 import pytest
 
 from replay_pipeline_tests import fork_server
+from replay_pipeline_tests.maintenance.helpers import ANN, traces
 from replay_pipeline_tests.runs.helpers import edit, from_warehouse, with_balance
 from replay_pipeline_tests.support import REPLAY, Folder, tuples
 
@@ -152,6 +154,30 @@ def test_processes_race_while_the_warehouse_is_read(folder, undisturbed, request
     assert tally["restated"] == 4 * (PARTITIONS - 1)
     assert digests(folder) == undisturbed[RESTATE][0]
     assert from_warehouse(folder, "SELECT sum(_version) FROM balance") == [(2 * PARTITIONS - 1,)]
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("REPLAY_TEST_SEEDS", "1"))))
+@pytest.mark.parametrize("place", ["folder", "s3"])
+def test_an_erasure_and_a_compact_race_with_writers(folder, undisturbed, request, place, seed):
+    """In whatever order they get on, the end is as if she had never come."""
+    if place == "s3":
+        folder.on(request.getfixturevalue("s3"))
+    chance = random.Random(seed)
+    floats(folder).write("models/copied.sql", "FROM events")
+    folder.deliver("hers.csv", f"{ANN},1,2026-01-02,0.5"), folder.backfill(end="2026-01-03")
+    folder.deliver("hers again.csv", f"{ANN},2,2026-01-05,0.25")
+    erase, backfill = ("erase", "events", f"id={ANN}", "--reason", "request 7"), (*BACKFILL, "--to", "2026-01-08")
+    with ExitStack() as stack:
+        processes = []
+        for command in chance.sample([backfill, erase, ("compact",), ("ingest",), ("verify", "--pinned")], 5):
+            processes.append(stack.enter_context(started(folder, *command, program=fork_server.command())))
+            time.sleep(chance.random() / 2)
+        said = [(each.args[1], each.communicate(timeout=600)[1], each.returncode) for each in processes]
+    assert [each for each in said if each[2]] == []
+    assert traces(folder) == []
+    expected = {each for each in undisturbed[BACKFILL][0] if each[1] <= "2026-01-08"}
+    assert expected <= set(digests(folder))
+    assert from_warehouse(folder, "SELECT count(DISTINCT _partition) FROM copied") == [(8,)]
 
 
 def test_ctrl_c_inside_a_query_is_an_interrupt():

@@ -18,12 +18,13 @@ from replay_pipeline_tests.runs.helpers import BALANCE, from_warehouse
 from replay_pipeline_tests.runs.helpers import DAYS as KEYS
 from replay_pipeline_tests.support import tuples
 
-pytestmark = pytest.mark.filterwarnings("ignore:totals is published for")
+pytestmark = pytest.mark.filterwarnings("ignore:totals is published for", "ignore:Rows that are not kept")
 HISTORIES = int(os.environ.get("REPLAY_TEST_HISTORIES", "15"))
 STEPS = 14
 BRANCHES = 1 if HISTORIES < 1000 else 3
 CHANGES = ["deliver", "deliver", "revoke", "edit", "reorder", "remove_or_restore"]
 COMMANDS = ["backfill", "backfill", "restate", "restate", "verify", "acknowledge"]
+MAINTENANCE = ["erase", "compact"]
 DAYS = range(4)
 # events -> stg -> summed is a chain, `joined` a join, `balance` reads its previous partition, and `totals` may leave.
 ASSETS = ("events", "decisions", "stg", "summed", "joined", "totals", "balance")
@@ -40,6 +41,9 @@ decisions = "decisions"
 at = "at"
 with = [{ source = "events", on = "id" }]
 
+[models.stg]
+keep = "1d"
+
 [models.balance.columns]
 balance = "integer"
 """
@@ -50,6 +54,8 @@ class Version:
     value: object
     pin: int
     carried_from: int
+    rate: int
+    id_first: bool
     acknowledged: object = None
     retired: bool = False
 
@@ -62,19 +68,21 @@ class Simulation:
 
     def __init__(self):
         self.files, self.history, self.rates = {}, [[]], {"totals": 1, "balance": 1}
-        self.id_first, self.removed = True, set()
+        self.id_first, self.removed, self.erased = True, set(), set()
         self.versions = {(asset, day): [] for asset in ASSETS for day in DAYS}
 
     def commit(self):
         """Returns the days that it backdates."""
-        self.history.append(sorted(row for rows in self.files.values() for row in rows))
+        self.history.append(sorted(row for rows in self.files.values() for row in rows if row[0] not in self.erased))
         published = [each for each in self.published(DAYS) if each[0] in ("events", "joined")]
         return sorted({day for asset, day in published if self.at(asset, day, -2) != self.at(asset, day, -1)})
 
     def known(self, pin, time):
         return list({row[0]: row for row in self.history[pin] if row[2] <= time}.values())
 
-    def at(self, asset, day, pin):
+    def at(self, asset, day, pin, like=None):
+        """By today's definitions, or by those of a version."""
+        rate, id_first = (like.rate, like.id_first) if like else (self.rates.get(asset), self.id_first)
         rows = self.known(pin, (day, 12 if asset == "joined" else 24))
         if asset in ("events", "joined"):
             return rows
@@ -82,13 +90,13 @@ class Simulation:
             return day if asset == "decisions" else [(row[0], row[3]) for row in rows]
         if asset == "summed":
             total = 0.0
-            for row in rows if self.id_first else sorted(rows, key=lambda row: row[3]):
+            for row in rows if id_first else sorted(rows, key=lambda row: row[3]):
                 total += FLOATS[row[3]]
             return total
         if asset == "totals":
-            return self.rates[asset] * sum(row[3] for row in rows)
-        carried = self.newest(asset, day - 1).value if day else 0
-        return carried + self.rates[asset] * sum(row[3] for row in rows if row[2][0] == day)
+            return rate * sum(row[3] for row in rows)
+        carried = self.versions[asset, day - 1][like.carried_from - 1 if like else -1].value if day else 0
+        return carried + rate * sum(row[3] for row in rows if row[2][0] == day)
 
     def pin(self, asset, day, keep_inputs):
         if not keep_inputs:
@@ -109,7 +117,20 @@ class Simulation:
 
     def publish(self, asset, day, keep_inputs):
         pin, carried_from = self.pin(asset, day, keep_inputs), len(self.versions.get(("balance", day - 1), ()))
-        self.versions[asset, day].append(Version(self.at(asset, day, pin), pin, carried_from))
+        made = Version(self.at(asset, day, pin), pin, carried_from, self.rates.get(asset), self.id_first)
+        self.versions[asset, day].append(made)
+
+    def erase(self, name):
+        if not any(row[0] == name for rows in self.history for row in rows):
+            return
+        holding = [each for each in self.published(DAYS) if self.compute(*each) == self.newest(*each).acknowledged]
+        self.erased.add(name)
+        self.history = [[row for row in rows if row[0] != name] for rows in self.history]
+        for (asset, day), versions in self.versions.items():
+            for each in versions:
+                each.value = self.at(asset, day, each.pin, each)
+        for each in holding:
+            self.newest(*each).acknowledged = self.compute(*each)
 
     def rerun(self, asset, day, recorded=True):
         value, version = self.compute(asset, day), self.newest(asset, day)
@@ -212,6 +233,16 @@ class CommandSequence:
             del self.simulation.files[file]
             revoked = self.folder.api.revoke("events", file, reason="wrong")
             assert revoked.backdated == [KEYS[day] for day in self.simulation.commit()]
+
+    def erase(self):
+        if left := sorted({*"ab"} - self.simulation.erased):
+            name, api = self.random.choice(left), self.folder.api
+            api.context.warn = lambda message: None
+            assert api.erase("events", {"id": name}, reason="request 7").succeeded
+            self.simulation.erase(name)
+
+    def compact(self):
+        assert {each.action for each in self.folder.api.compact()} <= {"merged", "dropped", "deleted"}
 
     def reorder(self):
         self.simulation.id_first = not self.simulation.id_first
@@ -320,7 +351,10 @@ class CommandSequence:
 def test_the_commands_agree_with_a_simulation_in_plain_python(folder, seed):
     sequence = CommandSequence(folder, seed)
     sequence.backfill()
-    for step in sequence.random.choices(["deliver", *CHANGES, *COMMANDS], k=STEPS):
+    steps = sequence.random.choices(["deliver", *CHANGES, *COMMANDS, *MAINTENANCE], k=STEPS - len(MAINTENANCE))
+    for step in MAINTENANCE:
+        steps.insert(sequence.random.randrange(3, len(steps)), step)
+    for step in steps:
         getattr(sequence, step)()
         for command in sequence.random.sample(sorted(set(COMMANDS)), BRANCHES):
             with sequence.branch():

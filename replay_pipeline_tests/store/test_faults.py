@@ -2,6 +2,7 @@
 
 import errno
 import os
+import random
 import shutil
 import stat
 from contextlib import contextmanager, suppress
@@ -12,15 +13,18 @@ import pytest
 
 from replay_pipeline import clock
 from replay_pipeline.errors import StoreError
+from replay_pipeline.runs.status import unfinished_erasure
 from replay_pipeline.store import Store
+from replay_pipeline.store.bucket import Bucket
 from replay_pipeline.store.files import LocalFiles
 from replay_pipeline.store.history import Seal
 from replay_pipeline.store.s3 import S3Files
-from replay_pipeline_tests.runs.helpers import DAILY, DAYS, from_warehouse, stored, with_balance
+from replay_pipeline_tests.maintenance.helpers import ANN, erase, traces
+from replay_pipeline_tests.runs.helpers import DAILY, DAYS, edit, from_warehouse, stored, with_balance
 from replay_pipeline_tests.store.formats import copy_project, format_of
 from replay_pipeline_tests.support import statuses
 
-pytestmark = pytest.mark.usefixtures("change_files")
+pytestmark = [pytest.mark.usefixtures("change_files"), pytest.mark.filterwarnings("ignore:Rows that are not kept")]
 COMMANDS = {
     "ingest": lambda api: api.ingest(),
     "publish": lambda api: api.backfill(workers=1),
@@ -102,13 +106,13 @@ def failing(owner, methods, error, chosen, *, late=False):
     calls = []
 
     def wrap(method):
-        def call(*arguments):
+        def call(*arguments, **options):
             calls.append(method.__name__)
             if not chosen(len(calls) - 1):
-                return method(*arguments)
+                return method(*arguments, **options)
             if late:
                 with suppress(FileExistsError):
-                    method(*arguments)
+                    method(*arguments, **options)
             raise error
 
         return call
@@ -144,6 +148,68 @@ def test_the_nth_write_to_s3_fails(folder, s3, command):
     for nth in range(len(undisturbed)):
         for late in (False, True) if command == "upgrade" else (nth % 2 == 1,):
             calls_made(nth.__eq__, late=late)
+
+
+class Deletion(Trial):
+    """An erasure spans many logs. So in place of their old or new states, it is not begun or said to be unfinished."""
+
+    def __init__(self, folder, command):
+        self.folder, self.source, self.is_erasure = folder, "events", command == "erase"
+        with_balance(folder, DAILY[0], end=DAYS[1]).deliver("more.csv", DAILY[1], f"{ANN},1,{DAYS[0]},100")
+        folder.write("models/totals.sql", "FROM events").rename(folder.root / "models/copied.sql")
+        edit(
+            folder,
+            "replay.toml",
+            "[models.b",
+            '[models.copied]\nkeep = "%s"\n[models.b' % ("9d" if self.is_erasure else "none"),
+        )
+        folder.backfill(workers=1)
+        self.start, self.old = stored(folder), self.state()
+        self.run()
+        self.new, self._files = self.state(), self._data_files()
+        self.restore(self.start)
+        assert traces(folder)
+        assert self.old != self.new if self.is_erasure else self._files != self._data_files()
+
+    def run(self):
+        if self.is_erasure:
+            return erase(self.folder, {"id": ANN}, "events", workers=1)
+        return self.folder.api.compact(workers=1)
+
+    def check_recovery(self):
+        folder = self.folder
+        damage = [each.file for each in folder.api.fsck().damage]
+        assert damage == ["maintenance"] * bool(unfinished_erasure(folder.api.store()))
+        assert damage or self.state() == self.old or (self.state(), traces(folder)) == (self.new, [])
+        self.run()
+        assert (self.state(), folder.api.fsck().damage, self._data_files()) == (self.new, [], self._files)
+        assert bool(traces(folder)) != self.is_erasure
+        assert set(statuses(folder.api.verify(pinned=True, workers=1))) == {"match"}
+
+    def _data_files(self):
+        return sorted(name.rpartition("/")[0] for name in self.folder.store.names() if name.endswith(".parquet"))
+
+
+def sampled(points, *seed):
+    """A few. REPLAY_TEST_SEEDS takes that many times more."""
+    count = 3 * int(os.environ.get("REPLAY_TEST_SEEDS", "1"))
+    return random.Random(str(seed)).sample(points, min(count, len(points)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("place", ["folder", "s3"])
+@pytest.mark.parametrize("command", ["erase", "compact"])
+def test_a_deletion_whose_nth_storage_call_fails_is_finished_by_running_it_again(folder, request, command, place):
+    owner, methods = LocalFiles, ["read", "list", "create", "confirm", "repair", "delete"]
+    if place == "s3":
+        folder, owner, methods = folder.on(request.getfixturevalue("s3")), Bucket, ["put", "delete"]
+    trial = Deletion(folder, command)
+    calls = trial.calls_made(owner, methods, lambda _: False)
+    writes = [nth for nth, name in enumerate(calls) if name not in ("read", "list")]
+    points = [(nth, how) for nth in writes for how in ("once", "late", "lasting")]
+    reads = [(nth, "once") for nth in range(len(calls)) if nth not in writes]
+    for nth, how in sampled(points, command, place) + sampled(reads, command)[1:]:
+        trial.calls_made(owner, methods, nth.__le__ if how == "lasting" else nth.__eq__, late=how == "late")
 
 
 class Disk:
@@ -186,16 +252,16 @@ class Disk:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", [*COMMANDS, "erase", "compact"])
 def test_a_power_cut_loses_nothing_that_was_reported_and_leaves_nothing_half(folder, command):
-    trial = Trial(folder, command)
+    trial = (Trial if command in COMMANDS else Deletion)(folder, command)
     disk = Disk(folder.root / ".replay")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "fsync", disk.fsync)
         trial.run()
     trial.restore(disk.lasting())
     assert trial.state() == trial.new
-    for image in disk.images:
+    for image in disk.images if command in COMMANDS else sampled(disk.images, command):
         trial.restore(image)
         trial.check_recovery()
 
