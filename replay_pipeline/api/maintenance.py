@@ -28,8 +28,8 @@ Where = Mapping[str, object | Sequence[object]]
 _ATTEMPTS = 20
 OUT_OF_REACH = (
     "An erasure cannot reach the original files and databases, backups, a bucket's old object versions, other "
-    "machines' caches, previews in Dagster's event log and files that people saved, or values that format 1 records "
-    "quote. The runbook says what to do about each."
+    "machines' caches, previews in Dagster's event log, files that people saved, tables that no export selects any "
+    "more, or values that format 1 records quote. The runbook says what to do about each."
 )
 
 

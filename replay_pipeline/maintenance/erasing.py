@@ -182,7 +182,8 @@ class Eraser:
         moved = {
             at for at, each in others.items() if at[1] in names and isinstance(each, ModelVersion) and each.changes
         }
-        unseen = others.keys() - self._settled if self._settled else ()
+        has_deleted = any(isinstance(each, Rewrite) and not each.replaced for each in scratch.maintenance.unfinished)
+        unseen = others.keys() - self._settled if has_deleted else ()
         mended = {at for at in unseen if is_damaged(scratch, at[1], others[at])}
         rule = rules[-1]
 

@@ -4,11 +4,13 @@ from contextlib import nullcontext
 import pytest
 
 from replay_pipeline.errors import BuildError, UsageError
+from replay_pipeline.runs.engine import _Run
 from replay_pipeline_tests.intake.databases import postgres  # noqa: F401
 from replay_pipeline_tests.intake.helpers import amounts, drop, ingested, stock
 from replay_pipeline_tests.maintenance.helpers import (
     ANN,
     EMAIL,
+    PEOPLE,
     ROWS,
     assert_sound,
     deliver,
@@ -220,4 +222,44 @@ def test_an_ingest_that_is_under_way_brings_nothing_back(folder, monkeypatch):
     monkeypatch.setattr("replay_pipeline.intake.ingest._FILES_AT_ONCE", 1)
     at_progress(with_people(folder).api, 2, lambda: erase(folder)).ingest()
     assert (tuples(folder.api.history("people"), "id"), traces(folder)) == ([("bob",), ("cy",)], [])
+    assert folder.api.fsck().damage == []
+
+
+def test_a_run_that_commits_changes_from_a_file_which_was_just_deleted(folder, change_files, monkeypatch):
+    monkeypatch.setattr("replay_pipeline.maintenance.sweeping._TRIES", 1)
+    others = [f"p{n},{DAYS[0]},e,1" for n in range(5)]
+    deliver(folder.configure(PEOPLE.partition("[models")[0]), "all", *others, ROWS[1])
+    folder.write("models/ranked.sql", "SELECT id, rank() OVER (ORDER BY spent) AS place FROM people")
+    folder.backfill(DAYS[1], DAYS[1])
+    waiting, commit = [lambda: erase(folder)], _Run._commit_all
+
+    def after_an_erasure(run, commits):
+        while waiting:
+            waiting.pop()()
+        return commit(run, commits)
+
+    monkeypatch.setattr(_Run, "_commit_all", after_an_erasure)
+    folder.api.backfill(DAYS[0], DAYS[0])
+    assert (len(folder.api.show("ranked", DAYS[0])), traces(folder)) == (5, [])
+    assert_sound(folder)
+
+
+def test_an_interrupted_erasure_still_gives_up_what_could_not_be_reproduced(folder, monkeypatch):
+    file = with_people(folder, ROWS[:2], end=DAYS[1]).write("models/copied.py", PYTHON)
+    folder.backfill(), file.write_text(f"{PYTHON}[['id']]")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
+        patch.setattr("replay_pipeline.maintenance.amending.commit", lambda *_: 1 / 0)
+        erase(folder, drop_unreproducible=True)
+    assert "An erasure is unfinished" in folder.replay("status").stderr
+    assert (outcomes(erase(folder), "copied"), traces(folder)) == (["given up"], [])
+
+
+def test_two_erasures_while_a_command_is_writing(folder, monkeypatch):
+    monkeypatch.setattr("replay_pipeline.maintenance.sweeping._TRIES", 1)
+    with_people(folder, ROWS[:3], end=DAYS[2]).backfill()
+    (writer := folder.api.store()).begin_writing()
+    for where in {"id": ANN}, {"id": "cy"}:
+        assert "still writing" in erase(folder, where).notes[-1]
+    writer.end_writing(), folder.api.compact()
+    assert (shown(folder, "balance", "balance", DAYS[:3]), traces(folder), traces(folder, "cy@")) == ([1, 2, 3], [], [])
     assert folder.api.fsck().damage == []

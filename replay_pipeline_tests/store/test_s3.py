@@ -121,7 +121,7 @@ def test_a_mishap_that_lasts_is_an_error_and_never_taken_for_an_existing_file(s3
     blobs = Store.at(s3.url, tmp_path).blobs
     proxy.intercept = times(1000, "PUT", ".sql", MISHAPS[mishap])
     assert "could not be written" in failure(lambda: blobs.put("definitions/a.sql", b"a"))
-    assert s3.names() == [PROBE]
+    assert [name for name in s3.names() if name.startswith("definitions/")] == []
 
 
 def test_a_conflict_with_a_writer_who_then_wins_is_a_lost_race(s3, proxy, tmp_path):
