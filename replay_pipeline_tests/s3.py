@@ -92,7 +92,7 @@ class _Request(BaseHTTPRequestHandler):
             if not self.server.intercept(self):
                 self.reply(*self.forward())
 
-    do_PUT = do_HEAD = do_GET
+    do_PUT = do_HEAD = do_POST = do_DELETE = do_GET
 
     def forward(self):
         with closing(http.client.HTTPConnection(SERVER.hostname, SERVER.port)) as server:

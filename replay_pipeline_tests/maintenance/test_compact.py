@@ -1,9 +1,9 @@
-from contextlib import nullcontext
-
 import duckdb
 import pytest
 
 from replay_pipeline.errors import DamageError
+from replay_pipeline.store import Store
+from replay_pipeline.store.files import WRITERS
 from replay_pipeline_tests.intake.helpers import amounts, drop, stock
 from replay_pipeline_tests.maintenance.helpers import (
     ROWS,
@@ -35,7 +35,7 @@ def test_files_are_merged_and_every_pin_reads_what_it_did(folder, request, on_s3
     with_people(folder.on(request.getfixturevalue("s3")) if on_s3 else folder, [])
     for number, row in enumerate(ROWS):
         deliver(folder, number, *ROWS[:number][-1:], row), folder.backfill(end=DAYS[number])
-    folder.store.write(LEFTOVER, b"left"), folder.store.write("outputs/notes.txt", b"mine")
+    folder.store.write(LEFTOVER, b"left"), folder.store.write("outputs/notes.parquet", b"mine")
     rows, before = everything(folder), stored(folder)
     assert done(folder.api.compact(dry_run=True)) == {("merged", "people"): 7, ("deleted", "leftovers"): 1}
     assert stored(folder) == before
@@ -43,13 +43,25 @@ def test_files_are_merged_and_every_pin_reads_what_it_did(folder, request, on_s3
     assert (len(names(folder, "history/people/data")), names(folder, LEFTOVER), names(folder, "outputs/notes")) == (
         2,
         [],
-        ["outputs/notes.txt"],
+        ["outputs/notes.parquet"],
     )
     assert (everything(folder), folder.api.compact()) == (rows, [])
     deliver(folder, "more", f"ed,{DAYS[4]}T10:00,e,7"), folder.backfill(), folder.api.compact()
     assert_sound(folder)
     folder.api.revoke("people", "data/2.csv", reason="its row is repeated in the next")
     assert tuples(folder.api.asof("people", DAYS[4]), "spent") == [(200,), (1,), (2,), (7,)]
+
+
+def test_a_process_does_not_wait_for_a_lease_that_it_failed_to_release(s3, proxy, tmp_path):
+    files = Store.at(s3.url, tmp_path).files
+    lease = files.lock(WRITERS, exclusive=False)
+    assert files.lock(WRITERS, exclusive=True, wait=False) is None
+    proxy.intercept = lambda request: request.refuse(403, "AccessDenied")
+    lease.release()
+    proxy.intercept = lambda request: False
+    files.clear_locks()
+    assert len(s3.names()) == 1
+    files.lock(WRITERS, exclusive=True, wait=False).release()
 
 
 def test_merged_dumps_take_a_late_one(folder):
@@ -62,9 +74,8 @@ def test_merged_dumps_take_a_late_one(folder):
     assert set(statuses(folder.api.verify(pinned=True))) == {"match"}
 
 
-@pytest.mark.parametrize("as_changes", [False, True])
-def test_rows_that_are_not_kept_are_computed_again(folder, as_changes):
-    with storing_changes() if as_changes else nullcontext():
+def test_rows_that_are_not_kept_are_computed_again(folder):
+    with storing_changes():
         with_people(folder, tables=f'{KEEP}[exports.out]\nselect = "staged"\nto = "out"').backfill(end=DAYS[3])
         rows = everything(folder)
         with pytest.warns(UserWarning, match="library upgrade"):

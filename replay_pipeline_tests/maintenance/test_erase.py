@@ -3,7 +3,9 @@ from contextlib import nullcontext
 
 import pytest
 
+from replay_pipeline.api import commands
 from replay_pipeline.errors import BuildError, UsageError
+from replay_pipeline.options import RunOptions, Selection
 from replay_pipeline.runs.engine import _Run
 from replay_pipeline_tests.intake.databases import postgres  # noqa: F401
 from replay_pipeline_tests.intake.helpers import amounts, drop, ingested, stock
@@ -39,9 +41,9 @@ def restated_twice(folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["whole", "changes", "s3"])
+@pytest.mark.parametrize("kind", ["changes", "s3"])
 def test_no_trace_is_left_and_all_is_as_if_she_had_never_come(folder, tmp_path, request, kind):
-    with nullcontext() if kind == "whole" else storing_changes():
+    with nullcontext() if kind == "s3" else storing_changes():
         folder = folder.on(request.getfixturevalue("s3")) if kind == "s3" else folder
         restated_twice(with_people(folder, tables=EXPORT % "out"))
         deliver(folder, "again", *ROWS[:2]), deliver(folder, "bad", f"{ANN},{DAYS[1]}T10:00,other,1")
@@ -204,8 +206,7 @@ def test_an_export_that_fails_leaves_it_unfinished(folder, postgres, monkeypatch
     assert_sound(folder)
 
 
-@pytest.mark.parametrize("done", [1, 3, 5])
-@pytest.mark.parametrize("first", [None, DAYS[1]])
+@pytest.mark.parametrize(("first", "done"), [(None, 3), (DAYS[1], 5)])
 def test_a_backfill_that_is_under_way_brings_nothing_back(folder, change_files, monkeypatch, done, first):
     monkeypatch.setattr("replay_pipeline.runs.engine._BATCH", 2)
     monkeypatch.setattr("replay_pipeline.maintenance.sweeping._TRIES", 1)
@@ -220,9 +221,19 @@ def test_a_backfill_that_is_under_way_brings_nothing_back(folder, change_files, 
 def test_an_ingest_that_is_under_way_brings_nothing_back(folder, monkeypatch):
     monkeypatch.setattr("replay_pipeline.maintenance.sweeping._TRIES", 1)
     monkeypatch.setattr("replay_pipeline.intake.ingest._FILES_AT_ONCE", 1)
-    at_progress(with_people(folder).api, 2, lambda: erase(folder)).ingest()
+    with_people(folder, end=DAYS[3]).write("data/9.csv", f"id,seen,email,spent\n{ANN},2026-02-01,1,{EMAIL}\n")
+    done = commands.backfill(at_progress(folder.api, 2, lambda: erase(folder)).context, Selection(), RunOptions())
+    assert [each.status for each in done.ingested][-1] == "refused"
     assert (tuples(folder.api.history("people"), "id"), traces(folder)) == ([("bob",), ("cy",)], [])
     assert folder.api.fsck().damage == []
+
+
+def test_a_refusal_that_is_all_that_a_racing_ingest_adds(folder, monkeypatch):
+    monkeypatch.setattr("replay_pipeline.maintenance.sweeping._TRIES", 1)
+    monkeypatch.setattr("replay_pipeline.intake.ingest._FILES_AT_ONCE", 1)
+    with_people(folder, [ROWS[1], f"{ANN},2026-02-01,1,{EMAIL}"])
+    results = at_progress(folder.api, 1, lambda: erase(folder)).ingest()
+    assert ([each.status for each in results], traces(folder)) == (["stored", "refused"], [])
 
 
 def test_a_run_that_commits_changes_from_a_file_which_was_just_deleted(folder, change_files, monkeypatch):

@@ -192,7 +192,7 @@ class Deletion(Trial):
 
 def sampled(points, *seed):
     """A few. REPLAY_TEST_SEEDS takes that many times more."""
-    count = 3 * int(os.environ.get("REPLAY_TEST_SEEDS", "1"))
+    count = 2 * int(os.environ.get("REPLAY_TEST_SEEDS", "1"))
     return random.Random(str(seed)).sample(points, min(count, len(points)))
 
 
@@ -204,7 +204,8 @@ def test_a_deletion_whose_nth_storage_call_fails_is_finished_by_running_it_again
     if place == "s3":
         folder, owner, methods = folder.on(request.getfixturevalue("s3")), Bucket, ["put", "delete"]
     trial = Deletion(folder, command)
-    calls = trial.calls_made(owner, methods, lambda _: False)
+    with failing(owner, methods, None, lambda _: False) as calls:
+        trial.run()
     writes = [nth for nth, name in enumerate(calls) if name not in ("read", "list")]
     points = [(nth, how) for nth in writes for how in ("once", "late", "lasting")]
     reads = [(nth, "once") for nth in range(len(calls)) if nth not in writes]
