@@ -1,4 +1,4 @@
-"""`replay compact`: merge small files, drop the rows that `keep` lets go, and delete what nothing names."""
+"""`replay compact`: merge small files, drop the rows that `keep` lets go, delete what nothing names, checkpoint."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from replay_pipeline import duck
 from replay_pipeline.compute.graph import Graph
-from replay_pipeline.maintenance import amending, merging, sweeping
+from replay_pipeline.maintenance import amending, checkpointing, merging, sweeping
 from replay_pipeline.maintenance.amending import VersionId
 from replay_pipeline.options import RunOptions
 from replay_pipeline.runs.builder import PartitionBuilder
@@ -24,7 +24,7 @@ OUT_OF_REACH = (
 
 @dataclass(frozen=True)
 class Compacted:
-    """`action` is merged (files), dropped or kept (versions), or deleted or left (files)."""
+    """`action` is merged (files), dropped or kept (versions), deleted or left (files), or checkpointed (entries)."""
 
     action: str
     subject: str
@@ -38,6 +38,20 @@ def compact(
     """Unless it is a dry run, use it while the store is `maintaining`. `refresh` brings the warehouse up to date."""
     yield from _merge(store, dry_run=dry_run)
     yield from _apply_keep(graph, store, options, dry_run=dry_run)
+    yield from _sweep(store, refresh, dry_run=dry_run)
+    yield from _checkpoint(store, dry_run=dry_run)
+
+
+def _checkpoint(store: Store, *, dry_run: bool) -> Iterator[Compacted]:
+    """It comes last, since every other step may add to the logs."""
+    yield from (Compacted("checkpointed", *each) for each in checkpointing.renew(store, dry_run=dry_run))
+    if names := checkpointing.leftovers(store):
+        if not dry_run:
+            store.files.delete(names)
+        yield Compacted("deleted", "checkpoints", len(names))
+
+
+def _sweep(store: Store, refresh: Callable[[], None], *, dry_run: bool) -> Iterator[Compacted]:
     if dry_run:
         names = sweeping.leftovers(store)
         yield from [Compacted("deleted", "leftovers", len(names))] * bool(names)

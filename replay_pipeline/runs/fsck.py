@@ -9,7 +9,7 @@ from graphlib import TopologicalSorter
 from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.errors import DamageError
 from replay_pipeline.runs.status import unfinished_erasure
-from replay_pipeline.store import Store
+from replay_pipeline.store import Store, checkpoints
 from replay_pipeline.store.baselines import BaselineLog, unread_baseline_logs
 from replay_pipeline.store.change_files import ancestry
 from replay_pipeline.store.history import Change, Refusal
@@ -83,6 +83,8 @@ class _Inspector:
                 self._ledger(key, records)
         for log in unread_baseline_logs(self._store.files):
             self._originals(log)
+        for name, problem in checkpoints.faults(self._store.files, self._damage):
+            self._report(name, problem)
         if self._published and self._store.has_heads and not self._store.files.list("heads"):
             self._report(
                 "heads", "The record of how far the logs have reached is missing. The next ingest writes it anew."

@@ -18,7 +18,7 @@ from replay_pipeline.errors import DamageError, Outdated, ProjectError, StoreErr
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.s3 import is_s3, valid_store
-from replay_pipeline.store import change_files
+from replay_pipeline.store import change_files, checkpoints
 from replay_pipeline.store.blobs import Blobs
 from replay_pipeline.store.cache import Cache
 from replay_pipeline.store.files import WRITERS, Files, LocalFiles, Lock, Overlay
@@ -195,7 +195,8 @@ class Store:
 
     @cached_property
     def heads(self) -> Heads:
-        return Heads(self.files).opened()
+        heads = Heads(self.files)
+        return heads.opened(checkpoints.copies_for(self.files, heads))
 
     def inspect_heads(self) -> list[tuple[str, int, HeadsEntry | DamageError]]:
         """Open the heads in spite of any damage to them, for a check of the whole store."""
@@ -214,7 +215,8 @@ class Store:
 
     def log(self, source: str) -> SourceLog:
         if source not in self._sources:
-            self._sources[source] = self.unread_log(source).opened()
+            log = self.unread_log(source)
+            self._sources[source] = log.opened(checkpoints.copies_for(self.files, log))
         return self._sources[source]
 
     def history(self, source: str, pin: int | None = None) -> History:
@@ -253,7 +255,7 @@ class Store:
         if ref.parent is None:
             return None
         key, number = ref.parent
-        if key not in self._ledgers:
+        if key not in self._ledgers and self.files.remote:
             self.read_ahead()
         for ledger in (self.ledger(key), None):
             versions = (ledger or self.unread_ledger(key).opened()).versions(asset)
@@ -295,15 +297,24 @@ class Store:
         return self._ledgers[key]
 
     def read_ahead(self, keys: Iterable[str] | None = None) -> None:
-        """Open a remote store's ledgers side by side, by default all, before they are used one by one."""
+        """Open ledgers, by default all, before they are used one by one: from their checkpoint, or side by side."""
+        wanted = [key for key in (self.partitions() if keys is None else keys) if key not in self._ledgers]
+        copies = checkpoints.read(self.files, checkpoints.LEDGERS) if len(wanted) >= checkpoints.FEWEST else {}
 
         def attempt(key: str) -> None:
             with suppress(DamageError):  # it is raised again for whatever needs this ledger
-                self.ledger(key)
+                ledger = self.unread_ledger(key)
+                self._ledgers.setdefault(key, ledger.opened(copies.pop(ledger.folder, ())))
 
-        if self.files.remote:
-            wanted = self.partitions() if keys is None else keys
-            self.files.each(attempt, [key for key in wanted if key not in self._ledgers])
+        if copies or self.files.remote:
+            self.files.each(attempt, wanted)
+
+    def current_ledgers(self) -> dict[str, Ledger]:
+        """Every partition's ledger by key, with all that has been committed until now."""
+        keys = self.partitions()
+        self.files.each(Ledger.refresh, list(self._ledgers.values()))
+        self.read_ahead(keys)
+        return {key: self.ledger(key) for key in keys}
 
     def partitions(self) -> list[str]:
         """The keys that may have a ledger."""

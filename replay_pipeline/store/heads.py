@@ -39,9 +39,9 @@ class Heads(Log[HeadsEntry]):
         while (news := self.beyond(heads)) and not self.append(HeadsEntry(at=self.stamp(), heads=news)):
             pass
 
-    def _take(self, content: bytes) -> None:
-        super()._take(content)
-        self.by_folder |= self.beyond(self.entries[-1].heads)
+    def _add(self, entry: HeadsEntry, sha256: str) -> None:
+        super()._add(entry, sha256)
+        self.by_folder |= self.beyond(entry.heads)
 
 
 @cache

@@ -256,6 +256,9 @@ class SourceLog(Log[Commit]):
         binding = [*History(self.entries).live, *(entry for entry in self.entries if not is_ahead(entry, now))]
         return max([now, *(entry.at + MICROSECOND for entry in binding)])
 
+    def _may_quote_rows(self, entry: Commit) -> bool:
+        return isinstance(entry, Refusal) and not entry.problem_file
+
 
 class History:
     """A source's log up to a pin."""

@@ -276,9 +276,13 @@ def ledger_adapter() -> TypeAdapter[LedgerEntry]:
 class Ledger(Log[LedgerEntry]):
     """One partition's log. Its `entries` read as its amendments have left them."""
 
-    def _take(self, content: bytes) -> None:
-        super()._take(content)
+    def _add(self, entry: LedgerEntry, sha256: str) -> None:
+        super()._add(entry, sha256)
         amend(self.entries)
+
+    def _may_quote_rows(self, entry: LedgerEntry) -> bool:
+        """A gap is described by its refusal."""
+        return any(each.allowed_gaps for each in (*entry.versions.values(), *entry.rebuilds.values()))
 
     def versions(self, asset: str) -> list[AssetVersion]:
         return [entry.versions[asset] for entry in self.entries if asset in entry.versions]

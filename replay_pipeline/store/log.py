@@ -5,7 +5,8 @@ no entry passes for one of another log.
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 from itertools import takewhile
 from typing import Generic, Self, TypeVar
@@ -22,6 +23,7 @@ _ENVELOPE = b'{"sha256":"%s","entry":%s}\n'
 _CHECKSUM = slice(11, 75)
 _BODY = slice(85, -2)
 _AHEAD = 256
+NOT_COPIED = b"\n"  # in a checkpoint, in place of an entry
 
 
 class Record(BaseModel):
@@ -44,6 +46,10 @@ class Head(Record):
 E = TypeVar("E", bound=Entry)
 
 
+def entry_name(folder: str, position: int) -> str:
+    return f"{folder}/{position:010d}.json"
+
+
 class Log(Generic[E]):
     """The entries read so far. Position n is `entries[n - 1]`, and position 0 is the empty log.
 
@@ -63,21 +69,33 @@ class Log(Generic[E]):
         self.checksums: list[str] = []
         # The listing is no source of entries. It only exposes a hole, which would otherwise pass for the log's end.
         listed = [int(name[:-5]) for name in files.list(folder) if LOG_ENTRY.fullmatch(name)]
-        self._listed = max([self._reached.position, *listed])
+        self.listed = max([self._reached.position, *listed])
+        self._has_hole = len(listed) < self.listed
 
     @property
     def head(self) -> Head:
         return Head(position=len(self.checksums), sha256=self.checksums[-1] if self.checksums else None)
 
-    def opened(self) -> Self:
-        if self._listed:
+    def opened(self, copies: Sequence[bytes] = ()) -> Self:
+        """`copies` are a checkpoint's. They spare reading the first entries, if they prove to be those."""
+        if copies:
+            self._take_copies(copies)
+        if len(self.entries) < self.listed:
             if self._files.remote:
                 for content in takewhile(lambda content: content is not None, self._listed_contents()):
                     self._take(content or b"")
             self.refresh()
-        if len(self.entries) < self._listed:
+        if len(self.entries) < self.listed:
             raise self._damaged(len(self.entries) + 1, "is missing")
         return self
+
+    def copies(self) -> Iterator[bytes]:
+        """Read this unread log, and yield the line that a checkpoint has for each entry."""
+        for content in self._listed_contents():
+            if content is None:
+                raise self._damaged(len(self.entries) + 1, "is missing")
+            self._take(content)
+            yield NOT_COPIED if self._may_quote_rows(self.entries[-1]) else content
 
     def inspect(self) -> Iterator[tuple[str, int, E | DamageError]]:
         """Each entry's name and position, with the entry or with what is wrong with it. It goes on past damage."""
@@ -141,8 +159,8 @@ class Log(Generic[E]):
         return self._parse(position, self._files.read(self._name(position)) or b"")
 
     def _listed_contents(self) -> Iterator[bytes | None]:
-        for first in range(1, self._listed + 1, _AHEAD):
-            positions = range(first, min(first + _AHEAD, self._listed + 1))
+        for first in range(len(self.checksums) + 1, self.listed + 1, _AHEAD):
+            positions = range(first, min(first + _AHEAD, self.listed + 1))
             yield from self._files.each(self._files.read, map(self._name, positions))
 
     @property
@@ -153,8 +171,30 @@ class Log(Generic[E]):
         position = len(self.entries) + 1
         entry = self._parse(position, content)
         self._check_place(entry, content, position, self._previous)
-        self.checksums.append(content[_CHECKSUM].decode())
+        self._add(entry, content[_CHECKSUM].decode())
+
+    def _take_copies(self, copies: Sequence[bytes]) -> None:
+        """All or none. If the last is the log's own entry, the chain of checksums proves that the others are too."""
+        if self._has_hole or len(copies) > self.listed:
+            return
+        found, last, content = [], self.folder, b""
+        with suppress(DamageError):
+            for position, copy in enumerate(copies, 1):
+                content = self._files.read(self._name(position)) or b"" if copy == NOT_COPIED else copy
+                entry = self._parse(position, content)
+                self._check_place(entry, content, position, last)
+                found.append((entry, last := content[_CHECKSUM].decode()))
+            if last == self._reached.sha256 or content == self._files.read(self._name(len(copies))):
+                for each in found:
+                    self._add(*each)
+
+    def _add(self, entry: E, sha256: str) -> None:
+        self.checksums.append(sha256)
         self.entries.append(entry)
+
+    def _may_quote_rows(self, entry: E) -> bool:
+        """Some entries of format 1 do. No erasure reaches them, so they are never copied."""
+        return False
 
     def _check_place(self, entry: E, content: bytes, position: int, previous: str | None) -> None:
         if (entry.position, entry.previous) != (position, previous):
@@ -173,7 +213,7 @@ class Log(Generic[E]):
             raise self._damaged(position, "is not an entry of this log") from None
 
     def _name(self, position: int) -> str:
-        return f"{self.folder}/{position:010d}.json"
+        return entry_name(self.folder, position)
 
     def _damaged(self, position: int, fault: str) -> DamageError:
         return DamageError(f"The stored record {self._name(position)} {fault}.", self.remedy)

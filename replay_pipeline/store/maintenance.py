@@ -145,9 +145,9 @@ class Maintenance(Log[MaintenanceEntry]):
                 self.relocations.apply(entry)
             yield name, position, entry
 
-    def _take(self, content: bytes) -> None:
-        super()._take(content)
-        self.relocations.apply(self.entries[-1])
+    def _add(self, entry: MaintenanceEntry, sha256: str) -> None:
+        super()._add(entry, sha256)
+        self.relocations.apply(entry)
 
 
 @cache

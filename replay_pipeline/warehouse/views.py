@@ -71,10 +71,8 @@ def _failing(versions: Mapping[str, ModelVersion], message: str) -> str:
 def published(store: Store, models: Iterable[str]) -> Published:
     """Each model's newest version, by partition. A partition whose ledger is damaged stops everything."""
     found: Published = {name: {} for name in models}
-    keys = store.partitions()
-    store.files.each(lambda key: store.ledger(key).refresh(), keys)
-    for key in keys:
-        for name, version in store.ledger(key).latest().items():
+    for key, ledger in store.current_ledgers().items():
+        for name, version in ledger.latest().items():
             if name in found and isinstance(version, ModelVersion):
                 found[name][key] = version
     return found
