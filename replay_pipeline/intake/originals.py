@@ -58,9 +58,7 @@ class Originals:
     def _file(self, origin: Origin, held: ExitStack) -> PendingFile | None:
         there = self._at(origin.path, held)
         if there and there.origin.sha256 == origin.sha256:
-            return replace(
-                PendingFile(self._config, self._name, origin), file=there.file, fingerprint=there.fingerprint
-            )
+            return PendingFile(self._config, self._name, origin, location=there.location, fingerprint=there.fingerprint)
         if there and there.origin.size > origin.size and begins_with(there.file, origin):
             start = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="replay-")), "start")
             with shutil.copyfile(there.file, start).open("r+b") as file:

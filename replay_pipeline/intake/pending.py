@@ -23,7 +23,7 @@ from replay_pipeline.project.listing import is_listed, list_source, listed_files
 from replay_pipeline.project.loading import PROJECT_FILE, Config, expand_env
 from replay_pipeline.project.s3 import is_s3
 from replay_pipeline.project.settings import Source
-from replay_pipeline.store.blobs import Blobs, checksum
+from replay_pipeline.store.blobs import Blobs, file_checksum
 from replay_pipeline.store.bucket import Listed
 from replay_pipeline.store.history import Delivery, History, Origin, Refusal, is_ahead
 from replay_pipeline.store.refusals import problem_of
@@ -138,7 +138,12 @@ def file_query(db: duck.Connection, name: str, source: Source) -> Select | None:
 class PendingFile(PendingDelivery):
     error: InputError | None = None
     fingerprint: tuple[int, ...] = ()
-    file: Path = field(default_factory=Path)
+    location: str = ""
+
+    @property
+    def file(self) -> Path:
+        """Most files prove to be unchanged, and never need one."""
+        return Path(self.location)
 
     @contextmanager
     def read(self, db: duck.Connection) -> Iterator[ReadResult]:
@@ -201,7 +206,7 @@ class PendingObject(PendingFile):
         if self.copy:
             return
         self.copy = tempfile.TemporaryDirectory(prefix="replay-")
-        self.file = Path(self.copy.name, "object")
+        self.location = os.path.join(self.copy.name, "object")
         try:
             sha256, etag = download(self.origin.path, self.file)
             # The object was replaced after the listing, so the manifest that was read then may be out of date too.
@@ -266,8 +271,8 @@ def pending_files(
         if given is None and last and retried and last.origin.time_given:
             given = last.origin.time
         try:
-            dated = {"time": given or time_of(pending.origin.path), "time_given": given is not None}
-            pending.origin = pending.origin.model_copy(update=dated)
+            if time := given or time_of(pending.origin.path):
+                pending.origin = pending.origin.model_copy(update={"time": time, "time_given": given is not None})
         except InputError as error:
             pending.error = pending.error or error
         deliveries.append(pending)
@@ -316,17 +321,16 @@ def undated_object(config: Config, name: str, url: str, found: Listed) -> Pendin
 
 
 def undated(config: Config, name: str, path: str) -> PendingFile:
-    file = Path(os.path.normpath(os.path.join(config.root, path)))
-    shown = _escaped(path)
-    pending = PendingFile(config, name, Origin(path=shown, sha256="", size=0), file=file)
-    if shown != path:
-        pending.error = InputError(shown, "", "its name is not valid UTF-8.", "Rename it.")
+    file, shown = os.path.normpath(os.path.join(config.root, path)), _escaped(path)
+    problem = None if shown == path else InputError(shown, "", "its name is not valid UTF-8.", "Rename it.")
+    fingerprint: tuple[int, ...] = ()
     try:
-        pending.fingerprint = _fingerprint(file)
-        pending.origin = Origin(path=shown, sha256=checksum(file), size=pending.fingerprint[0])
+        fingerprint = _fingerprint(file)
+        origin = Origin(path=shown, sha256=file_checksum(file), size=fingerprint[0])
     except OSError as error:
-        pending.error = InputError(shown, "", f"it cannot be read: {error.strerror}.", "Check its permissions.")
-    return pending
+        origin = Origin(path=shown, sha256="", size=0)
+        problem = InputError(shown, "", f"it cannot be read: {error.strerror}.", "Check its permissions.")
+    return PendingFile(config, name, origin, error=problem, fingerprint=fingerprint, location=file)
 
 
 def _escaped(path: str) -> str:
@@ -337,6 +341,6 @@ def _changed(shown: str) -> InputError:
     return InputError(shown, "", "it changed while it was read.", "Ingest again once it is complete.")
 
 
-def _fingerprint(file: Path) -> tuple[int, ...]:
-    status = file.stat()
+def _fingerprint(file: str | Path) -> tuple[int, ...]:
+    status = os.stat(file)
     return status.st_size, status.st_mtime_ns, status.st_ino

@@ -37,7 +37,11 @@ def first_records(history: History, parts: Iterable[Arrival] = ()) -> str | None
 
 def differences(source: Source, delivery: Delivery) -> list[str]:
     """What today's settings may read differently from the delivery's file. Older releases recorded only the columns."""
-    then, now = delivery.reading, _settings(source)
+    return _differences(source, _settings(source), _query_file(source), delivery)
+
+
+def _differences(source: Source, now: dict[str, JsonValue], query: str | None, delivery: Delivery) -> list[str]:
+    then = delivery.reading
     changed = (
         [name for name in sorted({*then.settings, *now}) if then.settings.get(name) != now.get(name)] if then else []
     )
@@ -45,7 +49,7 @@ def differences(source: Source, delivery: Delivery) -> list[str]:
         changed.remove("records")
     if "since" in changed and not delivery.cut_before:
         changed.remove("since")
-    if not source.url and (then.query if then else None) != _query_file(source):
+    if not source.url and (then.query if then else None) != query:
         changed.append("query")
     new = [] if then and then.all_columns else [name for name in source.columns if name not in delivery.columns]
     return changed + [f"the column {name}" for name in new]
@@ -55,7 +59,8 @@ def reread_advice(config: Config, name: str, history: History) -> str | None:
     source = config.sources[name]
     if source.url:
         return None
-    due = {each.position: changed for each in history.live if (changed := differences(source, each))}
+    now, query = _settings(source), _query_file(source)
+    due = {each.position: changed for each in history.live if (changed := _differences(source, now, query, each))}
     if source.parts:  # those that replaced each other before `parts` was set
         whole = {(each.origin.time, each.origin.path): each for each in history.live if not each.part}
         files = Counter(time for time, _ in whole)
