@@ -1,6 +1,7 @@
 """Measure whole processes against their baselines, and check that the answers agree. docs/speed.md has the figures."""
 
 import argparse
+import shlex
 import tempfile
 import uuid
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from pathlib import Path
 from cost import history, new_day, one_day_at_a_time, shop, volume, width
 from edits import plan
 from erasure import erase
-from harness import DIRECT, LIMITED, Bench, agree, agree_by_day, baseline
+from harness import DIRECT, HERE, LIMITED, Bench, agree, agree_by_day, baseline, python
 from servers import bucket, dask
 from sources import ingest, poll, small_files, wide_files
 from timing import Contender, checkpoint, do, race, replay
@@ -104,6 +105,30 @@ def daily(bench: Bench) -> None:
     )
 
 
+def years(bench: Bench) -> None:
+    young, old, new_day = bench.scratch / "young", bench.scratch / "old", "2022-05-19"
+    for folder, days_a_file in ((young, 10_000), (old, 1)):
+        python(HERE, f"from workloads import *; Workload(400_000, 10_001).by_day(Path({str(folder)!r}), {days_a_file})")
+        do(folder, "ingest")
+    do(old, *DIRECT, "--to", "2022-05-18")
+    do(old, "compact")
+    for folder in (young, old):
+        (folder / "last.parquet").rename(folder / "drops" / "last.parquet")
+    commands = replay("backfill", "--direct", "--from", new_day), replay("status", "--from", new_day)
+    both = ["sh", "-c", " && ".join(map(shlex.join, commands))]
+    race(
+        "One new delivery and partition, and its status",
+        bench.rounds,
+        Contender("1 delivery, none published", young, both, checkpoint(young)),
+        Contender("10,000 of each, and a compact", old, both, checkpoint(old)),
+    )
+    rows = "FROM '{}/new.parquet'"
+    for folder in (young, old):
+        do(folder, "show", "totals", new_day, "-o", "new.parquet")
+    same = "a.n = b.n AND abs(a.total - b.total) <= 1e-9 * abs(b.total)"
+    agree(old, "the old store", rows.format(old), rows.format(young), "region", same)
+
+
 def cluster(bench: Bench) -> None:
     folder = bench.project("cluster", "400_000, 1460")
     with bucket() as url, dask(1) as one, dask(2) as two:
@@ -128,7 +153,7 @@ _COST = (shop, one_day_at_a_time, new_day, volume, history, width)
 _SOURCES = (ingest, small_files, wide_files, poll)
 BENCHMARKS: dict[str, Callable[[Bench], None]] = {
     each.__name__: each
-    for each in (*_COST, *_SOURCES, plan, erase, backfill, join, sparse, skew, explain, scale, daily, cluster)
+    for each in (*_COST, *_SOURCES, plan, erase, backfill, join, sparse, skew, explain, scale, daily, years, cluster)
 }
 
 if __name__ == "__main__":

@@ -1,14 +1,16 @@
 """Synthetic projects to measure on.
 
-Payments happen evenly over the days from 2015 or 2025 on. Each has 1 to 4 revisions, 2.5 on average; the first arrives
-within two hours, and each later one up to ten days after the one before. An account has 20 payments.
+Payments happen evenly over the days from 1995, 2015 or 2025 on. Each has 1 to 4 revisions, 2.5 on average; the first
+arrives within two hours, and each later one up to ten days after the one before. An account has 20 payments.
 """
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from datetime import date, timedelta
 from pathlib import Path
 
 import duckdb
+import pyarrow.parquet as pq
 
 PROJECT = """\
 [project]
@@ -51,7 +53,7 @@ class Workload:
 
     @property
     def start(self) -> date:
-        return date(2025 if self.days <= 365 else 2015, 1, 1)
+        return date(2025 if self.days <= 365 else 2015 if self.days <= 3651 else 1995, 1, 1)
 
     def day(self, number: int) -> str:
         return str(self.start + timedelta(days=number))
@@ -87,6 +89,16 @@ class Workload:
                 FROM range({self.facts // 2}) AS decisions(i)
             """).write_parquet(str(folder / "decisions.parquet"))
         return folder
+
+    def by_day(self, folder: Path, days_a_file: int) -> None:
+        """The project, with its log dealt out to `drops/` by the day of availability. The last is `last.parquet`."""
+        log = pq.read_table(self.write(folder, "drops/*.parquet") / "log.parquet")
+        days = [(each.date() - self.start).days for each in log["available_at"].to_pylist()]
+        (folder / "drops").mkdir()
+        for day in range(0, self.days, days_a_file):
+            first, end = (bisect_left(days, each) for each in (day, min(day + days_a_file, self.days)))
+            name = "last" if day == self.days - 1 else f"drops/{day:05}"
+            pq.write_table(log.slice(first, end - first), folder / f"{name}.parquet")
 
     def _account(self, salt: int) -> str:
         account = f"(hash(i, {salt}) % {self.facts // 20})::BIGINT * {self.spacing}"
