@@ -4,7 +4,7 @@ import getpass
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from pathlib import Path
 
 from replay_pipeline import clock
@@ -86,11 +86,13 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class JoinOptions:
-    """`at` is the decisions' time column. `read` has a source's settings, for reading their file."""
+    """`at` is the decisions' time column. `read` has a source's settings, for their file. `as_` is a prefix."""
 
-    on: str | Sequence[str]
     at: str
-    max_age: str | None = None
+    on: Names = None
+    as_: str | None = None
+    columns: Names = None
+    max_age: str | timedelta | None = None
     agg: Names = None
     on_retraction: str = "fallback"
     read: Mapping[str, object] | None = None

@@ -1,7 +1,7 @@
 """A file or a table of decisions, read like any other input, and joined to a source."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
@@ -17,6 +17,7 @@ from replay_pipeline.compute.joins import side_by_side
 from replay_pipeline.errors import BuildError, InputError, UsageError
 from replay_pipeline.intake.reading import ReadResult, read_input
 from replay_pipeline.intake.reading.headers import HeaderMatcher
+from replay_pipeline.options import JoinOptions, Names, names_of
 from replay_pipeline.project.columns import header_key, sql_type
 from replay_pipeline.project.joins import entity_columns
 from replay_pipeline.project.loading import Config, first_error
@@ -39,14 +40,14 @@ class Decisions:
         if isinstance(given, str | os.PathLike):
             return cls(Path(given), at, settings or {})
         if not isinstance(given, pa.Table):
-            if not hasattr(given, "iloc") or not hasattr(given, "columns"):
+            from replay_pipeline.compute.frames import as_pandas, from_frame
+
+            if (frame := as_pandas(given)) is None:
                 raise UsageError(
                     f"The decisions are a {type(given).__name__}.", "Pass a DataFrame, an Arrow table or a path."
                 )
-            from replay_pipeline.compute.frames import from_frame
-
             try:
-                given = from_frame(given.rename(columns=str))
+                given = from_frame(frame.rename(columns=str))
             except BuildError as error:
                 raise UsageError(f"The decisions cannot be read: {error.problem}", error.remedy) from None
         return cls(given, at, settings or {})
@@ -62,16 +63,28 @@ class PreparedJoin:
     versions: RowVersions
 
 
-def lookup_for(config: Config, source: str, on: str | Sequence[str], **settings: object) -> Lookup:
-    columns = [each.strip() for each in on.split(",")] if isinstance(on, str) else list(on)
+def lookup_for(config: Config, source: str, how: JoinOptions) -> Lookup:
+    settings: dict[str, object] = {
+        "source": source,
+        "on": _listed(how.on) or [],
+        "columns": _listed(how.columns),
+        "as": how.as_,
+    }
+    settings |= {"max_age": how.max_age, "agg": names_of(how.agg), "on_retraction": how.on_retraction}
     try:
-        lookup = Lookup.model_validate({"source": source, "on": columns, **settings})
+        lookup = Lookup.model_validate(settings)
         lookup.check(config.source(source))
     except ValidationError as error:
         raise UsageError(first_error(error, Lookup)) from None
     except ValueError as error:
         raise UsageError(f"{source}: {error}") from None
     return lookup
+
+
+def _listed(names: Names) -> list[str] | None:
+    if isinstance(names, str):
+        return [each.strip() for each in names.split(",")]
+    return None if names is None else list(names)
 
 
 def join(scope: ReadScope, decisions: Decisions, lookup: Lookup) -> pa.Table:
@@ -135,14 +148,14 @@ def _read(
 
     with reading(settings := settings_with(())) as first:
         owners = {header: HeaderMatcher(settings).owner(header) for header in first.headers if header_key(header)}
-        columns = ", ".join(
+        columns = (
             duck.name(name)
             if name in owners.values() or name not in implied
             else f"{duck.text(implied[name])}::{sql_type(entity[name])} AS {duck.name(name)}"
             for name in entity
         )
         placed = f"{'NULL::BIGINT' if at in entity else 'epoch_us(_stated_at)'} AS _at, _record - 1 AS _row"
-        db.execute(f"CREATE TEMP TABLE _decisions AS SELECT {columns}, {placed} FROM incoming")
+        db.execute(f"CREATE TEMP TABLE _decisions AS SELECT {', '.join([*columns, placed])} FROM incoming")
     if at in entity:  # as an entity it was read like the source's column, and as a time a date is the end of its day
         with reading(settings_with((), "timestamp"), at):
             db.execute("UPDATE _decisions SET _at = epoch_us(_stated_at) FROM incoming WHERE _row = _record - 1")

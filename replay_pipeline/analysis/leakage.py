@@ -77,7 +77,7 @@ def leakage(scope: ReadScope, decisions: Decisions, lookup: Lookup) -> Leakage:
         def about(side: str) -> str:
             return " AND ".join(f"{side}_life.{each} = {side}.{each}" for each in map(duck.name, identity))
 
-        pairs = {**names, "_status": f"{lookup.source}__status"}
+        pairs = {**names, "_status": f"{lookup.prefix}__status"}
         shown = (
             f"{side}.{duck.name(column)} AS {duck.name(name + suffix)}"
             for column, name in pairs.items()
@@ -100,7 +100,7 @@ def leakage(scope: ReadScope, decisions: Decisions, lookup: Lookup) -> Leakage:
         leaks = db.sql("FROM _leaks").to_arrow_table()
         own = ready.own.take(leaks["_row"])
         if "reason" in map(str.lower, own.column_names):
-            leaks = leaks.rename_columns({"reason": f"{lookup.source}__reason"})
+            leaks = leaks.rename_columns({"reason": f"{lookup.prefix}__reason"})
         summary = _summary(db, len(ready.own), {column: names[column] for column in measures})
         return Leakage(len(ready.own), side_by_side([own, leaks.drop_columns("_row")]), summary)
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -24,13 +25,14 @@ class Project:
     unusable store raise a `ReplayError`. A range is `start` to `end`, inclusive, for the assets in `select`.
     """
 
-    def __init__(self, context: ProjectContext) -> None:
+    def __init__(self, context: ProjectContext, *, date_as_object: bool = True) -> None:
         self.context = context
+        self._date_as_object = date_as_object
 
     @classmethod
-    def load(cls, path: Location = ".") -> Self:
-        """Read and validate the project file in a folder."""
-        return cls(ProjectContext.load(path))
+    def load(cls, path: Location = ".", *, date_as_object: bool = True) -> Self:
+        """Read and validate the project file in a folder. Without `date_as_object`, dates come as `datetime64`."""
+        return cls(ProjectContext.load(path), date_as_object=date_as_object)
 
     @property
     def name(self) -> str:
@@ -290,9 +292,11 @@ class Project:
         source: str,
         decisions: Location | pa.Table,
         *,
-        on: str | Sequence[str],
+        on: Names = None,
         at: str,
-        max_age: str | None = None,
+        as_: str | None = None,
+        columns: Names = None,
+        max_age: str | timedelta | None = None,
         agg: Names = None,
         on_retraction: str = "fallback",
         read: Mapping[str, object] | None = None,
@@ -303,25 +307,32 @@ class Project:
         version: int | None = None,
         of: str | None = None,
     ) -> pd.DataFrame:
-        """Give each decision the fact that was known at its own time: one row for each, in order."""
-        how = JoinOptions(on, at, max_age, agg, on_retraction, read)
+        """Give each decision the fact that was known at its own time: one row for each, with its index."""
+        how = JoinOptions(at, on, as_, columns, max_age, agg, on_retraction, read)
         options = ReadOptions(None, tenant, all_tenants, received_by, partition, version, of)
-        return self._frame(queries.join(self.context, source, decisions, how, options))
+        joined = self._frame(queries.join(self.context, source, decisions, how, options))
+        if isinstance(decisions, pd.DataFrame):  # pandas refuses to group by a name that a column and the index share
+            names = [None if name in joined.columns else name for name in decisions.index.names]
+            joined.index = decisions.index.set_names(names)
+        return joined
 
     def leakage(
         self,
         source: str,
         decisions: Location | pa.Table,
         *,
-        on: str | Sequence[str],
+        on: Names = None,
         at: str,
-        max_age: str | None = None,
+        as_: str | None = None,
+        columns: Names = None,
+        max_age: str | timedelta | None = None,
         read: Mapping[str, object] | None = None,
         tenant: Names = None,
         all_tenants: bool = False,
     ) -> pd.DataFrame:
         """The decisions that a join on today's data would answer differently, and why."""
-        how, options = JoinOptions(on, at, max_age, read=read), ReadOptions(tenant=tenant, all_tenants=all_tenants)
+        how = JoinOptions(at, on, as_, columns, max_age, read=read)
+        options = ReadOptions(tenant=tenant, all_tenants=all_tenants)
         return self._frame(queries.leakage(self.context, source, decisions, how, options), lambda found: found.table)
 
     def leakage_summary(
@@ -329,15 +340,18 @@ class Project:
         source: str,
         decisions: Location | pa.Table,
         *,
-        on: str | Sequence[str],
+        on: Names = None,
         at: str,
-        max_age: str | None = None,
+        as_: str | None = None,
+        columns: Names = None,
+        max_age: str | timedelta | None = None,
         read: Mapping[str, object] | None = None,
         tenant: Names = None,
         all_tenants: bool = False,
     ) -> pd.DataFrame:
         """The totals of `leakage`."""
-        how, options = JoinOptions(on, at, max_age, read=read), ReadOptions(tenant=tenant, all_tenants=all_tenants)
+        how = JoinOptions(at, on, as_, columns, max_age, read=read)
+        options = ReadOptions(tenant=tenant, all_tenants=all_tenants)
         return self._frame(queries.leakage(self.context, source, decisions, how, options), lambda found: found.summary)
 
     def probe(
@@ -361,6 +375,8 @@ class Project:
         table = tabulate(result)
         frame = to_frame(table, self.context.config.settings.project.timezone)
         for field in table.schema:
+            if pa.types.is_date(field.type) and not self._date_as_object:
+                frame[field.name] = table[field.name].cast(pa.timestamp("s")).to_pandas()
             if pa.types.is_list(field.type) and (
                 pa.types.is_string(field.type.value_type) or tabulate is tables.of_plan
             ):

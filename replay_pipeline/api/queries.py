@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime, time
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -28,7 +29,6 @@ from replay_pipeline.options import JoinOptions, Location, Names, ReadOptions, S
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.dagster_cadence import require_dagster_keys
 from replay_pipeline.project.loading import expand_env
-from replay_pipeline.project.settings import Lookup
 from replay_pipeline.runs import audit, removed
 from replay_pipeline.runs.differences import Difference, combined
 from replay_pipeline.runs.fsck import Inspection
@@ -209,7 +209,7 @@ def join(
     project: ProjectContext, source: str, decisions: Location | pa.Table, how: JoinOptions, options: ReadOptions
 ) -> pa.Table:
     """Give each decision the fact that was known at its own time: one row for each, in order."""
-    scope, lookup = _scope(project, options), _lookup(project, source, how)
+    scope, lookup = _scope(project, options), lookup_for(project.config, source, how)
     return joining.join(scope, Decisions.of(decisions, how.at, how.read), lookup)
 
 
@@ -218,7 +218,7 @@ def leakage(
     project: ProjectContext, source: str, decisions: Location | pa.Table, how: JoinOptions, options: ReadOptions
 ) -> Leakage:
     """The decisions that a join on today's data would answer differently, and why."""
-    scope, lookup = _scope(project, options), _lookup(project, source, how)
+    scope, lookup = _scope(project, options), lookup_for(project.config, source, how)
     return find_leakage(scope, Decisions.of(decisions, how.at, how.read), lookup)
 
 
@@ -240,14 +240,16 @@ def report(project: ProjectContext, output: Location, tenant: Names) -> Path:
 
 
 def _scope(project: ProjectContext, options: ReadOptions) -> ReadScope:
+    for moment in (options.at, options.received_by):
+        if isinstance(moment, datetime) and moment.tzinfo is None and moment.time() == time():
+            day = moment.date()
+            project.warn(
+                f"{moment} is the start of {day}, while the date alone means its end. For the end, pass '{day}' or a "
+                f"date. For the start, and no warning, pass '{day}T00:00'."
+            )
     options = replace(options, partition=options.partition and project.key(options.partition, options.of))
     return ReadScope(project.config, project.store(), options)
 
 
 def _partition(project: ProjectContext, key: str, asset: str) -> Partition:
     return project.config.calendar.partition(project.key(str(key), asset))
-
-
-def _lookup(project: ProjectContext, source: str, how: JoinOptions) -> Lookup:
-    settings = {"max_age": how.max_age, "agg": names_of(how.agg), "on_retraction": how.on_retraction}
-    return lookup_for(project.config, source, how.on, **settings)

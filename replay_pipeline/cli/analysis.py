@@ -16,12 +16,18 @@ from replay_pipeline.options import JoinOptions, ReadOptions
 _EXAMPLES = 10
 Decisions = Annotated[Path, typer.Argument(metavar="DECISIONS", help="A file with one decision in each row.")]
 On = Annotated[
-    str,
+    str | None,
     typer.Option(
-        metavar="COLS", help="Columns to join on, with commas. THEIRS=OURS pairs the decisions' name with the source's."
+        metavar="COLS",
+        help="Columns to join on, with commas. THEIRS=OURS pairs the decisions' name with the source's. "
+        "Without it, the join is on time alone.",
     ),
 ]
 DecidedAt = Annotated[str, typer.Option(metavar="COL", help="The column with each decision's time.")]
+Prefix = Annotated[
+    str | None, typer.Option("--as", metavar="NAME", help="The prefix of the added columns, instead of the source.")
+]
+Columns = Annotated[str | None, typer.Option(metavar="A,B", help="Add only these columns of the source.")]
 MaxAge = Annotated[str | None, typer.Option(metavar="D", help="A fact whose event time is older than this is stale.")]
 Aggregates = Annotated[
     list[str] | None,
@@ -34,6 +40,7 @@ Read = Annotated[
     list[str] | None,
     typer.Option(metavar="SETTING", help="A read setting in TOML, as for a source: formats, encoding, sheet."),
 ]
+_FACTS = {"on": On, "at": DecidedAt, "as_": Prefix, "columns": Columns, "max_age": MaxAge}
 
 
 def probe(
@@ -82,9 +89,7 @@ def join(
     source: o.Source,
     decisions: Decisions,
     *,
-    how: Annotated[
-        JoinOptions, OptionGroup(on=On, at=DecidedAt, max_age=MaxAge, agg=Aggregates, on_retraction=OnRetraction)
-    ],
+    how: Annotated[JoinOptions, OptionGroup(**_FACTS, agg=Aggregates, on_retraction=OnRetraction)],
     read: Read = None,
     options: Annotated[ReadOptions, OptionGroup(**o.TENANTS, **o.PINNED)],
     memory_limit: o.MemoryLimit = None,
@@ -105,7 +110,7 @@ def leakage(
     source: o.Source,
     decisions: Decisions,
     *,
-    how: Annotated[JoinOptions, OptionGroup(on=On, at=DecidedAt, max_age=MaxAge)],
+    how: Annotated[JoinOptions, OptionGroup(**_FACTS)],
     summary: Annotated[bool, typer.Option("--summary", help="Print the totals as rows, not the decisions.")] = False,
     read: Read = None,
     options: Annotated[ReadOptions, OptionGroup(**o.TENANTS)],

@@ -1,5 +1,6 @@
 """Arrow to pandas and back, with no value changed on the way."""
 
+import sys
 from collections.abc import Callable, Iterable
 from datetime import date, datetime, time, timedelta
 from itertools import chain
@@ -22,6 +23,14 @@ _NULLABLE[pa.bool_()] = pd.BooleanDtype()
 def to_frame(table: pa.Table, zone: str) -> pd.DataFrame:
     columns = {name: _series(column, zone) for name, column in zip(table.column_names, table.columns, strict=True)}
     return pd.DataFrame(columns, index=pd.RangeIndex(len(table)))
+
+
+def as_pandas(frame: object) -> pd.DataFrame | None:
+    """None for what is no frame. Polars is optional, and whoever made one of its frames has imported it."""
+    if (polars := sys.modules.get("polars")) and isinstance(frame, polars.DataFrame | polars.LazyFrame):
+        converted: pd.DataFrame = frame.lazy().collect().to_arrow().to_pandas(types_mapper=pd.ArrowDtype)
+        return converted
+    return frame if isinstance(frame, pd.DataFrame) else None
 
 
 def from_frame(frame: pd.DataFrame, known: Iterable[pa.Schema] = ()) -> pa.Table:

@@ -81,7 +81,7 @@ class PythonModel(Model):
         """`table_of` gives the rows for each of its `reads`."""
         import pandas as pd
 
-        from replay_pipeline.compute.frames import from_frame, to_frame
+        from replay_pipeline.compute.frames import as_pandas, from_frame, to_frame
 
         tables, schemas = {each: table_of(each) for each in self.reads if not each.lookback}, list[pa.Schema]()
 
@@ -104,14 +104,16 @@ class PythonModel(Model):
                 seed = int.from_bytes(hashlib.sha256(partition.key.encode()).digest()[:4]) >> 1
                 arguments[_RUN] = Run(partition.key, as_of, start, end, partition.date, seed, read)
             with imported.running():
-                result = imported.function(**arguments)
+                frame = as_pandas(result := imported.function(**arguments))
             files = imported.files.checksums()
             if imported.files.added_since_first_run() > _MOST_FILES_KEPT:
                 self._imported = None
             with self._named_in_errors():
-                if not isinstance(result, pd.DataFrame):
-                    raise BuildError(f"it returned {type(result).__name__}.", "Return a pandas DataFrame.")
-                table = from_frame(result, schemas)
+                if frame is None:
+                    raise BuildError(
+                        f"it returned {type(result).__name__}.", "Return a pandas DataFrame, or a Polars one."
+                    )
+                table = from_frame(frame, schemas)
         with self._named_in_errors():
             return replace(sandbox.normalize(table, self.declared), files=files)
 

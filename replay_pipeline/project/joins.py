@@ -6,16 +6,16 @@ from datetime import timedelta
 from replay_pipeline.errors import suggest
 from replay_pipeline.project.times import parse_duration
 
-_FUNCTIONS = ("count", "sum", "avg", "min", "max")
+_FUNCTIONS = ("count", "sum", "avg", "min", "max", "first", "last", "stddev", "count_distinct")
 
 
 @dataclass(frozen=True)
 class Aggregate:
-    """`column` is None for a count of rows."""
+    """`column` is None for a count of rows, and `window` for all time."""
 
     function: str
     column: str | None
-    window: timedelta
+    window: timedelta | None
     name: str
 
     @classmethod
@@ -31,7 +31,8 @@ class Aggregate:
             raise ValueError(f"{text!r} is not an aggregate. Write FUNCTION:COLUMN:WINDOW, as in sum:amount:7d.")
         if function not in _FUNCTIONS:
             raise ValueError(f"{function!r} is not an aggregate. {suggest(function, _FUNCTIONS)}")
-        if (span := parse_duration(window)) <= timedelta():
+        span = None if window.strip() == "all" else parse_duration(window)
+        if span is not None and span <= timedelta():
             raise ValueError(f"the window of {text!r} is empty. Give a positive duration.")
         named = None if column in ("", "*") else column
         return cls(function, named, span, "_".join(filter(None, (named, function, window.strip()))))

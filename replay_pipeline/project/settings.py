@@ -97,7 +97,9 @@ def _listed(value: Any) -> Any:
 
 Name = Annotated[str, AfterValidator(valid_name)]
 Zone = Annotated[str, AfterValidator(_zone)]
-Offset = Annotated[timedelta, BeforeValidator(lambda value: parse_duration(str(value)))]
+Offset = Annotated[
+    timedelta, BeforeValidator(lambda value: value if isinstance(value, timedelta) else parse_duration(str(value)))
+]
 Span = Annotated[Offset, AfterValidator(_not_negative)]
 Key = Annotated[str, BeforeValidator(lambda value: value.isoformat() if isinstance(value, date) else value)]
 Location = Annotated[str, AfterValidator(s3.valid_path)]
@@ -366,10 +368,16 @@ class Lookup(StrictSettings):
     """One source of a join. An entry of `on` is a column's name, or `THEIRS=OURS` where the decisions have another."""
 
     source: str
-    on: Annotated[Texts, Field(min_length=1)]
+    on: Texts = []
     max_age: Annotated[Span, PlainSerializer(format_duration)] | None = None
     agg: Texts = []
     on_retraction: Literal["fallback", "missing"] = "fallback"
+    alias: Annotated[Name | None, Field(alias="as")] = None
+    columns: Texts | None = None
+
+    @property
+    def prefix(self) -> str:
+        return self.alias or self.source
 
     @property
     def aggregates(self) -> list[Aggregate]:
@@ -379,10 +387,14 @@ class Lookup(StrictSettings):
         """Raises ValueError."""
         for column in entity_columns(self.on, source.tenant):
             source.require("on", column)
+        for column in self.columns or ():
+            source.require("columns", column)
+            if column not in source.snapshot_columns:
+                raise ValueError(f"{column} only marks retractions. Leave it out of columns.")
         for aggregate in self.aggregates:
             source.require("agg", aggregate.column)
             declared = source.columns.get(aggregate.column or "", "")
-            if aggregate.function in ("sum", "avg") and not is_number(declared):
+            if aggregate.function in ("sum", "avg", "stddev") and not is_number(declared):
                 raise ValueError(f"{aggregate.column} is {declared}, which has no {aggregate.function}. Name a number.")
 
 
@@ -399,6 +411,8 @@ class JoinSettings(StrictSettings):
         decisions = sources[self.decisions]
         decisions.require("at", self.at, _TIME_TYPES)
         for lookup in self.lookups:
+            if sum(each.prefix.lower() == lookup.prefix.lower() for each in self.lookups) > 1:
+                raise ValueError(f'two entries of with give columns named {lookup.prefix}_*. Add as = "NAME" to one.')
             source = sources[lookup.source]
             lookup.check(source)
             for column, theirs in entity_columns(lookup.on, source.tenant).items():

@@ -13,6 +13,7 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # When a table with no time is available: before every cutoff, and yet a date that every zone can write.
 ALWAYS = datetime(1, 1, 3, tzinfo=UTC)
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_READ_UNITS = _UNITS | {"w": 7 * 86400}  # recorded definitions spell weeks as days
 
 
 def parse_duration(text: str) -> timedelta:
@@ -20,9 +21,9 @@ def parse_duration(text: str) -> timedelta:
     >>> parse_duration("-90s").total_seconds()
     -90.0
     """
-    found = re.fullmatch(r"([+-]?\d{1,9})\s*([smhd])", text.strip())
-    if not found or abs(seconds := int(found[1]) * _UNITS[found[2]]) > 36500 * 86400:
-        raise ValueError(f'{text!r} is not a duration. Write "90s", "15m", "6h" or "30d", up to 100 years.')
+    found = re.fullmatch(r"([+-]?\d{1,9})\s*([smhdw])", text.strip())
+    if not found or abs(seconds := int(found[1]) * _READ_UNITS[found[2]]) > 36500 * 86400:
+        raise ValueError(f'{text!r} is not a duration. Write "90s", "15m", "6h", "30d" or "4w", up to 100 years.')
     return timedelta(seconds=seconds)
 
 

@@ -26,6 +26,8 @@ class Numbering:
         Integers that lie close together number themselves. That spares a hash lookup for every version, which DuckDB
         does for such keys in an inner join, but not in an outer one.
         """
+        if not columns:
+            return cls("0", 1)
         listed = duck.names(columns)
         if list(columns.values()) == db.sql(f"SELECT {listed} FROM {decisions}").types == ["BIGINT"]:
             low, high, count = duck.row(db, f"SELECT min({listed}), max({listed}), count({listed}) FROM {decisions}")

@@ -13,7 +13,8 @@ from replay_pipeline.errors import BuildError
 from replay_pipeline.project.joins import Aggregate, entity_columns
 from replay_pipeline.project.settings import ColumnRoles, Lookup
 from replay_pipeline.project.times import MICROSECOND
-from replay_pipeline.timeline.arrays import Array, contiguous, picked, to_arrow, to_numpy, where
+from replay_pipeline.timeline import aggregates
+from replay_pipeline.timeline.arrays import Array, picked, to_arrow, to_numpy, where
 from replay_pipeline.timeline.as_of import FOREVER, RowVersions, ValidityIntervals
 from replay_pipeline.timeline.entities import Numbering
 from replay_pipeline.timeline.ranges import DecisionIndex, Ranges
@@ -36,7 +37,8 @@ def instant(column: str, kind: str, zone: str, *, end_of_day: bool = False) -> s
 def output_names(lookup: Lookup, roles: ColumnRoles, columns: Sequence[str]) -> dict[str, str]:
     """The source's columns that a join adds, each with its name in the output."""
     entity = entity_columns(lookup.on, roles.tenant)
-    return {column: f"{lookup.source}_{column}" for column in columns if column not in entity}
+    chosen = [column for column in columns if column not in entity] if lookup.columns is None else lookup.columns
+    return {column: f"{lookup.prefix}_{column}" for column in chosen}
 
 
 @dataclass(frozen=True)
@@ -59,12 +61,13 @@ class Join:
         self._roles = roles
         self._lookup = lookup
         self._entity = entity_columns(lookup.on, roles.tenant)
-        for column in (*self._entity, roles.event_time, roles.valid_to, *(each.column for each in lookup.aggregates)):
+        chosen = (*(lookup.columns or ()), *(each.column for each in lookup.aggregates))
+        for column in (*self._entity, roles.event_time, roles.valid_to, *chosen):
             if column and column not in versions.columns:
                 problem = f"{lookup.source} had no column {column} when the partition was published."
                 raise BuildError(problem, "Only today's history has it: leave out --partition.")
-        named = ", ".join(f"{duck.name(theirs)} AS {duck.name(column)}" for column, theirs in self._entity.items())
-        asked = f"(SELECT {named}, _at, _row FROM {decisions})"
+        named = "".join(f"{duck.name(theirs)} AS {duck.name(column)}, " for column, theirs in self._entity.items())
+        asked = f"(SELECT {named}_at, _row FROM {decisions})"
         self._numbering = Numbering.of(db, asked, {column: versions.columns[column] for column in self._entity})
         lined = db.sql(f"""
             SELECT {self._numbering.number} AS _entity, _at, _row::INT AS _row FROM {asked} {self._numbering.joined}
@@ -75,10 +78,10 @@ class Join:
 
     def answers(self) -> pa.Table:
         """The columns that the join adds, with one row for each decision, in order."""
-        source, names = self._lookup.source, output_names(self._lookup, self._roles, list(self._versions.columns))
-        table = self.facts(list(names)).rename_columns([*names.values(), f"{source}__status"])
+        prefix, names = self._lookup.prefix, output_names(self._lookup, self._roles, list(self._versions.columns))
+        table = self.facts(list(names)).rename_columns([*names.values(), f"{prefix}__status"])
         for aggregate in self._lookup.aggregates:
-            table = table.append_column(f"{source}_{aggregate.name}", self._aggregate(aggregate))
+            table = table.append_column(f"{prefix}_{aggregate.name}", self._aggregate(aggregate))
         return table
 
     def facts(self, columns: Sequence[str], *, hindsight: bool = False) -> pa.Table:
@@ -193,39 +196,35 @@ class Join:
             return list(pool.map(pick, values.columns[:-1]))
 
     def _aggregate(self, aggregate: Aggregate) -> pa.Array | pa.ChunkedArray:
-        column = aggregate.column or "_record"
+        column, window = aggregate.column or "_record", aggregate.window
 
         def spans(lives: ValidityIntervals, event: Array) -> Iterator[tuple[Array, Array]]:
-            yield (
-                np.maximum(lives.known_from, event),
-                np.minimum(lives.known_to, event + aggregate.window // MICROSECOND),
-            )
+            leaves = FOREVER if window is None else event + window // MICROSECOND
+            yield np.maximum(lives.known_from, event), np.minimum(lives.known_to, leaves)
 
-        seen = self._seen(spans, {column: duck.name(column)}, [column], f"{duck.name(column)} IS NOT NULL")
-        counts = self._in_order(seen.ranges.total(), 0)
-        if aggregate.function == "count":
-            return to_arrow(counts)
-        if aggregate.function in ("min", "max"):
-            ranked = self._order(seen.rows, [column], "ASC" if aggregate.function == "max" else "DESC")
-            chosen = self._in_order(seen.ranges.highest(ranked), 0)
-            return seen.rows[0].take(to_arrow(chosen, counts > 0))
+        order = ["_event", "_known_from"] if aggregate.function in ("first", "last") else []
+        seen = self._seen(spans, {column: duck.name(column)}, [column, *order], f"{duck.name(column)} IS NOT NULL")
+        values, counts = seen.rows[0], self._in_order(seen.ranges.total(), 0)
+        match aggregate.function:
+            case "count":
+                return to_arrow(counts)
+            case "count_distinct":
+                return to_arrow(self._in_order(aggregates.distinct(self._db, values, seen.ranges).total(), 0))
+            case "stddev":
+                return to_arrow(self._in_order(aggregates.deviations(self._db, values, seen.ranges), 0), counts > 1)
+            case "min" | "max" | "first" | "last":
+                ranked = self._order(seen.rows, order or [column], "DESC" if aggregate.function == "min" else "ASC")
+                chosen = seen.ranges.highest(ranked[::-1] if aggregate.function == "first" else ranked)
+                return values.take(to_arrow(self._in_order(chosen, 0), counts > 0))
         kind = self._versions.columns[column]
         places = to_arrow(self._in_order(np.arange(len(self._rows)), 0), counts > 0)
         try:
-            sums = pa.Table.from_arrays([_sums(seen).take(places), to_arrow(counts)], names=["total", "count"])
-            with duck.registered(self._db, {"_sums": sums}):
+            totals = aggregates.sums(values, seen.ranges).take(places)
+            with duck.registered(
+                self._db, {"_sums": pa.Table.from_arrays([totals, to_arrow(counts)], ["total", "count"])}
+            ):
                 total = "total::BIGINT" if kind == "BIGINT" else "total"
                 value = total if aggregate.function == "sum" else "total::DOUBLE / count"
                 return self._db.sql(f"SELECT {value} FROM _sums").to_arrow_table()[0]
         except (OverflowError, duck.ConversionException):
             raise BuildError(f"a sum of {column} is too large for its type.", "Use a shorter window.") from None
-
-
-def _sums(seen: _Seen) -> pa.Array:
-    values = seen.rows[0]
-    if pa.types.is_floating(values.type):
-        return to_arrow(seen.ranges.float_total(to_numpy(values)))
-    wide = contiguous(values.cast(pa.decimal128(38, getattr(values.type, "scale", 0))))
-    limbs = np.frombuffer(wide.buffers()[1] or b"", np.uint32, count=4 * len(wide), offset=16 * wide.offset)
-    totals = seen.ranges.wide_total(limbs.reshape(-1, 4))
-    return pa.Array.from_buffers(wide.type, len(totals), [None, pa.py_buffer(totals.reshape(-1))])

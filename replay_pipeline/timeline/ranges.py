@@ -123,7 +123,13 @@ class Ranges:
         return totals
 
     def float_total(self, values: Array) -> Array:
-        """The same for floats, without drift: a value that has left the window leaves no trace in the sum.
+        """The same for floats, without drift: a value that has left the window leaves no trace in the sum."""
+        total, lost = self.float_total_in_two(values)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.where(np.isfinite(total), total + lost, total)
+
+    def float_total_in_two(self, values: Array) -> tuple[Array, Array]:
+        """A rounded sum, and what the rounding lost.
 
         Each float is cut, at fixed powers of two, into integers that add up exactly. Only joining them rounds.
         """
@@ -138,7 +144,6 @@ class Ranges:
                 joined = total + part
                 lost += np.where(np.abs(total) >= np.abs(part), total - joined + part, part - joined + total)
                 total = joined
-            total = np.where(np.isfinite(total), total + lost, total)
             if not finite.all():
                 for special, marked in (
                     (np.inf, values == np.inf),
@@ -146,4 +151,4 @@ class Ranges:
                     (np.nan, values != values),
                 ):
                     total = np.where(self.total(marked) > 0, total + special, total)
-        return total
+        return total, lost

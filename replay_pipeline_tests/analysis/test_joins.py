@@ -4,6 +4,7 @@ import csv
 import math
 import os
 import random
+import statistics
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
@@ -74,7 +75,7 @@ def test_the_decision_time_may_be_part_of_the_entity(folder, kind):
     folder.write("s.csv", "shop,day,at,v\nA,2026-01-02,2026-01-02T10:00,10\nA,2026-01-02,2026-01-03T10:00,99")
     folder.api.ingest()
     file = folder.write("q.csv", "shop,day\nA,2026-01-03\nA,2026-01-02")
-    for decisions in (file, pd.read_csv(file)):
+    for decisions in (file, pa.Table.from_pandas(pd.read_csv(file))):
         options = {"on": "shop,day", "at": "day"}
         assert tuples(folder.api.join("s", decisions, **options), "s_v") == [(None,), (10,)]
         assert tuples(folder.api.leakage("s", decisions, **options).table, "s_v__today") == [(99,)]
@@ -352,6 +353,58 @@ def test_a_bad_join_table_is_refused(folder, old, new, words):
         folder.configure(FACTS + REQUESTS.replace(old, new)).api.check()
 
 
+def test_a_declared_join_reads_a_source_twice_and_on_time_alone(folder):
+    tables = """
+        [sources.payments]
+        path = "payments.csv"
+        kind = "log"
+        key = ["id"]
+        available = { column = "at" }
+        columns = { id = "integer", payer = "text", payee = "text", at = "timestamp" }
+        [joins.training]
+        decisions = "payments"
+        at = "at"
+        with = [
+            { source = "f", on = ["payer=who"], as = "payer", columns = ["v"] },
+            { source = "f", on = ["payee=who"], as = "payee", columns = ["v", "who"] },
+            { source = "f", columns = [], agg = ["stddev:v:all", "count_distinct:who:4w"] },
+        ]
+    """
+    facts = ("x,a,1,2026-01-01T01:00,2026-01-01T01:00,1,", "y,b,1,2026-01-01T02:00,2026-01-01T02:00,5,")
+    with_facts(folder, *facts, tables=tables, end="2026-01-02")
+    folder.write("payments.csv", "id,payer,payee,at\n1,a,b,2026-01-01T12:00\n2,b,c,2026-01-02T12:00")
+    folder.backfill()
+    (row,) = folder.api.show("training", "2026-01-01").to_pylist()
+    assert list(row.items())[4:] == [
+        *{"payer_v": 1, "payer__status": "ok", "payee_v": 5, "payee_who": "b", "payee__status": "ok"}.items(),
+        *{"f__status": "ok", "f_v_stddev_all": math.sqrt(8), "f_who_count_distinct_4w": 2}.items(),
+    ]
+    assert statuses(folder.api.verify("2026-01-02", pinned=True), "training") == ["match"]
+    folder.configure(FACTS + tables.replace('as = "payee", ', ""))
+    with pytest.raises(ProjectError, match='Add as = "NAME"'):
+        folder.api.check()
+
+
+def test_the_command_takes_a_prefix_and_columns_and_needs_no_entity(folder):
+    with_facts(folder, *TWO_CLOCKS).write("d.csv", "at\n2026-01-10")
+    options = ("f", "d.csv", "--at", "at", "--as", "limit", "--columns", "v")
+    assert [list(row.items())[1:] for row in folder.json("join", *options)] == [
+        [("limit_v", 100), ("limit__status", "ok")]
+    ]
+    assert [row["limit_v__today"] for row in folder.json("leakage", *options)] == [None]
+    assert "Did you mean 'who'" in folder.replay("join", *options, "--columns", "woh", status=2).stderr
+
+
+@pytest.mark.parametrize(("values", "expected"), [([0.1] * 7, 0), ([1e15 + 1, 1e15 + 3, 1e15 + 5], 2), ([2.5], None)])
+def test_a_deviation_is_not_lost_beside_a_large_mean(folder, values, expected):
+    rows = (f"{n},a,1,2026-01-01,2026-01-01,{value!r}," for n, value in enumerate(values))
+    folder.configure(FACTS.replace('\nv = "integer"', '\nv = "float"'))
+    folder.write("data/f.csv", "\n".join(["id,who,rev,event,avail,v,gone", *rows]))
+    folder.api.ingest()
+    found = ask(folder, "a,2026-01-02", "b,2026-01-02", columns=["f_v_stddev_all"], agg="stddev:v:all")
+    assert found == [(expected,), (None,)]
+
+
 # Brute force
 
 SEEDED = """
@@ -378,7 +431,7 @@ x = "float"
 m = "decimal(20,2)"
 gone = "boolean"
 """
-AGGREGATES = [f"{function}:{column}:3h" for function in ("count", "sum", "avg", "min", "max") for column in "vxm"]
+FUNCTIONS = ("count", "sum", "min", "max", "first", "last", "count_distinct", "avg", "stddev")
 
 
 def hour(number):
@@ -428,30 +481,28 @@ def known(facts, at, rank):
     return list(found.values())
 
 
+def is_about(row, decision):
+    return all(decision[name] and row[name] == decision[name] for name in ("t", "who") if name in decision)
+
+
 def answer(standing, decision, event, max_age, missing):
     at = decision["at"]
-    own = [
-        (row, live)
-        for row, live in standing
-        if decision["who"] and (row["t"], row["who"]) == (decision["t"], decision["who"])
-    ]
+    own = [(row, live) for row, live in standing if is_about(row, decision)]
     own = [(row, live) for row, live in own if row[event] is not None and row[event] <= at]
     applying = [(row, live) for row, live in own if row["until"] is None or row["until"] > at]
     applying.sort(key=lambda each: (missing or each[1], each[0][event], each[0]["avail"], each[0]["id"]))
     row, live = applying[-1] if applying else (None, None)
     status = "unknown" if row is None else "retracted" if not live else "stale" if at - row[event] > max_age else "ok"
-    window = [row for row, live in own if live and row[event] > at - timedelta(hours=3)]
-    return status, row if status == "ok" else None, window
+    ever = sorted((row for row, live in own if live), key=lambda row: (row[event], row["avail"], row["id"]))
+    return status, row if status == "ok" else None, ever
 
 
 def hindsight(facts, today, decision, event):
     if event == "event":
         return answer(today, decision, event, timedelta(hours=2), False)[1]
-    at, entity = decision["at"], (decision["t"], decision["who"])
-    arrived = {(row["t"], row["id"]) for row in facts if (row["t"], row["who"]) == entity and row["avail"] <= at}
-    own = [
-        row for row, _ in today if entity[1] and (row["t"], row["who"]) == entity and (row["t"], row["id"]) in arrived
-    ]
+    at = decision["at"]
+    arrived = {(row["t"], row["id"]) for row in facts if is_about(row, decision) and row["avail"] <= at}
+    own = [row for row, _ in today if is_about(row, decision) and (row["t"], row["id"]) in arrived]
     own = [row for row in own if row["until"] is None or row["until"] > at]
     row = max(own, key=lambda row: (row["avail"], row["id"]), default=None)
     return row if row and at - row["avail"] <= timedelta(hours=2) else None
@@ -485,26 +536,33 @@ def test_every_value_status_aggregate_and_leak_agrees_with_brute_force(folder, s
         }
         for n in range(300)
     ]
+    if seed % 5 == 1:  # on time alone, but within a tenant
+        scope, unused = scope | {"on": None}, {"who", "t"} if seed >= 16 else {"who"}
+        decisions = [{name: each for name, each in row.items() if name not in unused} for row in decisions]
     options = {"at": "at", "max_age": "2h", **scope}
+    windows = {column: "all" if (seed + place) % 3 == 0 else "3h" for place, column in enumerate("vxm")}
+    agg = [f"{function}:{column}:{window}" for function in FUNCTIONS for column, window in windows.items()]
     table, mode = pa.Table.from_pylist(decisions), "missing" if missing else "fallback"
-    joined = folder.api.join("f", table, agg=AGGREGATES, on_retraction=mode, **options).to_pylist()
+    joined = folder.api.join("f", table, agg=agg, on_retraction=mode, **options).to_pylist()
     leaks = {row["n"]: row for row in folder.api.leakage("f", table, **options).table.to_pylist()}
     today = [each for each in known(facts, hour(99), rank) if each[1]]
-    compared = ("id", "event", "until", "v", "x", "m")
+    compared = [name for name in ("t", "who") if f"f_{name}" in joined[0]] + ["id", "event", "until", "v", "x", "m"]
 
     for decision, row in zip(decisions, joined, strict=True):
         standing = known(facts, decision["at"], rank)
-        status, fact, window = answer(standing, decision, event, timedelta(hours=2), missing)
+        status, fact, ever = answer(standing, decision, event, timedelta(hours=2), missing)
         assert (row["n"], row["f__status"]) == (decision["n"], status)
         assert [row[f"f_{name}"] for name in ("rev", *compared)] == [fact and fact[name] for name in ("rev", *compared)]
-        for column in "vxm":
-            values = [each[column] for each in window if each[column] is not None]
-            total = (math.fsum(values) if column == "x" else sum(values)) if values else None
-            found = [row[f"f_{column}_{function}_3h"] for function in ("count", "sum", "min", "max")]
-            assert found == [len(values), total, min(values, default=None), max(values, default=None)]
-            assert row[f"f_{column}_avg_3h"] == (
-                pytest.approx(float(Fraction(total) / len(values))) if values else None
-            )
+        recent = [each for each in ever if each[event] > decision["at"] - timedelta(hours=3)]
+        for column, window in windows.items():
+            values = [each[column] for each in (ever if window == "all" else recent) if each[column] is not None]
+            expected = [0, None, None, None, None, None, 0, None, None]
+            if values:
+                total = math.fsum(values) if column == "x" else sum(values)
+                spread = pytest.approx(statistics.stdev(map(float, values)), rel=1e-12, abs=0) if values[1:] else None
+                expected = [len(values), total, min(values), max(values), values[0], values[-1], len(set(values))]
+                expected += [pytest.approx(float(Fraction(total) / len(values))), spread]
+            assert [row[f"f_{column}_{function}_{window}"] for function in FUNCTIONS] == expected
 
         then = answer(standing, decision, event, timedelta(hours=2), False)[1]
         now = hindsight(facts, today, decision, event)
