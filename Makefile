@@ -4,12 +4,13 @@ UV := $(shell uv --version >/dev/null 2>&1 && command -v uv || echo $(BIN)/uv)
 # Four workers on two cores, since the browser and the processes under test spend much of their time waiting.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 4 --dist loadgroup --no-loadscope-reorder
 
-# A test publishes with this release and reruns with the locked one.
+# Tests publish with these releases and rerun with the locked ones.
 OTHER_DUCKDB := 2.0.0
+OTHER_PANDAS := 2.3.3
 
 .PHONY: install bytecode demo test quick lint bench reference lock oldest
 
-install: .venv/installed .venv/duckdb-$(OTHER_DUCKDB)
+install: .venv/installed
 
 .venv/installed: requirements.lock pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -21,8 +22,13 @@ install: .venv/installed .venv/duckdb-$(OTHER_DUCKDB)
 		|| echo "For 'replay probe -- COMMAND', install faketime: sudo apt-get install faketime, or brew install libfaketime"
 	touch $@
 
-.venv/duckdb-$(OTHER_DUCKDB): | .venv/installed
-	$(UV) pip install --quiet --python $(BIN)/python --no-deps --target $@.new duckdb==$(OTHER_DUCKDB)
+.venv/wheels: | .venv/installed
+	$(UV) tool run --quiet --python $(BIN)/python pip download --quiet --no-deps --only-binary :all: --dest $@.new \
+		duckdb==$(OTHER_DUCKDB) pandas==$(OTHER_PANDAS)
+	mv $@.new $@
+
+.venv/duckdb-$(OTHER_DUCKDB): | .venv/wheels
+	$(UV) pip install --quiet --python $(BIN)/python --no-deps --target $@.new .venv/wheels/duckdb-*.whl
 	mv $@.new $@
 
 # dbt has an environment of its own, so that its pins never meet ours.
@@ -32,7 +38,7 @@ install: .venv/installed .venv/duckdb-$(OTHER_DUCKDB)
 	touch $@
 
 # With PYTHONDONTWRITEBYTECODE set, every process under test would compile each edited file again.
-bytecode: install .venv/dbt/installed
+bytecode: install .venv/dbt/installed .venv/wheels .venv/duckdb-$(OTHER_DUCKDB)
 	@$(BIN)/python -m compileall -q replay_pipeline
 
 demo: install

@@ -38,5 +38,7 @@ def plan(bench: Bench) -> None:
 
     idle = Contender("replay plan, with no edit", folder, replay("plan"), _editing(folder))
     race("A plan of the shop", bench.rounds, verifying(), idle, planning("stg_orders"), planning("stg_events"))
+    hindsight = Contender("replay plan --hindsight", folder, replay("plan", "--hindsight"), _editing(folder))
+    race("The shop with hindsight", bench.rounds, verifying(), hindsight)
     for mart in "daily_revenue", "customer_value":
         race("A plan of one mart", bench.rounds, verifying("--select", mart), planning(mart))

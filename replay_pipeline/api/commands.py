@@ -168,9 +168,20 @@ def build(
 
 @following
 def verify(
-    project: ProjectContext, selection: Selection, options: RunOptions, *, pinned: bool = False
+    project: ProjectContext,
+    selection: Selection,
+    options: RunOptions,
+    *,
+    pinned: bool = False,
+    recorded_env: bool = False,
 ) -> list[Outcome]:
-    """Rerun what is published, from today's history and code or, with `pinned`, from the recorded pin and SQL."""
+    """Rerun what is published, from today's history and code or, with `pinned`, from the recorded pin and SQL.
+
+    With `recorded_env`, that is on the recorded libraries and with the recorded Python, and nothing is recorded.
+    """
+    if recorded_env and not pinned:
+        raise UsageError("--recorded-env reruns a version as it was recorded.", "Add --pinned.")
+    options = replace(options, record=options.record and not recorded_env)
     store = project.warn_if_missing(project.store())
     if options.record:
         require_erased(project, store)
@@ -182,10 +193,15 @@ def verify(
         if pinned and project.config.settings.dbt
         else _graph_or_alert(project, record=options.record)
     )
+    graph.recorded_code = project.recorded_code or recorded_env
     assets = removed.with_removed(graph, store, partitions, selection.assets)
     assets = [asset for asset in assets if pinned or asset in graph]
     options = replace(options, progress=project.progress_of("verify"), record_if_possible=True)
     outcomes = run_distributed(partial(reruns.verify, pinned=pinned), graph, store, partitions, assets, options)
+    if recorded_env:
+        from replay_pipeline.runs.recorded_env import on_recorded_libraries
+
+        outcomes = on_recorded_libraries(graph, store, outcomes, options)
     for note in removed.notes(graph, store, [] if pinned else partitions):
         project.warn(note)
     if problem := next((outcome.unrecorded for outcome in outcomes if outcome.unrecorded), None):

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -25,13 +26,14 @@ class ProjectContext:
     """A project's settings as they were when it was loaded. Each command reads the models and the store afresh.
 
     `progress`, if set, is told a task, how much of it is done, and of how much. `warn` is told what must not go
-    unnoticed and is not a row of a result.
+    unnoticed and is not a row of a result. `recorded_code` allows the Python that the store recorded to be run.
     """
 
     def __init__(self, config: Config) -> None:
         self.config = config
         self.progress: Callable[[str, int, int], None] | None = None
         self.warn: Callable[[str], None] = partial(warnings.warn, stacklevel=2)
+        self.recorded_code = False
         self._shared_store: Store | None = None
         self._warned: set[str] = set()
 
@@ -39,8 +41,15 @@ class ProjectContext:
     def load(cls, path: Location = ".") -> Self:
         return cls(load(path))
 
+    def allowing(self, recorded_code: bool) -> Self:
+        """For one command."""
+        allowed = copy(self)
+        allowed.recorded_code = recorded_code
+        return allowed
+
     def graph(self, *, lenient: bool = False) -> Graph:
         graph = Graph(self.config, lenient=lenient)
+        graph.recorded_code = self.recorded_code
         for warning in (each for each in graph.warnings if each not in self._warned):
             self._warned.add(warning)
             self.warn(warning)

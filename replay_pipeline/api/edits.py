@@ -24,24 +24,30 @@ def plan(
     *,
     store: Location | None = None,
     preview: Location | None = None,
+    hindsight: bool = False,
 ) -> Plan:
-    """Build the folder's models on the published pins, and compare. With `details`, it has a few of the rows."""
+    """Build the folder's models on the published pins, and compare. With `details`, it has a few of the rows.
+
+    With `hindsight`, they are built on the final data instead.
+    """
     with project.sharing_store(_store_at(project, os.fspath(store)) if store else None):
-        return _plan(project, selection, options, preview)
+        return _plan(project, selection, options, preview, hindsight)
 
 
 @following
-def _plan(project: ProjectContext, selection: Selection, options: RunOptions, preview: Location | None) -> Plan:
+def _plan(
+    project: ProjectContext, selection: Selection, options: RunOptions, preview: Location | None, hindsight: bool
+) -> Plan:
     real, graph = project.warn_if_missing(project.store()), project.graph(lenient=True)
     partitions = project.published(selection, real)
     assets = removed.with_removed(graph, real, partitions, selection.assets)
     options = replace(options, progress=project.progress_of("plan"))
     with real.scratch(warehouse.clear_preview(Path(preview), real) if preview else None) as scratch:
-        for name in graph.sources_of(assets) if partitions else ():
+        for name in graph.sources_of(assets) if partitions and not hindsight else ():
             if not scratch.history(name).deliveries:  # a source that the edit adds
                 for warning in filter(None, (each.warning for each in ingest(project.config, scratch, name))):
                     project.warn(warning)
-        found = make_plan(graph, scratch, partitions, assets, options)
+        found = make_plan(graph, scratch, partitions, assets, options, hindsight=hindsight)
         if preview:
             warehouse.write_preview(Path(preview), scratch, {name: graph.columns.get(name) for name in graph.models})
     for note in found.notes:

@@ -108,7 +108,10 @@ def finish_erasures(project: ProjectContext, store: Store) -> ErasureResult:
     return eraser.result
 
 
-_DROP = "Put its code back, or give up those rows with `replay erase` and --drop-unreproducible."
+_DROP = (
+    "For edited Python, add --recorded-code. Else put its code back, or give up those rows with `replay erase` and "
+    "--drop-unreproducible."
+)
 
 
 def erase(project: ProjectContext, source: str, where: Where, how: EraseOptions, options: RunOptions) -> EraseReport:

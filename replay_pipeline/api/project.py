@@ -86,13 +86,16 @@ class Project:
         allow_gaps: bool = False,
         workers: int | None = None,
         scheduler: str | None = None,
+        recorded_code: bool = False,
     ) -> pd.DataFrame:
         """Ingest, then publish what is missing and rerun what is there, with no Dagster run.
 
         A refused or backdated delivery is reported as a warning.
         """
         options = RunOptions(allow_gaps, workers, scheduler)
-        result = commands.backfill(self.context, Selection(start, end, select), options, with_ingest=ingest)
+        result = commands.backfill(
+            self.context.allowing(recorded_code), Selection(start, end, select), options, with_ingest=ingest
+        )
         for warning in filter(None, (each.warning for each in result.ingested)):
             warnings.warn(warning, stacklevel=2)
         return self._frame(result.outcomes, tables.of_outcomes)
@@ -108,13 +111,21 @@ class Project:
         workers: int | None = None,
         scheduler: str | None = None,
         details: bool = False,
+        recorded_code: bool = False,
+        recorded_env: bool = False,
     ) -> pd.DataFrame:
         """Rerun what is published, from today's history and code or, with `pinned`, from the recorded pin and SQL.
 
         Without `record`, or where the store cannot be written, the verdicts are not added to the ledger.
         """
         options = RunOptions(workers=workers, scheduler=scheduler, details=details, record=record)
-        outcomes = commands.verify(self.context, Selection(start, end, select), options, pinned=pinned)
+        outcomes = commands.verify(
+            self.context.allowing(recorded_code),
+            Selection(start, end, select),
+            options,
+            pinned=pinned,
+            recorded_env=recorded_env,
+        )
         return self._frame(outcomes, tables.of_outcomes)
 
     def restate(
@@ -130,17 +141,23 @@ class Project:
         allow_gaps: bool = False,
         workers: int | None = None,
         details: bool = False,
+        recorded_code: bool = False,
     ) -> pd.DataFrame:
         """Publish a new version of each partition that differs, and of what depends on it."""
         selection, options = Selection(start, end, select, all), RunOptions(allow_gaps, workers, details=details)
         outcomes = commands.restate(
-            self.context, selection, options, reason=reason, keep_inputs=keep_inputs, dry_run=dry_run
+            self.context.allowing(recorded_code),
+            selection,
+            options,
+            reason=reason,
+            keep_inputs=keep_inputs,
+            dry_run=dry_run,
         )
         return self._frame(outcomes, tables.of_outcomes)
 
-    def export(self, name: Names = None) -> pd.DataFrame:
+    def export(self, name: Names = None, *, recorded_code: bool = False) -> pd.DataFrame:
         """Bring an export, or else all, up to date. One that fails has the status `failed`, and stops no other."""
-        return self._frame(commands.export(self.context, name), tables.of_exported)
+        return self._frame(commands.export(self.context.allowing(recorded_code), name), tables.of_exported)
 
     def acknowledge(
         self,
@@ -152,18 +169,24 @@ class Project:
         all: bool = False,
         workers: int | None = None,
         details: bool = False,
+        recorded_code: bool = False,
     ) -> pd.DataFrame:
         """Accept the present mismatches without publishing, and retire removed models."""
         selection, options = Selection(start, end, select, all), RunOptions(workers=workers, details=details)
-        return self._frame(commands.acknowledge(self.context, selection, options, reason=reason), tables.of_outcomes)
+        return self._frame(
+            commands.acknowledge(self.context.allowing(recorded_code), selection, options, reason=reason),
+            tables.of_outcomes,
+        )
 
     def status(self, start: str | None = None, end: str | None = None, select: Names = None) -> pd.DataFrame:
         """What is published, missing, touched by backdating or last seen to mismatch. Computes nothing."""
         return self._frame(queries.status(self.context, Selection(start, end, select)))
 
-    def show(self, asset: str, key: str, *, version: int | None = None, tenant: Names = None) -> pd.DataFrame:
+    def show(
+        self, asset: str, key: str, *, version: int | None = None, tenant: Names = None, recorded_code: bool = False
+    ) -> pd.DataFrame:
         """A published partition, by default its newest version."""
-        return self._frame(queries.show(self.context, asset, key, version, tenant))
+        return self._frame(queries.show(self.context.allowing(recorded_code), asset, key, version, tenant))
 
     def log(self, asset: str, key: str) -> pd.DataFrame:
         """Each version's digest, pin, definition, time, author and reason, and the reruns since."""
@@ -178,12 +201,15 @@ class Project:
         end: str | None = None,
         versions: tuple[int, int] | None = None,
         tenant: Names = None,
+        recorded_code: bool = False,
     ) -> pd.DataFrame:
         """The rows added, removed and changed between a published partition and a rerun, or between two versions.
 
         Without a `key`, it covers a range, and each row has its `_partition`.
         """
-        found = queries.diff(self.context, asset, queries.key_or_range(key, start, end), versions, tenant)
+        found = queries.diff(
+            self.context.allowing(recorded_code), asset, queries.key_or_range(key, start, end), versions, tenant
+        )
         return self._frame(found, lambda found: found.table)
 
     def plan(
@@ -195,10 +221,15 @@ class Project:
         store: Location | None = None,
         preview: Location | None = None,
         workers: int | None = None,
+        recorded_code: bool = False,
+        hindsight: bool = False,
     ) -> pd.DataFrame:
         """What the folder's models would change in published history: one row for each asset. It stores nothing."""
         selection, options = Selection(start, end, select), RunOptions(workers=workers)
-        return self._frame(edits.plan(self.context, selection, options, store=store, preview=preview), tables.of_plan)
+        found = edits.plan(
+            self.context.allowing(recorded_code), selection, options, store=store, preview=preview, hindsight=hindsight
+        )
+        return self._frame(found, tables.of_plan)
 
     def test(self, name: str | None = None) -> pd.DataFrame:
         """Run the unit tests in `tests/`, or those of one name, model or file."""
@@ -218,20 +249,26 @@ class Project:
         dry_run: bool = False,
         drop_unreproducible: bool = False,
         workers: int | None = None,
+        recorded_code: bool = False,
     ) -> pd.DataFrame:
         """Take the identities that match `where` out of the history, of all that was published, and of the exports.
 
         `where` maps each column to a value, or to a list of them. The result has a row for each published version.
         """
         how = maintenance.EraseOptions(reason, columns, dry_run, drop_unreproducible)
-        report = maintenance.erase(self.context, source, where, how, RunOptions(workers=workers))
+        report = maintenance.erase(
+            self.context.allowing(recorded_code), source, where, how, RunOptions(workers=workers)
+        )
         self.context.warn("\n".join([*failures(report.exported), *report.notes]))
         return self._frame(report, tables.of_erasure)
 
-    def compact(self, *, dry_run: bool = False, workers: int | None = None) -> pd.DataFrame:
+    def compact(
+        self, *, dry_run: bool = False, workers: int | None = None, recorded_code: bool = False
+    ) -> pd.DataFrame:
         """Merge small files, apply `keep`, and delete what nothing names. No digest changes."""
         return self._frame(
-            maintenance.compact(self.context, RunOptions(workers=workers), dry_run=dry_run), tables.of_compacted
+            maintenance.compact(self.context.allowing(recorded_code), RunOptions(workers=workers), dry_run=dry_run),
+            tables.of_compacted,
         )
 
     def fsck(self) -> pd.DataFrame:
@@ -367,9 +404,9 @@ class Project:
         options = ReadOptions(None, tenant, all_tenants, received_by)
         return self._frame(queries.revisions(self.context, source, options), lambda found: found.table())
 
-    def report(self, output: Location = "report.html", *, tenant: Names = None) -> Path:
+    def report(self, output: Location = "report.html", *, tenant: Names = None, hindsight: bool = False) -> Path:
         """Write one self-contained HTML page on the whole project, and return its path."""
-        return queries.report(self.context, output, tenant)
+        return queries.report(self.context, output, tenant, hindsight=hindsight)
 
     def _frame(self, result: R, tabulate: Callable[[R], pa.Table] = lambda table: table) -> pd.DataFrame:
         table = tabulate(result)

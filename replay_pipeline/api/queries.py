@@ -231,11 +231,11 @@ def revisions(project: ProjectContext, source: str, options: ReadOptions) -> "Re
 
 
 @following
-def report(project: ProjectContext, output: Location, tenant: Names) -> Path:
+def report(project: ProjectContext, output: Location, tenant: Names, *, hindsight: bool = False) -> Path:
     """Write one self-contained HTML page on the whole project, and return its path."""
     from replay_pipeline.analysis.report import write_report
 
-    write_report(project.graph(), project.store(), names_of(tenant), Path(output))
+    write_report(project.graph(), project.store(), names_of(tenant), Path(output), hindsight=hindsight)
     return Path(output)
 
 

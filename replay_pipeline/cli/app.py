@@ -65,6 +65,7 @@ def open_project(context: typer.Context) -> Iterator["ProjectContext"]:
 
     project = ProjectContext.load(context.obj)
     project.warn = print_stderr
+    project.recorded_code = context.params.get("recorded_code", False)
     if not sys.stderr.isatty():
         yield project
         return

@@ -80,7 +80,11 @@ def plan(
     preview: Annotated[
         Path | None, typer.Option(metavar="FILE.duckdb", help="Leave a warehouse of what would be published.")
     ] = None,
+    hindsight: Annotated[
+        bool, typer.Option("--hindsight", help="Show how far each model is from what the final data would give.")
+    ] = False,
     workers: o.Workers = None,
+    recorded_code: o.RecordedCode = False,
     memory_limit: o.MemoryLimit = None,
     style: Annotated[PlanFormat, typer.Option("--format", help="How to print the plan.")] = PlanFormat.TABLE,
     output: Annotated[
@@ -92,7 +96,7 @@ def plan(
 ) -> None:
     """Show what the folder's models would change in all that is published. It only reads the store.
 
-    The exit status is 1 if an asset is changed, removed or failed.
+    The exit status is 1 if an asset is changed, removed or failed, except with --hindsight.
 
     `replay plan --store s3://bucket/shop --format markdown`
     """
@@ -108,6 +112,7 @@ def plan(
             RunOptions(workers=workers, details=for_reading or bool(page)),
             store=store,
             preview=preview,
+            hindsight=hindsight,
         )
     if page:
         page.write_text(markdown(found), encoding="utf-8")
@@ -118,7 +123,7 @@ def plan(
     else:
         print_plan(found)
     print_stderr(found.summary)
-    exit_with(not found.is_harmless)
+    exit_with(not (hindsight or found.is_harmless))
 
 
 def print_plan(found: "Plan") -> None:
@@ -128,7 +133,9 @@ def print_plan(found: "Plan") -> None:
 
     if found.notable:
         emit(tables.of_plan(Plan(found.notable, [])).drop_columns(["columns", "error"]), o.Format.TABLE)
-    for each in (each for each in found.notable if each.error or each.change == "changed"):
+    for each in (
+        each for each in found.notable if each.error or (each.change == "changed" and each.rows_added is not None)
+    ):
         lines = [*(each.error or "").splitlines(), *map(str, each.columns[:_COLUMNS_SHOWN])]
         lines += [f"... and {len(each.columns) - _COLUMNS_SHOWN:,} more"] if each.columns[_COLUMNS_SHOWN:] else []
         print(printable("\n  ".join([f"\n{each.asset}:", *lines])), flush=True)

@@ -23,6 +23,7 @@ def erase(
     ] = False,
     dry_run: o.DryRun = False,
     workers: o.Workers = None,
+    recorded_code: o.RecordedCode = False,
     memory_limit: o.MemoryLimit = None,
     out: o.Out,
 ) -> None:
@@ -57,6 +58,7 @@ def compact(
     *,
     dry_run: o.DryRun = False,
     workers: o.Workers = None,
+    recorded_code: o.RecordedCode = False,
     memory_limit: o.MemoryLimit = None,
     out: o.Out,
 ) -> None:

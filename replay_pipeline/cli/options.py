@@ -79,6 +79,9 @@ Formatted = Annotated[Format, Option("--format", help="How to print the rows.")]
 _OUTPUT_HELP = "Write the rows to a .csv, .json, .parquet or .xlsx file."
 Output = Annotated[Path | None, Option("-o", "--output", metavar="FILE", callback=writable, help=_OUTPUT_HELP)]
 ShortOutput = Annotated[Path | None, Option("-o", metavar="FILE", callback=writable, help=_OUTPUT_HELP)]
+RecordedCode = Annotated[
+    bool, Option("--recorded-code", help="Allow the Python that the store recorded to be run. Trust the store first.")
+]
 MemoryLimit = Annotated[
     str | None,
     Option(

@@ -23,6 +23,7 @@ def backfill(
         bool, typer.Option("--direct", help="Ingest and publish without a Dagster run or exports.")
     ] = False,
     options: Annotated[RunOptions, OptionGroup(allow_gaps=o.AllowGaps, workers=o.Workers, scheduler=o.Scheduler)],
+    recorded_code: o.RecordedCode = False,
     memory_limit: o.MemoryLimit = None,
     out: o.Out,
 ) -> None:
@@ -49,8 +50,12 @@ def verify(
     *,
     selection: o.Range,
     pinned: Annotated[bool, typer.Option("--pinned", help="Use the recorded pin and SQL, not today's.")] = False,
+    recorded_env: Annotated[
+        bool, typer.Option("--recorded-env", help="With --pinned: use the recorded libraries and Python. It needs uv.")
+    ] = False,
     no_record: Annotated[bool, typer.Option("--no-record", help="Write nothing to the store.")] = False,
     options: Annotated[RunOptions, OptionGroup(workers=o.Workers, scheduler=o.Scheduler)],
+    recorded_code: o.RecordedCode = False,
     memory_limit: o.MemoryLimit = None,
     out: o.Out,
 ) -> None:
@@ -62,7 +67,9 @@ def verify(
     from replay_pipeline.cli.reports import report_outcomes
 
     with open_project(context) as project:
-        outcomes = commands.verify(project, selection, replace(options, record=not no_record), pinned=pinned)
+        outcomes = commands.verify(
+            project, selection, replace(options, record=not no_record), pinned=pinned, recorded_env=recorded_env
+        )
     exit_with(report_outcomes(outcomes, out, NOTHING_PUBLISHED))
 
 
@@ -70,6 +77,7 @@ def export(
     context: typer.Context,
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="An export. Without one, all.")] = None,
     *,
+    recorded_code: o.RecordedCode = False,
     memory_limit: o.MemoryLimit = None,
     out: o.Out,
 ) -> None:
@@ -111,6 +119,7 @@ def show(
     *,
     version: o.Version = None,
     tenant: o.Tenant = None,
+    recorded_code: o.RecordedCode = False,
     out: o.Out,
 ) -> None:
     """Print a published partition.

@@ -37,6 +37,7 @@ def diff(
     end: o.End = None,
     versions: Annotated[tuple[int, int] | None, typer.Option(metavar="A B", help="Compare two versions.")] = None,
     tenant: o.Tenant = None,
+    recorded_code: o.RecordedCode = False,
     out: o.Out,
 ) -> None:
     """Print the rows added, removed and changed between a published partition and a rerun, or two versions.
@@ -62,6 +63,7 @@ def restate(
     keep_inputs: Annotated[bool, typer.Option("--keep-inputs", help="Run today's code on the recorded pins.")] = False,
     dry_run: o.DryRun = False,
     options: Annotated[RunOptions, OptionGroup(allow_gaps=o.AllowGaps, workers=o.Workers)],
+    recorded_code: o.RecordedCode = False,
     memory_limit: o.MemoryLimit = None,
     out: o.Out,
 ) -> None:
@@ -85,8 +87,10 @@ def restate(
 def acknowledge(
     context: typer.Context,
     reason: o.Reason,
+    *,
     selection: o.RangeOrAll,
     options: Annotated[RunOptions, OptionGroup(workers=o.Workers)],
+    recorded_code: o.RecordedCode = False,
     out: o.Out,
 ) -> None:
     """Accept the present mismatches without publishing, and retire removed models.

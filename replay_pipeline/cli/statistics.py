@@ -40,6 +40,9 @@ def report(
     context: typer.Context,
     output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="The page.")] = Path("report.html"),
     tenant: o.Tenant = None,
+    hindsight: Annotated[
+        bool, typer.Option("--hindsight", help="Also compute the models on the final data, and plot both results.")
+    ] = False,
 ) -> None:
     """Write one HTML page on the whole project. It works offline, and can be mailed.
 
@@ -48,7 +51,7 @@ def report(
     from replay_pipeline.api import queries
 
     with open_project(context) as project:
-        print_stderr(f"Wrote {queries.report(project, output, tenant)}")
+        print_stderr(f"Wrote {queries.report(project, output, tenant, hindsight=hindsight)}")
 
 
 def _paragraphs(source: str, found: "Revisions") -> Iterator[str]:

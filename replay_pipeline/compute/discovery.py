@@ -11,6 +11,7 @@ from replay_pipeline.compute.inputs import LOOKBACKS, InputRef
 from replay_pipeline.errors import ProjectError
 
 MODELS, MACROS = "models", "macros"
+HELPER_MARK = "\n# ---- "
 SITE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
@@ -54,7 +55,7 @@ class ModelSource:
     @property
     def text(self) -> str:
         """The definition: an edit to any of the files is an edit to it."""
-        return self.file.text + "".join(f"\n# ---- {each.shown}\n{each.text}" for each in self.helpers)
+        return self.file.text + "".join(f"{HELPER_MARK}{each.shown}\n{each.text}" for each in self.helpers)
 
     @property
     def packages(self) -> set[str]:

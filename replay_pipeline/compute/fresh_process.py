@@ -1,4 +1,4 @@
-"""Compute a Python model again in another process, under another clock and hash seed."""
+"""Compute a Python model in another process: under another clock and hash seed, or since it is from the store."""
 
 import os
 import pickle
@@ -8,7 +8,7 @@ import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import cache
@@ -20,7 +20,7 @@ import pyarrow as pa
 from replay_pipeline.compute.importing import ONE_AT_A_TIME
 from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.python import PythonModel
-from replay_pipeline.compute.sandbox import open_sandbox
+from replay_pipeline.compute.sandbox import Rows, open_sandbox
 from replay_pipeline.errors import BuildError, ReplayError
 from replay_pipeline.project.calendar import Partition
 
@@ -54,7 +54,25 @@ class FreshProcesses:
         hash_seed: int,
     ) -> str:
         """The model's digest on `tables`, imported afresh with the clock running from `at`. Raises BuildError."""
-        request = pickle.dumps((replace(model), dict(tables), partition, at.timestamp()), pickle.HIGHEST_PROTOCOL)
+        answer = self._ask(model, tables, partition, at.timestamp(), hash_seed)
+        assert isinstance(answer, str)
+        return answer
+
+    def rows(self, model: PythonModel, tables: Mapping[InputRef, pa.Table], partition: Partition) -> Rows:
+        """The model's rows, imported afresh under the real clock. Raises BuildError."""
+        answer = self._ask(model, tables, partition, None, 0)
+        assert isinstance(answer, Rows)
+        return answer
+
+    def _ask(
+        self,
+        model: PythonModel,
+        tables: Mapping[InputRef, pa.Table],
+        partition: Partition,
+        at: float | None,
+        hash_seed: int,
+    ) -> str | Rows:
+        request = pickle.dumps((replace(model), dict(tables), partition, at), pickle.HIGHEST_PROTOCOL)
         with self._lock:
             turn = self._turns[hash_seed]
         with turn:
@@ -63,7 +81,7 @@ class FreshProcesses:
                 assert process.stdin
                 assert process.stdout
                 _send(process.stdin, request)
-                answer: str | BuildError = pickle.loads(_receive(process.stdout))
+                answer: str | Rows | BuildError = pickle.loads(_receive(process.stdout))
             except (OSError, EOFError, ValueError):
                 status = self._end(hash_seed)
                 problem = f"{model.file}: the process that was to compute {model.name} again ended (status {status})."
@@ -148,12 +166,12 @@ def _serve(scratch: str) -> None:
         sandbox_in = cache(lambda zone: held.enter_context(open_sandbox(zone, 0.25)))
         while True:
             model, tables, partition, at = pickle.loads(waiting.get())
-            answer: str | BuildError
+            answer: str | Rows | BuildError
             try:
                 sandbox = sandbox_in(model.zone)
-                with time_machine.travel(at):
+                with nullcontext() if at is None else time_machine.travel(at):
                     rows = model.compute(tables.__getitem__, partition, sandbox)
-                answer = sandbox.digest(rows).value
+                answer = rows if at is None else sandbox.digest(rows).value
             except ReplayError as error:
                 answer = BuildError(error.problem, error.remedy)
             _send(answers, pickle.dumps(answer))

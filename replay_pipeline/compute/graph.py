@@ -35,7 +35,7 @@ class Graph:
 
     `folder` is where the code is, if not in the project's own folder, and `dbt` stands in for compiling dbt's project.
     A dbt model that is refused is put in `faults` instead. With `lenient`, so is any SQL model, and Python is imported
-    only when it is needed.
+    only when it is needed. `recorded_code` is whether the user has allowed the store's Python to be run.
     """
 
     def __init__(
@@ -47,13 +47,15 @@ class Graph:
         self._dbt_tests: dict[tuple[str, str], DbtTest] = {}
         self.faults: dict[str, ProjectError] = {}
         self.is_lenient = lenient
+        self.recorded_code = False
+        self.folder = folder or config.root
         self.models: dict[str, Model] = {}
         self.checks: dict[str, dict[str, SqlModel]] = {}
         self.columns = {name: source.snapshot_columns for name, source in config.sources.items()}
         self._applies_from: dict[str, Partition] = {}
         with open_sandbox(config.settings.project.timezone) as sandbox:
             self.library = Library.of(sandbox.db, config, folder)
-            self._load(sandbox, folder or config.root)
+            self._load(sandbox, self.folder)
             self._needs = {name: list(model.reads) for name, model in self.models.items()}
             self._ordered()
             self._add_checked()
@@ -190,7 +192,7 @@ class Graph:
                 self.models[name] = RefusedModel(name, file.shown, file.text, [], error=self.faults[name])
         for file, function in marked:
             declared = self._declared(function.name)
-            self.models[function.name] = PythonModel.of(folder, file, function, assets, declared, code, zone)
+            self.models[function.name] = PythonModel.of(code.source(file), function, assets, declared, zone)
         self.models |= {name: JoinModel.of(config, name) for name in config.settings.joins}
         self.models |= {each.name: self._dbt_model(sandbox, each, assets) for each in self.dbt.models}
         for name in self.models:

@@ -85,6 +85,10 @@ class ImportedModel:
                     return spec_from_file_location(name, file, loader=_TextLoader(name, file, self._texts[file]))
                 if folder not in self._folders and os.path.isfile(file):
                     return None if path else PathFinder.find_spec(name, [folder])
+        for inner in (os.path.abspath(os.path.join(folder, stem)) for folder in folders):
+            if not os.path.isdir(inner) and any(file.startswith(inner + os.sep) for file in self._texts):
+                (bare := ModuleSpec(name, None)).submodule_search_locations = [inner]  # the folder has been deleted
+                return bare
         found = None if path else PathFinder.find_spec(name, folders)
         return found if found and found.origin else None  # a bare folder gives way to a package elsewhere
 

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from importlib.metadata import packages_distributions, version
-from pathlib import Path
+from typing import Self
 
 import pyarrow as pa
 
-from replay_pipeline.compute.discovery import Function, ModelFile, ModelSource
-from replay_pipeline.compute.importing import ONE_AT_A_TIME, Code, ImportedModel
+from replay_pipeline.compute.discovery import Function, ModelSource
+from replay_pipeline.compute.importing import ONE_AT_A_TIME, ImportedModel
 from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.models import Model, ModelInputs
 from replay_pipeline.compute.sandbox import Rows, Sandbox
@@ -37,22 +37,15 @@ class PythonModel(Model):
 
     @classmethod
     def of(
-        cls,
-        root: Path,
-        file: ModelFile,
-        function: Function,
-        assets: list[str],
-        declared: Mapping[str, str],
-        code: Code,
-        zone: str,
-    ) -> "PythonModel":
+        cls, source: ModelSource, function: Function, assets: list[str], declared: Mapping[str, str], zone: str
+    ) -> Self:
+        file = source.file
         wanted = (name for name, optional in function.parameters.items() if not optional or name in assets)
         reads = {InputRef(name): function.line for name in wanted if name != _RUN} | function.earlier
         for read, line in reads.items():
             if read.asset not in assets:
                 problem = f"{file.shown}, line {line}: there is no source or model {read.asset!r}."
                 raise ProjectError(problem, suggest(read.asset, [*assets, _RUN]))
-        source = code.source(file)
         return cls(
             function.name,
             file.shown,

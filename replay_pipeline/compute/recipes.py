@@ -13,7 +13,10 @@ Columns = tuple[tuple[str, str], ...]
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A source's snapshot, from the entry of its log that has this position and checksum."""
+    """A source's snapshot, from the entry of its log that has this position and checksum.
+
+    With `final`, it has the rows' final values instead, each from the time in that column and zone.
+    """
 
     asset: str
     position: int
@@ -21,6 +24,7 @@ class Snapshot:
     columns: Columns
     tenants: tuple[str, ...] | None
     cutoff: datetime
+    final: tuple[str, str] | None = None
 
     @classmethod
     def of(cls, source: str, pin: Pin, cutoff: datetime) -> "Snapshot":

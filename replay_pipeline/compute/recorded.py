@@ -12,7 +12,7 @@ from replay_pipeline.store.ledger import ModelBuild
 
 
 def recorded_model(name: str, version: ModelBuild, text: str, calendar: Calendar) -> Model | None:
-    """None for Python, since code from the store is never run, and for SQL that this engine no longer accepts."""
+    """None for Python, which is run only on request, and for SQL that this engine no longer accepts."""
     assets = [*version.inputs, *(InputRef.parse(name).asset for name in version.earlier)]
     if version.is_join:
         return JoinModel.parse(name, text, calendar)

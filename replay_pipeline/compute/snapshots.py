@@ -21,11 +21,12 @@ from replay_pipeline.project.times import microseconds
 from replay_pipeline.store import Store
 from replay_pipeline.store.history import Change
 from replay_pipeline.timeline.as_of import FOREVER, RowVersions
+from replay_pipeline.timeline.joins import instant
 from replay_pipeline.timeline.series import SnapshotSeries
 
 _KEPT_PER_SOURCE = 4
 _KEPT_BULKS = 16
-_Key = tuple[str, int, object, object, bool, Restriction | None]
+_Key = tuple[str, int, object, object, object, bool, Restriction | None]
 
 
 class Snapshots:
@@ -61,7 +62,10 @@ class Snapshots:
 
     def bulk(self, compute: Bulk, recipes: Mapping[str, Snapshot]) -> pa.Table:
         positions = {name: self._equivalent(recipe)[1] for name, recipe in recipes.items()}
-        key = (compute, *((name, positions[name], each.columns, each.tenants) for name, each in recipes.items()))
+        key = (
+            compute,
+            *((name, positions[name], each.columns, each.tenants, each.final) for name, each in recipes.items()),
+        )
         with self._lock:
             if key not in self._bulks:
                 self._bulks = dict(list(self._bulks.items())[-_KEPT_BULKS:])
@@ -87,7 +91,7 @@ class Snapshots:
 
     def _opened(self, recipe: Snapshot, position: int, only: Restriction | None) -> _Key:
         outside = recipe.cutoff not in self._cutoffs
-        key = (recipe.asset, position, recipe.columns, recipe.tenants, outside, only)
+        key = (recipe.asset, position, recipe.columns, recipe.tenants, recipe.final, outside, only)
         if key not in self._open or recipe.cutoff not in self._open[key]:
             self._make_room(recipe.asset)
             cutoffs = self._cutoffs
@@ -102,6 +106,9 @@ class Snapshots:
     def _versions(self, recipe: Snapshot, position: int) -> RowVersions:
         history = self._store.history(recipe.asset, position)
         versions = RowVersions.of(self._store.blobs, history, dict(recipe.columns), recipe.tenants)
+        if recipe.final:
+            column, zone = recipe.final
+            versions = versions.final_from(instant(column, versions.columns[column], zone))
         # A pin lies before its own partition's seal, so the sealed cutoffs are those of the whole log.
         return replace(versions, sealed=self._store.history(recipe.asset).cutoffs)
 
@@ -119,7 +126,7 @@ class Snapshots:
         """
         self._store.check_pin(recipe.asset, recipe.position, recipe.checksum)
         commits = self._store.log(recipe.asset).entries
-        if recipe.position > len(commits):
+        if recipe.final or recipe.position > len(commits):
             return recipe.position, recipe.position
         reach = self._reach.get(recipe.asset)
         if reach is None or len(reach) < recipe.position:

@@ -36,7 +36,13 @@ _ALL_BUILT = "all_partitions_built"
 Result = Event | dg.MaterializeResult  # type: ignore[type-arg]
 
 
-class BuildConfig(dg.Config):
+class ComputingConfig(dg.Config):
+    """`OpEnvironment.open_project` applies it."""
+
+    recorded_code: bool = Field(default=False, description="Allow the Python that the store recorded to be run.")
+
+
+class BuildConfig(ComputingConfig):
     ingest: bool = Field(default=True, description="Ingest new files first, unless this run has already done so.")
     allow_gaps: bool = Field(default=False, description=ALLOW_GAPS_HELP)
     workers: int | None = Field(default=None, gt=0, description=WORKERS_HELP)

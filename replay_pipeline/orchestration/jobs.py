@@ -11,7 +11,7 @@ from replay_pipeline.api import commands, edits
 from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.options import RunOptions, Selection
 from replay_pipeline.orchestration import interrupted_runs, metadata, names
-from replay_pipeline.orchestration.assets import ALLOW_GAPS_HELP, SCHEDULER_HELP, WORKERS_HELP
+from replay_pipeline.orchestration.assets import ALLOW_GAPS_HELP, SCHEDULER_HELP, WORKERS_HELP, ComputingConfig
 from replay_pipeline.orchestration.events import Event, Reporter, by_asset
 from replay_pipeline.orchestration.export_assets import export_after
 from replay_pipeline.orchestration.history_asset import history_events
@@ -32,7 +32,7 @@ class SyncConfig(RangeConfig):
     """Reports what was done to the ledger outside Dagster. It computes nothing. The sensor launches it."""
 
 
-class RerunConfig(RangeConfig):
+class RerunConfig(RangeConfig, ComputingConfig):
     select: list[str] | None = Field(
         default=None, description="Sources and models, or selectors such as +x, x+ and stg_*. The default is all."
     )
@@ -53,6 +53,8 @@ class VerifyConfig(RerunConfig):
 
 class PlanConfig(RerunConfig):
     """Shows what the deployed models would change in published history, as the step's metadata. It stores nothing."""
+
+    hindsight: bool = Field(default=False, description="Compare with what the final data would give.")
 
 
 class AcknowledgeConfig(RerunConfig):
@@ -94,7 +96,7 @@ def command_jobs(env: OpEnvironment) -> list[dg.JobDefinition]:
 
     def plan(context: dg.OpExecutionContext, config: PlanConfig) -> Iterator[dg.Output[None]]:
         with env.open_project(context) as project:
-            found = edits.plan(project, config.selection(), config.run_options())
+            found = edits.plan(project, config.selection(), config.run_options(), hindsight=config.hindsight)
             context.log.info(found.summary)
             yield dg.Output(None, metadata=metadata.of_plan(found))
 

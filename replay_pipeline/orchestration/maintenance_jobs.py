@@ -12,7 +12,7 @@ from replay_pipeline.errors import BuildError
 from replay_pipeline.exports import failures
 from replay_pipeline.options import RunOptions
 from replay_pipeline.orchestration import display, metadata, names
-from replay_pipeline.orchestration.assets import WORKERS_HELP
+from replay_pipeline.orchestration.assets import WORKERS_HELP, ComputingConfig
 from replay_pipeline.orchestration.jobs import REASON_HELP, command_job
 from replay_pipeline.orchestration.op_environment import OpEnvironment
 from replay_pipeline.project.loading import expand_env
@@ -23,7 +23,7 @@ _IN_THE_CONFIG = (
 )
 
 
-class CompactConfig(dg.Config):
+class CompactConfig(ComputingConfig):
     """Merges small files, applies keep, and deletes what nothing names. No digest changes."""
 
     dry_run: bool = Field(default=False, description="Only show what would change.")

@@ -53,6 +53,7 @@ class OpEnvironment:
         with as_failure():
             internals.require("check_records")
             project = self.load()
+            project.recorded_code |= (context.op_execution_context.op_config or {}).get("recorded_code", False)
             if self.logs_warnings:
                 project.warn = context.log.warning
             require_same_store(context.instance, project)

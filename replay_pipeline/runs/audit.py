@@ -85,7 +85,8 @@ def diffs(
     config, partitions = graph.config, [store.as_recorded(partition) for partition in partitions]
     state = RunState(graph, store, partitions)
     state.catch_up(partitions)
-    with open_evaluator(store, config.settings.project.timezone, [each.cutoff for each in partitions]) as evaluator:
+    cutoffs = [each.cutoff for each in partitions]
+    with open_evaluator(store, config.settings.project.timezone, cutoffs) as evaluator, state.processes:
         for partition in partitions:
             first = version_of(store, partition, asset, versions[0] if versions else None)
             with evaluator.partition(partition) as evaluation:

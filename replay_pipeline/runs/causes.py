@@ -76,7 +76,8 @@ class _Experiment:
         elif original != published and changes.unrunnable:
             lost = format_list(changes.unrunnable)
             problem = f"The earlier definition of {lost} cannot be run, so nothing can show that this is why:"
-            yield _finding("undetermined", problem, *changes.upgrades, *changes.edits)
+            hint = ["For Python, --recorded-code allows it to be run."] * (not self._builder.graph.recorded_code)
+            yield _finding("undetermined", problem, *changes.upgrades, *changes.edits, *hint)
         elif original != published:
             yield from self._builder.reproduction.findings(self._node)
         if isinstance(original, str) and self._recipe == self._recorded():

@@ -90,7 +90,7 @@ class Lineage:
             return self._named[recipe]
         newest, pin = self._newest(recipe.asset), self._pin(recipe) if isinstance(recipe, Snapshot) else None
         if isinstance(newest, SourceVersion) and not newest.pin.sha256:  # only its digest vouches for format 1's pin
-            checked(self.evaluation, recipe.asset, newest, pin)
+            checked(self.evaluation, recipe.asset, newest, None if getattr(recipe, "final", None) else pin)
         return Input(version=newest.version, digest=newest.digest, pin=pin)
 
     def _pin(self, snapshot: Snapshot) -> Pin:

@@ -162,12 +162,16 @@ class Planner:
             return _Deferred(self._todays_model, (asset, keep_inputs))
         columns = columns or self._graph.columns.get(asset) or self.latest[asset].columns
         if version and keep_inputs:
-            return published(asset, version, columns)
+            return self._published(asset, version, columns)
         tenants = (
             version.pin.tenants if isinstance(version, SourceVersion) else self._graph.config.settings.project.tenants
         )
         pin = self._state.store.pin(asset, self._state.pin(asset), columns, tenants and sorted(set(tenants)))
         return Snapshot.of(asset, pin, self._partition.cutoff)
+
+    def _published(self, asset: str, version: AssetVersion, columns: ColumnTypes) -> Snapshot | Stored:
+        """What today's definitions read of a published version."""
+        return published(asset, version, columns)
 
     def _todays_model(self, asset: str, keep_inputs: bool) -> _Plan:
         version, kept = self.latest.get(asset), self._kept_build(asset)
@@ -239,7 +243,7 @@ class Planner:
             if read.lookback == "previous":
                 break
         for key, version in reversed(versions.items()):
-            last = Part.after(last, key, version.version, published(read.asset, version, columns))
+            last = Part.after(last, key, version.version, self._published(read.asset, version, columns))
         if last and read.lookback == "past":
             self._state.past[name] = last
         return last

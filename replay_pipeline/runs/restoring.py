@@ -49,7 +49,9 @@ class Restoring:
 
     @cached_property
     def _state(self) -> RunState:
-        return RunState(self._graph(), self._store, [])
+        state = RunState(self._graph(), self._store, [])
+        self._resources.enter_context(state.processes)
+        return state
 
     @cached_property
     def _evaluator(self) -> Evaluator:
@@ -112,7 +114,9 @@ class Restoring:
             f"The rows of {asset} for {dropped.partition} were not kept, and computing them no longer gives "
             "their digest."
         )
-        remedy = "Go back to the Python code and the libraries that `replay log` shows, or restate them."
+        remedy = (
+            "After an edit to Python, add --recorded-code. Else go back to the libraries in `replay log`, or restate."
+        )
         raise DamageError(" ".join([problem, *upgrades(moved_libraries(version).values())]), remedy)
 
 

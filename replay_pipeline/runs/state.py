@@ -7,8 +7,10 @@ from datetime import datetime
 from replay_pipeline.compute.fresh_process import FreshProcesses
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.compute.models import Model
+from replay_pipeline.compute.python import PythonModel
 from replay_pipeline.compute.recipes import Part
 from replay_pipeline.compute.recorded import recorded_model
+from replay_pipeline.compute.recorded_python import recorded_python
 from replay_pipeline.errors import DamageError
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.store import Store
@@ -108,6 +110,8 @@ class RunState:
         if key not in self._recorded:
             text = self.store.blobs.read(version.definition).decode()
             model = recorded_model(asset, version, text, self.config.calendar)
+            if self.graph.recorded_code and version.definition.endswith(PythonModel.suffix):
+                model = recorded_python(self.graph, asset, version, text, self.processes)
             if model is None:
                 return None
             self._recorded.setdefault(key, model)

@@ -29,6 +29,7 @@ class WorkerPayload:
     code: dict[str, bytes]
     dbt: DbtProject
     lenient: bool
+    recorded_code: bool
     location: str
     store_id: str
     libraries: dict[str, str]
@@ -51,6 +52,7 @@ class WorkerPayload:
             {file.relative_to(root).as_posix(): file.read_bytes() for file in files},
             graph.dbt,
             graph.is_lenient,
+            graph.recorded_code,
             store.files.location,
             store.id or store.ensure(),
             libraries([name for model in graph.models.values() for name in model.libraries]),
@@ -95,13 +97,9 @@ def compute(payload: WorkerPayload, partitions: Sequence[Partition]) -> list[Out
                 "Keep the store on S3, or on a disk that every worker mounts at the same path.",
             )
         options = replace(payload.options, progress=still_wanted)
+        graph = Graph(payload.config, folder, lenient=payload.lenient, dbt=payload.dbt)
+        graph.recorded_code = payload.recorded_code
         try:
-            return payload.operation(
-                Graph(payload.config, folder, lenient=payload.lenient, dbt=payload.dbt),
-                store,
-                partitions,
-                payload.assets,
-                options,
-            )
+            return payload.operation(graph, store, partitions, payload.assets, options)
         finally:
             store.end_writing()

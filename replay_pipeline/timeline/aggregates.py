@@ -43,7 +43,8 @@ def deviations(db: duck.Connection, values: pa.ChunkedArray, ranges: Ranges) -> 
         (left, left_error), (right, right_error) = _product(count, squares), _product(total, total)
         errors = left_error - right_error + (count * squares_error - (2 * total + total_error) * total_error)
         spread = left - right + errors
-        return np.sqrt(np.where(spread < left * _NOISE, 0, spread) / (count * (count - 1)))
+        variance: Array = np.where(spread < left * _NOISE, 0, spread) / (count * (count - 1))
+        return np.sqrt(variance)
 
 
 def _product(one: Array, other: Array) -> tuple[Array, Array]:

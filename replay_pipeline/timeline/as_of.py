@@ -51,6 +51,15 @@ class RowVersions:
         query = f"SELECT * FROM ({self.query}) WHERE {in_scope(self.meaning.tenant, tenants)}"
         return replace(self, query=query)
 
+    def final_from(self, moment: str) -> "RowVersions":
+        """Each row's final version alone, available from a time in microseconds that its values give."""
+        ranked = f"row_number() OVER (PARTITION BY {duck.names(self.identity)} ORDER BY {self.ranking('DESC')})"
+        query = f"""
+            SELECT * REPLACE (make_timestamptz({moment}) AS _available_at)
+            FROM (FROM ({self._settled()}) QUALIFY {ranked} = 1) WHERE NOT _retracted AND {moment} IS NOT NULL
+        """
+        return replace(self, query=query, may_overlap=False)
+
     @property
     def identity(self) -> list[str]:
         return self.meaning.identity if self.meaning else ["_record"]

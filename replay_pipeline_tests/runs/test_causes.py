@@ -228,7 +228,7 @@ def test_a_model_that_agrees_with_itself_by_luck_is_not_blamed_on_the_history(fo
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not OTHER_DUCKDB.is_dir(), reason="DuckDB 2.0.0 is missing; run `make install`")
+@pytest.mark.skipif(not OTHER_DUCKDB.is_dir(), reason="DuckDB 2.0.0 is missing; `make test` installs it")
 def test_two_real_releases_of_duckdb(folder):
     """The last digits of fsum differ between 2.0.0 and 2.0.1."""
     assert duckdb.__version__ != "2.0.0"

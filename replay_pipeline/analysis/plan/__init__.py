@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from replay_pipeline import duck
+from replay_pipeline.analysis.plan.hindsight import caveats, with_hindsight
 from replay_pipeline.analysis.plan.prediction import predict
 from replay_pipeline.analysis.plan.result import AssetPlan, Plan
 from replay_pipeline.analysis.plan.totals import Pair, column_changes, row_changes
@@ -17,19 +18,29 @@ from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.runs.removed import removed_assets
 from replay_pipeline.store import Store, outputs
 from replay_pipeline.store.blobs import name_for
-from replay_pipeline.store.ledger import ModelVersion
+from replay_pipeline.store.ledger import ModelVersion, SourceVersion
 
-__all__ = ["AssetPlan", "Plan", "make_plan"]
+__all__ = ["AssetPlan", "Plan", "make_plan", "with_rows"]
 _SAMPLED_MODELS, _SAMPLE_ROWS, _QUICK_ROWS = 10, 3, 50_000
 
 
 def make_plan(
-    graph: Graph, scratch: Store, partitions: Sequence[Partition], assets: list[str], options: RunOptions
+    graph: Graph,
+    scratch: Store,
+    partitions: Sequence[Partition],
+    assets: list[str],
+    options: RunOptions,
+    *,
+    hindsight: bool = False,
 ) -> Plan:
     """The new versions are published to `scratch`, and then compared with those before them."""
-    gone = removed_assets(graph, scratch, partitions)
-    outcomes = predict(
-        graph, scratch, partitions, [each for each in assets if each in graph], replace(options, details=False)
+    gone, present = (
+        {} if hindsight else removed_assets(graph, scratch, partitions),
+        [each for each in assets if each in graph],
+    )
+    noted = caveats(graph, scratch, partitions, present) if hindsight else []
+    outcomes = (with_hindsight if hindsight else predict)(
+        graph, scratch, partitions, present, replace(options, details=False)
     )
     by_asset: dict[str, list[Outcome]] = {name: [] for name in graph.order}
     for outcome in outcomes.all:
@@ -38,7 +49,8 @@ def make_plan(
     with duck.connect(zone) as db, open_evaluator(scratch, zone, []) as evaluator:
         found = [_of_asset(db, graph, evaluator, name, by_asset[name], name in outcomes.new) for name in graph.order]
     found = [each for each in found if each.asset in assets or each.change != "unchanged"]
-    for each in [each for each in found if each.change == "changed" and options.details][:_SAMPLED_MODELS]:
+    changed = [each for each in found if each.change == "changed" and each.asset in graph.models]
+    for each in changed[: _SAMPLED_MODELS * options.details]:
         _add_sample(graph, scratch, each, by_asset[each.asset])
     for name, keys in ((name, keys) for name, keys in gone.items() if name in assets):
         rows = sum(scratch.ledger(key).latest()[name].rows for key in keys)
@@ -48,7 +60,7 @@ def make_plan(
         if partitions
         else ["Nothing is published in this range, so nothing was compared."]
     )
-    return Plan(found, notes)
+    return Plan(found, [*noted, *notes])
 
 
 def _of_asset(
@@ -61,7 +73,7 @@ def _of_asset(
         plan.first, plan.last = notable[0].partition, notable[-1].partition
     if failed := next((each for each in notable if not each.passed), None):
         plan.change, plan.error = "failed", f"{failed.partition}: {failed.error or ' '.join(failed.explanation)}"
-        if name in graph.config.sources and failed.status == "skipped":
+        if is_new and name in graph.config.sources and failed.status == "skipped":
             plan.error = f"{failed.partition}: this new source has a gap here. Put all its files where the plan runs."
     elif name in graph.faults:
         plan.change, plan.error = "failed", str(graph.faults[name])
@@ -70,9 +82,11 @@ def _of_asset(
         old, new = [None, *store.ledger(each.partition).versions(name)[: each.version]][-2:]
         if isinstance(new, ModelVersion):
             old = old if isinstance(old, ModelVersion) and not old.is_given_up else None
-            pairs.append(Pair(_with_rows(evaluator, name, old) if old and old.dropped else old, new))
+            pairs.append(Pair(with_rows(evaluator, name, old) if old and old.dropped else old, new))
+        elif isinstance(old, SourceVersion):  # with hindsight; a snapshot's rows are not stored, to be compared
+            plan.rows_added = plan.rows_removed = plan.rows_changed = None
         else:
-            plan.rows_added += each.rows or 0
+            plan.rows_added = (plan.rows_added or 0) + (each.rows or 0)
     if pairs:
         totals = row_changes(db, store, name, pairs, graph.key(name))
         plan.rows_added, plan.rows_removed, plan.rows_changed = totals.added, totals.removed, totals.changed
@@ -80,7 +94,7 @@ def _of_asset(
     return plan
 
 
-def _with_rows(evaluator: Evaluator, asset: str, version: ModelVersion) -> ModelVersion:
+def with_rows(evaluator: Evaluator, asset: str, version: ModelVersion) -> ModelVersion:
     """A version whose rows were not kept, with those rows in the scratch store."""
     assert evaluator.restore
     assert version.dropped

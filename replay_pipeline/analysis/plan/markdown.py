@@ -18,13 +18,15 @@ def markdown(plan: Plan) -> str:
         blocks.append(_table(head, map(_row, notable[:_LISTED])))
     if notable[_LISTED:]:
         blocks.append(f"And {len(notable) - _LISTED:,} more. `replay plan --format json` lists them all.")
-    for each in [each for each in notable if each.error or each.change == "changed"][:_EXPLAINED]:
+    for each in [each for each in notable if each.error or (each.change == "changed" and each.rows_added is not None)][
+        :_EXPLAINED
+    ]:
         blocks += _details(each)
     return "\n\n".join(blocks) + "\n"
 
 
 def _row(plan: AssetPlan) -> list[str | None]:
-    rows = (f"{each:,}" for each in (plan.rows_added, plan.rows_removed, plan.rows_changed))
+    rows = ("" if each is None else f"{each:,}" for each in (plan.rows_added, plan.rows_removed, plan.rows_changed))
     return [plan.asset, plan.change, f"{plan.partitions:,}", plan.first, plan.last, *rows]
 
 

@@ -47,13 +47,13 @@ def predict(
 
     def prepare(builder: PartitionBuilder, seeds: set[str]) -> None:
         wanted = new & set(assets) if builder.partition.key in asked else set()
-        _Prediction(builder, file_readers).prepare(seeds | wanted | read_later if builder.planner.latest else set())
+        Prediction(builder, file_readers).prepare(seeds | wanted | read_later if builder.planner.latest else set())
 
     outcomes = carrying_forward(graph, scratch, partitions, assets, options, prepare, earlier)
     return Predicted([each for each in outcomes if each.partition in asked or each.asset not in new], new)
 
 
-class _Prediction(Restatement):
+class Prediction(Restatement):
     def __init__(self, builder: PartitionBuilder, file_readers: set[str]) -> None:
         super().__init__(builder, keep_inputs=True)
         self._file_readers = file_readers
@@ -78,13 +78,16 @@ class _Prediction(Restatement):
         if not (version := self._planner.latest.get(asset)):
             return True
         with self._builder.attempting(asset) as outcome:
-            if recipe := self._recipe(asset):
+            if recipe := self._measured(asset):
                 self._builder.measure(outcome, recipe)
             if outcome.digest in (None, version.digest):
                 outcome.status = "match"
             else:
                 outcome.status = "acknowledged" if self._is_acknowledged(outcome) else "mismatch"
         return outcome.status == "mismatch"
+
+    def _measured(self, asset: str) -> Recipe | None:
+        return self._recipe(asset)
 
     def _is_acknowledged(self, outcome: Outcome) -> bool:
         """What was acknowledged is a rerun, which may have read later history than the pin."""

@@ -47,9 +47,9 @@ class AssetPlan:
     partitions: int = 0
     first: str | None = None
     last: str | None = None
-    rows_added: int = 0
-    rows_removed: int = 0
-    rows_changed: int = 0
+    rows_added: int | None = 0
+    rows_removed: int | None = 0
+    rows_changed: int | None = 0
     columns: list[ColumnChange] = field(default_factory=list)
     error: str | None = None
     sample: pa.Table | None = None

@@ -18,7 +18,7 @@ from replay_pipeline.runs.differences import aligned
 from replay_pipeline.store import Store, change_files, outputs
 from replay_pipeline.store.ledger import ModelVersion
 
-_NUMBER = re.compile(r"U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\([\d, ]+\)")
+NUMBER = re.compile(r"U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\([\d, ]+\)")
 
 
 class Pair(NamedTuple):
@@ -81,6 +81,21 @@ def column_changes(
         )
         for name, (then, now) in listed.items()
     ]
+
+
+def sums_of_each(
+    db: duck.Connection, store: Store, asset: str, versions: Sequence[ModelVersion], column: str | None
+) -> list[float | None]:
+    """Each version's sum of a column, or else its number of rows. The versions have the same columns."""
+    if column is None:
+        return [each.rows for each in versions]
+    ranges = " UNION ALL ".join(_ranges(store, asset, versions, f"side.{duck.name(column)}::DOUBLE AS value", 1))
+    spans = f"SELECT first, last, sum(copies * value) AS total FROM ({ranges}) WHERE isfinite(value) GROUP BY ALL"
+    query = f"""
+        SELECT sum(total) FROM range({len(versions)}) AS versions(number)
+        LEFT JOIN ({spans}) ON number BETWEEN first AND last GROUP BY number ORDER BY number
+    """
+    return [total for (total,) in duck.rows(db, query)]
 
 
 def _ranges(store: Store, asset: str, versions: Sequence[ModelVersion], selected: str, sign: int) -> list[str]:
@@ -158,7 +173,7 @@ def _add(
 def _sums(
     db: duck.Connection, store: Store, asset: str, version: ModelVersion, names: Collection[str]
 ) -> dict[str, float]:
-    if not (numbers := [name for name in names if _NUMBER.fullmatch(version.columns.get(name, ""))]):
+    if not (numbers := [name for name in names if NUMBER.fullmatch(version.columns.get(name, ""))]):
         return {}
     if version.changes:
         rows = f"({store.changed_rows(asset, version.columns, version.changes)})"

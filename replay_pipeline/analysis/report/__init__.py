@@ -14,6 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from replay_pipeline import clock, wording
 from replay_pipeline.analysis.report import charts, sources, states
 from replay_pipeline.analysis.report.audit_trail import AuditTrail
+from replay_pipeline.analysis.report.hindsight import Hindsight, measure
 from replay_pipeline.analysis.report.tenants import tenants_of
 from replay_pipeline.analysis.report.text import cleaned
 from replay_pipeline.compute.graph import Graph
@@ -27,12 +28,14 @@ from replay_pipeline.wording import count, format_list
 _PROJECT_FIELDS = ("name", "start", "cadence", "timezone", "cutoff_offset")
 
 
-def write_report(graph: Graph, store: Store, tenants: Sequence[str], file: Path) -> None:
+def write_report(graph: Graph, store: Store, tenants: Sequence[str], file: Path, *, hindsight: bool = False) -> None:
     """Replaces the file whole, so that a page that is being served is never half there."""
     if file.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"-o {file}: the report is an HTML page.", "End its name in .html.")
     require_writable(file)
-    page = _render(graph, store, tenants)
+    if hindsight and tenants:
+        raise UsageError("A model's rows are not one tenant's, so its page cannot show them.", "Leave out --hindsight.")
+    page = _render(graph, store, tenants, measure(graph, store) if hindsight else None)
     with tempfile.TemporaryDirectory(prefix=".replay-", dir=file.parent) as scratch:
         draft = Path(scratch, "report.html")
         draft.write_text(page, encoding="utf-8", errors="replace")
@@ -50,7 +53,7 @@ def _worded(seconds: float) -> str:
     return f"{number} {unit}{'' if number == '1' else 's'}"
 
 
-def _render(graph: Graph, store: Store, named: Sequence[str]) -> str:
+def _render(graph: Graph, store: Store, named: Sequence[str], hindsight: Hindsight | None) -> str:
     config, now = graph.config, clock.now()
     tenants = tenants_of(config, store, named)
     partitions = config.calendar.between(None, None, now)
@@ -81,6 +84,7 @@ def _render(graph: Graph, store: Store, named: Sequence[str]) -> str:
         charts=charts,
         standing=states.partition_states(graph, store, partitions, removed),
         removed=removed,
+        hindsight=hindsight,
         records=AuditTrail() if tenants else AuditTrail.read(config, store),
         sources=[sources.profile(config, store, name, tenants) for name in config.sources],
     )

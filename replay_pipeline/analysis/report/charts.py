@@ -99,6 +99,16 @@ def vintages(lines: Mapping[datetime, Points]) -> Markup:
     return _svg(chart, 180)
 
 
+def against_final(published: Points, final: Points) -> Markup:
+    lines = {"with final data": final, "as published": published}
+    points = [{"time": _wall(time), "value": value, "line": name} for name in lines for time, value in lines[name]]
+    times = [time for time, _ in [*published, *final]]
+    colours = alt.Scale(domain=list(lines)[::-1], range=[_BLUE, _AGES[1]])
+    base = _over_time(max(times) - min(times)).encode(color=alt.Color("line:N", scale=colours))
+    dots = [base.mark_circle(opacity=1, size=28)] * (len(final) < 60)
+    return _svg(alt.layer(base.mark_line(strokeWidth=1.6), *dots, data={"values": points}), 180)
+
+
 def _over_time(span: timedelta) -> alt.Chart:
     spelling = "%b %Y" if span.days > 150 else "%-d %b" if span.days > 3 else "%-d %b %H:%M"
     ticks = alt.Axis(format=spelling, tickCount=6, grid=False, ticks=True, tickColor=_FAINT, labelSeparation=8)

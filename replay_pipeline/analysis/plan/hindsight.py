@@ -1,0 +1,87 @@
+"""A plan in which the edit is to the data: each partition reads the final values of the rows that had happened."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from replay_pipeline.analysis.plan.prediction import Predicted, Prediction
+from replay_pipeline.compute.graph import Graph
+from replay_pipeline.compute.inputs import InputRef
+from replay_pipeline.compute.joins import JoinModel
+from replay_pipeline.compute.recipes import Computed, Recipe, Snapshot, Stored
+from replay_pipeline.options import RunOptions
+from replay_pipeline.project.calendar import Partition
+from replay_pipeline.runs.builder import PartitionBuilder
+from replay_pipeline.runs.engine import builds_in_order, execute
+from replay_pipeline.runs.outcomes import Outcome
+from replay_pipeline.runs.planning import ColumnTypes, Planner, published
+from replay_pipeline.store import Store
+from replay_pipeline.store.ledger import AssetVersion, ModelVersion
+from replay_pipeline.wording import format_list
+
+
+def with_hindsight(
+    graph: Graph, scratch: Store, partitions: Sequence[Partition], assets: list[str], options: RunOptions
+) -> Predicted:
+    """Where a model reads earlier partitions, those get hindsight too, whatever the range."""
+    asked, wanted, reached = {each.key for each in partitions}, set(graph.with_ancestors(assets)), partitions
+    if partitions and builds_in_order(graph):
+        wanted, reached = set(graph.order), graph.config.calendar.among(scratch.partitions(), None, partitions[-1].key)
+
+    def work(builder: PartitionBuilder) -> None:
+        builder.pending.kind = "restate"
+        builder.planner = _FinalPlanner(builder.state, builder.partition, builder.evaluation)
+        _Hindsight(builder, set()).prepare(wanted & builder.planner.latest.keys())
+
+    outcomes = execute(graph, scratch, reached, assets, work, options)
+    return Predicted([each for each in outcomes if each.partition in asked and each.asset in assets], set())
+
+
+def caveats(graph: Graph, store: Store, partitions: Sequence[Partition], assets: list[str]) -> list[str]:
+    """To be asked before anything is published to the store."""
+    undated = [name for name in graph.sources_of(assets) if not graph.config.sources[name].event_time]
+    edited = {
+        name
+        for partition in partitions
+        for name, version in store.ledger(partition.key).latest().items()
+        if name in graph.models and not graph.models[name].made(version) and not graph.is_superseded(name, partition)
+    }
+    return [
+        *[f"Without an event_time, these stay as published: {format_list(undated)}."] * bool(undated),
+        *[f"The differences include the edits to {format_list(sorted(edited))}."] * bool(edited),
+    ]
+
+
+class _FinalPlanner(Planner):
+    def _published(self, asset: str, version: AssetVersion, columns: ColumnTypes) -> Snapshot | Stored:
+        found, config = published(asset, version, columns), self._graph.config
+        if not (isinstance(found, Snapshot) and asset in config.sources):
+            return found
+        roles = config.settings.roles(asset)
+        if not roles.event_time:
+            return found
+        everything = dict(found.columns) | {roles.event_time: self._graph.columns[asset][roles.event_time]}
+        newest = self._at(replace(found, columns=tuple(everything.items())), self._state.pin(asset))
+        return replace(newest, final=(roles.event_time, roles.timezone))
+
+
+class _Hindsight(Prediction):
+    def _measured(self, asset: str) -> Recipe | None:
+        today = self._planner.compared(asset, keep_inputs=True)
+        return today if _is_final(today) else super()._measured(asset)
+
+    def _is_acknowledged(self, outcome: Outcome) -> bool:
+        return False
+
+    def _reads_the_same(self, version: ModelVersion, read: InputRef, today: Recipe) -> bool:
+        if _is_final(today) and self._builder.evaluation.digest(today).value != self._planner.latest[read.asset].digest:
+            return False
+        return super()._reads_the_same(version, read, today)
+
+    def _is_as_recorded(self, today: Computed) -> bool:
+        """A join reads more than the snapshots."""
+        is_reached = isinstance(today.model, JoinModel) and any(_is_final(each) for _, each in today.inputs)
+        return not is_reached and super()._is_as_recorded(today)
+
+
+def _is_final(recipe: Recipe) -> bool:
+    return isinstance(recipe, Snapshot) and recipe.final is not None

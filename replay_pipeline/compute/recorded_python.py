@@ -1,0 +1,74 @@
+"""A Python model from the store. Only `--recorded-code` makes one, and its code never enters this process."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+
+from replay_pipeline.compute.discovery import HELPER_MARK, MODELS, ModelFile, ModelSource, functions
+from replay_pipeline.compute.fresh_process import FreshProcesses
+from replay_pipeline.compute.graph import Graph
+from replay_pipeline.compute.inputs import InputRef
+from replay_pipeline.compute.models import ModelInputs
+from replay_pipeline.compute.python import PythonModel
+from replay_pipeline.compute.sandbox import Rows
+from replay_pipeline.errors import ProjectError
+from replay_pipeline.store.ledger import ModelBuild
+
+# No part of such a path leads out of a folder.
+_HELPER = re.compile(rf"{re.escape(HELPER_MARK)}((?:[^./\n][^/\n]*/)*[^./\n][^/\n]*\.py)\n")
+
+
+@dataclass(eq=False)
+class RecordedPython(PythonModel):
+    processes: FreshProcesses = field(init=False, repr=False)
+
+    def prepare(self) -> None:
+        """Its own process imports it."""
+
+    def run(self, inputs: ModelInputs) -> Rows:
+        return self.processes.rows(self, {read: inputs.table(read) for read in self.reads}, inputs.partition)
+
+
+def recorded_python(
+    graph: Graph, name: str, version: ModelBuild, text: str, processes: FreshProcesses
+) -> RecordedPython | None:
+    """None if the text cannot be laid out as files again."""
+    assets = [*version.inputs, *(InputRef.parse(each).asset for each in version.earlier)]
+    for source in _layouts(graph, name, text):
+        for function in (each for each in functions(source.file) if each.name == name):
+            with suppress(ProjectError):
+                model = RecordedPython.of(source, function, assets, version.declared, graph.config.calendar.zone.key)
+                model.processes = processes
+                return model
+    return None
+
+
+def _layouts(graph: Graph, name: str, text: str) -> Iterator[ModelSource]:
+    """The text names its helpers' files and not its own. That was in a place from which its imports find them all."""
+    today, marked = graph.models.get(name), [PurePosixPath(each) for each in _HELPER.findall(text)]
+    root = today.source.root if isinstance(today, PythonModel) else graph.folder
+    folders = [PurePosixPath(MODELS), *(each for path in marked for each in path.parents if MODELS in each.parts[:1])]
+    places = [today.file] if isinstance(today, PythonModel) else []
+    places += [f"{folder}/_recorded.py" for folder in dict.fromkeys(folders)]
+    for place in places:
+        with suppress(OSError, ValueError, ProjectError):
+            found = _laid_out(place, text, set(map(str, marked)))
+            if found.text != text:  # a comment may look like a mark
+                found = _laid_out(place, text, {each.shown for each in found.helpers})
+            if found.text == text:
+                file, *helpers = (replace(each, path=root / each.shown) for each in found.files)
+                yield ModelSource(root, file, tuple(helpers))
+
+
+def _laid_out(place: str, text: str, helpers: set[str]) -> ModelSource:
+    marks = [each for each in _HELPER.finditer(text) if each[1] in helpers - {place}]
+    starts, ends = [0, *(each.end() for each in marks)], [*(each.start() for each in marks), len(text)]
+    with tempfile.TemporaryDirectory(prefix="replay-") as scratch:
+        root = Path(scratch)
+        for shown, start, end in zip([place, *(each[1] for each in marks)], starts, ends, strict=True):
+            (root / shown).parent.mkdir(parents=True, exist_ok=True)
+            (root / shown).write_text(text[start:end], encoding="utf-8")
+        return ModelSource.of(root, ModelFile(root / place, place, text[: ends[0]]))
