@@ -62,6 +62,7 @@ class PartitionBuilder:
         self.graph = state.graph
         self.evaluation = evaluation
         self.options = options
+        self.runs_checks = True
         self.partition = evaluation.partition
         self.planner = Planner(state, self.partition, evaluation)
         self._lineage = Lineage(state.store, evaluation, self.planner.latest)
@@ -114,7 +115,7 @@ class PartitionBuilder:
             return []
         if fault := self.graph.column_fault(name, self.evaluation.columns(recipe)):
             raise BuildError(*fault)
-        return run_checks(self.graph, self.evaluation, recipe, recipe_for)
+        return run_checks(self.graph, self.evaluation, recipe, recipe_for) if self.runs_checks else []
 
     def publish(self, outcome: Outcome, recipe: Recipe, recipe_for: Callable[[InputRef], Recipe]) -> None:
         """Prepare an asset's next version. Its inputs' newest versions must hold the rows that the recipe reads."""

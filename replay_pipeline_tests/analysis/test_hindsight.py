@@ -100,6 +100,7 @@ def test_the_command_exits_with_0_and_the_report_has_both_lines(tmp_path):
     first, later = ("1", "1", "2026-01-01", "2026-01-01", "5", ""), ("1", "2", "2026-01-01", "2026-01-04", "7", "")
     folder = project(tmp_path, [first, later])
     edit(folder, "models/untouched.sql", "max", "min")
+    edit(folder, "replay.toml", "[models.staged]", '[models.staged]\nchecks = { small = "FROM staged WHERE v > 10" }')
     done = folder.replay("plan", "--hindsight")
     assert "v moves: sum 10 -> 14 (+40.0%)" in done.stdout
     assert "include the edits to untouched" in done.stderr

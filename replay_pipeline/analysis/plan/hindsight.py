@@ -28,7 +28,7 @@ def with_hindsight(
         wanted, reached = set(graph.order), graph.config.calendar.among(scratch.partitions(), None, partitions[-1].key)
 
     def work(builder: PartitionBuilder) -> None:
-        builder.pending.kind = "restate"
+        builder.pending.kind, builder.runs_checks = "restate", False  # a failing check would hide the difference
         builder.planner = _FinalPlanner(builder.state, builder.partition, builder.evaluation)
         _Hindsight(builder, set()).prepare(wanted & builder.planner.latest.keys())
 
