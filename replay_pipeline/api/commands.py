@@ -188,12 +188,12 @@ def verify(
     elif warning := unfinished_erasure(store):
         project.warn(warning)
     partitions = project.published(selection, store)
-    graph = (
-        graph_without_dbt(project.config, store, partitions)
-        if pinned and project.config.settings.dbt
-        else _graph_or_alert(project, record=options.record)
-    )
-    graph.recorded_code = project.recorded_code or recorded_env
+    recorded_code = project.recorded_code or recorded_env
+    if pinned and project.config.settings.dbt:
+        graph = graph_without_dbt(project.config, store, partitions)
+    else:  # where all that runs is recorded, today's models need not import
+        graph = _graph_or_alert(project, record=options.record, lenient=pinned and recorded_code)
+    graph.recorded_code = recorded_code
     assets = removed.with_removed(graph, store, partitions, selection.assets)
     assets = [asset for asset in assets if pinned or asset in graph]
     options = replace(options, progress=project.progress_of("verify"), record_if_possible=True)
@@ -259,9 +259,9 @@ def check_alerts(project: ProjectContext, now: datetime) -> None:
     _alerts(project, Store.of(project.config)).without_run(graph, now)
 
 
-def _graph_or_alert(project: ProjectContext, *, record: bool = True) -> Graph:
+def _graph_or_alert(project: ProjectContext, *, record: bool = True, lenient: bool = False) -> Graph:
     try:
-        return project.graph()
+        return project.graph(lenient=lenient)
     except ProjectError as error:
         if project.config.settings.alerts:
             with suppress(ReplayError):  # of the store, which must not hide this one

@@ -34,11 +34,15 @@ class ModelFile:
 
 @dataclass(frozen=True)
 class ModelSource:
-    """A model's file and the modules of the project that it imports, read once, both to record and to run."""
+    """A model's file and the modules of the project that it imports, read once, both to record and to run.
+
+    If it `is_recorded`, its files are from the store, and those on disk may be others.
+    """
 
     root: Path
     file: ModelFile
     helpers: tuple[ModelFile, ...]
+    is_recorded: bool = False
 
     @classmethod
     def of(cls, root: Path, file: ModelFile) -> "ModelSource":

@@ -79,16 +79,18 @@ class ImportedModel:
         if not self.files.in_model_thread() or (path is None and is_installed(name)):
             return None
         folders, stem = self._added() if path is None else list(path), name.rpartition(".")[2]
-        for folder in folders:
-            for file in (os.path.join(folder, stem, "__init__.py"), os.path.join(folder, f"{stem}.py")):
-                if (file := os.path.abspath(file)) in self._texts:
+        stems = [os.path.abspath(os.path.join(folder, stem)) for folder in folders]
+        holding = [each for each in stems if any(helper.path.is_relative_to(each) for helper in self._source.helpers)]
+        is_recorded = self._source.is_recorded and (holding or any(f"{each}.py" in self._texts for each in stems))
+        for folder, each in zip(folders, stems, strict=True):
+            for file in (os.path.join(each, "__init__.py"), f"{each}.py"):
+                if file in self._texts:
                     return spec_from_file_location(name, file, loader=_TextLoader(name, file, self._texts[file]))
-                if folder not in self._folders and os.path.isfile(file):
+                if not is_recorded and folder not in self._folders and os.path.isfile(file):
                     return None if path else PathFinder.find_spec(name, [folder])
-        for inner in (os.path.abspath(os.path.join(folder, stem)) for folder in folders):
-            if not os.path.isdir(inner) and any(file.startswith(inner + os.sep) for file in self._texts):
-                (bare := ModuleSpec(name, None)).submodule_search_locations = [inner]  # the folder has been deleted
-                return bare
+        if holding and (is_recorded or not any(map(os.path.isdir, holding))):  # it had no __init__.py
+            (bare := ModuleSpec(name, None)).submodule_search_locations = holding
+            return bare
         found = None if path else PathFinder.find_spec(name, folders)
         return found if found and found.origin else None  # a bare folder gives way to a package elsewhere
 

@@ -68,7 +68,10 @@ class PythonModel(Model):
         self._import()
 
     def run(self, inputs: ModelInputs) -> Rows:
-        return self.compute(inputs.table, inputs.partition, inputs.sandbox)
+        try:
+            return self.compute(inputs.table, inputs.partition, inputs.sandbox)
+        except ProjectError as error:  # a lenient graph has not imported it before
+            raise BuildError(error.problem, error.remedy) from None
 
     def compute(self, table_of: Callable[[InputRef], pa.Table], partition: Partition, sandbox: Sandbox) -> Rows:
         """`table_of` gives the rows for each of its `reads`."""

@@ -2,7 +2,6 @@
 
 import re
 import tempfile
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
@@ -19,6 +18,8 @@ from replay_pipeline.store.ledger import ModelBuild
 
 # No part of such a path leads out of a folder.
 _HELPER = re.compile(rf"{re.escape(HELPER_MARK)}((?:[^./\n][^/\n]*/)*[^./\n][^/\n]*\.py)\n")
+# How far below its helpers' folders a file is looked for, as for `from ..rates import RATE`.
+_DEPTHS = 4
 
 
 @dataclass(eq=False)
@@ -37,7 +38,7 @@ def recorded_python(
 ) -> RecordedPython | None:
     """None if the text cannot be laid out as files again."""
     assets = [*version.inputs, *(InputRef.parse(each).asset for each in version.earlier)]
-    for source in _layouts(graph, name, text):
+    if source := _layout(graph, name, text):
         for function in (each for each in functions(source.file) if each.name == name):
             with suppress(ProjectError):
                 model = RecordedPython.of(source, function, assets, version.declared, graph.config.calendar.zone.key)
@@ -46,13 +47,14 @@ def recorded_python(
     return None
 
 
-def _layouts(graph: Graph, name: str, text: str) -> Iterator[ModelSource]:
+def _layout(graph: Graph, name: str, text: str) -> ModelSource | None:
     """The text names its helpers' files and not its own. That was in a place from which its imports find them all."""
     today, marked = graph.models.get(name), [PurePosixPath(each) for each in _HELPER.findall(text)]
     root = today.source.root if isinstance(today, PythonModel) else graph.folder
     folders = [PurePosixPath(MODELS), *(each for path in marked for each in path.parents if MODELS in each.parts[:1])]
     places = [today.file] if isinstance(today, PythonModel) else []
-    places += [f"{folder}/_recorded.py" for folder in dict.fromkeys(folders)]
+    places += [f"{folder}/{'_/' * depth}_recorded.py" for depth in range(_DEPTHS) for folder in dict.fromkeys(folders)]
+    layouts = []
     for place in places:
         with suppress(OSError, ValueError, ProjectError):
             found = _laid_out(place, text, set(map(str, marked)))
@@ -60,7 +62,11 @@ def _layouts(graph: Graph, name: str, text: str) -> Iterator[ModelSource]:
                 found = _laid_out(place, text, {each.shown for each in found.helpers})
             if found.text == text:
                 file, *helpers = (replace(each, path=root / each.shown) for each in found.files)
-                yield ModelSource(root, file, tuple(helpers))
+                layouts.append(ModelSource(root, file, tuple(helpers), is_recorded=True))
+                if len(helpers) == len(marked):
+                    break
+    # From a wrong place, a helper is not found, and passes for more of the file before it.
+    return max(layouts, key=lambda each: len(each.helpers), default=None)
 
 
 def _laid_out(place: str, text: str, helpers: set[str]) -> ModelSource:

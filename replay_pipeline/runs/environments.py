@@ -21,6 +21,7 @@ _ABSENT, _PYTHON = "absent", "python"
 # What computing needs of this package's dependencies, beyond those that every version records.
 _NEEDED = ("cronsim", "filelock", "jinja2", "numpy", "pandas", "psutil", "pydantic", "pytz", "pyyaml", "time-machine")
 _FOR_S3 = ("botocore", "obstore")
+_SITE = "site-packages"  # by this name, a model's imports tell libraries from the project's own modules
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def environment(project: Path, libraries: Mapping[str, str]) -> Environment:
     folder = Cache(project).folder("environments", make=True) / name[:16]
     if not folder.is_dir():
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
-            (draft := Path(scratch, "packages")).mkdir()
+            (draft := Path(scratch, "environment", _SITE)).mkdir(parents=True)
             if wanted or is_other_python:
                 what = ", ".join(f"{name} {number}" for name, number in moved(libraries).items())
                 _uv(
@@ -78,8 +79,8 @@ def environment(project: Path, libraries: Mapping[str, str]) -> Environment:
                 )
             (draft / package.name).symlink_to(package)
             with suppress(OSError):  # another process was quicker
-                draft.rename(folder)
-    return Environment(python, [str(folder), *(() if is_other_python else map(os.path.abspath, sys.path))])
+                draft.parent.rename(folder)
+    return Environment(python, [str(folder / _SITE), *(() if is_other_python else map(os.path.abspath, sys.path))])
 
 
 def _is_plain(name: str, number: str) -> bool:

@@ -61,7 +61,7 @@ def _elsewhere(graph: Graph, libraries: dict[str, str], today: list[Outcome], op
         answers = json.loads(file.read_text())
     found = [replace(each, **answers[each.partition][each.asset]) for each in today]
     for before, after in zip(today, found, strict=True):
-        if after.status == "match" and before.status != "match":
+        if after.status == "match" and before.status != "match" and "nondeterministic" not in before.causes:
             after.explanation = [
                 f"It matches with {listed}, and not with today's libraries. That proves engine_changed."
             ]

@@ -2,7 +2,10 @@
 
 import os
 import shutil
+import sys
+import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -86,6 +89,64 @@ def test_an_edit_and_a_late_row_are_both_named_and_a_removed_model_is_rerun(fold
     assert [(each.status, each.explanation) for each in outcomes] == [("match", [])] * 3
 
 
+def test_old_code_gets_its_own_helpers_however_the_files_have_moved(folder):
+    def model(name, imports, value="RATE"):
+        return f"from replay_pipeline import model\n{imports}\n@model\ndef {name}(totals): return totals * {value}\n"
+
+    folder.with_events(*DAILY, end=DAYS[0])
+    then = {
+        "models/a/moved.py": model("moved", "from near import RATE"),
+        "models/a/near.py": "RATE = 2",
+        "models/a/b/deep.py": model("deep", "from ..far import RATE"),
+        "models/a/far.py": "RATE = 3",
+        "models/merged.py": model("merged", "import shared\nRATE = 4", "(RATE + shared.RATE)"),
+        "models/shared.py": "RATE = 5",
+        "models/split.py": model("split", "from lib.rates import RATE"),
+        "lib/rates.py": "RATE = 6",
+    }
+    now = {
+        "models/c/moved.py": model("moved", "from near import RATE"),
+        "models/c/near.py": "RATE = 7",
+        "models/shared.py": model("merged", "RATE = 7"),
+        "models/split.py": model("split", "import no_longer_installed"),
+        "lib/__init__.py": "from .rates import NEW",
+        "lib/rates/__init__.py": "RATE = NEW = 7",
+    }
+    for name, text in then.items():
+        folder.write(name, text)
+    folder.backfill()
+    for name in then:
+        (folder.root / name).unlink()
+    for name, text in now.items():
+        folder.write(name, text)
+    outcomes = folder.api.verify(pinned=True, recorded_code=True)
+    assert [(each.status, each.error, each.explanation) for each in outcomes] == [("match", None, [])] * 6
+
+
+def test_a_library_that_is_gone_is_installed_with_what_it_needs(folder, tmp_path, monkeypatch):
+    """Like an extension module, the inner one can be loaded only once in a process."""
+    once = "import sys\nassert not hasattr(sys, 'inner')\nsys.inner = RATE = 2"
+    for name, code, needs in ("outer", "from inner import RATE", "Requires-Dist: inner\n"), ("inner", once, ""):
+        with zipfile.ZipFile(tmp_path / f"{name}-1.0-py3-none-any.whl", "w") as wheel:
+            wheel.writestr(f"{name}.py", code)
+            wheel.writestr(
+                f"{name}-1.0.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n{needs}"
+            )
+            wheel.writestr(f"{name}-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+            wheel.writestr(f"{name}-1.0.dist-info/RECORD", "")
+    for name, value in {"NO_INDEX": 1, "OFFLINE": 1, "FIND_LINKS": tmp_path, "NO_CACHE": 1}.items():
+        monkeypatch.setenv(f"UV_{name}", str(value))
+    folder.with_events(*DAILY, end=DAYS[0])
+    models = "".join(f"@model\ndef {name}(totals): return totals * RATE\n" for name in ("one", "two"))
+    folder.write("models/m.py", f"from replay_pipeline import model\nfrom outer import RATE\n{models}")
+    with monkeypatch.context() as then:
+        then.setattr(lineage, "libraries", lambda extra=(): {"outer": "1.0"} if "python" in extra else {})
+        then.setitem(sys.modules, "outer", SimpleNamespace(RATE=2))
+        folder.backfill()
+    assert statuses(folder.api.verify(pinned=True, recorded_code=True)).count("failed") == 2
+    assert statuses(folder.api.verify(pinned=True, recorded_env=True)) == ["match"] * 4
+
+
 @pytest.fixture
 def wheels(monkeypatch):
     """uv may use nothing but the local folder."""
@@ -110,7 +171,7 @@ def test_real_other_versions_reproduce_what_they_published(folder, wheels):
     found = {each["asset"]: each for each in folder.json("verify", "--pinned", "--recorded-env", env=cached)}
     assert {each["status"] for each in found.values()} == {"match"}
     assert {name for name, each in found.items() if "proves engine_changed" in str(each)} == {"compensated", "kinds"}
-    assert len(list(Path(old.path[0]).parent.iterdir())) == 2
+    assert len(list(Path(old.path[0]).parents[1].iterdir())) == 2
     assert stored(folder) == before
     assert "Add --pinned" in folder.replay("verify", "--recorded-env", status=2).stderr
 
