@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import NamedTuple
 
 from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.models import Model
@@ -11,11 +12,17 @@ from replay_pipeline.store.ledger import ChangeRef, Dropped, EarlierInput, Pin
 Columns = tuple[tuple[str, str], ...]
 
 
+class EventTime(NamedTuple):
+    column: str
+    type: str
+    zone: str
+
+
 @dataclass(frozen=True)
 class Snapshot:
     """A source's snapshot, from the entry of its log that has this position and checksum.
 
-    With `final`, it has the rows' final values instead, each from the time in that column and zone.
+    With `final`, it has the rows' final values instead, each from its event time on.
     """
 
     asset: str
@@ -24,7 +31,7 @@ class Snapshot:
     columns: Columns
     tenants: tuple[str, ...] | None
     cutoff: datetime
-    final: tuple[str, str] | None = None
+    final: EventTime | None = None
 
     @classmethod
     def of(cls, source: str, pin: Pin, cutoff: datetime) -> "Snapshot":

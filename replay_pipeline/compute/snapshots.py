@@ -105,10 +105,12 @@ class Snapshots:
 
     def _versions(self, recipe: Snapshot, position: int) -> RowVersions:
         history = self._store.history(recipe.asset, position)
-        versions = RowVersions.of(self._store.blobs, history, dict(recipe.columns), recipe.tenants)
-        if recipe.final:
-            column, zone = recipe.final
-            versions = versions.final_from(instant(column, versions.columns[column], zone))
+        columns, final = dict(recipe.columns), recipe.final
+        read = {final.column: final.type} | columns if final else columns  # it may have been declared since
+        versions = RowVersions.of(self._store.blobs, history, read, recipe.tenants)
+        if final:
+            moment = instant(final.column, read[final.column], final.zone)
+            versions = replace(versions.final_from(moment), columns=columns)
         # A pin lies before its own partition's seal, so the sealed cutoffs are those of the whole log.
         return replace(versions, sealed=self._store.history(recipe.asset).cutoffs)
 

@@ -145,3 +145,17 @@ def test_flusight_agrees_with_plain_pandas(folder):
     )
     (value,) = (each for each in found.columns if each.column == "value")
     assert (value.before, value.after) == tuple(pairs[-1][["value_x", "value_y"]].clip(lower=0).sum())
+
+
+def test_a_receipt_is_no_event_time_and_one_declared_since_is(folder):
+    folder.with_events(source='event_time = "_received_at"', end=DAYS[0])
+    folder.write(
+        "data/a.csv", "id,revision,available_at,amount,day\na,1,2026-01-01,1,2026-01-01\na,2,2026-01-09,5,2026-01-01"
+    )
+    folder.backfill()
+    with pytest.warns(UserWarning, match="stay as published: events"):
+        assert folder.api.plan(hindsight=True).notable == []
+    edit(folder, "replay.toml", '"_received_at"', '"day"')
+    edit(folder, "replay.toml", 'amount = "integer"', 'amount = "integer"\nday = "date"')
+    folder.api.ingest(reread=True)
+    assert [(each.before, each.after) for each in folder.api.plan(hindsight=True).assets[-1].columns] == [(1, 5)]

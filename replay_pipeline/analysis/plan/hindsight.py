@@ -7,9 +7,11 @@ from replay_pipeline.analysis.plan.prediction import Predicted, Prediction
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.joins import JoinModel
-from replay_pipeline.compute.recipes import Computed, Recipe, Snapshot, Stored
+from replay_pipeline.compute.recipes import Computed, EventTime, Recipe, Snapshot, Stored
 from replay_pipeline.options import RunOptions
 from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.loading import Config
+from replay_pipeline.project.settings import RECEIVED_AT
 from replay_pipeline.runs.builder import PartitionBuilder
 from replay_pipeline.runs.engine import builds_in_order, execute
 from replay_pipeline.runs.outcomes import Outcome
@@ -38,7 +40,7 @@ def with_hindsight(
 
 def caveats(graph: Graph, store: Store, partitions: Sequence[Partition], assets: list[str]) -> list[str]:
     """To be asked before anything is published to the store."""
-    undated = [name for name in graph.sources_of(assets) if not graph.config.sources[name].event_time]
+    undated = [name for name in graph.sources_of(assets) if not _event_time(graph.config, name)]
     edited = {
         name
         for partition in partitions
@@ -46,22 +48,26 @@ def caveats(graph: Graph, store: Store, partitions: Sequence[Partition], assets:
         if name in graph.models and not graph.models[name].made(version) and not graph.is_superseded(name, partition)
     }
     return [
-        *[f"Without an event_time, these stay as published: {format_list(undated)}."] * bool(undated),
+        *[f"Without an event_time column, these stay as published: {format_list(undated)}."] * bool(undated),
         *[f"The differences include the edits to {format_list(sorted(edited))}."] * bool(edited),
     ]
 
 
 class _FinalPlanner(Planner):
     def _published(self, asset: str, version: AssetVersion, columns: ColumnTypes) -> Snapshot | Stored:
-        found, config = published(asset, version, columns), self._graph.config
-        if not (isinstance(found, Snapshot) and asset in config.sources):
-            return found
-        roles = config.settings.roles(asset)
-        if not roles.event_time:
-            return found
-        everything = dict(found.columns) | {roles.event_time: self._graph.columns[asset][roles.event_time]}
-        newest = self._at(replace(found, columns=tuple(everything.items())), self._state.pin(asset))
-        return replace(newest, final=(roles.event_time, roles.timezone))
+        found = published(asset, version, columns)
+        if isinstance(found, Snapshot) and (final := _event_time(self._graph.config, asset)):
+            return replace(self._at(found, self._state.pin(asset)), final=final)
+        return found
+
+
+def _event_time(config: Config, asset: str) -> EventTime | None:
+    """A receipt is a version's time, and does not say when its row happened."""
+    if not (source := config.sources.get(asset)) or not source.event_time or source.event_time == RECEIVED_AT:
+        return None
+    return EventTime(
+        source.event_time, source.snapshot_columns[source.event_time], config.settings.roles(asset).timezone
+    )
 
 
 class _Hindsight(Prediction):
