@@ -1,7 +1,5 @@
 """Each kind of source loses the person, and nobody else."""
 
-import os
-
 import pytest
 
 from replay_pipeline.errors import StoreError
@@ -172,7 +170,6 @@ def test_a_store_of_format_1(folder):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif("REPLAY_TEST_SEEDS" not in os.environ, reason="REPLAY_TEST_SEEDS asks for the long tests")
 def test_real_change_files_over_several_batches(folder):
     days = [f"2026-{month:02}-{day:02}" for month in (1, 2, 3) for day in range(1, 26)]
     rows = [f"p{n % 400},{days[0 if n < 400 else n % 75]}T{n // 400:02}:00,e{n},{n}" for n in range(1200)]

@@ -30,7 +30,7 @@ NOT_COLUMNS |= {
     "_dbt_",
     "_replay",
 }
-NOT_COLUMNS |= {"_at", "_time", "_ts", "_v", "_warning"}
+NOT_COLUMNS |= {"_at", "_time", "_ts", "_v", "_warning", "_dbt", "_ranges", "_recorded", "_values"}
 
 
 def test_every_name_that_the_products_sql_uses_is_reserved():

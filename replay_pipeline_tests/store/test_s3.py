@@ -141,7 +141,7 @@ def test_a_server_that_ignores_the_condition_is_refused(shop, s3, proxy):
 
     proxy.intercept = overwrite
     assert "ignores If-None-Match" in failure(shop.backfill)
-    assert s3.names() == [PROBE]
+    assert (s3.read(PROBE), set(s3.names()) - {PROBE}) == (b"", set())
 
 
 def test_a_missing_bucket_is_not_an_empty_store(folder, s3, proxy):
