@@ -65,18 +65,8 @@ def environment(project: Path, libraries: Mapping[str, str]) -> Environment:
             (draft := Path(scratch, "environment", _SITE)).mkdir(parents=True)
             if wanted or is_other_python:
                 what = ", ".join(f"{name} {number}" for name, number in moved(libraries).items())
-                _uv(
-                    what,
-                    "pip",
-                    "install",
-                    "--python",
-                    python,
-                    "--target",
-                    str(draft),
-                    "--only-binary",
-                    ":all:",
-                    *arguments,
-                )
+                place = ["--python", python, "--target", str(draft)]
+                _uv(what, "pip", "install", "--quiet", "--only-binary", ":all:", *place, *arguments)
             (draft / package.name).symlink_to(package)
             with suppress(OSError):  # another process was quicker
                 draft.parent.rename(folder)
@@ -90,7 +80,7 @@ def _is_plain(name: str, number: str) -> bool:
 def _uv(wanted: str, *arguments: str) -> str:
     if not (program := shutil.which("uv") or shutil.which("uv", path=Path(sys.executable).parent)):
         raise BuildError("uv is not installed, and it builds the recorded environment.", "Run `pip install uv`.")
-    done = subprocess.run([program, "--quiet", *arguments], capture_output=True, text=True, check=False)
+    done = subprocess.run([program, *arguments], capture_output=True, text=True, check=False)
     if done.returncode:
         said = re.sub(r"\w+://\S+", "an index", " ".join(done.stderr.split()))  # a URL may hold a password
         raise BuildError(

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sys
 import zipfile
 from pathlib import Path
@@ -193,6 +194,14 @@ def test_what_cannot_be_had_is_a_message_and_no_mismatch(folder, wheels, monkeyp
     outcomes = folder.api.verify(pinned=True, recorded_env=True)
     assert statuses(outcomes) == ["skipped" if words else "match"] * 2
     assert all(words in each.error for each in outcomes) if words else not (folder.root / ".replay-cache").exists()
+
+
+def test_the_recorded_python_is_found_where_it_is_installed(folder, wheels, monkeypatch):
+    recorded, real = libraries(["python"]), environments.installed
+    monkeypatch.setattr(environments, "installed", lambda name: real(name) + "9" * (name == "python"))
+    monkeypatch.setenv("PATH", f"{sys.base_prefix}/bin:{os.environ['PATH']}")
+    python = environments.environment(folder.root, recorded).python
+    assert subprocess.check_output([python, "--version"], text=True).split() == ["Python", recorded["python"]]
 
 
 def test_without_uv_the_message_names_it(folder, monkeypatch):
