@@ -300,7 +300,7 @@ def export_after(project: ProjectContext, outcomes: Sequence[Outcome]) -> list[E
 def _refresh_warehouse(graph: Graph, store: Store, outcomes: list[Outcome]) -> None:
     _log.info("Updating the warehouse")
     try:
-        warehouse.refresh(graph.config, store, {name: graph.columns.get(name) for name in graph.models})
+        warehouse.refresh(graph.config, store, graph.model_columns)
     except DamageError:
         if not any("storage_damaged" in outcome.causes for outcome in outcomes):
             raise

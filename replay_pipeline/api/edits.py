@@ -49,7 +49,7 @@ def _plan(
                     project.warn(warning)
         found = make_plan(graph, scratch, partitions, assets, options, hindsight=hindsight)
         if preview:
-            warehouse.write_preview(Path(preview), scratch, {name: graph.columns.get(name) for name in graph.models})
+            warehouse.write_preview(Path(preview), scratch, graph.model_columns)
     for note in found.notes:
         project.warn(note)
     return found

@@ -167,7 +167,7 @@ def _eraser(project: ProjectContext, store: Store, options: RunOptions) -> Erase
 
 def _refresh(project: ProjectContext, store: Store) -> None:
     graph = project.graph(lenient=True)
-    warehouse.refresh(project.config, store, {name: graph.columns.get(name) for name in graph.models})
+    warehouse.refresh(project.config, store, graph.model_columns)
 
 
 def _export(project: ProjectContext, store: Store) -> list[Exported]:

@@ -124,9 +124,9 @@ class FreshProcesses:
         return process.wait()
 
 
-def python_command(module: str) -> list[str]:
+def python_command(module: str, python: str = sys.executable) -> list[str]:
     """Run one of this package's modules, without the working folder's files in the way of its imports."""
-    return [sys.executable, "-P", "-m", module]
+    return [python, "-P", "-m", module]
 
 
 def _send(pipe: IO[bytes], message: bytes) -> None:

@@ -86,6 +86,11 @@ class Graph:
         return self.settings(name).description or (self._from_dbt[name].description if name in self._from_dbt else None)
 
     @property
+    def model_columns(self) -> dict[str, dict[str, str] | None]:
+        """None where only running the model would tell."""
+        return {name: self.columns.get(name) for name in self.models}
+
+    @property
     def warnings(self) -> list[str]:
         """What was passed over while loading."""
         return [*self.library.warnings, *self.dbt.warnings]

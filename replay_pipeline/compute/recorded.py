@@ -13,7 +13,6 @@ from replay_pipeline.store.ledger import ModelBuild
 
 def recorded_model(name: str, version: ModelBuild, text: str, calendar: Calendar) -> Model | None:
     """None for Python, which is run only on request, and for SQL that this engine no longer accepts."""
-    assets = [*version.inputs, *(InputRef.parse(name).asset for name in version.earlier)]
     if version.is_join:
         return JoinModel.parse(name, text, calendar)
     if version.definition.endswith(SeedModel.suffix):
@@ -23,6 +22,12 @@ def recorded_model(name: str, version: ModelBuild, text: str, calendar: Calendar
     try:
         with duck.connect() as db:
             library, sql = Library.split(text)
-            return SqlModel.parse(db, name, f"the recorded SQL of {name}", sql, assets, version.declared, library)
+            return SqlModel.parse(
+                db, name, f"the recorded SQL of {name}", sql, assets_read(version), version.declared, library
+            )
     except ProjectError:
         return None
+
+
+def assets_read(version: ModelBuild) -> list[str]:
+    return [*version.inputs, *(InputRef.parse(name).asset for name in version.earlier)]

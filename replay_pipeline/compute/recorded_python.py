@@ -9,9 +9,9 @@ from pathlib import Path, PurePosixPath
 from replay_pipeline.compute.discovery import HELPER_MARK, MODELS, ModelFile, ModelSource, functions
 from replay_pipeline.compute.fresh_process import FreshProcesses
 from replay_pipeline.compute.graph import Graph
-from replay_pipeline.compute.inputs import InputRef
 from replay_pipeline.compute.models import ModelInputs
 from replay_pipeline.compute.python import PythonModel
+from replay_pipeline.compute.recorded import assets_read
 from replay_pipeline.compute.sandbox import Rows
 from replay_pipeline.errors import ProjectError
 from replay_pipeline.store.ledger import ModelBuild
@@ -37,7 +37,7 @@ def recorded_python(
     graph: Graph, name: str, version: ModelBuild, text: str, processes: FreshProcesses
 ) -> RecordedPython | None:
     """None if the text cannot be laid out as files again."""
-    assets = [*version.inputs, *(InputRef.parse(each).asset for each in version.earlier)]
+    assets = assets_read(version)
     if source := _layout(graph, name, text):
         for function in (each for each in functions(source.file) if each.name == name):
             with suppress(ProjectError):
@@ -50,7 +50,6 @@ def recorded_python(
 def _layout(graph: Graph, name: str, text: str) -> ModelSource | None:
     """The text names its helpers' files and not its own. That was in a place from which its imports find them all."""
     today, marked = graph.models.get(name), [PurePosixPath(each) for each in _HELPER.findall(text)]
-    root = today.source.root if isinstance(today, PythonModel) else graph.folder
     folders = [PurePosixPath(MODELS), *(each for path in marked for each in path.parents if MODELS in each.parts[:1])]
     places = [today.file] if isinstance(today, PythonModel) else []
     places += [f"{folder}/{'_/' * depth}_recorded.py" for depth in range(_DEPTHS) for folder in dict.fromkeys(folders)]
@@ -61,8 +60,8 @@ def _layout(graph: Graph, name: str, text: str) -> ModelSource | None:
             if found.text != text:  # a comment may look like a mark
                 found = _laid_out(place, text, {each.shown for each in found.helpers})
             if found.text == text:
-                file, *helpers = (replace(each, path=root / each.shown) for each in found.files)
-                layouts.append(ModelSource(root, file, tuple(helpers), is_recorded=True))
+                file, *helpers = (replace(each, path=graph.folder / each.shown) for each in found.files)
+                layouts.append(ModelSource(graph.folder, file, tuple(helpers), is_recorded=True))
                 if len(helpers) == len(marked):
                     break
     # From a wrong place, a helper is not found, and passes for more of the file before it.

@@ -47,7 +47,7 @@ class Warehouse(DuckDBResource):
                     f"Nothing is published in {store.files.location}.\n"
                     "Materialize the project's models first, or correct store under [project]."
                 )
-            models = {name: graph.columns.get(name) for name in graph.models}
+            models = graph.model_columns
             settings = {"custom_user_agent": "dagster", **self.connection_config}
             return stack.enter_context(warehouse.connect(project.config, store, models, settings))
         except ReplayError as error:

@@ -13,11 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from replay_pipeline.errors import BuildError
-from replay_pipeline.runs.libraries import PACKAGE, installed
+from replay_pipeline.runs.libraries import ABSENT, PACKAGE, PYTHON, installed
 from replay_pipeline.store.cache import Cache
 
 _NAME, _VERSION = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*"), re.compile(r"\d[A-Za-z0-9.!+]*")
-_ABSENT, _PYTHON = "absent", "python"
 # What computing needs of this package's dependencies, beyond those that every version records.
 _NEEDED = ("cronsim", "filelock", "jinja2", "numpy", "pandas", "psutil", "pydantic", "pytz", "pyyaml", "time-machine")
 _FOR_S3 = ("botocore", "obstore")
@@ -41,7 +40,7 @@ def moved(libraries: Mapping[str, str]) -> dict[str, str]:
 def _others(libraries: Mapping[str, str]) -> dict[str, str]:
     """This package is never fetched, however its name is spelled."""
     own = re.compile(PACKAGE.replace("-", "[-_.]+"), re.IGNORECASE)
-    return {name: number for name, number in sorted(libraries.items()) if not own.fullmatch(name) and number != _ABSENT}
+    return {name: number for name, number in sorted(libraries.items()) if not own.fullmatch(name) and number != ABSENT}
 
 
 def environment(project: Path, libraries: Mapping[str, str]) -> Environment:
@@ -49,16 +48,16 @@ def environment(project: Path, libraries: Mapping[str, str]) -> Environment:
     if odd := [name for name, number in libraries.items() if not _is_plain(name, number)]:
         raise BuildError(f"The record of {odd[0]!r} is not a package's name and version.", "Run `replay fsck`.")
     wanted, package = moved(libraries), Path(__file__).parents[1]
-    version = wanted.pop(_PYTHON, None)
+    version = wanted.pop(PYTHON, None)
     python = (
         _uv(f"Python {version}", "python", "find", "--no-project", "--system", version) if version else sys.executable
     )
-    is_other_python = bool(version and version.split(".")[:2] != installed(_PYTHON).split(".")[:2])
+    is_other_python = bool(version and version.split(".")[:2] != installed(PYTHON).split(".")[:2])
     arguments = ["--no-deps", *(f"{name}=={number}" for name, number in wanted.items())]
-    if is_other_python or _ABSENT in map(installed, wanted):  # their own dependencies are not here either
-        arguments = [f"{name}=={number}" for name, number in _others(libraries).items() if name != _PYTHON]
-        arguments += [*_NEEDED, *(each for each in _FOR_S3 if installed(each) != _ABSENT)] * is_other_python
-    name = hashlib.sha256(repr((python, version or installed(_PYTHON), str(package), arguments)).encode()).hexdigest()
+    if is_other_python or ABSENT in map(installed, wanted):  # their own dependencies are not here either
+        arguments = [f"{name}=={number}" for name, number in _others(libraries).items() if name != PYTHON]
+        arguments += [*_NEEDED, *(each for each in _FOR_S3 if installed(each) != ABSENT)] * is_other_python
+    name = hashlib.sha256(repr((python, version or installed(PYTHON), str(package), arguments)).encode()).hexdigest()
     folder = Cache(project).folder("environments", make=True) / name[:16]
     if not folder.is_dir():
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
@@ -74,7 +73,7 @@ def environment(project: Path, libraries: Mapping[str, str]) -> Environment:
 
 
 def _is_plain(name: str, number: str) -> bool:
-    return bool(_NAME.fullmatch(name) and (number == _ABSENT or _VERSION.fullmatch(number)))
+    return bool(_NAME.fullmatch(name) and (number == ABSENT or _VERSION.fullmatch(number)))
 
 
 def _uv(wanted: str, *arguments: str) -> str:

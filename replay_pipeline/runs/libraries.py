@@ -6,6 +6,7 @@ from functools import cache
 from importlib import metadata
 
 PACKAGE = "replay-pipeline"
+ABSENT, PYTHON = "absent", "python"
 _ENGINE = (PACKAGE, "duckdb", "pyarrow", "tzdata")
 
 
@@ -15,9 +16,9 @@ def libraries(extra: Sequence[str] = ()) -> dict[str, str]:
 
 @cache
 def installed(distribution: str) -> str:
-    if distribution == "python":
+    if distribution == PYTHON:
         return platform.python_version()
     try:
         return metadata.version(distribution)
     except metadata.PackageNotFoundError:
-        return "absent"
+        return ABSENT

@@ -7,6 +7,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from replay_pipeline.compute.fresh_process import python_command
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.errors import BuildError
 from replay_pipeline.options import RunOptions
@@ -53,7 +54,7 @@ def _elsewhere(graph: Graph, libraries: dict[str, str], today: list[Outcome], op
         (file := Path(scratch, "exchange.json")).write_text(
             json.dumps([str(graph.config.root), wanted, options.workers])
         )
-        command = [environment.python, "-P", "-m", __name__, str(file)]
+        command = [*python_command(__name__, environment.python), str(file)]
         done = subprocess.run(command, env=environment.variables, capture_output=True, text=True, check=False)
         if done.returncode:
             last = done.stderr.strip().rpartition("\n")[2]

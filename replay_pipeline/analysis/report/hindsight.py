@@ -1,6 +1,7 @@
 """For each model that final data would change, a line of what was published and one of what that data gives."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 from zoneinfo import ZoneInfo
 
@@ -12,7 +13,7 @@ from replay_pipeline.compute.evaluation import Evaluator, open_evaluator
 from replay_pipeline.compute.graph import Graph
 from replay_pipeline.options import RunOptions
 from replay_pipeline.store import Store
-from replay_pipeline.store.ledger import ModelVersion
+from replay_pipeline.store.ledger import AssetVersion, ModelVersion
 
 _MODELS, _COLUMNS = 12, 2
 
@@ -30,7 +31,7 @@ class Lines:
 @dataclass(frozen=True)
 class Hindsight:
     notes: list[str]
-    lines: list[Lines] = field(default_factory=list)
+    lines: list[Lines]
 
 
 def measure(graph: Graph, store: Store) -> Hindsight:
@@ -41,26 +42,25 @@ def measure(graph: Graph, store: Store) -> Hindsight:
         changed = [each for each in plan.assets if each.change == "changed" and each.asset in graph.models]
         failed = [f"{each.asset} fails on the final data." for each in plan.assets if each.change == "failed"]
         more = ["More models differ. `replay plan --hindsight` has them all."] * (len(changed) > _MODELS)
-        found = Hindsight([*plan.notes, *failed, *more])
+        lines = []
         with open_evaluator(scratch, zone.key, []) as evaluator:
             for each in changed[:_MODELS]:
-                name, key = each.asset, graph.key(each.asset)
-                sides = [
-                    [
-                        version
-                        for own in latest
-                        if isinstance(version := own.get(name), ModelVersion) and not version.is_given_up
-                    ]
-                    for latest in (before.values(), (scratch.ledger(key).latest() for key in before))
-                ]
-                numbers: list[str | None] = [
-                    c.column for c in each.columns if NUMBER.fullmatch(c.type_after or "") and c.column not in key
-                ]
-                for column in numbers[:_COLUMNS] or [None]:
-                    found.lines.append(
-                        Lines(each, column, *(_line(db, evaluator, name, own, column, zone) for own in sides))
-                    )
-    return found
+                published = _versions(each.asset, before.values())
+                final = _versions(each.asset, (scratch.ledger(key).latest() for key in before))
+                for column in _plotted(each, graph.key(each.asset)):
+                    both = (_line(db, evaluator, each.asset, side, column, zone) for side in (published, final))
+                    lines.append(Lines(each, column, *both))
+    return Hindsight([*plan.notes, *failed, *more], lines)
+
+
+def _versions(asset: str, partitions: Iterable[Mapping[str, AssetVersion]]) -> list[ModelVersion]:
+    found = (latest.get(asset) for latest in partitions)
+    return [each for each in found if isinstance(each, ModelVersion) and not each.is_given_up]
+
+
+def _plotted(plan: AssetPlan, key: list[str]) -> Sequence[str | None]:
+    numbers = [each.column for each in plan.columns if NUMBER.fullmatch(each.type_after or "")]
+    return [name for name in numbers if name not in key][:_COLUMNS] or [None]
 
 
 def _line(
