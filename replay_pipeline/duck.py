@@ -5,6 +5,7 @@ import json
 import os
 import re
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -26,6 +27,8 @@ IOException = duckdb.IOException
 OutOfMemoryException = duckdb.OutOfMemoryException
 
 MEMORY_LIMIT = "REPLAY_MEMORY_LIMIT"
+# DuckDB keeps this much of what it has freed, outside its limit.
+_GIVING_BACK = ("allocator_flush_threshold", "allocator_bulk_deallocation_flush_threshold")
 _shared: ContextVar[Connection | None] = ContextVar("shared", default=None)
 
 
@@ -53,6 +56,7 @@ def connect(zone: str = "UTC", share: float | None = 0.5, **settings: str | int 
     """
     if share and (limit := memory_limit()):
         settings.setdefault("memory_limit", f"{int(limit * share)}B")
+        settings |= dict.fromkeys(_GIVING_BACK, f"{limit // 64}B")
     with tempfile.TemporaryDirectory(prefix="replay-") as spill:
         config: dict[str, Any] = {
             "autoinstall_known_extensions": False,
@@ -136,6 +140,24 @@ def _interrupted(error: BaseException | None) -> bool:
     if isinstance(error, KeyboardInterrupt) or (isinstance(error, RuntimeError) and str(error) == "Query interrupted"):
         return True
     return error is not None and _interrupted(error.__context__)
+
+
+class Cursors:
+    """Connections to one database, one for each thread."""
+
+    def __init__(self, db: Connection, setup: str = "") -> None:
+        self._db, self._setup = db, f"SET enable_progress_bar = false; {setup}"
+        self._own: dict[int, Connection] = {}
+
+    def own(self) -> Connection:
+        if (thread := threading.get_ident()) not in self._own:
+            self._own[thread] = self._db.cursor()
+            self._own[thread].execute(self._setup)
+        return self._own[thread]
+
+    def interrupt(self) -> None:
+        for each in list(self._own.values()):
+            each.interrupt()
 
 
 class Stream:

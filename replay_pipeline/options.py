@@ -55,7 +55,8 @@ class RunOptions:
     `details` adds previews and sample rows to the outcomes. `progress` is told how many partitions are done, and of how
     many. Without `record`, nothing is written; with `record_if_possible`, nothing more once a write has failed. `now`
     decides which partitions are closed. It and `author` come from the machine that starts the run. Only a run whose
-    results are thrown away goes without `checks`, which include the probe of new Python.
+    results are thrown away goes without `checks`, which include the probe of new Python. A `plain` run computes each
+    partition alone, with no shortcut.
     """
 
     allow_gaps: bool = False
@@ -63,6 +64,7 @@ class RunOptions:
     scheduler: str | None = None
     details: bool = False
     checks: bool = True
+    plain: bool = False
     record: bool = True
     record_if_possible: bool = False
     progress: Callable[[int, int], None] | None = None

@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from replay_pipeline.compute.sample import Sample
 from replay_pipeline.models.python.hosting import first_worker
 from replay_pipeline.runs.execution import first_probe
 from replay_pipeline_tests.database_pool import DatabasePool
@@ -62,6 +63,15 @@ def _keep_probe_workers(monkeypatch):
     """Each takes half a second to start, and the product lets it go after a probe."""
     if not os.environ.get("REPLAY_TEST_NO_REUSE"):
         monkeypatch.setattr(first_probe, "first_worker", _kept_worker)
+
+
+@pytest.fixture(autouse=True)
+def _sound_shortcuts(request, monkeypatch):
+    """A run that finds a shortcut wrong goes on plainly, and so would pass."""
+    agrees, faults = Sample.agrees, []
+    monkeypatch.setattr(Sample, "agrees", lambda *own: agrees(*own) or bool(faults.append(own[1:3])))
+    yield
+    assert not faults or request.node.get_closest_marker("breaks_a_shortcut")
 
 
 def _kept_worker(conditions):

@@ -14,7 +14,7 @@ import pytest
 from replay_pipeline import Project
 from replay_pipeline.api import commands, queries
 from replay_pipeline.options import RunOptions, Selection
-from replay_pipeline.runs.execution import builder, change_writer
+from replay_pipeline.runs.execution import builder, change_steps, change_writer
 from replay_pipeline.runs.workspace import Workspace
 from replay_pipeline.store import Store
 from replay_pipeline_tests import fork_server
@@ -176,9 +176,12 @@ def storing_changes():
     """In this process even one row goes into a change file. Only `totals` is stored whole, so that both kinds occur."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(change_writer, "FEWEST_ROWS", 1)
+        patch.setattr(change_steps, "_MANY_ROWS", 2)
         patch.setattr(change_writer, "_ROWS_PER_FILE", 0)
         is_large = change_writer.is_large
-        patch.setattr(builder, "is_large", lambda model, rows: model.name != "totals" and is_large(model, rows))
+        patch.setattr(
+            builder, "is_large", lambda model, *rows, **how: model.name != "totals" and is_large(model, *rows, **how)
+        )
         yield
 
 

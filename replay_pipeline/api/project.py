@@ -109,6 +109,7 @@ class Project:
         select: Names = None,
         *,
         pinned: bool = False,
+        plain: bool = False,
         record: bool = True,
         workers: int | None = None,
         scheduler: str | None = None,
@@ -118,9 +119,10 @@ class Project:
     ) -> pd.DataFrame:
         """Rerun what is published, from today's history and code or, with `pinned`, from the recorded pin and SQL.
 
-        Without `record`, or where the store cannot be written, the verdicts are not added to the ledger.
+        Without `record`, or where the store cannot be written, the verdicts are not added to the ledger. `plain`
+        computes each partition alone, with no shortcut.
         """
-        options = RunOptions(workers=workers, scheduler=scheduler, details=details, record=record)
+        options = RunOptions(workers=workers, scheduler=scheduler, details=details, record=record, plain=plain)
         outcomes = commands.verify(
             self.context.allowing(recorded_code),
             Selection(start, end, select),

@@ -50,6 +50,7 @@ def verify(
     context: typer.Context,
     *,
     selection: o.Range,
+    plain: Annotated[bool, typer.Option("--plain", help="Compute each partition alone, with no shortcut.")] = False,
     pinned: Annotated[bool, typer.Option("--pinned", help="Use the recorded pin and SQL, not today's.")] = False,
     recorded_env: Annotated[
         bool, typer.Option("--recorded-env", help="With --pinned: use the recorded libraries and Python. It needs uv.")
@@ -69,7 +70,11 @@ def verify(
 
     with open_project(context) as project:
         outcomes = commands.verify(
-            project, selection, replace(options, record=not no_record), pinned=pinned, recorded_env=recorded_env
+            project,
+            selection,
+            replace(options, record=not no_record, plain=plain),
+            pinned=pinned,
+            recorded_env=recorded_env,
         )
     exit_with(report_outcomes(outcomes, out, NOTHING_PUBLISHED))
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from replay_pipeline import duck
 from replay_pipeline.compute.evaluation import Evaluation
 from replay_pipeline.compute.recipes import Computed, Recipe
-from replay_pipeline.compute.results import Result
+from replay_pipeline.compute.results import Result, SeriesResult
 from replay_pipeline.errors import BuildError
 from replay_pipeline.models.graph import KEY_CHECK, Graph
 from replay_pipeline.sql.inputs import InputRef
@@ -67,8 +67,10 @@ def run_checks(
         label = f"the {'warning' if warns else 'check'} {check}"
         try:
             inputs = tuple((read, recipe if read == InputRef(name) else recipe_for(read)) for read in query.reads)
-            result = _result(
-                evaluation.sandbox.db, check, evaluation.rows(Computed(query, inputs)).table, f"{label} found"
+            found = evaluation.result(Computed(query, inputs))
+            is_clear = isinstance(found, SeriesResult) and not found.digest.rows
+            result = (
+                CheckResult(check) if is_clear else _result(found.sandbox.db, check, found.rows.table, f"{label} found")
             )
         except BuildError as error:
             if inputs is None and not warns:

@@ -1,22 +1,19 @@
 """Turn recipes into results, one partition at a time, on as many threads as there are workers."""
 
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import cache, partial
 from typing import assert_never
 
 import numpy as np
 import pyarrow as pa
 
-from replay_pipeline.compute.deltas import HashedRows
+from replay_pipeline.compute.ahead import Ahead
 from replay_pipeline.compute.earlier import EarlierTables
 from replay_pipeline.compute.recipes import Computed, Earlier, Recipe, Snapshot, Stored
-from replay_pipeline.compute.restrictions import Changed, InWindow
-from replay_pipeline.compute.results import ContinuedResult, Result, SeriesResult, TableResult, Wanted
+from replay_pipeline.compute.results import Result, SeriesResult, TableResult, Wanted
 from replay_pipeline.compute.series_finder import SeriesFinder
 from replay_pipeline.compute.snapshots import Snapshots
 from replay_pipeline.digest import Digest
@@ -26,14 +23,12 @@ from replay_pipeline.models.conditions import AS_IT_IS, Conditions
 from replay_pipeline.models.model import Bulk, SqlModel
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.sql.inputs import InputRef
-from replay_pipeline.sql.passes.query import Input
-from replay_pipeline.sql.passes.windows import Window
-from replay_pipeline.sql.plan import Plan
+from replay_pipeline.sql.passes.one_answer import OneAnswer
+from replay_pipeline.sql.plan import Plan, Rules
 from replay_pipeline.sql.sandbox import Rows, Sandbox, parameters
 from replay_pipeline.store import StoreView, outputs
 from replay_pipeline.store.storage import ChangeRef, Dropped, GivenUp, WholeFile
 from replay_pipeline.timeline.arrays import to_arrow
-from replay_pipeline.timeline.series import Series
 
 
 class Evaluator:
@@ -52,7 +47,6 @@ class Evaluator:
         self.reproduce = reproduce
         self.timeouts = timeouts
         self.earlier = EarlierTables()
-        self.digested: dict[str, dict[object, tuple[HashedRows, Digest]]] = defaultdict(dict)
         self._new_sandbox = new_sandbox
         self._local = threading.local()
 
@@ -65,9 +59,11 @@ class Evaluator:
         return sandbox
 
     @contextmanager
-    def partition(self, partition: Partition, conditions: Conditions = AS_IT_IS) -> Iterator["Evaluation"]:
+    def partition(
+        self, partition: Partition, conditions: Conditions = AS_IT_IS, ahead: Ahead | None = None
+    ) -> Iterator["Evaluation"]:
         with ExitStack() as held:
-            evaluation = Evaluation(self, partition, held, conditions)
+            evaluation = Evaluation(self, partition, held, conditions, ahead)
             held.callback(evaluation.release)
             yield evaluation
 
@@ -95,14 +91,24 @@ class Evaluation:
     """
 
     def __init__(
-        self, evaluator: Evaluator, partition: Partition, held: ExitStack, conditions: Conditions = AS_IT_IS
+        self,
+        evaluator: Evaluator,
+        partition: Partition,
+        held: ExitStack,
+        conditions: Conditions = AS_IT_IS,
+        ahead: Ahead | None = None,
     ) -> None:
+        self._ahead = ahead or Ahead()
         self.partition = partition
         self.sandbox = evaluator.sandbox
         self.evaluator = evaluator
         self.conditions = conditions
         self._held = held
-        self._finder = SeriesFinder(evaluator.snapshots, held, self.sandbox, self._may_compute_once)
+        self._times = parameters(partition)
+        self._sample = evaluator.snapshots.sample
+        self._finder = SeriesFinder(
+            evaluator.snapshots, held, self.sandbox, self._times, self._may_be_series, self.rows
+        )
         self._tables: dict[Recipe, TableResult | BuildError | DamageError] = {}
         self._results: dict[Recipe, Result] = {}
 
@@ -115,10 +121,15 @@ class Evaluation:
         self._tables.clear()
         self._results.clear()
 
+    def hand_over(self, ahead: Ahead) -> None:
+        for recipe, found in self._tables.items():
+            if isinstance(recipe, Computed):
+                ahead.put(recipe, found.computed if isinstance(found, TableResult) else found)
+
     def result(self, recipe: Recipe) -> Result:
         """Raises BuildError or DamageError."""
         if recipe not in self._results:
-            self._results[recipe] = self._from(recipe, self._finder.find(recipe))
+            self._results[recipe] = self._as_series(recipe) or self._computed(recipe)
         return self._results[recipe]
 
     def digest(self, recipe: Recipe) -> Digest:
@@ -137,38 +148,32 @@ class Evaluation:
 
     def is_computed_once(self, recipe: Recipe) -> bool:
         """Whether one pass serves all partitions. Computing such a model is cheaper than reading its stored rows."""
-        return isinstance(self._results.get(recipe), ContinuedResult) or self._finder.find(recipe) is not None
+        return self._finder.find(recipe) is not None
 
-    def continue_from(self, recipe: Recipe, start: Digest) -> None:
-        """Work out the recipe's digest from `start`, its digest before the run, and the rows that came or went."""
-        since = self.evaluator.snapshots.since
-        changed = self._finder.find(recipe, Changed(since)) if since else None
-        if since and changed and changed.digest_since(start, since, since):
-            cutoff, whole = self._finder.snapshot_below(recipe).cutoff, cache(partial(self._whole, recipe))
-            self._results[recipe] = ContinuedResult(
-                changed.columns, self.sandbox, parameters(self.partition), changed, cutoff, since, start, whole
-            )
+    def plan(self, recipe: Computed) -> Plan | None:
+        return self.plan_of(recipe.model, recipe.inputs) if isinstance(recipe.model, SqlModel) else None
 
-    def plan(self, model: SqlModel, inputs: Sequence[tuple[InputRef, Recipe]]) -> Plan:
-        shapes = {read: Input((*self.columns(each).items(),), self._finder.is_row_wise(each)) for read, each in inputs}
-        return model.plan(self.sandbox.db, shapes)
+    def plan_of(self, model: SqlModel, inputs: Sequence[tuple[InputRef, Recipe]]) -> Plan:
+        columns = {read: (*self.columns(each).items(),) for read, each in inputs}
+        return model.plan(self.sandbox.db, columns, is_reversed=self.conditions.shuffle == 0)
 
-    def _may_compute_once(self, model: SqlModel) -> bool:
+    def _has_window_to_check(self, recipe: Computed) -> bool:
+        """Whether this is a partition of the sample, and the recipe gets only some of an input's rows here."""
+        if self.partition.cutoff not in self._sample.cutoffs or self.is_plain(recipe) or self.is_computed_once(recipe):
+            return False
+        plan = self.plan(recipe)
+        return bool(plan and plan.windows and plan.answer_by(recipe.rules))
+
+    def is_plain(self, recipe: Recipe) -> bool:
+        return self.evaluator.snapshots.is_plain or recipe.asset in self._sample.faults
+
+    def _may_be_series(self, model: SqlModel) -> bool:
         """One pass has no row order to vary, and no time of its own for each partition."""
         return self.conditions.shuffle is None and model.name not in self.evaluator.timeouts
 
-    def _whole(self, recipe: Recipe, window: Window | None) -> Result:
-        """Of a recipe that continues, and so is known to raise for no row of the run."""
-        series = None
-        if window and not self._finder.is_open(recipe):
-            series = self._finder.find(recipe, InWindow(self._finder.models_over_snapshot(recipe), window))
-        return self._from(recipe, series or self._finder.find(recipe, sound=True))
-
-    def _from(self, recipe: Recipe, series: Series | None) -> Result:
-        if series is None:
-            return self._computed(recipe)
-        cutoff = self._finder.snapshot_below(recipe).cutoff
-        return SeriesResult(series.columns, self.sandbox, parameters(self.partition), series, cutoff)
+    def _as_series(self, recipe: Recipe) -> Result | None:
+        found = self._finder.find(recipe)
+        return found and SeriesResult(found[0].columns, self.sandbox, self._times, *found)
 
     def _computed(self, recipe: Recipe) -> TableResult:
         """Inputs first, by a stack of its own: a chain of models may be longer than Python's."""
@@ -194,26 +199,36 @@ class Evaluation:
     def _attempt(self, recipe: Recipe) -> TableResult | BuildError | DamageError:
         try:
             with self.sandbox.contained():
-                rows = self._compute(recipe)
+                rows = (isinstance(recipe, Computed) and self._ahead.take(recipe)) or self._compute(recipe)
+                if isinstance(rows, Exception):
+                    raise rows
+                return TableResult(rows.columns, self.sandbox, self._times, rows)
         except BuildError as error:
             error.asset = error.asset or recipe.asset
             return error
         except DamageError as error:
             return error
-        digested = self.evaluator.digested[recipe.asset]
-        return TableResult(rows.columns, self.sandbox, parameters(self.partition), rows, digested)
+
+    def _run(self, recipe: Computed) -> Rows:
+        inputs = Inputs(self, recipe, self.conditions, is_plain=self.is_plain(recipe))
+        rows = recipe.model.run(inputs)
+        if not self._has_window_to_check(recipe):
+            return rows
+        plain = recipe.model.run(replace(inputs, is_plain=True))
+        digests = map(self.sandbox.digest, (rows, plain))
+        return rows if self._sample.agrees(recipe.asset, self.partition.cutoff, *digests) else plain
 
     def _compute(self, recipe: Recipe) -> Rows:
         match recipe:
             case Computed():
-                return recipe.model.run(Inputs(self, recipe, self.conditions))
+                return self._run(recipe)
             case Earlier():
                 table = self.evaluator.earlier.table(recipe, self.sandbox, lambda part: self._compute(part).table)
                 return Rows(table, dict(recipe.columns))
             case Stored():
                 return self.evaluator.stored(recipe)
             case Snapshot():
-                return self._from(recipe, self._finder.find(recipe)).rows
+                return self.rows(recipe)
         assert_never(recipe)
 
 
@@ -225,6 +240,7 @@ class Inputs:
     recipe: Computed
     conditions: Conditions
     patience: timedelta | None = None
+    is_plain: bool = False
 
     @property
     def partition(self) -> Partition:
@@ -238,9 +254,18 @@ class Inputs:
     def timeout(self) -> timedelta | None:
         return self.evaluation.evaluator.timeouts.get(self.recipe.asset, self.patience)
 
+    @property
+    def one_answer(self) -> OneAnswer | None:
+        return self._plan.answer_by(self.recipe.rules) if self._plan else None
+
     def table(self, read: InputRef, wanted: Wanted = None) -> pa.Table:
         result = self.evaluation.result(dict(self.recipe.inputs)[read])
-        table = result.table(self._plan.uses, self._plan.windows.get(read)) if self._plan else result.table(wanted)
+        plan, rules = self._plan, self.recipe.rules
+        # Without one answer, which rows and columns it gets is part of the rules.
+        if plan and (not self.is_plain if self.one_answer else rules >= Rules.PUSHDOWN):
+            table = result.table(plan.uses, plan.windows.get(read))
+        else:
+            table = result.table(wanted)
         if (seed := self.conditions.shuffle) is None or not table.num_columns:
             return table
         # Seed 0 reverses the rows, which moves both the first and the last whatever their number.
@@ -253,7 +278,4 @@ class Inputs:
 
     @unshared_property
     def _plan(self) -> Plan | None:
-        model = self.recipe.model
-        if self.recipe.pushdown and isinstance(model, SqlModel):
-            return self.evaluation.plan(model, self.recipe.inputs)
-        return None
+        return self.evaluation.plan(self.recipe)

@@ -9,6 +9,7 @@ from replay_pipeline.models.model import Model
 from replay_pipeline.project.settings import ColumnRoles
 from replay_pipeline.sql.inputs import InputRef
 from replay_pipeline.sql.passes.query import Columns
+from replay_pipeline.sql.plan import Rules
 from replay_pipeline.store.ledger import AssetVersion, EarlierInput
 from replay_pipeline.store.storage import ModelStorage, Pin
 
@@ -123,7 +124,7 @@ class Computed:
 
     model: Model
     inputs: tuple[tuple[InputRef, "Recipe"], ...]
-    pushdown: bool = True
+    rules: Rules = Rules.ONE_ANSWER
 
     @property
     def asset(self) -> str:

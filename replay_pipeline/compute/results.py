@@ -18,28 +18,23 @@ from replay_pipeline import duck
 from replay_pipeline.compute.deltas import Delta, HashedRows
 from replay_pipeline.digest import Digest
 from replay_pipeline.lazy import unshared_property
-from replay_pipeline.project.times import microseconds
 from replay_pipeline.sql.passes.windows import Window
 from replay_pipeline.sql.sandbox import Parameters, Rows, Sandbox
-from replay_pipeline.store.change_files import can_hold, distinguishing
+from replay_pipeline.store.change_files import distinguishing
 from replay_pipeline.timeline.arrays import first_rows
-from replay_pipeline.timeline.as_of import known_at
 from replay_pipeline.timeline.series import Series
 
 # What a row can make a query raise. Through Arrow, DuckDB's errors arrive as the last two.
 ROW_ERRORS = (duck.Error, OSError, pa.ArrowException)
-# Below this, a digest from a delta is no faster than one from all rows.
-_MANY_ROWS = 5000
 Wanted = Callable[[str], bool] | None
 
 
 class Stretch(NamedTuple):
-    """The rows of a series that come or go after `since`, up to the cutoff. It `is_whole` if it has the others too."""
+    """The rows of a series that come or go after `since`, up to the cutoff."""
 
     series: Series
     since: datetime
     cutoff: datetime
-    is_whole: bool
 
     @property
     def size(self) -> int:
@@ -60,6 +55,11 @@ class Result(ABC):
     @property
     @abstractmethod
     def digest(self) -> Digest: ...
+
+    @property
+    @abstractmethod
+    def size(self) -> float:
+        """About how many bytes the rows take in memory."""
 
     @property
     @abstractmethod
@@ -106,29 +106,19 @@ class Result(ABC):
 
 @dataclass(eq=False)
 class TableResult(Result):
-    """`digested` is where the run keeps the last large result of this model."""
-
     computed: Rows
-    digested: dict[object, tuple[HashedRows, Digest]]
 
     @property
     def rows(self) -> Rows:
         return self.computed
 
+    @property
+    def size(self) -> float:
+        return float(self.computed.table.nbytes)
+
     @unshared_property
     def digest(self) -> Digest:
-        """Comparing rows is several times as quick as hashing them with MD5. So those that are exactly the same as in
-        the partition that this run digested last keep their hashes. Every row is still computed and compared."""
-        rows, shape = self.computed, tuple(self.columns.items())
-        if len(rows.table) < _MANY_ROWS or not can_hold(rows.columns):
-            return self.sandbox.digest(rows)
-        last = self.digested.get(shape)
-        if last and (delta := self._hashed.since(last[0])).size < len(rows.table):
-            digest = self.sandbox.digest_after(last[1], *(Rows(each, rows.columns) for each in delta))
-        else:
-            digest = self.sandbox.digest(rows)
-        self.digested[shape] = self._hashed, digest
-        return digest
+        return self.sandbox.digest(self.computed)
 
     def for_another_thread(self) -> Result:
         _ = self._hashed
@@ -170,6 +160,10 @@ class SeriesResult(Result):
     def digest(self) -> Digest:
         return self.series.digest(self.cutoff)
 
+    @property
+    def size(self) -> float:
+        return self.digest.rows * self.series.width
+
     @unshared_property
     def rows(self) -> Rows:
         with self.sandbox.contained():
@@ -186,14 +180,15 @@ class SeriesResult(Result):
         return Rows(self.series.unshared(other.series, self.cutoff), self.columns)
 
     def since(self, cutoff: datetime, digest: str, result: Result | None) -> Stretch | None:
-        """A digest proves that the series has those rows, but for the sign of a zero."""
         is_own = isinstance(result, SeriesResult) and result.series is self.series
-        is_exact = len(distinguishing(self.columns)) == len(self.columns)
-        if cutoff < self.cutoff and (
-            is_own or (is_exact and cutoff in self.series and self.series.digest(cutoff).value == digest)
-        ):
-            return Stretch(self.series, cutoff, self.cutoff, is_whole=True)
+        if cutoff < self.cutoff and (is_own or self._had(cutoff, digest)):
+            return Stretch(self.series, cutoff, self.cutoff)
         return None
+
+    def _had(self, cutoff: datetime, digest: str) -> bool:
+        """A digest proves that the series has those rows, but for the sign of a zero."""
+        is_exact = len(distinguishing(self.columns)) == len(self.columns)
+        return is_exact and cutoff in self.series and self.series.digest(cutoff).value == digest
 
     @contextmanager
     def query(self, db: duck.Connection) -> Iterator[str]:
@@ -205,55 +200,4 @@ class SeriesResult(Result):
     def _inside(self, names: Sequence[str], window: Window) -> pa.Table:
         index = self.series.index(window.keyed, window.keys + window.filters)
         inside = window.condition(self.times, any_raised=index.any_raised)
-        return self.series.in_order(index, names, f"{inside} AND {known_at(microseconds(self.cutoff))}")
-
-
-@dataclass(eq=False)
-class ContinuedResult(Result):
-    """It goes on from the digest `start` at the cutoff `began`, so a new day costs only its changes.
-
-    `changed` has just the identities with a version since then. `whole` works out all rows, or at least those that a
-    window can hold, and is called only if they are asked for.
-    """
-
-    changed: Series
-    cutoff: datetime
-    began: datetime
-    start: Digest
-    whole: Callable[[Window | None], Result]
-
-    @property
-    def digest(self) -> Digest:
-        return self._digest_at(self.cutoff)
-
-    @property
-    def rows(self) -> Rows:
-        return self.whole(None).rows
-
-    def may_repeat(self, key: list[str]) -> bool:
-        return self.whole(None).may_repeat(key)
-
-    def head(self, limit: int) -> pa.Table:
-        found = self.changed.head(self.cutoff, limit)
-        return found if len(found) >= min(limit, self.digest.rows) else self.whole(None).head(limit)
-
-    def since(self, cutoff: datetime, digest: str, result: Result | None) -> Stretch | None:
-        if cutoff < self.cutoff and cutoff in self.changed and self._digest_at(cutoff).value == digest:
-            return Stretch(self.changed, cutoff, self.cutoff, is_whole=False)
-        return None
-
-    @contextmanager
-    def query(self, db: duck.Connection) -> Iterator[str]:
-        with self.whole(None).query(db) as query:
-            yield query
-
-    def _digest_at(self, cutoff: datetime) -> Digest:
-        digest = self.changed.digest_since(self.start, self.began, cutoff)
-        assert digest
-        return digest
-
-    def _table(self, names: Sequence[str]) -> pa.Table:
-        return self.whole(None)._table(names)
-
-    def _inside(self, names: Sequence[str], window: Window) -> pa.Table:
-        return self.whole(window)._inside(names, window)
+        return self.series.in_order(index, names, f"{inside} AND {self.series.holds(self.cutoff)}")

@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from datetime import datetime
 
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from replay_pipeline import duck
 from replay_pipeline.compute.recipes import Snapshot
-from replay_pipeline.compute.restrictions import Restriction, restricted
+from replay_pipeline.compute.sample import Sample, digest_of
 from replay_pipeline.errors import DamageError
 from replay_pipeline.models.model import Bulk
 from replay_pipeline.project.calendar import Partition
@@ -24,11 +24,15 @@ from replay_pipeline.store.history import Change, History
 from replay_pipeline.timeline.as_of import FOREVER, RowVersions
 from replay_pipeline.timeline.joins import instant
 from replay_pipeline.timeline.layouts import Layouts
-from replay_pipeline.timeline.series import SnapshotSeries
+from replay_pipeline.timeline.series import SnapshotSeries, row_bytes
 
+# The series' part of the memory limit. It grows towards the second where a sort cannot do with less.
+SHARE, _LARGEST_SHARE = 0.35, 0.62
+# DuckDB works on so many rows at once, which it cannot spill, and a sort holds this many copies of them.
+_VECTOR_ROWS, _VECTOR_COPIES = 2048, 7
 _KEPT_PER_SOURCE = 4
 _KEPT_BULKS = 16
-_Key = tuple[str, int, object, object, object, bool, Restriction | None]
+_Key = tuple[str, int, object, object, object, bool, datetime | None]
 
 
 class Snapshots:
@@ -38,22 +42,35 @@ class Snapshots:
         store: StoreView,
         cutoffs: Iterable[datetime],
         partitions: Sequence[Partition],
-        since: datetime | None,
+        plain: bool,
     ) -> None:
-        self.since = since
-        self._partitions = partitions
-        self._db = db
+        """A run of no more partitions than the sample has is `plain` too: a shortcut could only add to its work."""
+        self.partitions = partitions
+        # With a smaller buffer, one thread does most of a streamed query.
+        self._cursors = duck.Cursors(db, "SET streaming_buffer_size = '16MB'")
         self._store = store
         self._own_cutoffs = sorted(set(cutoffs))
-        self._cutoffs = {*self._own_cutoffs, *filter(None, [since])}
-        self._lock = threading.RLock()
+        self._cutoffs = {*self._own_cutoffs}
+        self.is_plain = plain or len(self._cutoffs) in (1, 2)
+        self.sample = Sample([] if self.is_plain else self._own_cutoffs)
+        self.passes = Counter[object]()
+        self._share = SHARE
+        self._locks: dict[str | None, threading.RLock] = {}
         self._open: dict[_Key, SnapshotSeries] = {}
         self._bulks: dict[object, pa.Table] = {}
         self._users: Counter[_Key] = Counter()
         self._reach: dict[str, NDArray[np.int64]] = {}
 
+    @property
+    def _db(self) -> duck.Connection:
+        return self._cursors.own()
+
     def interrupt(self) -> None:
-        self._db.interrupt()
+        self._cursors.interrupt()
+
+    def turn(self) -> AbstractContextManager[object]:
+        """Under a memory limit, one series is made at a time, and so has all of the share."""
+        return self._lock(None) if duck.memory_limit() else nullcontext()
 
     def cursor(self) -> duck.Connection:
         """Another connection to the database that holds the series."""
@@ -64,46 +81,67 @@ class Snapshots:
 
     def bulk(self, compute: Bulk, recipes: Mapping[str, Snapshot]) -> pa.Table:
         positions = {name: self._equivalent(recipe)[1] for name, recipe in recipes.items()}
+        cutoffs = [each.cutoff for each in recipes.values()][:1] if self.is_plain else self._own_cutoffs
         key = (
             compute,
+            cutoffs[0] if cutoffs else None,
             *((name, positions[name], each.columns, each.tenants, each.final) for name, each in recipes.items()),
         )
-        with self._lock:
+        with self._lock(None):
             if key not in self._bulks:
                 self._bulks = dict(list(self._bulks.items())[-_KEPT_BULKS:])
                 versions = {name: self._versions(recipe, positions[name]) for name, recipe in recipes.items()}
-                self._bulks[key] = compute(self._db, versions, self._own_cutoffs)
+                self._bulks[key] = compute(self._db, versions, cutoffs)
             return self._bulks[key]
 
     @contextmanager
-    def series(self, recipe: Snapshot, only: Restriction | None = None) -> Iterator[SnapshotSeries]:
+    def series(self, recipe: Snapshot) -> Iterator[SnapshotSeries]:
         first, last = self._equivalent(recipe)
-        with self._lock:
+        with self._lock(recipe.asset):
             try:
-                key = self._opened(recipe, last, only)
+                key = self._opened(recipe, last)
             except DamageError:
-                key = self._opened(recipe, first, only)
+                key = self._opened(recipe, first)
             series = self._open[key] = self._open.pop(key)
             self._users[key] += 1
         try:
             yield series
         finally:
-            with self._lock:
+            with self._lock(recipe.asset):
                 self._users[key] -= 1
 
-    def _opened(self, recipe: Snapshot, position: int, only: Restriction | None) -> _Key:
+    def _lock(self, source: str | None) -> threading.RLock:
+        return self._locks.setdefault(source, threading.RLock())
+
+    def _opened(self, recipe: Snapshot, position: int) -> _Key:
         outside = recipe.cutoff not in self._cutoffs
-        key = (recipe.asset, position, recipe.columns, recipe.tenants, recipe.final, outside, only)
+        alone = recipe.cutoff if self.is_plain or recipe.asset in self.sample.faults else None
+        key = (recipe.asset, position, recipe.columns, recipe.tenants, recipe.final, outside, alone)
         if key not in self._open or recipe.cutoff not in self._open[key]:
             self._make_room(recipe.asset)
-            cutoffs = self._cutoffs
-            if outside:
+            cutoffs = {alone} if alone else self._cutoffs
+            if outside and not alone:
                 sealed = self._store.history(recipe.asset).sealed
                 cutoffs = {recipe.cutoff, *(seal.cutoffs[each] for each, seal in sealed.items())}
             versions = self._versions(recipe, position)
-            versions = restricted(versions, only, self._partitions) if only else versions
-            self._open[key] = SnapshotSeries(self._db, self._lock, versions, cutoffs)
+            with self.turn():
+                self._allow_for_width(versions)
+                series = SnapshotSeries(self._cursors.own, versions, cutoffs)
+                for cutoff in () if alone or outside else self.sample.cutoffs:
+                    plain = digest_of(self._db, versions.plain_snapshot(cutoff))
+                    if not self.sample.agrees(recipe.asset, cutoff, series.digest(cutoff), plain):
+                        series.close()
+                        return self._opened(recipe, position)
+            self._open[key] = series
         return key
+
+    def _allow_for_width(self, versions: RowVersions) -> None:
+        if limit := duck.memory_limit():
+            some = f"SELECT {row_bytes(versions.columns)} AS bytes FROM ({versions.query}) LIMIT {_VECTOR_ROWS}"
+            with duck.connect(share=_LARGEST_SHARE, threads=1, enable_external_file_cache=False) as db:
+                (vector,) = duck.row(db, f"SELECT coalesce(sum(bytes), 0) FROM ({some})")
+            self._share = max(self._share, min(_LARGEST_SHARE, _VECTOR_COPIES * vector / limit))
+            self._db.execute(f"SET memory_limit = '{int(limit * self._share)}B'")
 
     def _versions(self, recipe: Snapshot, position: int) -> RowVersions:
         history = self._store.history(recipe.asset, position)
@@ -133,8 +171,8 @@ class Snapshots:
         return replace(versions, query=f"SELECT * REPLACE ({renamed}) FROM ({versions.query})") if renamed else versions
 
     def _make_room(self, source: str) -> None:
-        own = [key for key in self._open if key[0] == source and not key[-1]]
-        for key in own[: max(0, len(own) + 1 - _KEPT_PER_SOURCE)]:
+        own = [key for key in list(self._open) if key[0] == source]
+        for key in own[: max(0, len(own) + 1 - (1 if self.is_plain else _KEPT_PER_SOURCE))]:
             if not self._users[key]:
                 self._open.pop(key).close()
 

@@ -29,8 +29,8 @@ class Digester:
     that sum itself and `finish` it.
     """
 
-    def __init__(self, db: duck.Connection, query: str) -> None:
-        relation = db.sql(query)
+    def __init__(self, db: duck.Connection, query: str | duck.Relation) -> None:
+        relation = db.sql(query) if isinstance(query, str) else query
         self._schema, encoded = encode_row(dict(zip(relation.columns, relation.types, strict=True)))
         self.row_hash = f"md5_number({encoded})"
 

@@ -22,7 +22,6 @@ _SCALARS = {
     "boolean": ("boolean", "@::TINYINT"),
     "float": ("float", _FLOAT),
     "double": ("float", _FLOAT),
-    "varchar": ("text", "strlen(@) || ':' || @"),
     "blob": ("bytes", "'x' || lower(hex(@))"),
     "date": ("date", "@ - DATE '1970-01-01'"),
     "time": ("time", "epoch_us(@)"),
@@ -40,13 +39,16 @@ def encode_row(columns: Mapping[str, DuckDBPyType]) -> tuple[list[Any], str]:
 
 def _fields(fields: Mapping[str, tuple[str, DuckDBPyType]], depth: int) -> tuple[list[Any], str]:
     encoded = {name: _encode(*fields[name], depth) for name in sorted(fields)}
-    spellings = ", ".join(spelling for _, spelling in encoded.values())
-    return [[name, logical] for name, (logical, _) in encoded.items()], f"concat_ws(',', {spellings})"
+    spellings = ", ',', ".join(parts for _, parts in encoded.values())
+    return [[name, logical] for name, (logical, _) in encoded.items()], f"concat({spellings})"
 
 
 def _encode(value: str, kind: DuckDBPyType, depth: int) -> tuple[Any, str]:
+    """The logical type, and arguments for `concat`, which skips a NULL. So a text is copied only once."""
     logical: Any
     item = f"_item{depth}"
+    if kind.id == "varchar":
+        return "text", f"coalesce(strlen({value}) || ':', '~'), {value}"
     if kind.id in _SCALARS:
         logical, template = _SCALARS[kind.id]
         spelling = template.replace("@", value)
@@ -67,6 +69,6 @@ def _encode(value: str, kind: DuckDBPyType, depth: int) -> tuple[Any, str]:
         else:
             element, each = _encode(item, children["child"], depth + 1)
             logical = ["list", element]
-            inner = f"array_to_string(list_transform({value}, lambda {item}: {each}), ',')"
+            inner = f"array_to_string(list_transform({value}, lambda {item}: concat({each})), ',')"
         spelling = f"CASE WHEN {value} IS NOT NULL THEN concat('[', {inner}, ']') END"
     return logical, f"coalesce(({spelling})::VARCHAR, '~')"

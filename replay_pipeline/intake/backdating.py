@@ -1,6 +1,5 @@
 """Detect backdating: a commit that changes a published snapshot, or the answers of a published join."""
 
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -77,8 +76,7 @@ def _changed_snapshots(ctx: IngestContext, history: History, plan: CommitPlan, c
         scopes.setdefault(_scope(history.sealed[key].tenants), {})[key] = cutoff
     for tenants, own in scopes.items():
         before, after = (
-            SnapshotSeries(ctx.db, threading.RLock(), each.within(tenants), own.values())
-            for each in (plan.before, plan.after)
+            SnapshotSeries(lambda: ctx.db, each.within(tenants), own.values()) for each in (plan.before, plan.after)
         )
         yield from (key for key, cutoff in own.items() if before.digest(cutoff) != after.digest(cutoff))
         before.close()

@@ -22,7 +22,6 @@ from replay_pipeline.project.loading import PROJECT_FILE, Config
 from replay_pipeline.project.settings import ModelSettings, valid_name
 from replay_pipeline.sql.inputs import InputRef
 from replay_pipeline.sql.macros import Library
-from replay_pipeline.sql.passes.query import Input
 from replay_pipeline.sql.plan import Way
 from replay_pipeline.sql.sandbox import Sandbox, open_sandbox
 from replay_pipeline.sql.types import RESERVED
@@ -30,6 +29,7 @@ from replay_pipeline.traversal import inputs_first
 
 KEY_CHECK, NOT_NULL = "key", "not_null"
 REPRODUCIBLE = "reproducible"
+_UNSET = ModelSettings()
 
 
 class Graph:
@@ -61,6 +61,7 @@ class Graph:
             self._ordered()
             self._add_checked()
             self.order = self._ordered()
+            self._read_later = {read.asset for model in self.models for read in self.earlier(model)}
             self._bind(sandbox)
 
     def __contains__(self, name: str) -> bool:
@@ -72,7 +73,7 @@ class Graph:
             self.models[name].prepare(self.settings(name).timeout)
 
     def settings(self, name: str) -> ModelSettings:
-        return self.config.settings.models.get(name) or ModelSettings()
+        return self.config.settings.models.get(name) or _UNSET
 
     def key(self, name: str) -> list[str]:
         """The columns that pair an asset's rows, if it has any."""
@@ -167,9 +168,7 @@ class Graph:
 
     def may_be_read_later(self, name: str) -> bool:
         """Through `previous` or `past`. A definition that `applies_from` keeps may read anything."""
-        return bool(self._applies_from) or any(
-            read.asset == name for model in self.models for read in self.earlier(model)
-        )
+        return bool(self._applies_from) or name in self._read_later
 
     def is_superseded(self, name: str, partition: Partition) -> bool:
         """Whether today's definition applies only from a later partition on."""
@@ -181,16 +180,19 @@ class Graph:
         with duck.connect(self.config.calendar.zone.key) as db:
             for name in self.order:
                 if isinstance(model := self.models.get(name), SqlModel):
-                    plan = model.plan(db, {read: self._shape(read, found) for read in model.reads})
-                    found[name] = (plan.for_each_partition("its timeout") if self.settings(name).timeout else plan).way
+                    known = {read: self.columns.get(read.asset) for read in model.reads}
+                    plan = model.plan(db, {read: (each and (*each.items(),)) or None for read, each in known.items()})
+                    found[name] = plan.way(self._outside_obstacle(model, found))
                 elif model:
                     found[name] = Way("whole", "Python") if isinstance(model, PythonModel) else Way("once")
         return found
 
-    def _shape(self, read: InputRef, ways: dict[str, Way]) -> Input:
-        columns, model = self.columns.get(read.asset), self.models.get(read.asset)
-        is_series = not read.lookback and ways[read.asset].computed == "once" and isinstance(model, SqlModel | None)
-        return Input(None if columns is None else (*columns.items(),), is_series)
+    def _outside_obstacle(self, model: SqlModel, ways: dict[str, Way]) -> str | None:
+        for name in model.inputs:
+            read = self.models.get(name)
+            if read and not (read.is_constant or (isinstance(read, SqlModel) and ways[name].computed == "once")):
+                return f"its input {name}, which is computed for each partition"
+        return "its timeout" if self.settings(model.name).timeout else None
 
     def _load(self, sandbox: Sandbox, folder: Path) -> None:
         config = self.config

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import ClassVar, Protocol
 
+import numpy as np
 import pyarrow as pa
 
 from replay_pipeline import duck
@@ -16,11 +17,13 @@ from replay_pipeline.project.calendar import Partition
 from replay_pipeline.sql.guard import Select
 from replay_pipeline.sql.inputs import LOOKBACKS, InputRef
 from replay_pipeline.sql.macros import Library
-from replay_pipeline.sql.passes.query import Input, Query
+from replay_pipeline.sql.passes.one_answer import OneAnswer
+from replay_pipeline.sql.passes.query import TIE, Columns, Query, in_order
 from replay_pipeline.sql.plan import Plan
 from replay_pipeline.sql.sandbox import Rows, Sandbox, parameters
 from replay_pipeline.store.blobs import name_for
 from replay_pipeline.store.ledger import ModelBuild, Result
+from replay_pipeline.timeline.arrays import to_arrow
 from replay_pipeline.timeline.as_of import RowVersions
 
 Bulk = Callable[[duck.Connection, Mapping[str, RowVersions], Sequence[datetime]], pa.Table]
@@ -40,6 +43,10 @@ class ModelInputs(Protocol):
 
     @property
     def timeout(self) -> timedelta | None: ...
+
+    @property
+    def one_answer(self) -> OneAnswer | None:
+        """The SQL to run in the place of a SQL model's own, if any."""
 
     def table(self, read: InputRef, wanted: Callable[[str], bool] | None = None) -> pa.Table:
         """The rows, perhaps without the columns that are not wanted."""
@@ -82,6 +89,11 @@ class Model(ABC):
     def earlier(self) -> list[InputRef]:
         return [read for read in self.reads if read.lookback]
 
+    @property
+    def is_constant(self) -> bool:
+        """Whether it has the same rows in every partition."""
+        return False
+
     @cached_property
     def libraries(self) -> list[str]:
         """The distributions, beyond the engine's own, that its result may depend on."""
@@ -123,17 +135,28 @@ class SqlModel(Model):
         select, text = library.parse(db, sql, file)
         return cls(name, file, text, resolve(select, assets), dict(declared), select=select)
 
-    def plan(self, db: duck.Connection, inputs: Mapping[InputRef, Input]) -> Plan:
+    @property
+    def is_constant(self) -> bool:
+        return not (self.reads or self.select.parameters)
+
+    def plan(
+        self, db: duck.Connection, inputs: Mapping[InputRef, Columns | None], *, is_reversed: bool = False
+    ) -> Plan:
         """Two threads that race find the same."""
-        if (key := tuple(inputs.items())) not in self._plans:
-            self._plans[key] = Plan.of(Query(db, self.select, self.declared, inputs))
+        if (key := (is_reversed, *inputs.items())) not in self._plans:
+            self._plans[key] = Plan.of(Query(db, self.select, self.declared, inputs, is_reversed))
         return self._plans[key]
 
     def run(self, inputs: ModelInputs) -> Rows:
         tables = {read: inputs.table(read, self.select.wanted) for read in self.reads}
+        answer = inputs.one_answer
+        for read in answer.ordered if answer else ():
+            numbers = to_arrow(np.arange(len(tables[read])))
+            tables[InputRef(in_order(str(read)))] = tables[read].append_column(TIE, numbers)
         try:
             with inputs.sandbox.limited(inputs.timeout):
-                return inputs.sandbox.run(self.select, tables, parameters(inputs.partition), self.declared)
+                select = answer.select if answer else self.select
+                return inputs.sandbox.run(select, tables, parameters(inputs.partition), self.declared)
         except BuildError as error:
             raise BuildError(f"{self.file}: {error.problem}", error.remedy) from None
 

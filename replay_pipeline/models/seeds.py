@@ -34,6 +34,10 @@ class SeedModel(Model):
 
     _rows: Rows | None = field(default=None, init=False, repr=False)
 
+    @property
+    def is_constant(self) -> bool:
+        return True
+
     def run(self, inputs: ModelInputs) -> Rows:
         if self._rows is None:
             kinds, lines = self._columns, duck.text(self.text.partition("\n")[2])

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
+from replay_pipeline.compute.recipes import Recipe
 from replay_pipeline.errors import DamageError, NotReady
 from replay_pipeline.models.graph import Graph
 from replay_pipeline.options import RunOptions
@@ -12,6 +13,7 @@ from replay_pipeline.runs.execution.builder import PartitionBuilder
 from replay_pipeline.runs.execution.decisions import Action, Decision, Publish
 from replay_pipeline.runs.execution.engine import Work, builds_in_order, execute
 from replay_pipeline.runs.outcomes import Outcome
+from replay_pipeline.runs.planning.planner import Planner
 from replay_pipeline.runs.reruns import rerun
 from replay_pipeline.runs.restate import after_races
 from replay_pipeline.runs.workspace import Workspace
@@ -39,7 +41,15 @@ def backfill(
                 actions += rerun(builder, asset, checks=True)
         return Decision(actions)
 
-    return after_races(workspace, execute(workspace, everything, Work(decide, assets), options), options)
+    def expected(planner: Planner, asset: str) -> Recipe | None:
+        if planner.partition.key not in asked or not graph.config.calendar.is_closed(planner.partition, now):
+            return None
+        if asset in planner.latest:
+            return planner.compared(asset)
+        return None if planner.has_gap(asset) else planner.first_build(InputRef(asset))
+
+    work = Work(decide, assets, expected=expected)
+    return after_races(workspace, execute(workspace, everything, work, options), options)
 
 
 def _first_build(builder: PartitionBuilder, asset: str, now: datetime) -> Iterator[Publish]:

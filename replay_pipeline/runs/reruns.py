@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from replay_pipeline.compute.recipes import Stored
+from replay_pipeline.compute.recipes import Recipe, Stored
 from replay_pipeline.options import RunOptions
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.runs.execution.builder import PartitionBuilder
 from replay_pipeline.runs.execution.decisions import Action, Compare, Decision, Retire
 from replay_pipeline.runs.execution.engine import Work, execute
 from replay_pipeline.runs.outcomes import Outcome
+from replay_pipeline.runs.planning.planner import Planner
 from replay_pipeline.runs.workspace import Workspace
 from replay_pipeline.store.ledger import LineageNode, Rerun
 from replay_pipeline.store.storage import GivenUp
@@ -23,7 +24,12 @@ def verify(
         published = (asset for asset in assets if asset in builder.planner.latest)
         return Decision([each for asset in published for each in rerun(builder, asset, pinned=pinned)])
 
-    return execute(workspace, partitions, Work(decide, assets), options)
+    def expected(planner: Planner, asset: str) -> Recipe | None:
+        if not (version := planner.latest.get(asset)):
+            return None
+        return planner.recorded(LineageNode(asset, version)) if pinned else planner.compared(asset)
+
+    return execute(workspace, partitions, Work(decide, assets, expected=expected), options)
 
 
 def acknowledge(

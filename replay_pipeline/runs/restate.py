@@ -14,7 +14,9 @@ from replay_pipeline.runs.audit.superseded import Superseded, SupersededRead
 from replay_pipeline.runs.execution.builder import PartitionBuilder
 from replay_pipeline.runs.execution.decisions import Action, Compare, Decision, Publish
 from replay_pipeline.runs.execution.engine import Work, builds_in_order, execute
+from replay_pipeline.runs.execution.foresight import Expected
 from replay_pipeline.runs.outcomes import Outcome
+from replay_pipeline.runs.planning.planner import Planner
 from replay_pipeline.runs.workspace import Workspace
 from replay_pipeline.sql.inputs import InputRef
 from replay_pipeline.store import StoreView
@@ -35,7 +37,13 @@ def restate(
     keep_inputs: bool,
 ) -> list[Outcome]:
     decide = partial(_decide, reason, keep_inputs)
-    return after_races(workspace, carrying_forward(workspace, partitions, assets, options, decide), options, decide)
+    asked = set(partitions)
+
+    def expected(planner: Planner, asset: str) -> Recipe | None:
+        return planner.compared(asset, keep_inputs) if planner.partition in asked and asset in planner.latest else None
+
+    outcomes = carrying_forward(workspace, partitions, assets, options, decide, expected=expected)
+    return after_races(workspace, outcomes, options, decide)
 
 
 def _decide(reason: str, keep_inputs: bool, builder: PartitionBuilder, seeds: set[str]) -> Decision:
@@ -89,6 +97,7 @@ def carrying_forward(
     options: RunOptions,
     decide: Decide,
     earlier: Sequence[Partition] = (),
+    expected: Expected | None = None,
 ) -> list[Outcome]:
     """Give `decide` the published assets to examine: those asked for, and the later ones that read a new version.
 
@@ -104,7 +113,7 @@ def carrying_forward(
         seeds = {*(assets if builder.partition.key in asked else ()), *_outdated(builder, keys)}
         return decide(builder, seeds & set(builder.planner.latest))
 
-    return execute(workspace, [*earlier, *reached], Work(with_seeds, assets), options)
+    return execute(workspace, [*earlier, *reached], Work(with_seeds, assets, expected=expected), options)
 
 
 def _outdated(builder: PartitionBuilder, keys: set[str]) -> set[str]:
@@ -142,13 +151,22 @@ class Restatement:
         return [*published, *self._matches()] if published or self._reads_new_restatements() else []
 
     def _differing(self, seeds: set[str]) -> list[str]:
+        differing = self._compared(seeds, set())
+        while self._renew(differing):  # their readers are compared again, on the rows that will be published
+            differing = self._compared(seeds | {*differing}, {*differing})
+        return differing
+
+    def _renew(self, assets: list[str]) -> bool:
+        """A version is compared by the rules that it records. Only one that differs is published by today's."""
+        return self._planner.renew(assets)
+
+    def _compared(self, seeds: set[str], differing: set[str]) -> list[str]:
         """A new version names its inputs' versions, so those are restated with it; and then so are their readers."""
         latest, order = self._planner.latest, self._order()
         examined: set[str] = set()
-        differing: set[str] = set()
         while seeds := seeds - examined:
             examined |= seeds
-            differing |= {asset for asset in order if asset in seeds and self._differs(asset)}
+            differing |= {asset for asset in order if asset in seeds - differing and self._differs(asset)}
             ancestors, readers = set(differing), differing & set(latest)
             for asset in reversed(order):
                 ancestors.update(self._inputs(asset) if asset in ancestors else ())

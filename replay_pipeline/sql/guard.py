@@ -41,6 +41,7 @@ class Select:
     `reads` maps each table, as `name`, `previous.name` or `past.name` in lower case, to where it is first named.
     `words` holds every name that could be a column; it is None where columns can be read without naming them.
     `names` holds those that are spelled out, in either case, and `macros` the project's macros that it calls.
+    If it `is_order_free`, no plan and no order of rows can change its result.
     """
 
     body: str
@@ -50,6 +51,7 @@ class Select:
     names: frozenset[str] = frozenset()
     macros: frozenset[str] = frozenset()
     tree: Tree = field(default_factory=dict, compare=False, repr=False)
+    is_order_free: bool = False
 
     def wanted(self, column: str) -> bool:
         return self.words is None or column.lower() in self.words

@@ -1,23 +1,34 @@
 """How a SQL model is computed. Runs and `replay check` ask the same plan.
 
 A user declares none of this, because a wrong declaration would give wrong history in silence. SQL that a pass does
-not understand is only slower. A new shortcut is a module in `passes/`, a field of `Plan` and a line of `PASSES`.
+not understand is only slower. A new shortcut is a module in `passes/`, and a field of `Plan`.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Literal, NamedTuple, TypeVar
 
+from replay_pipeline import duck
 from replay_pipeline.sql.inputs import InputRef
+from replay_pipeline.sql.passes.one_answer import OneAnswer, one_answer
+from replay_pipeline.sql.passes.output import Output, output
 from replay_pipeline.sql.passes.query import Query
-from replay_pipeline.sql.passes.row_wise import RowWise, row_wise
+from replay_pipeline.sql.passes.relational import Relational, relational
 from replay_pipeline.sql.passes.used_columns import used_columns
 from replay_pipeline.sql.passes.windows import Window, windows
 from replay_pipeline.sql.tree import NotUnderstood
 from replay_pipeline.wording import format_list
 
-# Each gives the field of its name.
-PASSES: tuple[Callable[[Query], object], ...] = (row_wise, windows, used_columns)
+T = TypeVar("T")
+
+
+class Rules(IntEnum):
+    """What decides a float sum or a tie. A version records them, and is always computed again by the same."""
+
+    WHOLE = 0  # DuckDB's plan, on one thread
+    PUSHDOWN = 1  # the same, on only the rows and columns that the query can use
+    ONE_ANSWER = 2  # the inputs alone, or else as PUSHDOWN
 
 
 class Way(NamedTuple):
@@ -29,38 +40,53 @@ class Way(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """`obstacles` has, for each pass that gave up, the construct that it did not understand."""
+    """`obstacle` is the first construct that keeps it from one answer, or else from one pass."""
 
     reads: list[InputRef]
-    obstacles: Mapping[str, str]
-    row_wise: RowWise | None = None
-    windows: Mapping[InputRef, Window] = field(default_factory=dict)
-    used_columns: frozenset[str] | None = None
+    one_answer: OneAnswer | None
+    output: Output | None
+    relational: Relational | None
+    obstacle: str | None
+    windows: Mapping[InputRef, Window]
+    used_columns: frozenset[str] | None
 
     @classmethod
     def of(cls, query: Query) -> "Plan":
-        found: dict[str, Any] = {}
-        obstacles = {}
-        for each in PASSES:
-            try:
-                found[each.__name__] = each(query)
-            except NotUnderstood as construct:
-                obstacles[each.__name__] = str(construct)
-            except RecursionError:
-                obstacles[each.__name__] = "its depth"
-        return cls(list(query.inputs), obstacles, **found)
+        obstacles = []
 
-    def for_each_partition(self, because: str) -> "Plan":
-        return replace(self, row_wise=None, obstacles={"row_wise": because, **self.obstacles})
+        def attempt(find: Callable[[], T]) -> T | None:
+            try:
+                return find()
+            except NotUnderstood as construct:
+                obstacles.append(str(construct))
+            except RecursionError:
+                obstacles.append("its depth")
+            except (LookupError, duck.Error):  # DuckDB's trees have more forms than the passes know
+                obstacles.append("an unusual construct")
+            return None
+
+        answer = attempt(lambda: one_answer(query))
+        columns = attempt(lambda: output(query)) if answer else None
+        steps = attempt(lambda: relational(query, answer)) if answer and columns else None
+        obstacle = next(iter(obstacles), None)
+        return cls(
+            [*query.inputs], answer, columns, steps, obstacle, windows(query), attempt(lambda: used_columns(query))
+        )
+
+    def answer_by(self, rules: Rules) -> OneAnswer | None:
+        """SQL that had one answer without being rewritten has it by all rules."""
+        answer = self.one_answer
+        return answer if answer and (rules is Rules.ONE_ANSWER or not answer.is_rewritten) else None
 
     def uses(self, column: str) -> bool:
         return self.used_columns is None or column.lower() in self.used_columns
 
-    @property
-    def way(self) -> Way:
-        if self.row_wise:
+    def way(self, outside: str | None) -> Way:
+        """`outside` is what keeps it from one pass, other than its SQL."""
+        if not (because := self.obstacle or outside):
             return Way("once")
+        because += "" if self.one_answer else ", so ties and float sums follow DuckDB's plan on one thread"
+        whole = [str(read) for read in self.reads if read not in self.windows]
         if self.windows:
-            whole = [str(read) for read in self.reads if read not in self.windows]
-            return Way("window", f"but all of {format_list(whole)}" if whole else None)
-        return Way("whole", f"{self.obstacles['row_wise']}, and no WHERE that compares a column with a time parameter")
+            return Way("window", f"{because}; it gets all of {format_list(whole)}" if whole else because)
+        return Way("whole", because)

@@ -1,8 +1,8 @@
 """A locked, single-thread connection that holds a query's named inputs and nothing else.
 
-One thread over inputs in a fixed order is what makes a float sum come out the same every time. So a model's
-query never spills: DuckDB would split its hash tables by the memory at hand, and add in another order. Without a
-temporary folder it computes one way under any limit, or else runs out of memory.
+For a query that is not order-free, one thread over inputs in a fixed order is what makes a float sum come out the same
+every time. So that never spills: DuckDB would split its hash tables by the memory at hand, and add in another order.
+Without a temporary folder it computes one way under any limit, or else runs out of memory.
 """
 
 import re
@@ -176,11 +176,6 @@ class Sandbox:
             with self._prepared(digester.sums, digester, rows.table) as result:
                 return digester.from_sums(*result.fetchall()[0])
 
-    def digest_after(self, before: Digest, removed: Rows, added: Rows) -> Digest:
-        """The digest of the rows of `before`, once some have gone and others have come."""
-        gone, come = self.digest(removed), self.digest(added)
-        return self._digester(added).finish(before.rows - gone.rows + come.rows, before.total - gone.total + come.total)
-
     def hashes(self, table: pa.Table, columns: Sequence[str]) -> NDArray[np.uint64]:
         """A quick hash of these columns for each row. It differs between DuckDB's versions, so none is stored."""
 
@@ -253,9 +248,9 @@ class Sandbox:
 
 
 class _Limited(Sandbox):
-    """Under a memory limit. Its own database may spill, and serves what no order of rows can change, such as a diff.
+    """Under a memory limit. Its own database may spill, and serves what no order of rows can change.
 
-    A model's query that does not fit into its share takes what it needs, and only one at a time does that.
+    A query that still does not fit into its share takes what it needs, and only one at a time does that.
     """
 
     def __init__(self, held: ExitStack, zone: str, share: float) -> None:
@@ -264,13 +259,13 @@ class _Limited(Sandbox):
         self._zone = zone
         self._within = self._running = _in_memory(held, zone, share)
 
-    def run(self, *query: Any, **options: Any) -> Rows:
+    def run(self, select: Select, *query: Any, **options: Any) -> Rows:
         with suppress(duck.OutOfMemory):
-            return self._within.run(*query, **options)
+            return (super().run if select.is_order_free else self._within.run)(select, *query, **options)
         with _OVER_THE_LIMIT, ExitStack() as held:
             self._running = _in_memory(held, self._zone)
             try:
-                return self._running.run(*query, **options)
+                return self._running.run(select, *query, **options)
             finally:
                 self._running = self._within
 

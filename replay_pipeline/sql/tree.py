@@ -7,7 +7,10 @@ from typing import Any
 from replay_pipeline import duck
 
 Tree = dict[str, Any]
-_MOST_NODES = 100_000
+_MOST_NODES, _MOST_TEMPLATES = 100_000, 4096
+_templates: dict[str, Tree] = {}
+_SILENT = {"query_location", "query_location_length", "named_param_map"}
+_SETS = {"exclude_list", "qualified_exclude_list", "rename_list", "replace_list"}
 
 
 class NotUnderstood(Exception):
@@ -42,16 +45,17 @@ def to_sql(db: duck.Connection, select: Tree, normal: Callable[[Tree], Tree] = l
     """Raises NotUnderstood unless the SQL parses to the same tree again, once both are made `normal`."""
     document = json.dumps({"error": False, "statements": [{"node": select, "named_param_map": []}]})
     try:
-        sql: str = duck.row(db, f"SELECT json_deserialize_sql({duck.text(document)})")[0]
-        if essence(normal(serialized(db, sql))) == essence(normal(select)):
-            return sql
+        written = f"SELECT json_deserialize_sql({duck.text(document)}) AS sql"
+        sql, again = duck.row(db, f"SELECT sql, json_serialize_sql(sql) FROM ({written})")
+        if essence(normal(json.loads(again)["statements"][0]["node"])) == essence(normal(select)):
+            return str(sql)
     except (duck.Error, KeyError, RecursionError):
         pass
     raise NotUnderstood("SQL that DuckDB cannot write out again")
 
 
 def expression_sql(db: duck.Connection, expression: Tree, normal: Callable[[Tree], Tree] = lambda tree: tree) -> str:
-    select = serialized(db, "SELECT 1") | {"select_list": [expression | {"alias": ""}]}
+    select = filled(db, "SELECT 1") | {"select_list": [expression | {"alias": ""}]}
     return to_sql(db, select, normal).removeprefix("SELECT ")
 
 
@@ -102,6 +106,21 @@ def column(name: str) -> Tree:
 
 def subquery(select: Tree, alias: str) -> Tree:
     return {"type": "SUBQUERY", "alias": alias, "sample": None, "subquery": {"node": select, "named_param_map": []}}
+
+
+def renamed_table(reference: Tree, name: str) -> Tree:
+    """The query still knows it by its former name."""
+    own = {"table_name": name, "schema_name": "", "qualified_name": {"path": [name]}}
+    return reference | own | {"alias": reference["alias"] or reference["table_name"]}
+
+
+def called(call: Tree, function: str) -> Tree:
+    """The same call of another function."""
+    return call | {"function_name": function, "schema": "", "catalog": "", "qualified_name": {"path": [function]}}
+
+
+def call(db: duck.Connection, function: str, *arguments: Tree) -> Tree:
+    return expression(db, f"{function}(1)") | {"arguments": [{"name": "", "expression": each} for each in arguments]}
 
 
 def table_name(reference: Tree) -> str:
@@ -156,18 +175,21 @@ def combining_clause(select: Tree) -> str | None:
     return next((name for name, present in clauses.items() if present), None)
 
 
-def filled(db: duck.Connection, sql: str, **holes: Tree) -> Tree:
+def filled(db: duck.Connection, sql: str, **holes: Tree | None) -> Tree:
     """A SELECT with an expression in the place of each column that is named after a hole."""
 
     def fill(node: Tree) -> Tree | None:
         hole = holes.get(".".join(node.get("column_names", ())))
         return hole and hole | {"alias": node["alias"]}
 
-    tree: Tree = replaced(serialized(db, sql), fill)
+    if not (template := _templates.get(sql)):
+        template = serialized(db, sql)
+        _templates.update({sql: template} if len(_templates) < _MOST_TEMPLATES else {})
+    tree: Tree = replaced(template, fill)
     return tree
 
 
-def expression(db: duck.Connection, sql: str, **holes: Tree) -> Tree:
+def expression(db: duck.Connection, sql: str, **holes: Tree | None) -> Tree:
     found: Tree = filled(db, f"SELECT {sql}\n", **holes)["select_list"][0]
     return found
 
@@ -188,6 +210,13 @@ def essence(tree: Any) -> Any:
     """Without what says nothing: places in the text, empty fields, and the order of a set."""
     if not isinstance(tree, dict):
         return [essence(each) for each in tree] if isinstance(tree, list) else tree
-    kept = {key: each for key, each in tree.items() if each not in (None, "", [])}
-    kept = {key: each for key, each in kept.items() if not key.startswith(("query_location", "named_param_map"))}
-    return {key: sorted(each) if key == "exclude_list" else essence(each) for key, each in kept.items()}
+    kept = {
+        key: essence(each) if isinstance(each, (dict, list)) else each
+        for key, each in tree.items()
+        if key not in _SILENT and each not in (None, "", [])
+    }
+    for key in _SETS.intersection(kept):
+        kept[key] = sorted(kept[key], key=str)
+    # Each time that VALUES is written out and parsed again, it gets one more SELECT * around it.
+    inner = kept.get("subquery", {}).get("node", {}).get("from_table", {})
+    return inner if inner.get("type") == "EXPRESSION_LIST" and kept.get("alias") == inner.get("alias") else kept

@@ -7,12 +7,13 @@ takes away all equal rows of earlier steps. A file may continue from a step of a
 import re
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from replay_pipeline import duck
 from replay_pipeline.store.storage import ChangeRef
 
-_OWN_NAMES = ("_step", "_removed", "_copies", "_first", "_last", "_label", "_file", "_total", "_order")
+_OWN_NAMES = {"_step", "_removed", "_copies", "_first", "_last", "_label", "_file", "_total", "_order"}
 _EXACT = r"U?(TINY|SMALL|BIG)INT|U?INTEGER|BOOLEAN|VARCHAR|BLOB|DATE|TIMESTAMP( WITH TIME ZONE)?|DECIMAL\([\d, ]+\)"
 _FLOATS = ("FLOAT", "DOUBLE")
 ParentOf = Callable[[ChangeRef], ChangeRef | None]
@@ -20,9 +21,12 @@ ParentOf = Callable[[ChangeRef], ChangeRef | None]
 
 def can_hold(columns: Mapping[str, str]) -> bool:
     """Whether SQL can tell all values of these types apart. It cannot tell a month from 30 days, for one."""
-    kinds = set(columns.values())
-    exact = all(kind in _FLOATS or re.fullmatch(rf"({_EXACT})(\[\])?", kind) for kind in kinds)
-    return exact and not any(name.lower() in _OWN_NAMES for name in columns)
+    return all(map(_is_exact, columns.values())) and _OWN_NAMES.isdisjoint(map(str.lower, columns))
+
+
+@cache
+def _is_exact(kind: str) -> bool:
+    return kind in _FLOATS or bool(re.fullmatch(rf"({_EXACT})(\[\])?", kind))
 
 
 def distinguishing(columns: Mapping[str, str], of: str = "") -> list[str]:
@@ -54,28 +58,52 @@ class _Node:
     branches: list[tuple[int, "_Node | str"]] = field(default_factory=list)
 
 
+def version_query(
+    columns: Mapping[str, str], ref: ChangeRef, parent_of: ParentOf, paths: Callable[[list[str]], list[Path]]
+) -> str:
+    """The rows of one version."""
+    events = _events({"": ref}, parent_of, paths)[1]
+    later = f"{same_row(columns, 'added', 'removed')} AND removed._step > added._step"
+    removals = f"ANTI JOIN ({events} WHERE stored._removed) AS removed ON {later}" if ref.removes else ""
+    return f"SELECT {duck.names(columns, 'added')} FROM ({events} WHERE NOT stored._removed) AS added {removals}"
+
+
 def rows_query(
     columns: Mapping[str, str],
     versions: Mapping[str, ChangeRef],
     parent_of: ParentOf,
     paths: Callable[[list[str]], list[Path]],
+    shown: str = "_label",
 ) -> str:
-    """The rows of some versions, each with its `_label`. It is plain SQL, for the warehouse's clients too.
+    """The rows of some versions, with what is `shown` of each one's `_label`, in SQL that any client can run.
 
     Labels are numbered so that those which see a step are a range. Then a join on that range hands each row out.
+    A removal cuts that range short. Only on a branch does it leave a hole, which each label is then tested for.
     """
     labels, events = _events(versions, parent_of, paths)
     numbers = ";".join(f"{number}|{label}" for number, label in enumerate(labels))
-    removals = f"""
-        ANTI JOIN ({events} WHERE stored._removed) AS removed ON {same_row(columns, "added", "removed")}
-            AND removed._step > added._step AND label._order BETWEEN removed._first AND removed._last
-    """
+    parts = f"SELECT string_split(unnest(string_split({duck.text(numbers)}, ';')), '|') AS part"
+    named = f"SELECT _order, {shown} FROM (SELECT part[1]::INT AS _order, part[2] AS _label FROM ({parts}))"
+    rows, outside_holes = f"{events} WHERE NOT stored._removed", ""
+    if any(ref.removes for ref in versions.values()):
+        removed = f"""
+            SELECT {duck.names(columns)}, list([_step, _first, _last]) AS _total FROM ({events} WHERE stored._removed)
+            GROUP BY {", ".join(distinguishing(columns))}
+        """
+        later = "_copies[1] > added._step AND _copies[2] BETWEEN added._first AND added._last"
+        cut = "list_min([_copies[2] - 1 FOR _copies IN _total IF _copies[3] = _last])"
+        rows = f"""
+            SELECT * REPLACE (least(_last, {cut}) AS _last)
+            FROM (SELECT added.*, [_copies FOR _copies IN removed._total IF {later}] AS _total
+                  FROM ({rows}) AS added LEFT JOIN ({removed}) AS removed ON {same_row(columns, "added", "removed")})
+        """
+        holes = "nullif([_copies FOR _copies IN _total IF _copies[2] <= _last], [])"
+        rows = f"SELECT * REPLACE ({holes} AS _total) FROM ({rows})"
+        covering = "[1 FOR _copies IN added._total IF label._order BETWEEN _copies[2] AND _copies[3]]"
+        outside_holes = f"WHERE CASE WHEN added._total IS NULL THEN true ELSE len({covering}) = 0 END"
     return f"""
-        SELECT {duck.names(columns, "added")}, label._label FROM ({events} WHERE NOT stored._removed) AS added
-        JOIN (SELECT part[1]::INT AS _order, part[2] AS _label
-              FROM (SELECT string_split(unnest(string_split({duck.text(numbers)}, ';')), '|') AS part)) AS label
-            ON label._order BETWEEN added._first AND added._last
-        {removals if any(ref.removes for ref in versions.values()) else ""}
+        SELECT {duck.names(columns, "added")}, label.* EXCLUDE (_order) FROM ({rows}) AS added
+        JOIN ({named}) AS label ON label._order BETWEEN added._first AND added._last {outside_holes}
     """
 
 
@@ -84,12 +112,14 @@ def ranges_query(
     versions: Mapping[str, ChangeRef],
     parent_of: ParentOf,
     paths: Callable[[list[str]], list[Path]],
+    wanted: str | None = None,
 ) -> tuple[list[str], str]:
     """The same rows without handing them out: the labels, and rows that count `_copies` times, which may be negative,
-    for the labels numbered `_first` to `_last`."""
+    for the labels numbered `_first` to `_last`. `wanted` is a condition on those two."""
     labels, events = _events(versions, parent_of, paths)
     own = duck.names(columns, "added")
     added = f"SELECT {own}, 1 AS _copies, _first, _last FROM ({events} WHERE NOT stored._removed) AS added"
+    added += f" WHERE {wanted}" if wanted else ""
     if not any(ref.removes for ref in versions.values()):
         return labels, added
     # Of the removals that follow each other on one branch, only the first finds the row.
@@ -97,20 +127,19 @@ def ranges_query(
         PARTITION BY {", ".join(distinguishing(columns, "added"))}, added._step, added._first
         ORDER BY removed._first, removed._step RANGE BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW EXCLUDE GROUP
     """
-    removed = (
-        f"SELECT DISTINCT ON ({', '.join(distinguishing(columns))}, _step, _first) * FROM ({events} WHERE "
-        "stored._removed)"
-    )
-    return (
-        labels,
-        f"""
+    removed = f"{events} WHERE stored._removed"
+    if wanted:
+        alike = f"({removed} AND {wanted}) AS other ON {same_row(columns, 'own', 'other')}"
+        removed = f"FROM ({removed}) AS own SEMI JOIN {alike}"
+    removed = f"SELECT DISTINCT ON ({', '.join(distinguishing(columns))}, _step, _first) * FROM ({removed})"
+    query = f"""
         {added} UNION ALL
         SELECT {own}, -1, removed._first, removed._last FROM ({events} WHERE NOT stored._removed) AS added
         JOIN ({removed}) AS removed ON {same_row(columns, "added", "removed")}
             AND removed._step > added._step AND removed._first BETWEEN added._first AND added._last
         QUALIFY removed._first > coalesce(max(removed._last) OVER ({earlier}), -1)
-    """,
-    )
+    """
+    return labels, f"FROM ({query}) WHERE {wanted}" if wanted else query
 
 
 def _events(

@@ -10,12 +10,13 @@ from replay_pipeline.store.files import Files
 from replay_pipeline.store.log import Record
 
 FORMAT = 2
-CHANGE_FILES, PUSHDOWN = "change-files", "pushdown"
+CHANGE_FILES, PUSHDOWN, ONE_ANSWER = "change-files", "pushdown", "one-answer"
 ABSENCES, GROUPED_DUMPS, REREADS = "absences", "grouped-dumps", "rereads"
 DELETIONS, POLLS, REINSERTS = "deletions", "polls", "reinserts"
 CARRIED_ERASURES, RENAMES = "carried-erasures", "renames"
 FEATURES = frozenset(
     {ABSENCES, CARRIED_ERASURES, CHANGE_FILES, DELETIONS, GROUPED_DUMPS, POLLS, PUSHDOWN, REINSERTS, RENAMES, REREADS}
+    | {ONE_ANSWER}
 )
 MARKER = "store.json"
 

@@ -81,7 +81,7 @@ class ModelBuild(Result):
     """How a model's rows were made. `opened` has the data files that Python opened, each with its checksum or "".
 
     With `pushdown`, SQL got only the rows and columns that it can use, by that version of the rules. That can change
-    the order of a float sum, so a rerun does the same.
+    the order of a float sum, so a rerun does the same. With `one_answer`, its rows follow from its inputs alone.
     """
 
     definition: str
@@ -90,6 +90,7 @@ class ModelBuild(Result):
     earlier: dict[str, EarlierInput] = {}
     opened: dict[str, str] | None = None
     pushdown: Literal[1] | None = None
+    one_answer: Literal[1] | None = None
 
     @property
     def files(self) -> list[str]:

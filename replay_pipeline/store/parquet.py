@@ -11,6 +11,8 @@ from replay_pipeline.store.blobs import Blobs, name_for
 
 # With more open at once, DuckDB would close some files early, and write a second one for their number.
 _FILES_AT_ONCE = 64
+# A reader holds a whole page twice, packed and unpacked. DuckDB would make them up to 100 MB.
+_PAGES = "DATA_PAGE_SIZE_LIMIT 4194304"
 
 
 def put_rows(blobs: Blobs, folder: str, db: duck.Connection, query: str, options: str) -> str:
@@ -39,7 +41,7 @@ def _copied(db: duck.Connection, query: str, options: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="replay-") as scratch:
         target = Path(scratch, "rows")
         try:
-            db.execute(f"COPY ({query}) TO {duck.text(str(target))} ({options})")
+            db.execute(f"COPY ({query}) TO {duck.text(str(target))} ({options}, {_PAGES})")
         except duck.IOException as error:
             raise StoreError(
                 f"A file for the store could not be written: {duck.reason(error)}",

@@ -196,8 +196,7 @@ class StoreView:
 
     def changed_rows(self, asset: str, columns: dict[str, str], ref: ChangeRef) -> str:
         """The query for a version's rows, from its change files."""
-        labelled = change_files.rows_query(columns, {"": ref}, partial(self.parent_of, asset), self.blobs.paths)
-        return f"SELECT * EXCLUDE (_label) FROM ({labelled})"
+        return change_files.version_query(columns, ref, partial(self.parent_of, asset), self.blobs.paths)
 
     def check_files(self, asset: str, version: AssetVersion) -> None:
         """Raises DamageError unless all files that a version needs are whole."""

@@ -127,16 +127,43 @@ class RowVersions:
         cutoffs: Collection[datetime] = (),
         *,
         retractions: bool = False,
+        numbered: bool = False,
     ) -> None:
         """Make a table of the versions that are ever the known one, in order of identity, each with `_known_from`
-        and `_known_to`. With `cutoffs`, it is true only from the first of them to the last."""
+        and `_known_to`. With `cutoffs`, it is true only from the first of them to the last.
+
+        Where `numbered`, the two count cutoffs instead: they are the first that sees it, and the first that does not.
+        """
+        times = np.array(sorted(map(microseconds, cutoffs)), dtype=np.int64)
         names, statement = list(dict.fromkeys(columns)), f"CREATE OR REPLACE TABLE {table} AS"
         with db.cursor() as writer:
             for lives in self.lives(db, {name: duck.name(name) for name in names}, max(cutoffs, default=None)):
-                rows = lives.known(names, min(cutoffs, default=None), retractions=retractions)
+                own, since = (lives.numbered(times), None) if numbered else (lives, min(cutoffs, default=None))
+                rows = own.known(names, since, retractions=retractions)
                 with duck.registered(writer, {"_lives": rows}):
                     writer.execute(f"{statement} FROM _lives")
                 statement = f"INSERT INTO {table}"
+
+    def plain_snapshot(self, cutoff: datetime, *, in_order: bool = False) -> str:
+        """The query for each identity's highest version that is available. It shares no code with the intervals.
+
+        Only the identities that have several are ranked.
+        """
+        identity, rows = (
+            duck.names(self.identity),
+            f"FROM ({self._settled()}) WHERE _available_at <= {duck.instant(cutoff)}",
+        )
+        same = " AND ".join(
+            f"own.{name} IS NOT DISTINCT FROM _revised.{name}" for name in map(duck.name, self.identity)
+        )
+        highest = f"""
+            WITH _revised AS MATERIALIZED (SELECT {identity} FROM ({rows}) GROUP BY ALL HAVING count(*) > 1)
+            FROM ({rows}) AS own ANTI JOIN _revised ON {same}
+            UNION ALL FROM ({rows}) AS own SEMI JOIN _revised ON {same}
+            QUALIFY row_number() OVER (PARTITION BY {identity} ORDER BY {self.ranking("DESC")}) = 1
+        """
+        kept = f"WHERE NOT ({self.can_retract} AND _retracted){f' ORDER BY {identity}' if in_order else ''}"
+        return f"SELECT {duck.names(self.columns)} FROM ({highest}) {kept}"
 
     def snapshot(self, db: duck.Connection, cutoff: datetime) -> pa.Table:
         names = list(self.columns)
@@ -214,16 +241,22 @@ class ValidityIntervals:
     replaced_at: Array
     retracted: Array
 
+    def numbered(self, times: Array) -> "ValidityIntervals":
+        first, last = (np.searchsorted(times, each).astype(np.int32) for each in (self.known_from, self.known_to))
+        return replace(self, known_from=first, known_to=last)
+
     def known(self, columns: list[str], since: datetime | None, *, retractions: bool = False) -> pa.Table:
         """The versions that are the known one at some time from `since` on."""
         begin = self.known_from if since is None else np.maximum(self.known_from, microseconds(since))
         chosen = np.flatnonzero((begin < self.known_to) & (retractions | ~self.retracted))
-        rows = self.rows.select([*columns, "_known_from"]).append_column("_known_to", to_arrow(self.known_to))
+        rows = self.rows.select(columns)
+        for name, ends in ("_known_from", self.known_from), ("_known_to", self.known_to):
+            rows = rows.append_column(name, to_arrow(ends))
         return pa.Table.from_batches([rows.take(to_arrow(chosen))])
 
 
 def known_at(moment: int | str) -> str:
-    """Whether an interval holds at a time in microseconds. Cutoffs are inclusive."""
+    """Whether an interval holds at a time in microseconds, or a span at a cutoff's number. Cutoffs are inclusive."""
     return f"(_known_from <= {moment} AND {moment} < _known_to)"
 
 

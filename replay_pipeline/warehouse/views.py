@@ -150,9 +150,8 @@ def _from_changes(store: StoreView, model: str, columns: dict[str, str], version
     labelled = {
         f"{key},{each.version}": each.storage for key, each in versions.items() if isinstance(each.storage, ChangeRef)
     }
-    rows = change_files.rows_query(columns, labelled, partial(store.parent_of, model), store.blobs.paths)
     labels = "split_part(_label, ',', 1) AS _partition, split_part(_label, ',', 2)::BIGINT AS _version"
-    return f"SELECT {duck.names(columns)}, {labels} FROM ({rows})"
+    return change_files.rows_query(columns, labelled, partial(store.parent_of, model), store.blobs.paths, labels)
 
 
 def _from_whole_files(store: StoreView, columns: dict[str, str], versions: dict[str, ModelVersion]) -> str:

@@ -145,6 +145,8 @@ def broken():
 def test_the_probe_names_what_each_model_depends_on_and_stores_nothing(folder):
     with_orders(folder).write("models/all.py", MODELS)
     folder.write("models/floats.sql", "SELECT sum(1 / (id + 0.7)) AS total FROM orders")
+    folder.write("models/tied.sql", "SELECT id FROM orders QUALIFY row_number() OVER (ORDER BY id % 2) = 1")
+    folder.write("models/tied_groups.sql", "SELECT id FROM orders GROUP BY id ORDER BY count(*) LIMIT 1")
     found = {row["asset"]: row for row in folder.json("probe", status=1)}
     assert {name: row["depends_on"] or row["status"] for name, row in found.items()} == {
         "overdue_now": ["clock"],
@@ -159,6 +161,8 @@ def test_the_probe_names_what_each_model_depends_on_and_stores_nothing(folder):
         "by_state": "stable",
         "broken": "failed",
         "floats": "stable",
+        "tied": ["row_order"],
+        "tied_groups": ["row_order"],
     }
     assert "time buckets moved with the clock" in found["by_clock"]["explanation"][0]
     assert "time buckets" not in found["overdue_now"]["explanation"][0]

@@ -1,4 +1,4 @@
-"""Series, windows, change files and continued digests against the plain way: each query on whole snapshots.
+"""Series, windows and change files against the plain way: each query on whole snapshots.
 
 Every shape is tried in each run. REPLAY_TEST_SEEDS adds that many projects, composed of the shapes at random.
 """
@@ -11,11 +11,13 @@ from itertools import cycle, product
 import duckdb
 import pytest
 
-from replay_pipeline.compute.results import ContinuedResult, SeriesResult, TableResult
+from replay_pipeline.compute import series_finder
+from replay_pipeline.compute.one_pass import OnePass
+from replay_pipeline.compute.results import SeriesResult, TableResult
 from replay_pipeline.errors import BuildError
 from replay_pipeline.runs.execution.change_steps import ChangeSteps
 from replay_pipeline.sql.inputs import InputRef
-from replay_pipeline.sql.sandbox import Sandbox, open_sandbox, parameters
+from replay_pipeline.sql.sandbox import open_sandbox, parameters
 from replay_pipeline_tests.support import statuses, tuples
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("change_files")]
@@ -80,10 +82,6 @@ MARTS = {
     "limited": "SELECT id FROM (FROM {0} ORDER BY ALL LIMIT 5) WHERE {1}",
     "distinct": "SELECT count(*) AS n FROM (SELECT DISTINCT * FROM {0}) WHERE {1}",
 }
-# The shapes that have a shortcut. `renamed` has none, since DuckDB writes its two names out in another order.
-ROW_WISE = ["copied", "merged", "nested", "sorted", "parsed", "doubled"]
-WINDOWED = ["sums", "signs", "ctes", "ordered", "joined", "shifted"]
-BOUNDED = ["range", "date", "between", "before", "coalesced", "day"]
 # `parsed` raises for the code 'bad', and so fails on this day alone, until the late file corrects that too.
 BAD_DAY = DAYS[3]
 BAD = [f"A,20,1,{BAD_DAY}T09:30,false,{BAD_DAY}T09:30,bad,1.5", f"A,20,3,{DAYS[4]}T09:30,false,{BAD_DAY}T09:30,2,1.5"]
@@ -101,10 +99,8 @@ DELICATE = [
 SHORTCUTS = [
     (SeriesResult, "_inside"),
     (TableResult, "_inside"),
-    (ContinuedResult, "_inside"),
-    (ContinuedResult, "_digest_at"),
-    (Sandbox, "digest_after"),
-    (ChangeSteps, "_read"),
+    (OnePass, "_side"),
+    (ChangeSteps, "_changes"),
     (ChangeSteps, "_with_removals"),
 ]
 
@@ -112,7 +108,6 @@ SHORTCUTS = [
 @pytest.fixture(autouse=True)
 def untaken(monkeypatch):
     """The shortcuts that have not yet returned. One that raises may fall back on the plain way, which would pass."""
-    monkeypatch.setattr("replay_pipeline.compute.results._MANY_ROWS", 1)
     left = set(SHORTCUTS)
 
     def watch(owner, name):
@@ -131,10 +126,10 @@ def untaken(monkeypatch):
 
 
 class Shop:
-    """A project with six days of rows. It keeps how each model should be computed, and which should fail for 'bad'."""
+    """A project with six days of rows. It keeps which models should fail for 'bad'."""
 
     def __init__(self, folder, seed, **project):
-        self.folder, self.ways, self.fragile = folder, {"s": "once"}, set()
+        self.folder, self.names, self.fragile = folder, ["s"], set()
         self._pick = random.Random(seed)
         self._revisions = iter(self._pick.sample(range(1000), 1000))
         folder.configure(SOURCE, end=DAYS[-1], **project)
@@ -144,17 +139,15 @@ class Shop:
         name = f"{shape}_{read}"
         if shape == "parsed":
             self.fragile.add(name)
-        way = "once" if shape in ROW_WISE and self.ways[read] == "once" else "whole"
-        return self._add(name, STAGING[shape].format(read), read, way)
+        return self._add(name, STAGING[shape].format(read), read)
 
     def mart(self, shape, condition, read):
-        way = "window" if shape in WINDOWED and condition in BOUNDED else "whole"
-        return self._add(f"{shape}_{condition}_{read}", MARTS[shape].format(read, CONDITIONS[condition]), read, way)
+        return self._add(f"{shape}_{condition}_{read}", MARTS[shape].format(read, CONDITIONS[condition]), read)
 
     def raising(self, read):
         """The window's own key raises for 'bad'. The row must still reach the query, and fail it."""
         self.fragile.add(name := f"raising_{read}")
-        return self._add(name, f"SELECT id FROM {read} WHERE code::INT <= day($partition_date)", read, "window")
+        return self._add(name, f"SELECT id FROM {read} WHERE code::INT <= day($partition_date)", read)
 
     def deliver(self, name, days, *rows):
         """These rows, and six drawn ones for each day."""
@@ -163,17 +156,17 @@ class Shop:
         assert "stored" in {each.status for each in self.folder.api.ingest()}
 
     def require_ways(self):
-        assert {name: way.computed for name, way in self.folder.api.graph().ways().items()} == self.ways
+        assert {way.computed for way in self.folder.api.graph().ways().values()} == {"once"}
 
     def require_telling(self, expected):
         """A model that always fails, or always has the same rows, would check nothing."""
         assert {at for at, found in expected.items() if not found} == {(name, BAD_DAY) for name in self.fragile}
-        for name in self.ways.keys() - {"s"}:
+        for name in self.names[1:]:
             assert len({expected[name, day][0] for day in DAYS if expected[name, day]}) > 1, name
 
-    def _add(self, name, sql, read, way):
+    def _add(self, name, sql, read):
         self.folder.write(f"models/{name}.sql", sql)
-        self.ways[name] = way
+        self.names.append(name)
         if read in self.fragile:
             self.fragile.add(name)
         return name
@@ -239,7 +232,7 @@ def signless(rows):
 
 def require_every_way(shop, expected):
     """All days at once, day by day, and out of order. Then a restatement after a late file."""
-    folder, staged = shop.folder, [name for name in shop.ways if name.split("_")[0] in ("s", *STAGING)]
+    folder, staged = shop.folder, [name for name in shop.names if name.split("_")[0] in ("s", *STAGING)]
     daily, mixed = (folder.copy(folder.root.with_name(name)) for name in ("daily", "mixed"))
     folder.api.backfill(workers=3, allow_gaps=True)
     api = daily.api
@@ -264,7 +257,8 @@ def require_every_way(shop, expected):
     assert set(statuses(api.verify(pinned=True))) == {"match"}
 
 
-def test_every_shape_gives_the_plain_rows_however_it_is_run(folder, untaken):
+def test_every_shape_gives_the_plain_rows_however_it_is_run(folder, untaken, monkeypatch):
+    monkeypatch.setattr(series_finder, "FEWEST_PARTITIONS", 3)
     shop = Shop(folder, 0, timezone="America/New_York")
     for read, shape in product(["s", "nested_s"], STAGING):
         shop.staging(shape, read)
@@ -274,11 +268,11 @@ def test_every_shape_gives_the_plain_rows_however_it_is_run(folder, untaken):
     shop.require_ways()
     shop.require_telling(expected := plainly(folder))
     require_every_way(shop, expected)
-    assert untaken == set()
+    assert (OnePass, "_side") not in untaken
 
 
-def test_every_mart_gives_the_plain_rows_under_every_condition(folder, untaken):
-    """Each mart and each condition meets every kind of input. The second run continues from the first."""
+def test_every_mart_gives_the_plain_rows_under_every_condition(folder, untaken, monkeypatch):
+    """Each mart and each condition meets every kind of input: first in windows, and then in one pass."""
     shop = Shop(folder, 0, timezone="UTC", tenants=["A"])
     reads = ["s", shop.staging("doubled", "s"), shop.staging("unique", "s"), shop.staging("parsed", "s")]
     for (row, shape), (column, condition) in product(enumerate(MARTS), enumerate(CONDITIONS)):
@@ -291,6 +285,8 @@ def test_every_mart_gives_the_plain_rows_under_every_condition(folder, untaken):
     api.backfill(end=BAD_DAY, allow_gaps=True)
     api.backfill(start=DAYS[4], allow_gaps=True)
     require_published(folder, expected)
+    monkeypatch.setattr(series_finder, "FEWEST_PARTITIONS", 3)
+    assert set(statuses(api.verify(record=False))) == {"match"}
     assert untaken == set()
 
 

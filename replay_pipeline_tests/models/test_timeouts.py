@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from replay_pipeline.errors import ProjectError
-from replay_pipeline_tests.runs.helpers import DAILY, DAYS, edit
+from replay_pipeline_tests.runs.helpers import DAILY, DAYS, edit, shown
 from replay_pipeline_tests.support import REPLAY, statuses
 
 HANGS = """import os, subprocess, threading, replay_pipeline
@@ -98,6 +98,15 @@ def test_a_timeout_of_nothing_is_refused(folder):
 def test_partitions_run_at_the_same_time(folder):
     folder.with_events(*DAILY, tables='[models.m]\ntimeout = "1m"\nprobe = false').write("models/m.py", TOGETHER)
     assert statuses(folder.backfill(end=DAYS[1], workers=2), "m") == ["published"] * 2
+
+
+def test_only_what_reads_earlier_partitions_waits_for_its_turn(folder):
+    columns = '{ id = "text", revision = "integer", available_at = "timestamp", amount = "integer" }'
+    tables = f'[models.m]\ntimeout = "1m"\nprobe = false\ncolumns = {columns}'
+    folder.with_events(*DAILY, tables=tables).write("models/m.py", TOGETHER)
+    folder.write("models/seen.sql", "SELECT (SELECT count(*) FROM m) + (SELECT count(*) FROM previous.m) AS n")
+    assert statuses(folder.backfill(end=DAYS[2], workers=2), "m") == ["published"] * 3  # a second call would raise
+    assert shown(folder, "seen", "n", DAYS[:3]) == [1, 3, 5]
 
 
 @pytest.mark.slow

@@ -199,8 +199,9 @@ def test_ctrl_c_does_not_wait_for_a_model_and_publishes_none_of_it(folder):
     folder.with_events("a,1,2026-01-01,1", end="2026-01-01")
     folder.write("models/endless.sql", "SELECT sum(i % 2) AS odd FROM totals, range(100000000000000) AS numbers(i)")
     with started(folder, *BACKFILL) as process:
-        while process.poll() is None and not (folder.root / ".replay/definitions").exists():
+        while process.poll() is None and not (folder.root / ".replay/history/events/log").exists():
             time.sleep(0.01)
+        time.sleep(1)  # nothing shows that the model has begun
         process.send_signal(signal.SIGINT)
         assert (process.communicate(timeout=600)[1], process.returncode) == ("", 130)
     assert tuples(folder.api.status(select="endless"), "status") == [("missing",)]

@@ -166,7 +166,7 @@ def wheels(monkeypatch):
 def test_real_other_versions_reproduce_what_they_published(folder, wheels):
     """The last digits of fsum differ between the two DuckDBs, and pandas 3 has a type for text."""
     folder.with_events(*DAILY, end=DAYS[0])
-    folder.write("models/compensated.sql", "SELECT fsum(sin(i) * 1e6) AS total FROM range(3000) AS numbers(i)")
+    folder.write("models/compensated.sql", "SELECT list_aggregate([sin(i) * 1e6 FOR i IN range(3000)], 'fsum') AS x")
     code = "from replay_pipeline import model\n@model\ndef kinds(events): return events.assign(k=str(events.id.dtype))"
     folder.write("models/kinds.py", code)
     cached = {"PYTHONDONTWRITEBYTECODE": ""}

@@ -149,7 +149,7 @@ def test_models_with_macros_and_variables_keep_the_fast_paths(folder):
     folder.write("models/lately.sql", "SELECT total(cents) AS total FROM staged WHERE recent(available_at)")
     folder.write("models/totals.sql", "SELECT total(cents) AS total FROM staged")
     computed = dict(tuples(folder.api.check(), "asset", "computed"))
-    assert computed == {"events": None, "staged": "once", "lately": "window", "totals": "whole"}
+    assert computed == {"events": None, "staged": "once", "lately": "once", "totals": "once"}
     folder.backfill()
     assert shown(folder, "lately", "total") == [200, 600, 1200, 2400, 4800]
 

@@ -10,23 +10,21 @@ from replay_pipeline_tests.runs.helpers import DAILY, DAYS, shown
 from replay_pipeline_tests.support import statuses, tuples
 
 TODAY = "available_at >= $window_start"
+ASOF = "ASOF JOIN m0 ON e.amount >= m0.twice"
 STRATEGIES = [
     ("SELECT id, amount * 2 AS twice FROM events WHERE amount > 0", "once", None),
     ("WITH a AS (SELECT * FROM events), b AS (SELECT id AS k FROM a) SELECT * FROM b ORDER BY k", "once", None),
     ("SELECT * RENAME (available_at AS seen) FROM events", "once", None),
     ("SELECT seen FROM m2 WHERE amount > 1", "once", None),
-    ("SELECT count(*) AS n FROM m2 WHERE seen BETWEEN $window_start AND $as_of", "window", None),
-    ("WITH a AS (SELECT *, seen::DATE AS day FROM m2) SELECT id FROM a WHERE day = $partition_date", "window", None),
-    (f"SELECT id FROM events JOIN m0 USING (id) WHERE {TODAY}", "window", "but all of m0"),
-    ("SELECT sum(amount) AS total FROM events", "whole", "an aggregate"),
-    ("SELECT id, sum(amount) AS total FROM events GROUP BY id", "whole", "GROUP BY"),
-    ("SELECT 1 AS one FROM events ORDER BY count(*)", "whole", "ORDER BY an expression"),
-    ("SELECT DISTINCT amount FROM events", "whole", "DISTINCT"),
-    ("SELECT id, $as_of AS cutoff FROM events", "whole", "a time parameter"),
-    (f"SELECT id FROM events WHERE {TODAY} OR amount > 1", "whole", "a time parameter"),
-    (f"SELECT id FROM (FROM events ORDER BY id LIMIT 2) WHERE {TODAY}", "whole", "LIMIT"),
-    (f"SELECT n FROM (SELECT *, count(*) OVER () AS n FROM events) WHERE {TODAY}", "whole", "a window function"),
-    ("SELECT total + 1 AS more FROM m7", "whole", "its input m7"),
+    ("SELECT count(*) AS n FROM m2 WHERE seen BETWEEN $window_start AND $as_of", "once", None),
+    ("SELECT id, sum(amount / 3) AS total FROM events LEFT JOIN m0 USING (id) GROUP BY id LIMIT 2", "once", None),
+    (f"SELECT n FROM (SELECT *, count(*) OVER () AS n FROM events) WHERE {TODAY}", "once", None),
+    (f"SELECT e.id FROM events e {ASOF} WHERE e.{TODAY}", "whole", "an ASOF JOIN"),
+    (f"SELECT id FROM events JOIN m7 USING (id) WHERE {TODAY}", "window", "its input m7, which is computed for each"),
+    ("SELECT id || '!' AS id FROM m8", "whole", "its input m8"),
+    ("SELECT count(*) AS n FROM previous.events", "whole", "an earlier partition"),
+    ("SELECT geomean(amount) AS g FROM events", "whole", "geomean, so ties and float sums follow DuckDB's plan on one"),
+    ("SELECT DISTINCT id COLLATE nocase AS id FROM events", "whole", "COLLATE, so ties"),
 ]
 
 

@@ -113,6 +113,30 @@ def test_format_2_is_whole_and_readable(folder):
     assert statuses(folder.backfill(DAYS[3], DAYS[3])) == ["published"] * 6
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["format_1_floats", "format_2_ties"])
+def test_ties_and_float_sums_of_a_release_stand_in_every_command(folder, name):
+    api = copy_project(name, folder).api
+    digests = verdicts(folder)
+    assert set(statuses(api.verify(plain=True))) == set(statuses(api.restate(all=True, reason="none"))) == {"match"}
+    assert api.plan().notable == []
+    folder.write("replay.toml", (folder.root / "replay.toml").read_text() + '[models.overall]\nkeep = "1d"\n')
+    folder.api.compact()
+    assert verdicts(folder) == digests
+
+
+@pytest.mark.slow
+def test_an_erasure_reproduces_what_a_release_published_although_today_gives_other_digests(folder):
+    before = verdicts(copy_project("format_2_ties", folder))
+    afresh = copy_project("format_2_ties", type(folder)(folder.root / "afresh"))
+    shutil.rmtree(afresh.root / ".replay")
+    afresh.backfill()
+    assert {each[0] for each in set(before) - set(verdicts(afresh))} >= {"places", "totals"}
+    folder.api.erase("payments", {"id": 7}, reason="asked")
+    assert len(after := verdicts(folder)) == len(before)
+    assert after != before
+
+
 @pytest.mark.parametrize("where", ["store.json", "features/teleport"])
 def test_a_feature_that_this_release_lacks_is_refused_by_name(folder, where):
     copy_project("format_2", folder)

@@ -61,6 +61,10 @@ def _event_time(config: Config, asset: str) -> EventTime | None:
 
 
 class _Hindsight(Prediction):
+    def _renew(self, assets: list[str]) -> bool:
+        """Other rules would pass for a difference that hindsight makes."""
+        return False
+
     def _measured(self, asset: str) -> Recipe | None:
         today = self._planner.compared(asset, keep_inputs=True)
         return today if _is_final(today) else super()._measured(asset)

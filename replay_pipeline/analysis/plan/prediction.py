@@ -108,6 +108,11 @@ class Prediction(Restatement):
             return accepted is not None
         return self._builder.evaluation.digest(self._planner.compared(outcome.asset)).value == accepted
 
+    def _renew(self, assets: list[str]) -> bool:
+        if is_changed := super()._renew(assets):
+            self._reached.clear()
+        return is_changed
+
     def _today(self, read: InputRef) -> Recipe:
         return self._as_input(read, super()._today(read))
 
@@ -131,7 +136,7 @@ class Prediction(Restatement):
             if isinstance(today, Computed) and not self._is_as_recorded(today):
                 self._require_sound(today)
                 inputs = tuple((read, self._as_input(read, each)) for read, each in today.inputs)
-                recipe = Computed(today.model, inputs, today.pushdown)
+                recipe = Computed(today.model, inputs, today.rules)
             self._reached[name] = recipe
         return self._reached[asset]
 

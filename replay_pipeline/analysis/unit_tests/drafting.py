@@ -44,7 +44,7 @@ def draft(workspace: Workspace, name: str, partition: Partition, warn: Callable[
         evaluator.partition(partition) as evaluation,
     ):
         inputs = [(read, planner.first_build(read)) for read in model.reads]
-        plan = evaluation.plan(model, inputs) if isinstance(model, SqlModel) else None
+        plan = evaluation.plan_of(model, inputs) if isinstance(model, SqlModel) else None
         for read, recipe in inputs:
             if not read.lookback:
                 checked(evaluation, read.asset, version_of(store, partition, read.asset))

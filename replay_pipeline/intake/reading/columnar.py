@@ -1,5 +1,6 @@
 """Parquet files and Arrow tables, whose columns have types of their own."""
 
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -75,8 +76,8 @@ def _check_pages(file: Path) -> None:
         return  # a schema that only DuckDB reads
     try:
         with parquet, suppress(pa.ArrowNotImplementedError):
-            for _ in parquet.iter_batches():
-                pass
+            deque(parquet.iter_batches(), maxlen=0)
+        pa.default_memory_pool().release_unused()
     except (OSError, pa.ArrowInvalid) as error:
         said = str(error).partition("\n")[0]
         raise ReadError("", f"the Parquet file is damaged ({said}).", "Export or copy it again.") from None

@@ -80,9 +80,9 @@ class _Reader:
         files = duck.parquet(self._store.blobs.paths(list({ref.file for ref in refs.values()})))
         return bool(duck.rows(self._db, f"SELECT 1 FROM {files} WHERE _removed LIMIT 1"))
 
-    def _sums(self, refs: Mapping[str, ChangeRef], parent_of: ParentOf, condition: str = "true") -> dict[str, _Sums]:
-        labels, rows = ranges_query(self._columns, refs, parent_of, self._store.blobs.paths)
-        hashed = f"SELECT _first, _last, _copies, {self.digester.row_hash} AS _hash FROM ({rows}) WHERE {condition}"
+    def _sums(self, refs: Mapping[str, ChangeRef], parent_of: ParentOf, wanted: str | None = None) -> dict[str, _Sums]:
+        labels, rows = ranges_query(self._columns, refs, parent_of, self._store.blobs.paths, wanted)
+        hashed = f"SELECT _first, _last, _copies, {self.digester.row_hash} AS _hash FROM ({rows})"
         query = f"""
             SELECT _first, _last, sum(_copies), sum(_low::HUGEINT * _copies), sum(_high::HUGEINT * _copies)
             FROM (SELECT _first, _last, _copies, {Digester.halves("_hash")} FROM ({hashed})) GROUP BY ALL

@@ -18,7 +18,6 @@ from replay_pipeline.runs.execution.first_probe import FirstProbe
 from replay_pipeline.runs.execution.lineage import Lineage
 from replay_pipeline.runs.explain.causes import Explainer
 from replay_pipeline.runs.outcomes import Outcome
-from replay_pipeline.runs.planning.continuation import starting_digest
 from replay_pipeline.runs.planning.earlier_columns import require_earlier_columns
 from replay_pipeline.runs.planning.planner import Planner
 from replay_pipeline.runs.planning.state import RunState
@@ -122,8 +121,6 @@ class PartitionBuilder:
         """An asset's next version. Its inputs' newest versions must hold the rows that the recipe reads."""
         started = time.perf_counter()
         gaps = self._allowed_gap(outcome.asset) if isinstance(recipe, Snapshot) else []
-        if outcome.asset not in self.planner.latest and (start := starting_digest(self.state, recipe)):
-            self.evaluation.continue_from(recipe, start)
         if isinstance(recipe, Computed):
             require_earlier_columns(self.graph, self.evaluation, recipe)
         self.measure(outcome, recipe)
@@ -134,7 +131,8 @@ class PartitionBuilder:
         if isinstance(recipe, Computed):
             is_probed, outcome.caution = self._probe.require_steady(self.evaluation, recipe, seconds)
             result, number = self.evaluation.result(recipe), self._lineage.next_number(recipe.asset)
-            storage, rows = self.store_rows(result, number, as_changes=is_large(recipe.model, result))
+            as_changes = is_large(recipe.model, result, is_read_later=self.graph.may_be_read_later(recipe.asset))
+            storage, rows = self.store_rows(result, number, as_changes=as_changes)
             version = self._lineage.add_model(recipe, storage, is_probed=is_probed)
         else:
             assert isinstance(recipe, Snapshot)
@@ -147,9 +145,12 @@ class PartitionBuilder:
         """Changes are written for a batch of partitions together. Until then, the version counts as not stored."""
         if as_changes:
             return Dropped(partition=self.partition.key, version=number), result.for_another_thread()
-        content = output_content(self.evaluation.sandbox, result.rows, result.digest.value)
-        self.state.store.ensure()
-        self.state.store.blobs.put(file := name_for("outputs", content, ".parquet"), content)
+        empty_files, columns = self.state.empty_files, (*result.columns.items(),)
+        if result.digest.rows or not (file := empty_files.get(columns)):
+            content = output_content(self.evaluation.sandbox, result.rows, result.digest.value)
+            self.state.store.ensure()
+            self.state.store.blobs.put(file := name_for("outputs", content, ".parquet"), content)
+            empty_files |= {} if result.digest.rows else {columns: file}
         return WholeFile(file), None
 
     def require_built(self, assets: Iterable[str]) -> None:

@@ -1,21 +1,22 @@
 """The rows of one change file while it is being made: those that come and go at each step."""
 
 import uuid
-from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
 
 from replay_pipeline import duck
-from replay_pipeline.compute.results import Result, Stretch, Turnover
-from replay_pipeline.project.times import microseconds
+from replay_pipeline.compute.results import Result, SeriesResult, Stretch, Turnover
 from replay_pipeline.store.change_files import distinguishing, same_row
 from replay_pipeline.timeline.arrays import to_arrow
+from replay_pipeline.timeline.as_of import known_at
 from replay_pipeline.timeline.series import Series
 from replay_pipeline.timeline.versions import empty
 
 _BUFFERED_ROWS = 200_000
+_MANY_ROWS, _BUCKET_ROWS = 1_000_000, 16
 
 
 class ChangeSteps:
@@ -29,12 +30,13 @@ class ChangeSteps:
         self._columns = columns
         self._table = f"changes_{uuid.uuid4().hex}"
         self._stretches: dict[Series, dict[int, Stretch]] = {}
+        self._copies: dict[Series, dict[int, datetime]] = {}
         self._buffer: list[pa.Table] = []
-        self._is_from_whole_series = True
+        self._may_leave_copies = False
         db.execute(f"CREATE TABLE {self._table} AS {empty({**columns, '_copies': 'INT', '_step': 'INT'})}")
 
     def add(self, step: int, turnover: Turnover) -> None:
-        self._is_from_whole_series &= isinstance(turnover, Stretch) and turnover.is_whole
+        self._may_leave_copies |= not isinstance(turnover, Stretch)
         if isinstance(turnover, Stretch):
             self._stretches.setdefault(turnover.series, {})[step] = turnover
             return
@@ -45,18 +47,34 @@ class ChangeSteps:
         if sum(map(len, self._buffer)) > _BUFFERED_ROWS:
             self._drain()
 
+    def add_whole(self, step: int, result: Result) -> int:
+        """All of a result's rows. Returns how many that is."""
+        if not isinstance(result, SeriesResult):
+            return self.add_difference(step, result, None)
+        self._copies.setdefault(result.series, {})[step] = result.cutoff
+        return result.digest.rows
+
     def add_difference(self, step: int, new: Result, old: str | None) -> int:
         """What turns the rows of the query `old`, or else none, into a result's. Returns how many rows that is."""
-        self._is_from_whole_series, names = False, duck.names(self._columns)
+        names, net = duck.names(self._columns), f"{self._table}_net"
         with new.query(self._db) as query:
-            rows = f"SELECT *, 1 AS _copies FROM ({query})"
-            if old:
-                net = f"""
-                    SELECT {names}, sum(_copies)::INT AS _total FROM ({rows} UNION ALL SELECT *, -1 FROM ({old}))
-                    GROUP BY {", ".join(distinguishing(self._columns))} HAVING _total <> 0
-                """
-                rows = f"SELECT {names}, unnest(repeat([sign(_total)], abs(_total))) FROM ({net})"
-            return int(duck.row(self._db, f"INSERT INTO {self._table} SELECT *, {step} FROM ({rows})")[0])
+            if not old:
+                return int(duck.row(self._db, f"INSERT INTO {self._table} SELECT *, 1, {step} FROM ({query})")[0])
+            alike = ", ".join(distinguishing(self._columns))
+            both = f"(SELECT *, 1 AS _copies FROM ({query}) UNION ALL SELECT *, -1 FROM ({old}))"
+            if new.digest.rows > _MANY_ROWS:  # only the buckets whose hashes do not cancel out are looked into
+                bucket = f"hash({alike}) % {new.digest.rows // _BUCKET_ROWS + 1}"
+                moved = f"SELECT {bucket} FROM {both} GROUP BY 1 HAVING sum(hash({alike})::HUGEINT * _copies) <> 0"
+                both += f" WHERE {bucket} IN ({moved})"
+            self._db.execute(f"""
+                CREATE TABLE {net} AS SELECT {names}, sum(_copies)::INT AS _total, max(_copies) > 0 AS _last
+                FROM {both} GROUP BY {alike} HAVING _total <> 0
+            """)
+        self._may_leave_copies |= bool(duck.rows(self._db, f"FROM {net} WHERE _total < 0 AND _last LIMIT 1"))
+        rows = f"SELECT {names}, unnest(repeat([sign(_total)], abs(_total))), {step} FROM {net}"
+        (count,) = duck.row(self._db, f"INSERT INTO {self._table} {rows}")
+        self._db.execute(f"DROP TABLE {net}")
+        return int(count)
 
     def discard(self, step: int) -> None:
         self._db.execute(f"DELETE FROM {self._table} WHERE _step = {step}")
@@ -67,12 +85,25 @@ class ChangeSteps:
         `before` gives the query for the rows that it continues, if any. At each of the `restarts`, a new chain begins.
         """
         self._drain()
-        for series, stretches in self._stretches.items():
-            self._read(series, stretches)
-        if not duck.rows(self._db, f"SELECT 1 FROM {self._table} WHERE _copies < 0 LIMIT 1"):
-            return f"SELECT * EXCLUDE (_copies), false AS _removed FROM {self._table}", False
-        self._db.execute(f"CREATE OR REPLACE TABLE {self._table} AS {self._with_removals(before, restarts)}")
-        return f"FROM {self._table}", True
+        own = [query for series, stretches in self._stretches.items() for query in self._changes(series, stretches)]
+        for series, cutoffs in self._copies.items():
+            steps = ", ".join(f"({step}, {series.number(cutoff)})" for step, cutoff in cutoffs.items())
+            own.append(f"""
+                SELECT {duck.names(self._columns, "own")}, 1, steps.step
+                FROM {series.relation} AS own JOIN (VALUES {steps}) AS steps(step, number) ON {known_at("steps.number")}
+            """)
+        rows = " UNION ALL ".join([f"FROM {self._table}", *own])
+        removes = bool(duck.rows(self._db, f"SELECT 1 FROM ({rows}) WHERE _copies < 0 LIMIT 1"))
+        may_repeat = removes and self._may_repeat()
+        may_cancel = removes and any(each.is_view for each in self._stretches)
+        if may_repeat or (may_cancel and "rowid" not in map(str.lower, self._columns)):
+            for query in own:
+                self._db.execute(f"INSERT INTO {self._table} {query}")
+            if may_repeat:
+                return self._with_removals(before, restarts), True
+            rows = f"FROM {self._table}"
+            self._cancel_out()
+        return f"SELECT * EXCLUDE (_copies), _copies < 0 AS _removed FROM ({rows})", removes
 
     def close(self) -> None:
         self._db.execute(f"DROP TABLE {self._table}")
@@ -83,20 +114,28 @@ class ChangeSteps:
                 self._db.execute(f"INSERT INTO {self._table} FROM _buffered")
             self._buffer.clear()
 
-    def _read(self, series: Series, stretches: dict[int, Stretch]) -> None:
+    def _changes(self, series: Series, stretches: dict[int, Stretch]) -> Iterator[str]:
         """One pass for all steps: a row comes in the stretch where its span begins, and goes where that ends."""
-        ends = sorted({microseconds(time) for each in stretches.values() for time in (each.since, each.cutoff)})
-        steps = ["NULL"] * (len(ends) + 1)
+        ends = sorted({series.number(time) for each in stretches.values() for time in (each.since, each.cutoff)})
+        steps = ["NULL"] * (ends[-1] - ends[0])
         for step, each in stretches.items():
-            steps[bisect_left(ends, microseconds(each.cutoff))] = str(step)
-        came, went = (_lookup(column, ends, steps) for column in ("_known_from", "_known_to"))
+            since, until = (series.number(time) - ends[0] for time in (each.since, each.cutoff))
+            steps[since:until] = [str(step)] * (until - since)
+        came, went = (f"[{', '.join(steps)}][greatest({end} - {ends[0]}, 0)]" for end in ("_known_from", "_known_to"))
         for column, step_of, copies in (("_known_from", "_first", 1), ("_known_to", "_last", -1)):
-            self._db.execute(f"""
-                INSERT INTO {self._table} SELECT {duck.names(self._columns)}, {copies}, {step_of} FROM (
+            yield f"""
+                SELECT {duck.names(self._columns)}, {copies}, {step_of} FROM (
                     SELECT *, {came} AS _first, {went} AS _last FROM {series.relation}
                     WHERE {column} > {ends[0]} AND {column} <= {ends[-1]})
                 WHERE {step_of} IS NOT NULL AND _first IS DISTINCT FROM _last
-            """)
+            """
+
+    def _cancel_out(self) -> None:
+        """In a view, a row may go and an equal one come at the same step. A series that is a table has merged those."""
+        come, gone = (f"(SELECT *, rowid AS _row FROM {self._table} WHERE _copies {sign} 0)" for sign in "><")
+        same = f"{same_row(self._columns, 'come', 'gone')} AND come._step = gone._step"
+        pairs = f"SELECT unnest([come._row, gone._row]) FROM {come} AS come JOIN {gone} AS gone ON {same}"
+        self._db.execute(f"DELETE FROM {self._table} WHERE rowid IN ({pairs})")
 
     def _with_removals(self, before: Callable[[], str] | None, restarts: Sequence[int]) -> str:
         """A removal takes all equal rows, so that a reader need not count. Those that remain are added again."""
@@ -104,9 +143,9 @@ class ChangeSteps:
         names, alike = duck.names(columns), ", ".join(distinguishing(columns))
         touched = f"JOIN (FROM {table} WHERE _copies < 0) AS gone ON {same_row(columns, 'own', 'gone')}"
         events = f"FROM {table}"
-        if before and self._may_repeat():
+        if before:
             events += f" UNION ALL SELECT {names}, 1, -1 FROM ({before()})"
-        chain = _lookup("_step", [step - 1 for step in restarts], [*map(str, range(len(restarts) + 1))])
+        chain = " + ".join(["0", *(f"(_step >= {step})::INT" for step in restarts)])
         return f"""
             WITH counted AS MATERIALIZED (
                 SELECT *, sum(_copies) OVER (PARTITION BY {alike}, ({chain})::INT ORDER BY _step) AS _total FROM (
@@ -121,23 +160,7 @@ class ChangeSteps:
 
     def _may_repeat(self) -> bool:
         """Where no row has a copy, none remains after a removal, and the chain need not be read to count them."""
-        return not self._is_from_whole_series or any(
-            series.may_repeat(list(self._columns), time)
-            for series, stretches in self._stretches.items()
-            for each in stretches.values()
-            for time in (each.since, each.cutoff)
-        )
-
-
-def _lookup(column: str, ends: Sequence[int], values: Sequence[str]) -> str:
-    """SQL for the value at the first end that a column does not exceed, or else the last, by binary search.
-
-    >>> _lookup("t", [5], ["a", "b"])
-    'CASE WHEN t <= 5 THEN a ELSE b END'
-    """
-    if not ends:
-        return values[0]
-    middle = len(ends) // 2
-    low = _lookup(column, ends[:middle], values[: middle + 1])
-    high = _lookup(column, ends[middle + 1 :], values[middle + 1 :])
-    return f"CASE WHEN {column} <= {ends[middle]} THEN {low} ELSE {high} END"
+        stretches = [each for own in self._stretches.values() for each in own.values()]
+        seen = [(each.series, time) for each in stretches for time in (each.since, each.cutoff)]
+        seen += [(series, time) for series, own in self._copies.items() for time in own.values()]
+        return self._may_leave_copies or any(series.may_repeat([*self._columns], at) for series, at in seen)

@@ -3,13 +3,14 @@
 A file refers to an earlier version and is never merged with it. A chain that gets too long is ended by a whole copy.
 """
 
+from concurrent.futures import Executor
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
 from replay_pipeline import duck
-from replay_pipeline.compute.results import Result
+from replay_pipeline.compute.results import Result, SeriesResult
 from replay_pipeline.errors import DamageError, StoreError
 from replay_pipeline.models.model import Model
 from replay_pipeline.project.calendar import Partition
@@ -23,19 +24,23 @@ from replay_pipeline.store.ledger import AssetVersion, ModelVersion
 from replay_pipeline.store.parquet import put_rows
 from replay_pipeline.store.storage import ChangeRef
 
-# Below this, a file of changes is hardly smaller than the rows, and slower to read.
-FEWEST_ROWS = 200
+# Below both, a file of changes is hardly smaller than the rows, and slower to read.
+FEWEST_ROWS, _FEWEST_BYTES = 200, 1_000_000
+# From this many on, writing a file for each partition of a small series costs more than computing them all.
+_MANY_PARTITIONS = 32
 # Reading a version costs its chain's rows, and this many for each file. A chain ends at this many times its rows.
 _ROWS_PER_FILE, _LONGEST_CHAIN = 100, 4
 _PARQUET = "FORMAT parquet, COMPRESSION zstd, PARQUET_VERSION v2"
 Places = dict[str, dict[tuple[str, int], ChangeRef]]  # by partition, and then by asset and version
 
 
-def is_large(model: Model, result: Result) -> bool:
+def is_large(model: Model, result: Result, *, is_read_later: bool = False) -> bool:
     """Whether a model's rows go into change files. A collation would sort them in a way that no file records."""
-    if result.digest.rows < FEWEST_ROWS or "collate" in model.text.lower():
+    is_one_of_many = isinstance(result, SeriesResult) and len(result.series.cutoffs) >= _MANY_PARTITIONS
+    fewest = 1 if is_one_of_many and not is_read_later else FEWEST_ROWS
+    if result.digest.rows < fewest and result.size < _FEWEST_BYTES:
         return False
-    return change_files.can_hold(result.columns)
+    return "collate" not in model.text.lower() and change_files.can_hold(result.columns)
 
 
 class _Parent(NamedTuple):
@@ -64,12 +69,13 @@ class _OpenFile:
 
 
 class ChangeWriter:
-    """Partitions are added in order, on one thread. `flush` tells where their rows are."""
+    """A model's partitions are added in order, by one thread at a time. `flush` tells where their rows are."""
 
     def __init__(self, state: RunState, db: duck.Connection) -> None:
         self._state = state
         self._store = state.store
         self._db = db
+        self._cursors: dict[str, duck.Connection] = {}
         self._open: dict[str, _OpenFile] = {}
         self._places: Places = {}
         self._last: dict[str, tuple[str, AssetVersion, Result | None]] = {}
@@ -85,15 +91,20 @@ class ChangeWriter:
         room = min(version.rows, max(0, _LONGEST_CHAIN * version.rows - file.weight))
         if (count := self._add_changes(asset, file, result, room)) is None:
             file.restarts.append(file.step + 1)
-            file.weight, count = 0, file.steps.add_difference(file.step + 1, result, None)
+            file.weight, count = 0, file.steps.add_whole(file.step + 1, result)
         if count:
             file.step, file.weight = file.step + 1, file.weight + count
         file.last, file.result = version, result
         file.added.append((partition.key, version, file.step, file.weight))
 
-    def flush(self) -> Places:
-        for asset in list(self._open):
-            self._close(asset)
+    def interrupt(self) -> None:
+        for each in list(self._cursors.values()):
+            each.interrupt()
+
+    def flush(self, pool: Executor) -> Places:
+        """The models' files are written side by side, the largest first."""
+        largest = sorted(self._open, key=lambda asset: -self._open[asset].weight)
+        list(pool.map(self._close, largest))
         places, self._places = self._places, {}
         return places
 
@@ -117,7 +128,9 @@ class ChangeWriter:
         return _as_parent(key, found, version) if found.storage == written.storage else None
 
     def _opened(self, asset: str, columns: dict[str, str], parent: _Parent | None) -> _OpenFile:
-        file = _OpenFile(columns, ChangeSteps(self._db, columns), parent)
+        if asset not in self._cursors:
+            self._cursors[asset] = self._db.cursor()
+        file = _OpenFile(columns, ChangeSteps(self._cursors[asset], columns), parent)
         if parent:
             file.last, file.step, file.weight = parent.version, parent.ref.step, parent.ref.weight + _ROWS_PER_FILE
             _, last, result = self._last.get(asset, (None, None, None))
@@ -148,7 +161,7 @@ class ChangeWriter:
         if file.parent and file.is_empty:
             return nullcontext(self._store.changed_rows(asset, file.columns, file.parent.ref))
         assert file.result
-        return file.result.query(self._db)
+        return file.result.query(self._cursors[asset])
 
     def _close(self, asset: str) -> None:
         file = self._open.pop(asset)
@@ -160,7 +173,8 @@ class ChangeWriter:
             self._places.setdefault(key, {})[asset, version.version] = ref
             written.append(version.model_copy(update={"storage": ref}))
             self._last[asset] = key, written[-1], file.result
-        for place in misstored(self._store, self._db, asset, written, file.parent.version if file.parent else None):
+        parent = file.parent.version if file.parent else None
+        for place in misstored(self._store, self._cursors[asset], asset, written, parent):
             raise StoreError(
                 f"The rows of {asset} at the cutoff {format_time(written[place].cutoff)} do not read back to their "
                 "digest from their change file.",
@@ -173,7 +187,8 @@ class ChangeWriter:
         # The first column is usually a key, and sorting by it is enough to compress well.
         order = duck.names(["_step", "_removed", next(iter(file.columns))])
         self._store.require(CHANGE_FILES)
-        return put_rows(self._store.blobs, "outputs", self._db, f"FROM ({rows}) ORDER BY {order}", _PARQUET), removes
+        query = f"FROM ({rows}) ORDER BY {order}"
+        return put_rows(self._store.blobs, "outputs", self._cursors[asset], query, _PARQUET), removes
 
 
 def _ref(file: _OpenFile, name: str, step: int, weight: int, removes: bool) -> ChangeRef:

@@ -11,7 +11,7 @@ from replay_pipeline.project.calendar import Partition
 from replay_pipeline.runs.execution.decisions import Decision
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.runs.planning.state import RunState
-from replay_pipeline.store.format import PUSHDOWN
+from replay_pipeline.store.format import ONE_ANSWER, PUSHDOWN
 from replay_pipeline.store.history import Seal, reaches
 from replay_pipeline.store.ledger import LedgerEntry, ModelVersion, SourceVersion
 from replay_pipeline.store.locked_settings import lock_settings
@@ -84,6 +84,8 @@ class Committer:
             self._store.create()
             if any(isinstance(each, ModelVersion) and each.pushdown for each in versions):
                 self._store.require(PUSHDOWN)
+            if any(isinstance(each, ModelVersion) and each.one_answer for each in versions):
+                self._store.require(ONE_ANSWER)
             lock_settings(self._store.locked_settings, self._state.config)
         for (source, tenants, joins), sealed in seals.items():
             log, cutoffs = self._store.log(source), {partition.key: partition.cutoff for partition in sealed}

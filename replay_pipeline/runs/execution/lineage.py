@@ -6,10 +6,10 @@ from typing import Any
 from replay_pipeline.compute.evaluation import Evaluation
 from replay_pipeline.compute.recipes import Computed, Earlier, Recipe, Snapshot, computed_inputs
 from replay_pipeline.errors import NotReady
-from replay_pipeline.models.model import SqlModel
 from replay_pipeline.models.python.model import PythonModel
 from replay_pipeline.runs.audit.versions import checked
 from replay_pipeline.runs.libraries import libraries
+from replay_pipeline.sql.plan import Rules
 from replay_pipeline.store import Store
 from replay_pipeline.store.ledger import AssetVersion, Input, ModelBuild, ModelVersion, SourceVersion
 from replay_pipeline.store.storage import ModelStorage, Pin
@@ -59,7 +59,7 @@ class Lineage:
         return Input(version=newest.version, digest=newest.digest, rebuild=number)
 
     def _build(self, recipe: Computed, number: int) -> ModelBuild:
-        model = recipe.model
+        model, plan = recipe.model, self.evaluation.plan(recipe)
         self.store.blobs.put(model.definition, model.text.encode())
         inputs = {read.asset: self._input(each) for read, each in recipe.inputs if not read.lookback}
         return ModelBuild(
@@ -71,7 +71,8 @@ class Lineage:
             inputs=inputs,
             earlier={str(read): each.record for read, each in recipe.inputs if isinstance(each, Earlier)},
             opened=dict(self.evaluation.rows(recipe).files) or None if isinstance(model, PythonModel) else None,
-            pushdown=1 if recipe.pushdown and isinstance(model, SqlModel) else None,
+            pushdown=1 if plan and recipe.rules >= Rules.PUSHDOWN else None,
+            one_answer=1 if plan and plan.one_answer and recipe.rules is Rules.ONE_ANSWER else None,
         )
 
     def _measured(self, recipe: Recipe, number: int) -> dict[str, Any]:

@@ -75,7 +75,7 @@ def _columns(evaluation: Evaluation, recipe: Recipe) -> Columns:
 
 
 def _is_read(evaluation: Evaluation, recipe: Computed, model: SqlModel, read: InputRef, column: str) -> bool:
-    if not evaluation.plan(model, recipe.inputs).uses(column):
+    if not evaluation.plan_of(model, recipe.inputs).uses(column):
         return False
     kinds = {name: "TIMESTAMPTZ" if name != "partition_date" else "DATE" for name in parameters(evaluation.partition)}
     body, _ = with_parameters(model.select.body, {name: f"NULL::{kind}" for name, kind in kinds.items()})

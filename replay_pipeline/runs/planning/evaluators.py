@@ -13,7 +13,7 @@ import pyarrow as pa
 from replay_pipeline import duck
 from replay_pipeline.compute.evaluation import Evaluator
 from replay_pipeline.compute.recipes import Computed, Earlier, Recipe, Stored, computed_inputs
-from replay_pipeline.compute.snapshots import Snapshots
+from replay_pipeline.compute.snapshots import SHARE, Snapshots
 from replay_pipeline.errors import DamageError
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.runs.libraries import moved_libraries, upgrades
@@ -35,23 +35,22 @@ def open_evaluator(
     workers: int = 1,
     *,
     partitions: Sequence[Partition] = (),
-    since: datetime | None = None,
+    plain: bool = False,
     reproduce: Callable[[str, Dropped], pa.Table] | None = None,
 ) -> Iterator[Evaluator]:
     """It works out each source's rows once for all these cutoffs.
 
-    A run that may publish also names its `partitions`, and the cutoff before them, `since` which it may go on.
+    With their `partitions`, it can do so for most SQL too. A `plain` one takes no shortcut.
     """
     store, settings = workspace.store, workspace.config.settings
     timeouts = {name: each.timeout for name, each in settings.models.items() if each.timeout}
     with ExitStack() as held:
-        db = held.enter_context(duck.connect(settings.project.timezone, share=0.35))
+        db = held.enter_context(duck.connect(settings.project.timezone, share=SHARE))
         db.execute("SET GLOBAL parquet_metadata_cache = true")  # a stored file never changes
-        db.execute("SET streaming_buffer_size = '16MB'")  # with less, one thread does most of a streamed query
         db.execute("SET GLOBAL enable_external_file_cache = false")  # the system caches the files already
         yield Evaluator(
             store,
-            Snapshots(db, store, cutoffs, partitions, since),
+            Snapshots(db, store, cutoffs, partitions, plain),
             lambda: held.enter_context(open_sandbox(settings.project.timezone, 0.25 / workers)),
             reproduce or _Reproducer(workspace, held),
             timeouts,

@@ -9,7 +9,7 @@
 | `recorded`, with `edited`    | today's      | the pins that the version read              |
 """
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -29,12 +29,13 @@ from replay_pipeline.compute.recipes import (
 )
 from replay_pipeline.errors import BuildError, DamageError, NotReady
 from replay_pipeline.models.joins import JoinModel
-from replay_pipeline.models.model import Model
+from replay_pipeline.models.model import Model, SqlModel
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.runs.libraries import libraries
 from replay_pipeline.runs.planning.exactness import digest_tells_all
 from replay_pipeline.runs.planning.state import RunState
 from replay_pipeline.sql.inputs import InputRef
+from replay_pipeline.sql.plan import Rules
 from replay_pipeline.store.history import reaches
 from replay_pipeline.store.ledger import (
     AssetVersion,
@@ -93,12 +94,13 @@ class Planner:
         self._hindsight = hindsight or {}
         self._state = state
         self._graph = state.graph
-        self._partition = partition
+        self.partition = partition
         self._evaluation = evaluation
         self._ledger = state.store.ledger(partition.key)
         self.latest = state.latest(partition.key)
         self.restatements: dict[str, int] = {}
         self.drafted: dict[str, AssetVersion] = {}
+        self._renewed: set[str] = set()
         self._again: dict[str, Recipe | None] = {}
         self._planned: dict[_Deferred, Computed] = {}
         self._distinct: dict[object, Computed] = {}
@@ -125,7 +127,7 @@ class Planner:
         columns = columns or (record.columns if record else self._graph.columns.get(read.asset, {}))
         last = None
         with suppress(*[NotReady, DamageError] if record else ()):
-            last = self._newest_parts(read, columns)
+            last = self.newest_parts(read, columns)
         newest = Earlier(read.asset, last, tuple(columns.items()), read.lookback == "past")
         if record is None and newest.restated:
             self.restatements[str(read)] = restatements(dict(newest.restated))
@@ -135,6 +137,24 @@ class Planner:
         for key, version in reversed(self._recorded_versions(read, record).items()):
             last = Part.after(last, key, version, published(read.asset, version, columns))
         return replace(newest, last=last)
+
+    def renew(self, assets: Iterable[str]) -> bool:
+        """From here on, today's recipes follow today's rules for these assets. Returns whether that changes any."""
+        builds = {name: each for name in assets if isinstance(each := self.latest.get(name), ModelBuild)}
+        older = {
+            name for name, each in builds.items() if each.definition.endswith(SqlModel.suffix) and not each.one_answer
+        }
+        if older <= self._renewed:
+            return False
+        self._renewed |= older
+        self._planned.clear()
+        self._again.clear()
+        return True
+
+    def has_gap(self, asset: str) -> bool:
+        """Whether a source that it goes back to is not published here, and has a gap."""
+        sources = (each for each in self._graph.sources_of([asset]) if each not in self.latest)
+        return any(self._state.gap(each, self.partition) for each in sources)
 
     def model_in_force(self, asset: str) -> Model | None:
         """Today's model, or the recorded one where it was removed or `applies_from` keeps it. None for a source."""
@@ -189,8 +209,8 @@ class Planner:
                 and all(self._was_read(version, read, each) for read, each in inputs)
             )
             if not is_as_recorded:
-                again = Computed(today.model, inputs, today.pushdown)
-                again = self._distinct.setdefault((today.model, inputs, today.pushdown), again)
+                again = Computed(today.model, inputs, today.rules)
+                again = self._distinct.setdefault((today.model, inputs, today.rules), again)
                 self._again[name] = self._if_as_published(name, [again])
         return self._again[asset]
 
@@ -240,7 +260,7 @@ class Planner:
         """The same snapshot from the latest pin that gives it. A join also reads what lies between the cutoffs."""
         source, end = snapshot.asset, self._state.pin(snapshot.asset)
         self._state.store.check_pin(source, snapshot.position, snapshot.checksum)
-        changes = self._state.store.history(source, end).backdating(self._partition.key, snapshot.position)
+        changes = self._state.store.history(source, end).backdating(self.partition.key, snapshot.position)
         unchanged, *later = (
             self._at(snapshot, position) for position in [*(each.position - 1 for each in changes), end]
         )
@@ -267,7 +287,7 @@ class Planner:
             version.pin.tenants if isinstance(version, SourceVersion) else self._graph.config.settings.project.tenants
         )
         pin = self._state.store.pin(asset, self._state.pin(asset), columns, tenants and sorted(set(tenants)))
-        return Snapshot.of(asset, pin, self._partition.cutoff)
+        return Snapshot.of(asset, pin, self.partition.cutoff)
 
     def _published(self, asset: str, version: AssetVersion, columns: ColumnTypes) -> Snapshot | Stored:
         """What today's definitions read of a published version."""
@@ -287,7 +307,7 @@ class Planner:
         for source, pin in version.own_pins(asset).items() if version and keep_inputs else ():
             if isinstance(each := inputs.get(InputRef(source)), Snapshot) and pin.position > each.position:
                 inputs[InputRef(source)] = self._at(each, pin.position)
-        return _Plan(model, inputs, version)
+        return _Plan(model, inputs, None if asset in self._renewed else version)
 
     def _recorded_input(self, node: LineageNode, edited: bool) -> Recipe | _Deferred:
         asset, version = node.asset, node.version
@@ -319,7 +339,7 @@ class Planner:
 
     def _keeps_definition(self, asset: str) -> bool:
         """Whether the recorded definition counts as today's."""
-        return asset not in self._graph.models or self._graph.is_superseded(asset, self._partition)
+        return asset not in self._graph.models or self._graph.is_superseded(asset, self.partition)
 
     def _kept_build(self, asset: str) -> ModelBuild | None:
         version, is_source = self.latest.get(asset), asset in self._graph.config.sources
@@ -332,7 +352,7 @@ class Planner:
             raise BuildError(f"{asset} is no longer in the project, and its recorded definition cannot be run.")
         return model
 
-    def _newest_parts(self, read: InputRef, columns: ColumnTypes) -> Part | None:
+    def newest_parts(self, read: InputRef, columns: ColumnTypes) -> Part | None:
         """`past` goes on from that of the partition before, so that a run takes linear time."""
         name, versions, last = (read, *columns.items()), {}, None
         known = self._state.past.get(name)
@@ -356,7 +376,7 @@ class Planner:
         if record.first and read.lookback == "past":
             keys = list(self._keys_before())
             if record.first not in keys:  # the project's start was moved to after it
-                until = keys[-1] if keys else self._partition.key
+                until = keys[-1] if keys else self.partition.key
                 keys += [key for key in reversed(self._state.store.partitions()) if record.first < key < until]
                 keys.append(record.first)
             keys = keys[: keys.index(record.first) + 1]
@@ -364,7 +384,7 @@ class Planner:
 
     def _keys_before(self) -> Iterator[str]:
         """Newest first."""
-        partition = self._state.before(self._partition)
+        partition = self._state.before(self.partition)
         while partition:
             yield partition.key
             partition = self._state.before(partition)
@@ -387,15 +407,21 @@ class Planner:
         try:
             for node in inputs_first(wanted, deferred_inputs, self._planned):
                 model, inputs, like = plans[node]
-                pushdown = not isinstance(like, ModelBuild) or like.pushdown is not None
+                rules = _rules_of(like)
                 recipes = tuple((read, self._resolved(each)) for read, each in inputs.items())
                 self._planned[node] = self._distinct.setdefault(
-                    (model, recipes, pushdown), Computed(model, recipes, pushdown)
+                    (model, recipes, rules), Computed(model, recipes, rules)
                 )
         except CycleError:
             problem = "today's definitions and those that applies_from keeps read each other in a circle."
             raise BuildError(problem, "Give all the models of that change the same applies_from.") from None
         return self._planned[wanted]
+
+
+def _rules_of(build: SourceVersion | ModelBuild | None) -> Rules:
+    if not isinstance(build, ModelBuild) or build.one_answer:
+        return Rules.ONE_ANSWER
+    return Rules.PUSHDOWN if build.pushdown else Rules.WHOLE
 
 
 def _snapshot(source: str, pin: Pin, cutoff: datetime, columns: ColumnTypes | None) -> Snapshot:

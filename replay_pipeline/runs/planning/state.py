@@ -25,6 +25,7 @@ class RunState:
         self.partitions = partitions
         self.uncommitted: dict[str, dict[str, AssetVersion]] = {}
         self.past: dict[object, Part] = {}
+        self.empty_files: dict[object, str] = {}
         self._cutoffs = [partition.cutoff for partition in partitions]
         self._pins: dict[str, int | DamageError] = {}
         self._gaps: dict[str, dict[bool, dict[datetime, str]]] = {}

@@ -4,13 +4,14 @@ A window only leaves out rows that the query would drop itself. The query still 
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 
 from replay_pipeline import duck
 from replay_pipeline.sql import tree as t
+from replay_pipeline.sql.clauses import conjuncts
 from replay_pipeline.sql.inputs import InputRef
 from replay_pipeline.sql.passes.query import Query
 from replay_pipeline.sql.sandbox import Parameters
@@ -61,7 +62,7 @@ class Window:
 
 def windows(query: Query) -> dict[InputRef, Window]:
     found = {}
-    for read, (columns, _) in query.inputs.items() if query.select.parameters else ():
+    for read, columns in query.inputs.items() if query.select.parameters else ():
         with suppress(NotUnderstood, RecursionError):
             if columns is not None and not read.lookback:
                 found[read] = _window_of(query.db, query.tree, str(read).lower(), dict(columns))
@@ -159,7 +160,7 @@ def _trace(select: Tree, reference: Tree, columns: Mapping[str, str]) -> _Traced
     source = _trace_from(select["from_table"], reference, columns) if select["type"] == "SELECT_NODE" else None
     if source is None or not source.is_open:
         return source
-    own = filter(None, map(source.resolved, _conjuncts(select["where_clause"])))
+    own = filter(None, map(source.resolved, conjuncts(select["where_clause"])))
     conditions = (*source.conditions, *own)
     if t.combining_clause(select):
         return _Traced("", {}, conditions, is_open=False)
@@ -226,11 +227,3 @@ def _item(item: Tree, source: _Traced) -> tuple[dict[str, Tree], frozenset[str] 
         return {}, None
     kept = ((name, replacements.get(name, each)) for name, each in source.columns.items() if name not in excluded)
     return {renamed.get(name, name): each for name, each in kept if each}, source.names and frozenset(names)
-
-
-def _conjuncts(condition: Tree | None) -> Iterator[Tree]:
-    if condition and condition["type"] == "CONJUNCTION_AND":
-        for child in condition["children"]:
-            yield from _conjuncts(child)
-    elif condition:
-        yield condition
