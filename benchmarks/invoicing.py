@@ -131,7 +131,7 @@ def write(folder: Path, days: int, invoices_a_day: int) -> None:
     (folder / "replay.toml").write_text(settings + CHECKS)
 
 
-def loop(folder: Path, first: date) -> None:
+def loop(folder: Path, first: date, *, with_checks: bool = False) -> None:
     settings, db = tomllib.loads((folder / "replay.toml").read_text()), duckdb.connect()
     db.execute(f"SET TimeZone = 'UTC'; SET VARIABLE midnight = DATE '{first}'")
     for name, source in settings["sources"].items():
@@ -152,6 +152,8 @@ def loop(folder: Path, first: date) -> None:
             (folder / "baseline" / name).mkdir(parents=True, exist_ok=True)
             db.execute(f"CREATE OR REPLACE TABLE {name} AS {sql.replace('$partition_date', f'DATE {str(day)!r}')}")
             db.execute(f"COPY {name} TO '{folder}/baseline/{name}/{day}.parquet'")
+        for model in settings["models"].values() if with_checks else ():
+            assert not any(db.execute(sql).fetchall() for sql in model["checks"].values())
 
 
 if __name__ == "__main__":

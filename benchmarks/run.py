@@ -9,6 +9,7 @@ from pathlib import Path
 
 from archives import commits, dumps, workbooks
 from cost import history, new_day, one_day_at_a_time, shop, volume, width
+from dbt_project import dbt
 from edits import plan
 from erasure import erase, erasures
 from harness import DIRECT, HERE, LIMITED, Bench, agree, agree_by_day, baseline, python
@@ -160,6 +161,7 @@ BENCHMARKS: dict[str, Callable[[Bench], None]] = {
     for each in (
         *_COST,
         *_SOURCES,
+        dbt,
         plan,
         *_ERASURE,
         backfill,

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from replay_pipeline.alerts import Alerts
+from replay_pipeline.api import dbt
 from replay_pipeline.api.attempts import attempted, attempted_as_stored, require_erased
 from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.errors import DamageError, InputError, Outdated, ProjectError, ReplayError, UsageError
@@ -171,7 +172,10 @@ def build(
     workspace, store = workspace.with_graph(graph := project.graph()), workspace.store
     require_erased(project, workspace)
     options = replace(options, progress=project.progress_of("backfill"))
-    outcomes = run_distributed(backfill_partitions, workspace, partitions, graph.select(names_of(assets)), options)
+    selected = graph.select(names_of(assets))
+    dbt.compare_first(project, workspace, partitions, selected, options, only_missing=True)
+    outcomes = run_distributed(backfill_partitions, workspace, partitions, selected, options)
+    dbt.name_uncompared(project, workspace, outcomes)
     for note in removed.notes(graph, store, partitions):
         project.warn(note)
     _alerts(project, store).after_run(graph, outcomes, options.now)
@@ -188,11 +192,16 @@ def verify(
     *,
     pinned: bool = False,
     recorded_env: bool = False,
+    with_dbt: bool = False,
 ) -> list[Outcome]:
     """Rerun what is published, from today's history and code or, with `pinned`, from the recorded pin and SQL.
 
     With `recorded_env`, that is on the recorded libraries and with the recorded Python, and nothing is recorded.
     """
+    if with_dbt and (pinned or recorded_env):
+        raise UsageError("--dbt compares today's models, and not the recorded ones.", "Leave out --pinned.")
+    if with_dbt:
+        return dbt.compare(project, workspace, selection, options)
     if recorded_env and not pinned:
         raise UsageError("--recorded-env reruns a version as it was recorded.", "Add --pinned.")
     options = replace(options, record=options.record and not recorded_env)
@@ -243,7 +252,9 @@ def restate(
     workspace = workspace.with_graph(graph := project.graph())
     with workspace.scratch() if dry_run else nullcontext(workspace) as own:
         partitions, assets = project.published(selection, own.store), graph.select(selection.assets)
+        dbt.compare_first(project, own, partitions, assets, options)
         outcomes = restate_partitions(own, partitions, assets, options, checked_reason(reason), keep_inputs)
+        dbt.name_uncompared(project, own, outcomes)
     if not dry_run:
         # On the recorded pins, a match says nothing about today's history.
         telling = [outcome for outcome in outcomes if not (keep_inputs and outcome.status == "match")]

@@ -1,5 +1,6 @@
 """What every command and query starts from: the settings, the models and the store."""
 
+import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -21,6 +22,7 @@ from replay_pipeline.store import Store, StoreView
 from replay_pipeline.store.cache import Cache
 from replay_pipeline.store.locked_settings import check_locked_settings
 
+_log = logging.getLogger(__name__)
 LATEST = "latest"
 
 
@@ -28,13 +30,15 @@ class ProjectContext:
     """A project's settings as they were when it was loaded. Each command reads the models and the store afresh.
 
     `progress`, if set, is told a task, how much of it is done, and of how much. `warn` is told what must not go
-    unnoticed and is not a row of a result. `recorded_code` allows the Python that the store recorded to be run.
+    unnoticed and is not a row of a result, and `tell` why the user must wait. `recorded_code` allows the Python that
+    the store recorded to be run.
     """
 
     def __init__(self, config: Config) -> None:
         self.config = config
         self.progress: Callable[[str, int, int], None] | None = None
         self.warn: Callable[[str], None] = partial(warnings.warn, stacklevel=2)
+        self.tell: Callable[[str], None] = _log.info
         self.recorded_code = False
         self._shared_store: Store | None = None
         self._warned: set[str] = set()

@@ -110,6 +110,7 @@ class Project:
         *,
         pinned: bool = False,
         plain: bool = False,
+        dbt: bool = False,
         record: bool = True,
         workers: int | None = None,
         scheduler: str | None = None,
@@ -120,7 +121,8 @@ class Project:
         """Rerun what is published, from today's history and code or, with `pinned`, from the recorded pin and SQL.
 
         Without `record`, or where the store cannot be written, the verdicts are not added to the ledger. `plain`
-        computes each partition alone, with no shortcut.
+        computes each partition alone, with no shortcut. `dbt` compares with `dbt build` instead, by default on the
+        newest partition.
         """
         options = RunOptions(workers=workers, scheduler=scheduler, details=details, record=record, plain=plain)
         outcomes = commands.verify(
@@ -129,6 +131,7 @@ class Project:
             options,
             pinned=pinned,
             recorded_env=recorded_env,
+            with_dbt=dbt,
         )
         return self._frame(outcomes, tables.of_outcomes)
 

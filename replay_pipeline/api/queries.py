@@ -83,9 +83,11 @@ def check(project: ProjectContext) -> pa.Table:
             row |= {"kind": source.kind, "files": len(listed_paths(config, name)) if has_files else None}
         else:
             row |= {"kind": graph.models[name].kind, **how[name]._asdict()}
+            row |= {"stands_in_for": graph.dbt.stand_ins.get(name)}
         rows.append(row)
     kinds = {"asset": "VARCHAR", "kind": "VARCHAR", "files": "BIGINT", "reads": "VARCHAR[]", "columns": "VARCHAR[]"}
-    return duck.tabulate(rows, kinds | {"computed": "VARCHAR", "because": "VARCHAR"})
+    texts = ["computed", "because", *(["stands_in_for"] if graph.dbt.stand_ins else [])]
+    return duck.tabulate(rows, kinds | dict.fromkeys(texts, "VARCHAR"))
 
 
 @attempted

@@ -64,7 +64,7 @@ def open_project(context: typer.Context) -> Iterator["ProjectContext"]:
     from replay_pipeline.api.context import ProjectContext
 
     project = ProjectContext.load(context.obj)
-    project.warn = print_stderr
+    project.warn = project.tell = print_stderr
     project.recorded_code = context.params.get("recorded_code", False)
     if not sys.stderr.isatty():
         yield project

@@ -51,6 +51,9 @@ def verify(
     *,
     selection: o.Range,
     plain: Annotated[bool, typer.Option("--plain", help="Compute each partition alone, with no shortcut.")] = False,
+    dbt: Annotated[
+        bool, typer.Option("--dbt", help="Compare with `dbt build` instead, by default on the newest partition.")
+    ] = False,
     pinned: Annotated[bool, typer.Option("--pinned", help="Use the recorded pin and SQL, not today's.")] = False,
     recorded_env: Annotated[
         bool, typer.Option("--recorded-env", help="With --pinned: use the recorded libraries and Python. It needs uv.")
@@ -75,8 +78,13 @@ def verify(
             replace(options, record=not no_record, plain=plain),
             pinned=pinned,
             recorded_env=recorded_env,
+            with_dbt=dbt,
         )
-    exit_with(report_outcomes(outcomes, out, NOTHING_PUBLISHED))
+    status = report_outcomes(outcomes, out, NOTHING_PUBLISHED)
+    # A model that has no rows, here or in dbt, is skipped, and that is no fault.
+    exit_with(
+        0 if dbt and all(each.passed or (each.status, each.rows) == ("skipped", 0) for each in outcomes) else status
+    )
 
 
 def export(

@@ -69,6 +69,8 @@ def check(context: typer.Context, out: Out) -> None:
     for row in assets.to_pylist():
         if row["files"] == 0:
             print_stderr(f"{row['asset']}: no file matches {project.config.sources[row['asset']].path} yet.")
+        if row.get("stands_in_for"):
+            print_stderr(f"{row['asset']} is a stand-in for {row['stands_in_for']}.")
     print_stderr("The project file and the models are valid.")
 
 

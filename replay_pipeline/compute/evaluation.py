@@ -266,11 +266,7 @@ class Inputs:
             table = result.table(plan.uses, plan.windows.get(read))
         else:
             table = result.table(wanted)
-        if (seed := self.conditions.shuffle) is None or not table.num_columns:
-            return table
-        # Seed 0 reverses the rows, which moves both the first and the last whatever their number.
-        order = np.random.default_rng(seed).permutation(len(table)) if seed else np.arange(len(table))[::-1].copy()
-        return table.take(to_arrow(order))
+        return shuffled(table, self.conditions.shuffle)
 
     def for_all_cutoffs(self, compute: Bulk) -> pa.Table:
         snapshots = {each.asset: each for _, each in self.recipe.inputs if isinstance(each, Snapshot)}
@@ -279,3 +275,11 @@ class Inputs:
     @unshared_property
     def _plan(self) -> Plan | None:
         return self.evaluation.plan(self.recipe)
+
+
+def shuffled(table: pa.Table, seed: int | None) -> pa.Table:
+    """Seed 0 reverses the rows, which moves both the first and the last whatever their number."""
+    if seed is None or not table.num_columns:
+        return table
+    order = np.random.default_rng(seed).permutation(len(table)) if seed else np.arange(len(table))[::-1].copy()
+    return table.take(to_arrow(order))

@@ -8,15 +8,15 @@ from pathlib import Path
 
 from replay_pipeline import duck
 from replay_pipeline.errors import ProjectError, UsageError, suggest
-from replay_pipeline.models.dbt import DbtModel, DbtProject, DbtTest, compiled
+from replay_pipeline.models.dbt import About, DbtModel, DbtProject, DbtTest, compiled, stand_in_remedy
 from replay_pipeline.models.joins import JoinModel
 from replay_pipeline.models.model import Model, RefusedModel, SqlModel
-from replay_pipeline.models.python.discovery import ModelSource, functions
+from replay_pipeline.models.python.discovery import Function, ModelSource, functions
 from replay_pipeline.models.python.model import PythonModel
 from replay_pipeline.models.seeds import SeedModel
 from replay_pipeline.models.selectors import selected
 from replay_pipeline.project.calendar import Partition
-from replay_pipeline.project.code_files import model_files
+from replay_pipeline.project.code_files import ModelFile, model_files
 from replay_pipeline.project.columns import sql_type
 from replay_pipeline.project.loading import PROJECT_FILE, Config
 from replay_pipeline.project.settings import ModelSettings, valid_name
@@ -29,7 +29,7 @@ from replay_pipeline.traversal import inputs_first
 
 KEY_CHECK, NOT_NULL = "key", "not_null"
 REPRODUCIBLE = "reproducible"
-_UNSET = ModelSettings()
+_UNSET, _UNDOCUMENTED = ModelSettings(), About()
 
 
 class Graph:
@@ -44,19 +44,26 @@ class Graph:
         self, config: Config, folder: Path | None = None, *, lenient: bool = False, dbt: DbtProject | None = None
     ) -> None:
         self.config = config
-        self.dbt = dbt or compiled(config)
+        self.folder = folder or config.root
+        queries = model_files(self.folder, ".sql")
+        marked = [(file, function) for file in model_files(self.folder, ".py") for function in functions(file)]
+        own = [
+            *(file.path.stem for file in queries),
+            *(function.name for _, function in marked),
+            *config.settings.joins,
+        ]
+        self.dbt = dbt or compiled(config, {name: self._declared(name) for name in own})
         self._from_dbt = {model.name: model for model in self.dbt.models}
         self._dbt_tests: dict[tuple[str, str], DbtTest] = {}
         self.faults: dict[str, ProjectError] = {}
         self.is_lenient = lenient
-        self.folder = folder or config.root
         self.models: dict[str, Model] = {}
         self.checks: dict[str, dict[str, SqlModel]] = {}
         self.columns = {name: source.snapshot_columns for name, source in config.sources.items()}
         self._applies_from: dict[str, Partition] = {}
         with open_sandbox(config.settings.project.timezone) as sandbox:
             self.library = Library.of(sandbox.db, config, folder)
-            self._load(sandbox, self.folder)
+            self._load(sandbox, queries, marked)
             self._needs = {name: list(model.reads) for name, model in self.models.items()}
             self._ordered()
             self._add_checked()
@@ -79,13 +86,20 @@ class Graph:
         """The columns that pair an asset's rows, if it has any."""
         if source := self.config.sources.get(name):
             return source.identity if source.key else []
-        paired = self._from_dbt[name].key if name in self._from_dbt else []
+        paired = self.about(name).key
         spelled = {column.lower(): column for column in self.columns.get(name, ())}
         is_columns = all(each.lower() in spelled for each in paired)  # dbt also takes expressions
         return self.settings(name).key or [spelled[each.lower()] for each in paired if is_columns]
 
-    def description(self, name: str) -> str | None:
-        return self.settings(name).description or (self._from_dbt[name].description if name in self._from_dbt else None)
+    def about(self, name: str) -> About:
+        """What a dbt project says of an asset."""
+        return self.dbt.about.get(name) or _UNDOCUMENTED
+
+    def is_contract(self, name: str, check: str) -> bool:
+        return bool((test := self.dbt_test(name, check)) and test.is_contract)
+
+    def dbt_test(self, name: str, check: str) -> DbtTest | None:
+        return self._dbt_tests.get((name, check))
 
     @property
     def model_columns(self) -> dict[str, dict[str, str] | None]:
@@ -101,7 +115,11 @@ class Graph:
         """Raises ProjectError if any of these assets, or any that they need, is refused."""
         if not (refused := [name for name in self.with_ancestors(names) if name in self.faults]):
             return
-        first = [name for name in refused if not any(each in self.faults for each in self.models[name].inputs)]
+        first = [
+            name
+            for name in refused
+            if self.faults[name].remedy or not any(map(self.faults.get, self.models[name].inputs))
+        ]
         lines = [f"{name} is refused. {self.faults[name]}" for name in first]
         lines += (
             [f"So are those that read them: {', '.join(rest)}."]
@@ -180,7 +198,7 @@ class Graph:
         with duck.connect(self.config.calendar.zone.key) as db:
             for name in self.order:
                 if isinstance(model := self.models.get(name), SqlModel):
-                    known = {read: self.columns.get(read.asset) for read in model.reads}
+                    known = {read: (self._known([read]) or {}).get(read) for read in model.reads}
                     plan = model.plan(db, {read: (each and (*each.items(),)) or None for read, each in known.items()})
                     found[name] = plan.way(self._outside_obstacle(model, found))
                 elif model:
@@ -194,10 +212,8 @@ class Graph:
                 return f"its input {name}, which is computed for each partition"
         return "its timeout" if self.settings(model.name).timeout else None
 
-    def _load(self, sandbox: Sandbox, folder: Path) -> None:
-        config = self.config
-        queries = model_files(folder, ".sql")
-        marked = [(file, function) for file in model_files(folder, ".py") for function in functions(file)]
+    def _load(self, sandbox: Sandbox, queries: list[ModelFile], marked: list[tuple[ModelFile, Function]]) -> None:
+        config, folder = self.config, self.folder
         places = [(file.path.stem, file.shown) for file in queries]
         places += [(function.name, f"{file.shown}, line {function.line}") for file, function in marked]
         places += [(name, f"[joins.{name}]") for name in config.settings.joins]
@@ -228,9 +244,10 @@ class Graph:
             for name in test.models:
                 check = f"dbt_{test.name}" if test.name in (KEY_CHECK, REPRODUCIBLE, *self.checks[name]) else test.name
                 self._dbt_tests[name, check] = test
-                self.checks[name][check] = SqlModel.parse(
-                    sandbox.db, check, f"{test.file}: {check}", test.sql, assets, {}, Library()
-                )
+                with self._judging(name):
+                    self.checks[name][check] = SqlModel.parse(
+                        sandbox.db, check, f"{test.file}: {check}", test.sql, assets, {}, Library()
+                    )
 
     def _dbt_model(self, sandbox: Sandbox, model: DbtModel, assets: list[str]) -> Model:
         name, declared = model.name, self._declared(model.name)
@@ -345,6 +362,9 @@ class Graph:
         except ProjectError as error:
             if not (self.is_lenient or name in self._from_dbt):
                 raise
+            if name in self._from_dbt:
+                remedy = f"{error.remedy} {stand_in_remedy(name, self._from_dbt[name].reads)}"
+                error = ProjectError(error.problem, remedy.strip())
             self.faults.setdefault(name, error)
 
     def _known(self, reads: list[InputRef]) -> dict[InputRef, dict[str, str]] | None:

@@ -12,8 +12,9 @@ _CELL_LENGTH = 200
 _EXACT_IN_A_BROWSER = 2**53
 
 
-def schema(columns: Mapping[str, str]) -> dg.TableSchema:
-    return dg.TableSchema([dg.TableColumn(name, kind) for name, kind in columns.items()])
+def schema(columns: Mapping[str, str], descriptions: Mapping[str, str] | None = None) -> dg.TableSchema:
+    described = {name.lower(): each for name, each in (descriptions or {}).items()}
+    return dg.TableSchema([dg.TableColumn(name, kind, described.get(name.lower())) for name, kind in columns.items()])
 
 
 def table(rows: Sequence[Mapping[str, object]]) -> dg.TableMetadataValue:

@@ -55,7 +55,7 @@ class OpEnvironment:
             project = self.load()
             project.recorded_code |= (context.op_execution_context.op_config or {}).get("recorded_code", False)
             if self.logs_warnings:
-                project.warn = context.log.warning
+                project.warn, project.tell = context.log.warning, context.log.info
             require_same_store(context.instance, project)
             tags = self.config.run_tags | process_tags(context.instance, context.run.run_id)
             context.instance.add_run_tags(context.run.run_id, tags)

@@ -44,7 +44,7 @@ def asset_spec(
     ]
     metadata: dict[str, object] = {}
     if columns := graph.columns.get(name):
-        metadata["dagster/column_schema"] = display.schema(columns)
+        metadata["dagster/column_schema"] = display.schema(columns, graph.about(name).columns)
     if model:
         metadata |= {"file": model.file, "reads": ", ".join(map(str, graph.reads(name)))}
     return dg.AssetSpec(
@@ -63,7 +63,8 @@ def asset_spec(
 def check_specs(graph: Graph, name: str, partitions: dg.PartitionsDefinition) -> list[dg.AssetCheckSpec]:
     descriptions = {REPRODUCIBLE: "A rerun with today's history and code gives the rows that were published."}
     for check in graph.check_names(name):
-        descriptions[check] = (
+        written = f"{test.description}\n\n".lstrip() if (test := graph.dbt_test(name, check)) else ""
+        descriptions[check] = written + (
             display.escaped(f"No two rows have the same {', '.join(graph.key(name))}.")
             if check == KEY_CHECK
             else f"Any row found {'is a warning' if graph.is_warning(name, check) else 'stops publication'}.\n\n"
@@ -82,8 +83,10 @@ def _ordered(parents: Lineage) -> list[str]:
 
 
 def _description(graph: Graph, name: str) -> str:
+    """dbt's descriptions are Markdown, and those in the project file are plain text."""
     if model := graph.models.get(name):
-        written = display.escaped(graph.description(name) or f"The model in {model.file}.")
+        own = display.escaped(graph.settings(name).description or "")
+        written = own or graph.about(name).description or display.escaped(f"The model in {model.file}.")
         if name in graph.faults:
             return f"{written}\n\nIt is refused. {display.escaped(str(graph.faults[name]))}"
         return (
@@ -91,5 +94,5 @@ def _description(graph: Graph, name: str) -> str:
             if isinstance(model, SeedModel)
             else f"{written}\n\n{display.fenced(model.text, model.suffix.lstrip('.'))}"
         )
-    written = graph.config.sources[name].description or ""
-    return display.escaped(f"What was known of {name} at each partition's cutoff.\n\n{written}".strip())
+    written = display.escaped(graph.config.sources[name].description or "") or graph.about(name).description
+    return f"What was known of {display.escaped(name)} at each partition's cutoff.\n\n{written}".strip()

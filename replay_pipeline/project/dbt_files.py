@@ -1,7 +1,6 @@
 """The files that make up a dbt project, with its packages. What dbt or anyone else leaves in its folder is not."""
 
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from replay_pipeline.errors import ProjectError
 
 DBT_PROJECT = "dbt_project.yml"
 PACKAGE_LISTS = ("packages.yml", "dependencies.yml", "package-lock.yml")
+DOT_ENV = ".env"
 _FOLDERS = {
     "model": "models",
     "seed": "seeds",
@@ -22,6 +22,7 @@ _FOLDERS = {
     "docs": "docs",
     "function": "functions",
 }
+_FORMER = {"model": "source-paths", "seed": "data-paths"}  # dbt still takes these
 _SUFFIXES = {".sql", ".yml", ".yaml", ".csv", ".md", ".py", ".jinja", ".jinja2", ".j2"}
 
 
@@ -35,12 +36,12 @@ def read_yaml(file: Path) -> dict[str, Any]:
 
 def folders(settings: dict[str, Any], kind: str) -> list[str]:
     """Where a project keeps its models, say."""
-    return list(map(str, settings.get(f"{kind}-paths") or [_FOLDERS[kind]]))
+    return list(map(str, settings.get(f"{kind}-paths") or settings.get(_FORMER.get(kind, "")) or [_FOLDERS[kind]]))
 
 
 def own_files(root: Path) -> Iterator[Path]:
     settings = read_yaml(root / DBT_PROJECT)
-    named = (root / name for name in (DBT_PROJECT, *PACKAGE_LISTS, "selectors.yml", "vars.yml", ".dbtignore"))
+    named = (root / name for name in (DBT_PROJECT, *PACKAGE_LISTS, "selectors.yml", "vars.yml", ".dbtignore", DOT_ENV))
     yield from filter(Path.is_file, named)
     for folder in dict.fromkeys(each for kind in _FOLDERS for each in folders(settings, kind)):
         for parent, inside, names in os.walk(root / folder, followlinks=True):
@@ -60,25 +61,20 @@ def declared_packages(root: Path) -> list[dict[str, Any]]:
 
 
 def packages(root: Path) -> list[Path]:
-    """The folders of those that are installed, or else of those that are declared by a local path."""
-    if installed := installed_packages(root):
-        return installed
-    found = [root]
+    """The folders of those that are installed, and of the others that are declared by a local path."""
+    found, installed = [root], installed_packages(root)
     for each in found:
         paths = [str(one["local"]) for one in declared_packages(each) if "local" in one]
         local = ((base / path).resolve() for path in paths for base in (each, root))
         found += [folder for folder in local if folder not in found and (folder / DBT_PROJECT).is_file()]
-    return found[1:]
+    names = {read_yaml(each / DBT_PROJECT).get("name") for each in installed if found[1:]}
+    return [*installed, *(each for each in found[1:] if read_yaml(each / DBT_PROJECT).get("name") not in names)]
 
 
-def target_names(root: Path) -> dict[str, str]:
-    """The database and schema in the project's own profile, which its SQL and sources may spell out."""
-    try:
-        profile = read_yaml(root / "profiles.yml")[read_yaml(root / DBT_PROJECT)["profile"]]
-        output = profile["outputs"].get(profile.get("target")) or next(iter(profile["outputs"].values()))
-        path = Path(str(output.get("path", ""))).stem
-        names = {"database": output.get("database") or path, "schema": output.get("schema", "")}
-    except (AttributeError, LookupError, TypeError, StopIteration, ProjectError):
+def dot_env(root: Path) -> dict[str, str]:
+    """dbt reads these from 1.12 on, where the environment lacks them."""
+    if not (root / DOT_ENV).is_file():
         return {}
-    usable = r"(?!(memory|main|system|temp)$)[\w-]+"
-    return {setting: str(name) for setting, name in names.items() if re.fullmatch(usable, str(name))}
+    from dotenv import dotenv_values
+
+    return {name: value for name, value in dotenv_values(root / DOT_ENV).items() if value is not None}

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+UNKNOWN = "?"  # in the place of a type
 _WIDTH = 116
 # The answers that leave a question with nothing to decide.
 _SETTLED_BY: dict[str, dict[str, list[Any]]] = {
@@ -51,6 +52,13 @@ def open_questions(document: Mapping[str, Any], text: str) -> Iterator[tuple[str
                 own = text.partition(f"[sources.{name}]")[2].partition("\n[")[0]
                 found = re.search(rf"^# Question \({re.escape(about)}\): (.*(\n#.*)*)", own, re.MULTILINE)
                 yield name, about, _for_terminal(found[1]) if found else "it is not set."
+        columns = source.get("columns") if isinstance(source, dict) else None
+        if untyped := [each for each in columns if columns[each] == UNKNOWN] if isinstance(columns, dict) else []:
+            yield (
+                name,
+                "columns",
+                f'Which type has {", ".join(untyped)} in the warehouse? Write it in the place of "?".',
+            )
 
 
 def _is_answered(about: str, source: Mapping[str, Any]) -> bool:

@@ -457,6 +457,9 @@ class DbtSettings(StrictSettings):
     project: str
     command: Annotated[str, AfterValidator(_command)] = "dbt"
     vars: dict[str, Any] = {}
+    target: str | None = None
+    as_duckdb: bool = False
+    types: dict[str, dict[str, str]] = {}
     clock: Literal["refuse", "cutoff"] = "refuse"
     exclude: Texts = []
 

@@ -12,10 +12,11 @@ import pytest
 from replay_pipeline.errors import ProjectError
 from replay_pipeline.intake.scaffold import init
 from replay_pipeline.orchestration import build_definitions
+from replay_pipeline_tests.dbt.helpers import calls, counting_dbt, needs_dbt
 from replay_pipeline_tests.runs.helpers import DAYS, edit
 from replay_pipeline_tests.support import DBT, Folder, statuses, tuples
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not DBT.exists(), reason="dbt is missing; `make test` installs it")]
+pytestmark = [pytest.mark.slow, needs_dbt]
 ORIGINAL = Path(__file__).with_name("shop_dbt")
 ORDERS = """\
 id,customer_id,status,cents,placed_at,loaded_at
@@ -42,12 +43,6 @@ def files_of(root):
     return {file.relative_to(root): file.read_bytes() for file in root.rglob("*") if file.is_file()}
 
 
-def counting_dbt(folder):
-    """dbt, through a script that leaves a line in `calls` for each run."""
-    script = folder.write("bin/dbt", f'#!/bin/sh\necho "$1 $DO_NOT_TRACK" >> {folder.root}/calls\nexec {DBT} "$@"\n')
-    script.chmod(0o755)
-
-
 @pytest.fixture(scope="module")
 def published(tmp_path_factory):
     root = tmp_path_factory.mktemp("dbt")
@@ -56,9 +51,11 @@ def published(tmp_path_factory):
     folder = Folder(root / "shop")
     text = (folder.root / "replay.toml").read_text()
     text = re.sub("start = .*", f'start = "{DAYS[0]}"\nend = "{DAYS[4]}"', text).replace("# clock", "clock")
+    text = text.replace('loaded_at = "?"', 'loaded_at = "timestamp"').replace('= "?"', '= "text"')
     text = text.replace('# kind = "log"', 'kind = "log"').replace('# key = ["id"]', 'key = ["id"]')
     folder.write(
-        "replay.toml", text.replace('# command = "dbt"', 'vars = { vat = 0.25 }\ncommand = "bin/dbt"') + PRICES
+        "replay.toml",
+        text.replace('# command = "dbt"', 'vars = { vat = 0.25 }\ncommand = "bin/dbt"\nas_duckdb = true') + PRICES,
     )
     folder.write("data/raw_orders/a.csv", ORDERS), folder.write("data/people/a.csv", PEOPLE)
     folder.write("prices/2026-01-01.csv", "id,price\n1,5\n"), folder.write("prices/2026-01-04.csv", "id,price\n1,6\n")
@@ -72,8 +69,8 @@ def shop(published, tmp_path):
     return Folder(shutil.copytree(published.root.parent, tmp_path / "copy") / "shop")
 
 
-@pytest.mark.parametrize("day", DAYS[::2])
-def test_each_model_equals_dbt_build_on_the_rows_known_that_day(published, tmp_path, day):
+def test_each_model_equals_dbt_build_on_a_day_that_the_comparison_did_not_see(published, tmp_path):
+    day = DAYS[2]
     api, project = published.api, Folder(shutil.copytree(ORIGINAL, tmp_path / "dbt"))
     shutil.copytree(project.root / "kit", project.root / "dbt_packages" / "kit")
     edit(project, "dbt_project.yml", "grant usage on schema {{ target.schema }} to nobody", "select 1")
@@ -104,7 +101,7 @@ def test_the_dbt_project_is_untouched_and_compiled_once(published):
     assert set(statuses(published.outcomes)) == {"published"}
     assert set(statuses(published.api.verify(record=False))) == {"match"}
     assert files_of(published.root.parent / "shop_dbt") == files_of(ORIGINAL)
-    assert (published.root / "calls").read_text().splitlines() == ["parse 1", "build 1", "build 1"]  # at two times
+    assert calls(published) == ["parse 1", *["build 1"] * 3]  # compiling at two times, and comparing
 
 
 def test_check_lists_seeds_and_fast_paths(published):
@@ -132,7 +129,7 @@ def test_dbts_tests_are_checks_or_warnings(published, shop):
 def test_dagster_shows_lineage_and_descriptions(published):
     specs = {spec.key.path[-1]: spec for spec in build_definitions(published.root).resolve_all_asset_specs()}
     assert {dep.asset_key.path[-1] for dep in specs["customers"].deps} == {"stg_orders", "orders", "stg_people"}
-    assert specs["stg_orders"].description.startswith(r"One row for each \*order\*.")
+    assert specs["stg_orders"].description.startswith("One row for each *order*.")
 
 
 def test_a_pinned_rerun_needs_no_dbt(shop):
@@ -159,6 +156,16 @@ REFUSED = {
     "unknown": ("from {{ source('other', 'visits') }}", r"Declare it as \[sources.visits\]"),
     "broken": ("select nothing from {{ ref('orders') }}", r"(?s)models/broken.sql.*nothing"),
     "hooked": ("{{ config(post_hook='delete from {{ this }}') }} select 1 as n", "a hook changes rows"),
+    "swapped": (
+        "{{ config(post_hook='drop view {{ this }}; alter view tmp rename to swapped') }} select 1 as n",
+        "a hook changes rows",
+    ),
+    "wary": (
+        "{{ config(post_hook=\"{{ 'delete from wary' if execute and run_query('from ' ~ this).rows }}\") }}"
+        " select 1 as n",
+        "a hook changes rows",
+    ),
+    "ordered": ("{{ config(pre_hook=\"set null_order = 'nulls_first'\") }} select 1 as n", "a hook changes a setting"),
     "zoned": ("{{ config(pre_hook=\"set timezone = 'Asia/Tokyo'\") }} select 1 as n", "a hook changes a setting"),
     "inlined": ("select * from {{ ref('inner') }}", "reads rows"),
     "chancy": ("select random() as r", "random is random"),

@@ -3,9 +3,9 @@
 import re
 import tempfile
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from replay_pipeline.intake.scaffold.sample_files import SampleFiles, files_like
 from replay_pipeline.intake.scaffold.samples import Samples
 from replay_pipeline.intake.scaffold.shapes import Shape, find_shape
 from replay_pipeline.intake.scaffold.versioned import delta_versions, git_versions
+from replay_pipeline.project.columns import TIME_TYPES
 from replay_pipeline.project.questions import Answer, Question
 from replay_pipeline.project.times import MICROSECOND, format_time
 from replay_pipeline.wording import count
@@ -34,6 +35,7 @@ class SourceDraft:
     notes: list[str]
     reads: str
     days: list[date]  # on which rows became available, under any answer
+    headers: Mapping[str, str] = field(default_factory=dict)  # of each column, in the sample
 
 
 def draft_source(sample: Path, root: Path, encoding: str) -> SourceDraft:
@@ -59,10 +61,30 @@ def draft_source(sample: Path, root: Path, encoding: str) -> SourceDraft:
         return _drafted(source_name(sample), samples)
 
 
-def _drafted(name: str, samples: Samples) -> SourceDraft:
+def draft_table(sample: Path, root: Path, encoding: str, types: Mapping[str, str]) -> SourceDraft:
+    """For files that hold a warehouse's table as it is, with no row taken out and no column added.
+
+    `types` are known, by a column's name in lower case. A time has a zone only if its cells do.
+    """
+    with duck.shared() as db:
+        found = find_shape(files := files_like(sample, root), {} if encoding == "utf-8" else {"encoding": encoding})
+        samples = Samples(db, files, Shape(found.settings, found.rivals, texts=found.texts))
+        columns, formats = samples.settings["columns"], samples.settings.get("formats", {})
+        for name in columns:
+            if stated := types.get(samples.headers[name].lower()):
+                columns[name] = stated
+                formats.pop(name if stated not in TIME_TYPES else None, None)
+            elif columns[name] == "timestamp" and samples.fit({"columns": columns | {name: "timestamp_ntz"}}):
+                columns[name] = "timestamp_ntz"
+        return _drafted(source_name(sample), samples, is_table=True)
+
+
+def _drafted(name: str, samples: Samples, *, is_table: bool = False) -> SourceDraft:
     files, shape = samples.files, samples.shape
     samples.load()
     found = Roles(samples.db, samples.settings["columns"], shape.proven)
+    if is_table:
+        found.marks, found.gappy = {}, []
     proven = dict(shape.proven)
     if not proven and (files.available == ["delta"] or (files.available == ["git"] and not found.arrivals)):
         proven = {"kind": "dump", "available": files.available[0]}
@@ -91,7 +113,8 @@ def _drafted(name: str, samples: Samples) -> SourceDraft:
     if files.available[1:] or len(shape.tables) > 1 or any(each.about == "formats" for each in questions):
         days += [day.replace(month=1, day=1) for day in days]  # day and month may be the other way round
     reads = f"{files.path} ({count(len(files.names), 'version' if files.has_commits else 'file')})"
-    return SourceDraft(name, settings, questions, list(dict.fromkeys(_notes(samples, available))), reads, days)
+    notes = list(dict.fromkeys(_notes(samples, available)))
+    return SourceDraft(name, settings, questions, notes, reads, days, samples.headers)
 
 
 def _with_added_columns(samples: Samples, found: Roles, keys: dict[tuple[str, ...], str]) -> dict[tuple[str, ...], str]:

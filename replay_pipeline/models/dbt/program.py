@@ -1,7 +1,4 @@
-"""Run dbt on a copy of its project, against a database in which every source is an empty table.
-
-Macros ask that database for the columns of upstream models, so those are built too. The copy has materializations of
-its own that make an empty table and do nothing else: no hook runs, no file is written, and no test can fail.
+"""Run dbt on a copy of its project, against databases in a scratch folder, outside of which its SQL reaches nothing.
 
 It runs as a program, so that its pins never meet ours and its Jinja is the real one.
 """
@@ -9,10 +6,10 @@ It runs as a program, so that its pins never meet ours and its Jinja is the real
 import json
 import os
 import re
-import shlex
 import shutil
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,288 +19,227 @@ import yaml
 
 from replay_pipeline import duck
 from replay_pipeline.errors import ProjectError
-from replay_pipeline.models.dbt import jinja_clock
-from replay_pipeline.models.dbt.manifest import AssetNames, Manifest, Node, Relation
+from replay_pipeline.models.dbt import copying, watcher
+from replay_pipeline.models.dbt.manifest import Manifest
+from replay_pipeline.models.dbt.result import Place, Warehouse
+from replay_pipeline.models.dbt.setup import Setup
 from replay_pipeline.project import dbt_files
-from replay_pipeline.project.dbt_files import DBT_PROJECT, read_yaml
-from replay_pipeline.project.loading import PROJECT_FILE, Config
-from replay_pipeline.project.settings import DbtSettings
-from replay_pipeline.timeline.versions import empty
+from replay_pipeline.project.loading import PROJECT_FILE
 
-MATERIALIZATIONS = ("table", "view", "incremental", "external", "materialized_view", "dynamic_table")
-_NAME, _HOOKS, _POST_HOOKS = "replay", "replay hooks:", "replay post-hooks:"
-_OVERRULED = re.compile(
-    r"DBT_(ENGINE_)?(PROJECT_DIR|PROFILES?(_DIR)?|TARGET(_PATH)?|LOG_\w+|QUIET|\w*STATE|DEFER\w*|FAIL_FAST"
-    r"|WARN_ERROR\w*|EMPTY|SAMPLE|WRITE_JSON|\w*RESOURCE_TYPES|SEND_\w+)"
+_NAME, _SHORTEST_SECRET = "replay", 6
+_INSTALL = (
+    f"Install dbt-core and dbt-duckdb into an environment of their own, and set command under [dbt] in {PROJECT_FILE} "
+    "to its bin/dbt."
 )
-_EMPTY_TABLE = """
-  {% call statement('main') %}create or replace table {{ this }} as select * from ({{ sql }}
-  ) limit 0{% endcall %}
-  {% do adapter.commit() %}
-  {% do replay_log_hooks() %}
-  {{ return({'relations': [this.incorporate(type='table')]}) }}
+# Once DuckDB has been shut in, no SQL can let it out again.
+_PLUGIN = """from dbt.adapters.duckdb.plugins import BasePlugin
+class Plugin(BasePlugin):
+    def configure_connection(self, conn):
+        conn.execute({!r})
 """
-_SEED = """
-  {% set rows = load_agate_table() %}
-  {% do store_result('agate_table', response='OK', agate_table=rows) %}
-  {% do adapter.drop_relation(this.incorporate(type='table')) %}
-  {% do create_csv_table(model, rows) %}
-  {% do load_csv_rows(model, rows) %}
-  {% call statement('main') %}select 1{% endcall %}
-  {% do adapter.commit() %}
-  {% do replay_log_hooks() %}
-  {{ return({'relations': [this.incorporate(type='table')]}) }}
-"""
-_LOG_HOOKS = f"""{{% macro replay_log_hooks() %}}
-  {{% do log('{_HOOKS}') %}}{{% for hook in pre_hooks %}}{{% do log(render(hook.sql)) %}}{{% endfor %}}
-  {{% do log('{_POST_HOOKS}') %}}{{% for hook in post_hooks %}}{{% do log(render(hook.sql)) %}}{{% endfor %}}
-{{% endmacro %}}"""
-_PASSING_TEST = """
-  {% call statement('main', fetch_result=True) %}
-    select 0 as failures, false as should_warn, false as should_error
-  {% endcall %}
-  {{ return({'relations': []}) }}
-"""
-# dbt-duckdb would otherwise write a source's external_location into the SQL.
-_SOURCE_AS_TABLE = """{% macro source(source_name, table_name) %}
-  {%- set it = builtins.source(source_name, table_name) -%}
-  {{- return(api.Relation.create(database=it.database, schema=it.schema, identifier=it.identifier, type='table')) -}}
-{% endmacro %}"""
+Event = dict[str, Any]
 
 
 @dataclass
 class Build:
-    """By node: dbt's error, the statements that its Jinja ran, and the text of its hooks."""
+    """By node: how it ended, dbt's error, the statements that its Jinja ran, and those and the text of its hooks."""
 
-    manifest: Manifest
+    statuses: dict[str, str] = field(default_factory=dict)
     errors: dict[str, str] = field(default_factory=dict)
     queries: dict[str, list[str]] = field(default_factory=dict)
+    hook_queries: dict[str, list[str]] = field(default_factory=dict)
     pre_hooks: dict[str, list[str]] = field(default_factory=dict)
     post_hooks: dict[str, list[str]] = field(default_factory=dict)
 
 
+@contextmanager
+def scratch_dbt(setup: Setup, macros: Mapping[str, str], *, shifted: bool = False) -> Iterator["Dbt"]:
+    """With `shifted`, Jinja sees another time."""
+    with tempfile.TemporaryDirectory(prefix="replay-") as scratch:
+        dbt = Dbt(setup, Path(scratch).resolve(), shifted)
+        if not copying.copy_with_packages(setup, dbt.project, macros):
+            dbt.install_packages()
+        yield dbt
+
+
 class Dbt:
-    """It works in `folder`. With `shifted`, Jinja sees another time."""
+    """`on_event` is told each line of its log, and `unbuilt` are the models that it is only to compile."""
 
-    def __init__(
-        self, config: Config, settings: DbtSettings, root: Path, folder: Path, *, shifted: bool = False
-    ) -> None:
-        self._config = config
-        self._settings = settings
+    def __init__(self, setup: Setup, folder: Path, shifted: bool) -> None:
+        self.project = folder / "project"
+        self.build = Build()
+        self.on_event: Callable[[Event], None] | None = None
+        self.unbuilt: Collection[str] = ()
+        self._setup = setup
         self._folder = folder
-        self._project = folder / "project"
         self._shifted = shifted
-        self._target = {"database": _NAME, "schema": "main"} | dbt_files.target_names(root)
-        self._databases = [self._target["database"].lower()]
-        (folder / "site").mkdir(parents=True)
-        shutil.copyfile(jinja_clock.__file__, folder / "site" / "sitecustomize.py")
-        self._copy(root)
+        self._databases = [setup.profile.database.lower()]
+        (site := folder / "site").mkdir()
+        shutil.copyfile(watcher.__file__, site / "sitecustomize.py")
+        (site / "replay_plugin.py").write_text(_PLUGIN.format(self._shutting_in))
 
-    @property
-    def saw_the_clock(self) -> bool | None:
-        """None if this dbt does not use Python's Jinja, so that nothing is known."""
-        return (self._folder / jinja_clock.READ).exists() if (self._folder / jinja_clock.WATCHING).exists() else None
+    def notes(self, kind: str) -> list[list[str]]:
+        """What the watcher has seen, in all runs so far."""
+        lines = file.read_text().splitlines() if (file := self._folder / "notes").exists() else []
+        return [each[1:] for each in map(json.loads, sorted(set(lines))) if each[0] == kind]
 
-    def database(self, name: str) -> Path:
-        number = self._databases.index(name)
-        return self._folder / (f"{_NAME}.{number}.duckdb" if number else f"{self._target['database']}.duckdb")
-
-    def parse(self) -> Manifest:
-        self._run("parse")
-        return self._manifest()
-
-    def build(self, parsed: Manifest, names: AssetNames, left_out: Iterable[Node]) -> Build:
-        """A test that fails to compile would keep dbt from the models downstream, so it goes on without those."""
-        self._make_databases(parsed, names.sources)
-        excluded, build = ["resource_type:unit_test", *(node.selector for node in left_out)], Build(parsed)
-        if first := [node for node in names.behind.values() if node.selector not in excluded]:
-            # dbt does not know that these come first, and a macro would find no columns.
-            with_inputs = (f"+{node.selector.replace(',', ',+')}" for node in first)
-            self._build(build, "--select", *with_inputs, "--exclude", *excluded)
-            self._fill_from_seeds(names.behind)
-            excluded += [node.selector for node in first if node.kind == "seed"]
-        while True:
-            failed = self._build(build, "--exclude", *excluded)
-            if not (tests := [node.selector for node in parsed.of_kind("test") if node.id in failed]):
-                return build
-            excluded += tests
-
-    def _build(self, build: Build, *selection: str) -> set[str]:
-        """Returns the nodes that newly failed. Leaving a node out does not leave out its tests."""
-        events = self._run("build", "--full-refresh", "--indirect-selection", "empty", *selection, may_fail=True)
-        results = json.loads((self._project / "target" / "run_results.json").read_bytes())["results"]
-        failed = {each["unique_id"]: str(each["message"]) for each in results if each["status"] == "error"}
-        new = failed.keys() - build.errors.keys()
-        build.errors |= failed
-        build.manifest = self._manifest()
-        _add_events(build, events)
-        return new
-
-    def _copy(self, root: Path) -> None:
-        packages = dbt_files.packages(root)
-        declared = [one for each in (root, *packages) for one in dbt_files.declared_packages(each)]
-        is_at_hand = dbt_files.installed_packages(root) or (packages and all("local" in each for each in declared))
-        _copy_project(root, self._project)
-        for package in packages if is_at_hand else ():
-            name = read_yaml(package / DBT_PROJECT).get("name", package.name)
-            _copy_project(package, self._project / "dbt_packages" / re.sub(r"\W", "_", str(name)))
-        texts = {
-            file: file.read_text(errors="replace")
-            for each in (root, *packages)
-            for file in dbt_files.own_files(each)
-            if file.suffix != ".csv"
-        }
-        own = "\n".join(texts[file] for file in dbt_files.own_files(root) if file.suffix == ".sql")
-        bodies = dict.fromkeys(MATERIALIZATIONS, _EMPTY_TABLE) | {"seed": _SEED, "test": _PASSING_TEST}
-        macros = [
-            f"{{% materialization {name}, adapter='duckdb' %}}{body}{{% endmaterialization %}}"
-            for name, body in bodies.items()
-            if not re.search(rf"materialization\s+{name}\s*,\s*adapter\s*=\s*.duckdb", own)
-        ]
-        if any("external_location" in text for text in texts.values()) and not re.search(r"macro\s+source\s*\(", own):
-            macros.append(_SOURCE_AS_TABLE)
-        file = self._project / dbt_files.folders(read_yaml(self._project / DBT_PROJECT), "macro")[0] / "_replay.sql"
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text("\n".join([*macros, _LOG_HOOKS]))
-        if declared and not is_at_hand:
-            self._install(root, dbt_files.declared_packages(root))
-
-    def _install(self, root: Path, declared: list[dict[str, Any]]) -> None:
+    def install_packages(self) -> None:
         """Into the copy. dbt links to a local package, so that is copied afterwards."""
-        located = [
-            each | {"local": str((root / each["local"]).resolve())} if "local" in each else each for each in declared
-        ]
-        if located != declared:
-            for name in dbt_files.PACKAGE_LISTS:
-                (self._project / name).unlink(missing_ok=True)
-            (self._project / "packages.yml").write_text(yaml.safe_dump({"packages": located}))
         self._run("deps")
-        for package in dbt_files.installed_packages(self._project):
+        for package in dbt_files.installed_packages(self.project):
             original = package.resolve()
             if package.is_symlink():
                 package.unlink()
-            _copy_project(original, package)
+            copying.copy_project(self._setup, original, package)
 
-    def _make_databases(self, parsed: Manifest, sources: Mapping[Relation, str]) -> None:
-        nodes = parsed.of_kind("model", "seed", "snapshot", "source")
-        self._databases = list(dict.fromkeys([*self._databases, *(node.relation[0] for node in nodes)]))
-        with self._attached() as db:
-            for node in (each for each in nodes if each.relation in sources):
-                schema = f"d{self._databases.index(node.relation[0])}.{duck.name(node['schema'])}"
-                table, source = (
-                    duck.name(node["identifier"] or node["alias"]),
-                    self._config.sources[sources[node.relation]],
-                )
-                db.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}")
-                db.execute(f"CREATE TABLE IF NOT EXISTS {schema}.{table} AS {empty(source.snapshot_columns)}")
+    def make_tables_of(self, files: Collection[str]) -> None:
+        """These models are ephemeral, and a stand-in can only be given as a table."""
+        for file in files:
+            with (self.project / file).open("a") as model:
+                model.write("\n{{ config(materialized='table') }}")
 
-    def _fill_from_seeds(self, behind: Mapping[Relation, Node]) -> None:
-        def place(relation: Relation) -> str:
-            return ".".join([f"d{self._databases.index(relation[0])}", *map(duck.name, relation[1:])])
+    def make_folder_for(self, location: str) -> None:
+        if (folder := (self.project / location).resolve().parent).is_relative_to(self._folder):
+            folder.mkdir(parents=True, exist_ok=True)
 
-        with self._attached() as db:
-            for table, seed in behind.items():
-                with suppress(duck.Error):  # the seed failed, which is reported
-                    db.execute(f"CREATE SCHEMA IF NOT EXISTS {place(table[:2])}")
-                    db.execute(f"CREATE TABLE IF NOT EXISTS {place(table)} AS FROM {place(seed.relation)} LIMIT 0")
+    def parse(self) -> Manifest:
+        self._run("parse")
+        if not self.notes(watcher.FILE):
+            raise ProjectError(
+                f"{self._setup.settings.command} is not dbt-core, or ignores PYTHONPATH, so what it reads is unknown.",
+                _INSTALL,
+            )
+        return self.manifest()
+
+    def manifest(self) -> Manifest:
+        return Manifest(json.loads((self.project / "target" / "manifest.json").read_bytes()))
+
+    def make(self, selected: Sequence[str], excluded: Sequence[str] = ()) -> None:
+        """`dbt build` of these nodes, or else of all. Leaving a node out does not leave out its tests."""
+        chosen = [
+            *(["--select", *selected] if selected else []),
+            "--exclude",
+            "resource_type:unit_test",
+            "file:*.py",
+            *excluded,
+        ]
+        events = self._run("build", "--full-refresh", "--indirect-selection", "empty", *chosen, may_fail=True)
+        results = json.loads((self.project / "target" / "run_results.json").read_bytes())["results"]
+        self.build.statuses |= {each["unique_id"]: each["status"] for each in results}
+        failed = (each for each in results if each["status"] == "error")
+        self.build.errors |= {each["unique_id"]: self._cleaned(str(each["message"])) for each in failed}
+        _add_events(self.build, events)
 
     @contextmanager
-    def _attached(self) -> Iterator[duck.Connection]:
-        with duck.connect() as db:
-            for number, name in enumerate(self._databases):  # in a format that dbt's own DuckDB can open
-                db.execute(f"ATTACH {duck.text(str(self.database(name)))} AS d{number} (STORAGE_VERSION 'v1.0.0')")
+    def attached(self, warehouse: Warehouse) -> Iterator[duck.Connection]:
+        """A connection to its databases, which are made if need be. It is shut in too, since a view may read a file."""
+        self._databases = list(dict.fromkeys([*self._databases, *warehouse.databases]))
+        with duck.connect(self._setup.zone, autoload_known_extensions=False) as db:
+            db.execute("ATTACH ':memory:' AS _own; USE _own; DETACH memory")
+            for name in self._databases:  # in a format that dbt's own DuckDB can open
+                db.execute(f"ATTACH {duck.text(self._file(name))} AS {duck.name(name)} (STORAGE_VERSION 'v1.0.0')")
+            db.execute(f"USE {duck.name(self._databases[0])}; {self._shutting_in}")
             yield db
 
-    def _manifest(self) -> Manifest:
-        return Manifest(json.loads((self._project / "target" / "manifest.json").read_bytes()))
+    def fill_copies(self, warehouse: Warehouse, assets: Collection[str]) -> None:
+        with self.attached(warehouse) as db:
+            for place, asset in (each for each in warehouse.copies if each[1] in assets):
+                with suppress(duck.Error):  # dbt failed to build it, which is reported
+                    create_table(db, place, f"FROM {table(warehouse.built[asset].place)}")
 
-    def _run(self, *arguments: str, may_fail: bool = False) -> list[dict[str, Any]]:
+    @property
+    def _shutting_in(self) -> str:
+        return f"SET allowed_directories = [{duck.text(str(self._folder))}]; SET enable_external_access = false"
+
+    def _file(self, database: str) -> str:
+        number = self._databases.index(database)
+        return str(self._folder / (f"{_NAME}.{number}.duckdb" if number else f"{self._setup.profile.database}.duckdb"))
+
+    def _run(self, *arguments: str, may_fail: bool = False) -> list[Event]:
         """Returns its events. With `may_fail`, errors in single nodes are left to its results."""
+        settings, target = self._setup.settings, self.project / "target"
         (self._folder / "profiles.yml").write_text(yaml.safe_dump(self._profiles(), sort_keys=False))
-        program, *own = shlex.split(self._settings.command)
-        program = str(self._config.root / os.path.expanduser(program)) if "/" in program else program
+        (target / "run_results.json").unlink(missing_ok=True)
         options = ["--profiles-dir", str(self._folder), "--profile", _NAME, "--no-version-check"]
-        options += ["--vars", yaml.safe_dump(self._settings.vars), "--log-format", "json", "--log-level", "debug"]
-        try:
-            done = subprocess.run(
-                [program, *own, *arguments, *options],
-                cwd=self._project,
-                env=self._environment(),
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                check=False,
-            )
-        except OSError as error:
-            raise ProjectError(
-                f"dbt cannot be run as {self._settings.command!r}: {error.strerror}.",
-                "Install dbt-core and dbt-duckdb into an environment of their own, and set command under "
-                f"[dbt] in {PROJECT_FILE} to its bin/dbt.",
-            ) from None
-        events = [
-            json.loads(line) for line in done.stdout.splitlines() if line.startswith(b'{"') and line.endswith(b"}")
-        ]
-        if done.returncode > may_fail or not (
-            arguments[0] == "deps" or (self._project / "target" / "manifest.json").exists()
-        ):
-            said = [each["info"]["msg"] for each in events if each["info"]["level"] == "error"]
-            text = said[0] if said else (done.stderr or done.stdout).decode(errors="replace")[-2000:]
-            remedy = f"Run `dbt deps` in {self._settings.project}." if arguments[0] == "deps" else ""
-            raise ProjectError(
-                f"{self._settings.project}: dbt {arguments[0]} failed. {cleaned(text, self._project)}", remedy
-            )
+        options += ["--vars", yaml.safe_dump(settings.vars), "--log-format", "json", "--log-level", "debug"]
+        status, events, rest = self._call([*self._setup.command, *arguments, *options])
+        made = {"deps": self.project, "parse": target / "manifest.json"}.get(arguments[0], target / "run_results.json")
+        if not 0 <= status <= may_fail or not made.exists():
+            said = next((each["info"]["msg"] for each in events if each["info"]["level"] == "error"), rest[-2000:])
+            remedy = f"Run `dbt deps` in {settings.project}." if arguments[0] == "deps" else ""
+            raise ProjectError(f"{settings.project}: dbt {arguments[0]} failed. {self._cleaned(said)}", remedy)
         return events
 
+    def _cleaned(self, message: str) -> str:
+        """An environment variable may hold a secret."""
+        text = re.sub(r"\x1b\[[\d;]*m|^Encountered an error:|\n\s*LINE \d+:(?s:.*)", "", message)
+        environment = dbt_files.dot_env(self._setup.root) | dict(os.environ)
+        for (name,) in self.notes(watcher.VARIABLE):
+            if len(value := environment.get(name, "")) >= _SHORTEST_SECRET:
+                text = text.replace(value, f"${{{name}}}")
+        return "\n  ".join(filter(None, map(str.strip, text.replace(f"{self.project}/", "").splitlines())))
+
+    def _call(self, command: list[str]) -> tuple[int, list[Event], str]:
+        """Its exit status, its events, and what else it printed."""
+        events, rest = list[Event](), b""
+        pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        try:
+            process = subprocess.Popen(command, cwd=self.project, env=self._environment(), **pipes)
+        except OSError as error:
+            problem = f"dbt cannot be run as {self._setup.settings.command!r}: {error.strerror}."
+            raise ProjectError(problem, _INSTALL) from None
+        with process:
+            try:
+                for line in process.stdout or ():
+                    if line.startswith(b'{"data"') and line.rstrip().endswith(b"}"):
+                        events.append(json.loads(line))
+                        if self.on_event:
+                            self.on_event(events[-1])
+                    else:
+                        rest += line
+                return process.wait(), events, rest.decode(errors="replace")
+            finally:
+                process.kill()
+
     def _profiles(self) -> dict[str, Any]:
+        profile, elsewhere = self._setup.profile, str(self._folder / "home")
         output = {
             "type": "duckdb",
-            "path": str(self.database(self._databases[0])),
-            "schema": self._target["schema"],
-            "settings": {"TimeZone": self._config.calendar.zone.key},
-            "attach": [{"path": str(self.database(name)), "alias": name} for name in self._databases[1:]],
-            "config_options": {"autoinstall_known_extensions": False},
+            "path": self._file(self._databases[0]),
+            "schema": profile.schema,
+            "settings": {"timezone": self._setup.zone, "integer_division": self._setup.divides_integers},
+            "attach": [{"path": self._file(name), "alias": name} for name in self._databases[1:]],
+            "config_options": {"autoinstall_known_extensions": False, "secret_directory": elsewhere},
+            "module_paths": [str(self._folder / "site")],
+            "plugins": [{"module": "replay_plugin"}],
         }
-        return {_NAME: {"target": "prod", "outputs": {"prod": output}}}
+        return {_NAME: {"target": profile.target, "outputs": {profile.target: output}}}
 
     def _environment(self) -> dict[str, str]:
-        """Without what would send dbt to another project, target or state, or have it report usage."""
-        kept = {name: value for name, value in os.environ.items() if not _OVERRULED.fullmatch(name)}
+        kept = {name: value for name, value in os.environ.items() if not copying.OVERRULED.fullmatch(name)}
         return kept | {
             "PYTHONPATH": str(self._folder / "site"),
+            "PYTHONUNBUFFERED": "1",
             "DO_NOT_TRACK": "1",
             "DBT_SEND_ANONYMOUS_USAGE_STATS": "false",
             "DBT_USE_COLORS": "false",
             "DBT_LOG_LEVEL_FILE": "none",
-            jinja_clock.NOTES: str(self._folder),
-            jinja_clock.SHIFTED: "1" * self._shifted,
+            copying.UNBUILT: ";".join(self.unbuilt),
+            watcher.NOTES: str(self._folder / "notes"),
+            watcher.SHIFTED: "1" * self._shifted,
         }
 
 
-def cleaned(message: str, copy: Path | None = None) -> str:
-    text = message.replace(f"{copy}/", "") if copy else message
-    text = re.sub(r"\x1b\[[\d;]*m|^Encountered an error:|\n\s*LINE \d+:(?s:.*)", "", text)
-    return "\n  ".join(filter(None, map(str.strip, text.splitlines())))
+def table(place: Sequence[str]) -> str:
+    return ".".join(map(duck.name, place))
 
 
-def _copy_project(root: Path, target: Path) -> None:
-    """A folder that lies outside the project is brought inside, so that nothing is written to the original."""
-    settings = read_yaml(root / DBT_PROJECT)
-
-    def inside(path: str) -> str:
-        return os.path.relpath(root / path, root).replace("../", "parent/")
-
-    for file in dbt_files.own_files(root) if root != target else ():
-        (copy := target / inside(str(file))).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, copy)
-    settings |= {name: [*map(inside, each)] for name, each in settings.items() if name.endswith("-paths") and each}
-    for name in "on-run-start", "on-run-end", "query-comment", "target-path", "log-path", "packages-install-path":
-        settings.pop(name, None)
-    for name in "fail_fast", "warn_error", "warn_error_options", "write_json":
-        (settings.get("flags") or {}).pop(name, None)
-    (target / DBT_PROJECT).write_text(yaml.safe_dump(settings, sort_keys=False))
+def create_table(db: duck.Connection, place: Place, query: str) -> None:
+    db.execute(f"CREATE SCHEMA IF NOT EXISTS {table(place[:2])}; CREATE TABLE IF NOT EXISTS {table(place)} AS {query}")
 
 
-def _add_events(build: Build, events: list[dict[str, Any]]) -> None:
-    stages = {_HOOKS: build.pre_hooks, _POST_HOOKS: build.post_hooks}
+def _add_events(build: Build, events: list[Event]) -> None:
+    stages = {copying.HOOKS: build.pre_hooks, copying.POST_HOOKS: build.post_hooks}
     hooks: dict[str, dict[str, list[str]]] = {}
     for event in events:
         name, data = event["info"]["name"], event["data"]
@@ -311,6 +247,7 @@ def _add_events(build: Build, events: list[dict[str, Any]]) -> None:
             continue
         if name == "SQLQuery":
             hooks.get(node, build.queries).setdefault(node, []).append(data["sql"])
+            build.hook_queries.setdefault(node, []).extend([data["sql"]] * (node in hooks))
         elif name == "JinjaLogDebug" and data["msg"] in stages:
             hooks[node] = stages[data["msg"]]
         elif name == "JinjaLogDebug" and node in hooks:

@@ -4,8 +4,12 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
+from duckdb.sqltypes import DuckDBPyType
+
 from replay_pipeline import duck
 from replay_pipeline.models.dbt.manifest import Relation
+from replay_pipeline.models.dbt.setup import Setup
+from replay_pipeline.project.dbt_profile import may_change_rows
 from replay_pipeline.sql import tree as t
 from replay_pipeline.sql.guard import CLOCK, RANDOM
 from replay_pipeline.sql.macros.statements import Token, statements
@@ -23,21 +27,31 @@ _CATALOG = ("information_schema.", "pg_catalog.", "duckdb_", "pragma_", "sqlite_
 _MAKES_ROWS = ("range", "generate_series", "unnest")
 _WRITE = re.compile(
     r"""(?ix)\b(?: insert\s+(?:or\s+\w+\s+)?into | update | delete\s+from | merge\s+into | truncate(?:\s+table)?
-    | create\s+or\s+replace\s+(?:table|view) | alter\s+table(?:\s+if\s+exists)? | copy )
+    | create\s+(?:or\s+replace\s+)?(?:table|view) | (?:alter|drop)\s+(?:table|view)(?:\s+if\s+exists)?
+    | rename\s+to | copy )
     \s+ (?:(?:"[^"]*"|\w+)\.)* ("[^"]*"|\w+)(?![\w."])
     (?!\s+(?:to\b|add\s+(?:constraint|primary|foreign|unique)|alter\s+(?:column\s+)?\S+\s+set\s+not\s+null))"""
 )
-_SETTING = re.compile(r"(?i)(?:set|pragma)\s+(?:global\s+|session\s+)?(?:time\s*zone|calendar|default_|integer_div)")
+_SETTING = re.compile(
+    r"(?i)(?:set|pragma)\s+(?:global\s+|session\s+|local\s+)?(?!variable\b)(\w+)(?=.*(=|\bto\b|\bzone\b))"
+)
 Edit = tuple[int, int, str]
 
 
-def over_assets(db: duck.Connection, sql: str, assets: Mapping[Relation, str], *, clock_is_cutoff: bool) -> str:
-    """An asset whose name a CTE has too is read through an outer CTE, since dbt's full name was not hidden by it."""
+def over_assets(
+    db: duck.Connection,
+    sql: str,
+    setup: Setup,
+    assets: Mapping[Relation, str],
+    selects: Mapping[str, str],
+) -> str:
+    """An asset is read through an outer CTE if `selects` turns it into dbt's table, or if a CTE has its name too."""
     tokens, nodes = [token for each in statements(sql) for token in each], _nodes(db, sql)
     ctes = {cte["key"].lower() for node in nodes for cte in node.get("cte_map", {}).get("map", ())}
     starts, encoded = {token.start: place for place, token in enumerate(tokens)}, sql.encode()
     known = {relation[1:]: name for relation, name in assets.items()} | dict(assets)
-    edits, hidden = list(_clock_edits(tokens)) if clock_is_cutoff else [], dict[str, str]()
+    edits, hidden = list(_clock_edits(tokens)) if setup.settings.clock == "cutoff" else [], dict[str, str]()
+    edits += _division_edits(sql, tokens) if setup.divides_integers else ()
     for node in nodes:
         is_table = node.get("type") == "BASE_TABLE"
         path = tuple(map(str.lower, node["qualified_name"]["path"] if is_table else node.get("column_names", [])[:-1]))
@@ -48,12 +62,15 @@ def over_assets(db: duck.Connection, sql: str, assets: Mapping[Relation, str], *
         if not is_table:
             edits.append((first.start, last.start, ""))
             continue
-        read = hidden.setdefault(name, f"_dbt_{name}") if name.lower() in ctes else name
+        read = hidden.setdefault(name, f"_dbt_{name}") if name.lower() in ctes or name in selects else name
         alias = f" AS {last.text}" if not node["alias"] and read.lower() != last.name else ""
         edits.append((first.start, last.end, duck.name(read) + alias))
     for start, end, text in sorted(set(edits), reverse=True):
         sql = sql[:start] + text + sql[end:]
-    outer = ", ".join(f"{duck.name(read)} AS (SELECT * FROM {duck.name(name)})" for name, read in hidden.items())
+    outer = ", ".join(
+        f"{duck.name(read)} AS (SELECT {selects.get(name, '*')} FROM {duck.name(name)})"
+        for name, read in hidden.items()
+    )
     return f"WITH {outer} {selected_from(sql)}" if hidden else sql
 
 
@@ -61,6 +78,11 @@ def selected_from(sql: str, columns: str = "*", names: Sequence[str] = ()) -> st
     """As a subquery, whose columns DuckDB tells apart as it does a table's."""
     renamed = f" AS _dbt({duck.names(list(names))})" if names else ""
     return f"SELECT {columns} FROM ({sql.rstrip().rstrip(';')}\n){renamed}"
+
+
+def casts(types: Mapping[str, str]) -> str:
+    """A select list. A type may end in a collation."""
+    return f"* REPLACE ({', '.join(f'{duck.name(name)}::{kind} AS {duck.name(name)}' for name, kind in types.items())})"
 
 
 def named_as(sql: str, columns: Sequence[str]) -> str:
@@ -80,9 +102,22 @@ def written_tables(sql: str) -> set[str]:
     return {name.strip('"').lower() for name in _WRITE.findall(sql)}
 
 
-def changes_a_setting(sql: str) -> bool:
-    """One that a query's result depends on."""
-    return any(_SETTING.match(" ".join(token.text for token in each)) for each in statements(sql))
+def settings_made(sql: str) -> list[str]:
+    """The statements that set what a query's result depends on. For a time zone, only its name.
+
+    >>> settings_made("set threads = 1; SET TimeZone TO 'UTC'; set calendar = 'x'")
+    ['UTC', "set calendar = 'x'"]
+    """
+    made = filter(None, (_SETTING.match(" ".join(token.text for token in each)) for each in statements(sql)))
+    found = (each.string for each in made if may_change_rows(each[1]))
+    return [re.sub(r"(?i).*time\s*zone.*?['\"](.*)['\"]\W*", r"\1", each) for each in found]
+
+
+def type_name(db: duck.Connection, written: str) -> str | None:
+    """DuckDB's own spelling of a type."""
+    with suppress(duck.Error):
+        return str(db.sql(f"SELECT CAST(NULL AS {DuckDBPyType(written)})").types[0])
+    return None
 
 
 def words(sql: str) -> list[str]:
@@ -117,6 +152,13 @@ def _nodes(db: duck.Connection, sql: str) -> list[t.Tree]:
     with suppress(KeyError, IndexError, RecursionError):
         return list(t.nodes(t.serialized(db, sql)))
     return []
+
+
+def _division_edits(sql: str, tokens: Sequence[Token]) -> Iterator[Edit]:
+    """With the setting `integer_division`, DuckDB reads `/` as `//`."""
+    for token in tokens:
+        if token.text[0] == "/" and "/" not in sql[token.start - 1 : token.start] + sql[token.start + 1 :][:1]:
+            yield token.start, token.start + 1, "//"
 
 
 def _clock_edits(tokens: Sequence[Token]) -> Iterator[Edit]:

@@ -121,6 +121,8 @@ class PartitionBuilder:
         """An asset's next version. Its inputs' newest versions must hold the rows that the recipe reads."""
         started = time.perf_counter()
         gaps = self._allowed_gap(outcome.asset) if isinstance(recipe, Snapshot) else []
+        if problem := self.graph.dbt.differing.get(recipe.asset):
+            raise BuildError(problem)
         if isinstance(recipe, Computed):
             require_earlier_columns(self.graph, self.evaluation, recipe)
         self.measure(outcome, recipe)

@@ -9,14 +9,13 @@ from typing import Any
 
 from replay_pipeline.compute.ahead import Ahead
 from replay_pipeline.compute.evaluation import Evaluation, Evaluator
-from replay_pipeline.compute.recipes import Part, Recipe
-from replay_pipeline.errors import BuildError, DamageError, NotReady
+from replay_pipeline.compute.recipes import Recipe
+from replay_pipeline.errors import BuildError, DamageError
 from replay_pipeline.models.model import SqlModel
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.runs.execution.pool import DaemonPool
-from replay_pipeline.runs.planning.planner import ColumnTypes, Planner
+from replay_pipeline.runs.planning.planner import EarlyPlanner, Planner
 from replay_pipeline.runs.planning.state import RunState
-from replay_pipeline.sql.inputs import InputRef
 from replay_pipeline.sql.sandbox import Sandbox
 
 Expected = Callable[[Planner, str], Recipe | None]
@@ -108,7 +107,7 @@ class Foresight:
         with self._evaluator.partition(partition, ahead=ahead) as evaluation:
             self._busy[evaluation] = evaluation.sandbox
             try:
-                yield evaluation, _Early(self._state, partition, evaluation)
+                yield evaluation, EarlyPlanner(self._state, partition, evaluation)
             finally:
                 del self._busy[evaluation]
 
@@ -120,12 +119,3 @@ def _timed(seconds: dict[str, Any], asset: str) -> Iterator[None]:
     with suppress(BuildError, DamageError):
         yield
     seconds[asset] = seconds.get(asset, 0) + time.perf_counter() - started
-
-
-class _Early(Planner):
-    """An earlier partition that is still to be published has no rows."""
-
-    def newest_parts(self, read: InputRef, columns: ColumnTypes) -> Part | None:
-        with suppress(NotReady):
-            return super().newest_parts(read, columns)
-        return None

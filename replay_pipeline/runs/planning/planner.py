@@ -418,6 +418,15 @@ class Planner:
         return self._planned[wanted]
 
 
+class EarlyPlanner(Planner):
+    """An earlier partition that is still to be published has no rows."""
+
+    def newest_parts(self, read: InputRef, columns: ColumnTypes) -> Part | None:
+        with suppress(NotReady):
+            return super().newest_parts(read, columns)
+        return None
+
+
 def _rules_of(build: SourceVersion | ModelBuild | None) -> Rules:
     if not isinstance(build, ModelBuild) or build.one_answer:
         return Rules.ONE_ANSWER

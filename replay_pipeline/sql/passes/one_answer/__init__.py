@@ -32,13 +32,14 @@ class OneAnswer:
     is_rewritten: bool = False
 
 
-def one_answer(query: Query) -> OneAnswer:
+def one_answer(query: Query, *, only_ties: bool = False) -> OneAnswer:
+    """With `only_ties`, DuckDB adds the floats."""
     if "COLLATE" in t.classes(query.tree):
         raise NotUnderstood("COLLATE")  # which of two equal texts stands for both?
     named = _with_names(query, query.tree)
     tree = TieBreaker(query.db, is_reversed=query.is_reversed).query(named)
     is_typed = all(query.inputs.values())
-    if t.essence(tree := with_exact_sums(query, tree) if is_typed else tree) == t.essence(named):
+    if t.essence(tree := with_exact_sums(query, tree) if is_typed and not only_ties else tree) == t.essence(named):
         return OneAnswer(replace(query.select, is_order_free=True), query.tree)
     if _OWN_NAME.search(f"{query.select.body} {query.inputs}"):
         raise NotUnderstood(f"the name {TIE}")

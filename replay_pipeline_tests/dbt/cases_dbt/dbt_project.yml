@@ -1,0 +1,3 @@
+name: cases
+profile: cases
+on-run-start: ["set TimeZone = 'UTC'"]

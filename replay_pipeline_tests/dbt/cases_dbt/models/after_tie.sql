@@ -1,0 +1,1 @@
+select sum(id * place) as n from {{ ref('tied') }}

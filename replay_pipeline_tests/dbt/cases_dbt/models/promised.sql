@@ -1,0 +1,1 @@
+select id, name, cents from {{ ref('stg') }}

@@ -1,0 +1,2 @@
+def model(dbt, session):
+    return dbt.ref("stg").select("1 / nothing")

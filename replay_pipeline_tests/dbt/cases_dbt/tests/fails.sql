@@ -1,0 +1,1 @@
+{{ exceptions.raise_compiler_error('no') if execute }} from {{ ref('growing') }}
