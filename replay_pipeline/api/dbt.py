@@ -30,7 +30,8 @@ def compare_first(
     if closed and only_missing:
         workspace.store.read_ahead(each.key for each in closed)
         state, needed = RunState(workspace, closed), {*graph.with_ancestors(assets)} & graph.dbt.warehouse.built.keys()
-        closed *= any(needed - state.latest(each.key).keys() for each in closed)
+        if not any(needed - state.latest(each.key).keys() for each in closed):
+            return
     if closed:
         closed.sort(key=lambda each: each.cutoff)
         graph.dbt.differing = _verdicts(project, workspace).before_publishing(closed, assets)

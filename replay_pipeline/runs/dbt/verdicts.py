@@ -62,10 +62,10 @@ class Verdicts:
                 if not (own := wanted if is_new else [name for name in wanted if _has_rows(comparison, name)]):
                     continue
                 verdicts, is_new, runs = self._compared(comparison, own, record=True), False, runs + 1
-            for name, verdict in ((name, verdicts[name]) for name in own):
+            wanted = [name for name in wanted if name not in verdicts or verdicts[name].status == "open"]
+            for name, verdict in verdicts.items():
                 reasons[name] = f"For {partition.key}, {verdict.summary}"
-                wanted = [each for each in wanted if each != name or verdict.status == "open"]
-                if verdict.status == "tied":
+                if verdict.status == "tied" and name in own:
                     self.warn(f"{name} is not quite what dbt gave. {verdict.summary}")
                 elif verdict.status in ("differs", "failed"):
                     found[name] = _differs(name, partition.key, verdict)
@@ -76,9 +76,8 @@ class Verdicts:
 
     def after_publishing(self, outcomes: Sequence[Outcome]) -> None:
         """Name what has rows only where no comparison looked."""
-        uncompared = self.workspace.graph.dbt.warehouse.built.keys() - {
-            name for each in self._records() for name in each.equal
-        }
+        equal = {name for each in self._records() for name in each.equal}
+        uncompared = self.workspace.graph.dbt.warehouse.built.keys() - equal
         published = (each for each in outcomes if each.status in ("published", "restated") and each.rows)
         for name, key in {each.asset: each.partition for each in published if each.asset in uncompared}.items():
             self.warn(f"{name} was published without being compared with dbt. {_command(name, key)} compares it.")
