@@ -159,7 +159,7 @@ class Evaluation:
 
     def _has_window_to_check(self, recipe: Computed) -> bool:
         """Whether this is a partition of the sample, and the recipe gets only some of an input's rows here."""
-        if self.partition.cutoff not in self._sample.cutoffs or self.is_plain(recipe) or self.is_computed_once(recipe):
+        if self.partition.cutoff not in self._sample.cutoffs or self.is_computed_once(recipe):
             return False
         plan = self.plan(recipe)
         return bool(plan and plan.windows and plan.answer_by(recipe.rules))
@@ -212,7 +212,7 @@ class Evaluation:
     def _run(self, recipe: Computed) -> Rows:
         inputs = Inputs(self, recipe, self.conditions, is_plain=self.is_plain(recipe))
         rows = recipe.model.run(inputs)
-        if not self._has_window_to_check(recipe):
+        if inputs.is_plain or not self._has_window_to_check(recipe):
             return rows
         plain = recipe.model.run(replace(inputs, is_plain=True))
         digests = map(self.sandbox.digest, (rows, plain))

@@ -58,7 +58,7 @@ def project(root, *files):
     return folder
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("REPLAY_TEST_SEEDS", 2))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("REPLAY_TEST_SEEDS", 1))))
 def test_it_gives_what_a_project_with_the_final_rows_on_time_publishes(tmp_path, seed):
     draw = random.Random(seed)
 

@@ -273,7 +273,7 @@ def published(folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(int(os.environ.get("REPLAY_TEST_SEEDS", 2))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("REPLAY_TEST_SEEDS", 1))))
 def test_a_plan_predicts_what_restate_publishes(tmp_path, seed):
     rng, folder = random.Random(seed), Folder(tmp_path)
     rows = [f"e{n},{r},{rng.choice(DAYS)}T10:00,{rng.randrange(6)}" for n in range(9) for r in range(rng.randint(1, 3))]

@@ -120,10 +120,6 @@ def test_a_model_that_differs_fails_with_the_rows_and_the_verdict_is_kept_withou
     assert [
         name for name in project.store.names() if "comparisons" in name and b"151" in project.store.read(name)
     ] == []
-    project.write("models/hooked.sql", "SELECT id, cents + 1 AS cents FROM orders")
-    edit(project, "replay.toml", "[dbt]", '[dbt]\nexclude = ["leaky-hooks", "raw.old_orders"]')
-    done = project.replay("backfill", "--direct", "--select", "hooked", "--select", "leaky", "--to", DAYS[2])
-    assert "old_orders" not in done.stderr
 
 
 def test_a_file_inside_the_folder_and_what_only_other_warehouses_know_are_no_obstacle(published):
@@ -232,11 +228,18 @@ def test_what_is_refused_or_named_and_how_to_go_on(project, published, monkeypat
     assert "models/seen.sql" in faults["seen"]
     assert "${TOKEN}" in faults["secret"]
     assert not [file for file in (project.root / ".replay-cache/dbt").iterdir() if "hunter2" in file.read_text()]
-    edit(project, "replay.toml", "[dbt]", '[dbt]\nexclude = ["cases-on-run-start-[12]", "all_low", "typo"]')
+    edit(
+        project,
+        "replay.toml",
+        "[dbt]",
+        '[dbt]\nexclude = ["cases-on-run-start-[12]", "all_low", "leaky-hooks", "typo"]',
+    )
+    project.write("models/hooked.sql", "SELECT id, cents + 1 AS cents FROM orders")
     api = project.api
     assert (api.graph().check_names("stg"), api.graph().warnings[-1].split()[-1]) == ([], "typo.")
     assert re.search(r"(?s)reads rows.*models/spine.sql", str(api.graph().faults["combined"]))
-    project.backfill(DAYS[0], DAYS[0], select="raw_old_orders")
+    outcomes = project.backfill(DAYS[0], DAYS[0], select=["raw_old_orders", "hooked", "leaky", "unioned", "texts"])
+    assert {each.asset for each in outcomes if each.status != "published"} == {"unioned", "texts"}
     api.restate(DAYS[0], DAYS[0], select=["unioned", "texts"], reason="the old orders, and a new rate")
     assert (row(project, "unioned"), row(project, "texts")[-1]) == ((4,), 3)
 

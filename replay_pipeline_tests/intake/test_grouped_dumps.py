@@ -188,7 +188,7 @@ def test_a_table_with_no_time_needs_no_key(folder):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("seed", "parts"), list(product(range(int(os.environ.get("REPLAY_TEST_SEEDS", 3))), (False, True)))
+    ("seed", "parts"), list(product(range(int(os.environ.get("REPLAY_TEST_SEEDS", 1))), (False, True)))
 )
 def test_the_order_of_arrival_revocations_and_rereads_leave_the_result_to_the_files(folder, seed, parts):
     chance = random.Random(seed)

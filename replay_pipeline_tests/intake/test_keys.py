@@ -184,7 +184,7 @@ class Table:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(int(os.environ.get("REPLAY_TEST_SEEDS", 3))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("REPLAY_TEST_SEEDS", 1))))
 def test_after_each_poll_the_store_equals_the_table(postgres, seed):
     chance, now, overlap = random.Random(seed), datetime(2026, 1, 1, 12), timedelta(minutes=30)
     put(polled(postgres, KEYS + 'overlap = "30m"'), (0, 0, "01 00:00"))

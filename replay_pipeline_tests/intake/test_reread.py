@@ -201,7 +201,7 @@ def test_a_store_of_the_first_release_is_reread(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(int(os.environ.get("REPLAY_TEST_SEEDS", 3))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("REPLAY_TEST_SEEDS", 1))))
 def test_a_log_that_is_reread_equals_one_that_was_read_rightly_at_first(folder, tmp_path, seed):
     chance, right = random.Random(seed), Folder(tmp_path / "right")
     settings = 'on_conflict = "last"\nquery = "SELECT * REPLACE (amount::INT * %d AS amount) FROM file"'

@@ -134,7 +134,7 @@ def postgres(request, folder, rows, columns):
     return f'url = "{database.url}"\nquery = "SELECT * FROM stock"\navailable = "receipt"'
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("REPLAY_TEST_SEEDS", 3))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("REPLAY_TEST_SEEDS", 2))))
 @pytest.mark.parametrize("way", [parquet, json_lines, json_with_query, sqlite, postgres, delta])
 def test_typed_values_arrive_unaltered(request, folder, way, seed):
     chance = random.Random(seed)

@@ -446,11 +446,12 @@ def test_dbt_declares_some_settings_and_the_others_are_asked_about(folder, expor
     assert asked == [
         "orders: kind",
         "orders: key",
-        *(f"people: {each}" for each in ("kind", "available", "key", "retracted")),
+        "orders: columns",
+        *(f"people: {each}" for each in ("kind", "available", "key", "columns")),
     ]
     assert ('key = ["email"]' in str(raised.value), ID in str(raised.value)) == (True, True)
     people = tomllib.loads((folder.root / "replay.toml").read_text())["sources"]["people"]
-    assert people["columns"] == {"id": "integer", "email": "text", "is_deleted": "text", "notice": "text"}
+    assert people["columns"] == {"id": "integer", "email": "?", "is_deleted": "?", "notice": "?"}
 
 
 @pytest.mark.slow

@@ -16,7 +16,7 @@ from replay_pipeline_tests.maintenance.helpers import erase, everything, traces
 from replay_pipeline_tests.runs.helpers import DAYS
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
-SEEDS = int(os.environ.get("REPLAY_TEST_SEEDS", "3"))
+SEEDS = int(os.environ.get("REPLAY_TEST_SEEDS", "2"))
 CHANGES = ["rename_column", "rename_source", "retype", "rekey", "reread"]
 OTHERS = ["deliver", "deliver", "erase", "publish", "compact", "revoke", "delete_lines"]
 

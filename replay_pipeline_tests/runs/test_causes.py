@@ -230,7 +230,7 @@ def test_two_real_releases_of_duckdb(folder):
     """The last digits of fsum differ between 2.0.0 and 2.0.1."""
     assert duckdb.__version__ != "2.0.0"
     folder.with_events(*DAILY, end=DAYS[1])
-    folder.write("models/compensated.sql", "SELECT fsum(sin(i) * 1e6) AS total FROM range(3000) AS numbers(i)")
+    folder.write("models/compensated.sql", "SELECT list_aggregate([sin(i) * 1e6 FOR i IN range(3000)], 'fsum') AS x")
     folder.write(
         "models/kinds.sql",
         "SELECT *, amount / 3 AS third, 1.50 AS price, [id, NULL] AS ids, {day: $partition_date} AS nested FROM events",

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, ValidationError
 
+from replay_pipeline.compute.checks import run_checks
 from replay_pipeline.errors import BuildError, DamageError
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.runs.dbt.comparison import Comparison, Verdict
@@ -144,8 +145,12 @@ class Verdicts:
 
 
 def _has_rows(comparison: Comparison, name: str) -> bool:
+    """That could be published. A broken contract would only fail in dbt again."""
+    graph, evaluation, planner = comparison.graph, comparison.evaluation, comparison.planner
     with suppress(BuildError, DamageError):
-        return bool(comparison.evaluation.digest(comparison.planner.today(InputRef(name))).rows)
+        if evaluation.digest(recipe := planner.today(InputRef(name))).rows:
+            others = [check for check in graph.check_names(name) if not graph.is_contract(name, check)]
+            return not any(each.blocks for each in run_checks(graph, evaluation, recipe, planner.today, others))
     return False
 
 

@@ -172,7 +172,8 @@ class _Run:
                 deadline = min(deadline, time.monotonic() + _QUICK_SECONDS)
                 # Only a batch's first step may have to compare all rows, which is worth a thread for each model.
                 own = built.decision.unstored
-                parts = [own] if unstored else [[each] for each in own]
+                assets = () if unstored else {action.asset for action, _ in own}
+                parts = [[each for each in own if each[0].asset == asset] for asset in assets] or [own]
                 list(self._writing.map(partial(self._add_changes, built.partition), filter(None, parts)))
                 unstored += len(own)
                 found.append(replace(built, decision=built.decision.without_rows()))

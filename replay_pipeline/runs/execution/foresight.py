@@ -55,7 +55,8 @@ class Foresight:
             is_sql = isinstance(model, SqlModel) and not graph.earlier(name)
             if (not model or model.is_constant or is_sql) and all(each in depths for each in inputs):
                 depths[name] = 1 + max((depths[each] for each in inputs), default=0)
-        waiting = iter(sorted((name for name in self._assets if name in depths), key=depths.__getitem__))
+        names = sorted((name for name in self._assets if name in depths), key=depths.__getitem__)
+        waiting, threads = iter(names), self._threads if len(names) > self._threads else 0
 
         def make(partition: Partition) -> None:
             with suppress(DamageError), self._evaluating(partition, Ahead()) as (evaluation, planner):
@@ -64,7 +65,7 @@ class Foresight:
                         if recipe := expected(planner, name):
                             evaluation.is_computed_once(recipe)
 
-        list(self.pool.map(make, [*self._state.partitions[:1]] * self._threads))
+        list(self.pool.map(make, [*self._state.partitions[:1]] * threads))
         return seconds
 
     def _check_windows(self, expected: Expected) -> None:
