@@ -240,9 +240,8 @@ def rows(db: Connection, query: str) -> list[tuple[Any, ...]]:
 
 
 def fetch(db: Connection, query: str) -> Any:
-    """An Arrow table in one piece. It uses a connection of its own, so threads may share `db`."""
-    with db.cursor() as cursor:
-        return cursor.sql(query).to_arrow_table().combine_chunks()
+    """An Arrow table in one piece."""
+    return db.sql(query).to_arrow_table().combine_chunks()
 
 
 def row(db: Connection, query: str) -> tuple[Any, ...]:

@@ -146,7 +146,7 @@ class TableResult(Result):
     def _inside(self, names: Sequence[str], window: Window) -> pa.Table:
         with duck.registered(self.sandbox.db, {"_rows": self.computed.table}):
             query = f"SELECT {duck.names(names)} FROM ({window.keyed('_rows')}) WHERE {window.condition(self.times)}"
-            return self.sandbox.db.sql(query).to_arrow_table().combine_chunks()
+            return duck.fetch(self.sandbox.db, query)
 
 
 @dataclass(eq=False)

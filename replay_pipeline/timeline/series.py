@@ -142,7 +142,7 @@ class Series(ABC):
         return pa.Table.from_arrays(taken, names=list(columns))
 
     def fetch(self, query: str) -> pa.Table:
-        return self.db.sql(query).to_arrow_table().combine_chunks()
+        return duck.fetch(self.db, query)
 
     def at(self, cutoff: datetime, relation: str | None = None, also: Sequence[str] = ()) -> str:
         """The query for the rows at a cutoff, in no particular order."""
