@@ -10,12 +10,13 @@ from pydantic import Field
 from replay_pipeline.api import commands, edits
 from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.options import RunOptions, Selection
-from replay_pipeline.orchestration import interrupted_runs, metadata, names
+from replay_pipeline.orchestration import interrupted_runs, names
 from replay_pipeline.orchestration.assets import ALLOW_GAPS_HELP, SCHEDULER_HELP, WORKERS_HELP, ComputingConfig
 from replay_pipeline.orchestration.events import Event, Reporter, by_asset
 from replay_pipeline.orchestration.export_assets import export_after
 from replay_pipeline.orchestration.history_asset import history_events
 from replay_pipeline.orchestration.op_environment import OpEnvironment, require_built
+from replay_pipeline.orchestration.plan_metadata import of_plan
 from replay_pipeline.orchestration.sync import outcomes_to_sync
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.traces.in_dagster import remove_quotes
@@ -100,7 +101,7 @@ def command_jobs(env: OpEnvironment) -> list[dg.JobDefinition]:
         with env.open_project(context) as project:
             found = edits.plan(project, config.selection(), config.run_options(), hindsight=config.hindsight)
             context.log.info(found.summary)
-            yield dg.Output(None, metadata=metadata.of_plan(found))
+            yield dg.Output(None, metadata=of_plan(found))
 
     def restate(context: dg.OpExecutionContext, config: RestateConfig) -> Iterator[Event]:
         with env.open_project(context) as project:

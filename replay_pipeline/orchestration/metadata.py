@@ -6,8 +6,6 @@ from typing import Any
 
 import dagster as dg
 
-from replay_pipeline.analysis.plan import Plan
-from replay_pipeline.analysis.plan.markdown import markdown
 from replay_pipeline.compute.checks import CheckResult
 from replay_pipeline.orchestration import display, names
 from replay_pipeline.orchestration.store_id import STORE_ID
@@ -20,7 +18,7 @@ from replay_pipeline.store.maintenance import Erasure
 
 Metadata = dict[str, Any]
 DECIDED_AT, ERASED_AT = "decided_at", "erased_at"
-_PREVIEW_ROWS, _PLANNED_ASSETS = 5, 200
+_PREVIEW_ROWS = 5
 _VERDICTS = {
     "published": "Published, and read back as it was computed.",
     "restated": "Restated, and read back as it was computed. Earlier versions stay readable.",
@@ -87,18 +85,6 @@ def of_comparison(outcome: Outcome, next_step: str | None, context: Metadata) ->
             "published_digest": outcome.published_digest,
             "rerun_digest": None if outcome.status in ("published", "restated") else outcome.digest,
         }
-    )
-
-
-def of_plan(plan: Plan) -> Metadata:
-    rows = [
-        each.fields | {"spans": ", ".join(map(str, each.spans)), "columns": "; ".join(map(str, each.columns))}
-        for each in plan.notable[:_PLANNED_ASSETS]
-    ]
-    samples = {f"{each.asset}, {each.sample_key}": display.sample(each.sample) for each in plan.notable if each.sample}
-    table = display.table(rows) if rows else None
-    return without_none(
-        {"summary": plan.summary, "assets": table, **samples, "plan": dg.MetadataValue.md(markdown(plan))}
     )
 
 

@@ -45,7 +45,7 @@ class Server:
         environment = os.environ | {
             "DAGSTER_GRPC_TIMEOUT_SECONDS": str(PATIENCE_SECONDS),
             "DAGSTER_HOME": str(self._root / ".dagster") if project else "",
-            "PYTHONPATH": str(Path(__file__).with_name("quicker")),
+            "PYTHONPATH": os.pathsep.join(map(str, [Path(__file__).with_name("quicker"), Path(__file__).parents[2]])),
             "PYTHONDONTWRITEBYTECODE": "",
             "REPLAY_PROJECT": "",
             "REPLAY_AUTHOR": "",
