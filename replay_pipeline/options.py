@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 from replay_pipeline import clock
 from replay_pipeline.errors import UsageError
@@ -52,22 +53,25 @@ class Selection:
 class RunOptions:
     """How to compute and record partitions.
 
-    `details` adds previews and sample rows to the outcomes. `progress` is told how many partitions are done, and of how
-    many. Without `record`, nothing is written; with `record_if_possible`, nothing more once a write has failed. `now`
-    decides which partitions are closed. It and `author` come from the machine that starts the run. Only a run whose
-    results are thrown away goes without `checks`, which include the probe of new Python. A `plain` run computes each
-    partition alone, with no shortcut.
+    `details` adds sample rows to the outcomes, and previews to those of the keys `previewed`, or else of all.
+    `progress` is told how many partitions are done, and of how many, and `committed` each batch's outcomes. Without
+    `record`, nothing is written; with `record_if_possible`, nothing more once a write has failed. `now` decides which
+    partitions are closed. It and `author` come from the machine that starts the run. Only a run whose results are
+    thrown away goes without `checks`, which include the probe of new Python. A `plain` run computes each partition
+    alone, with no shortcut.
     """
 
     allow_gaps: bool = False
     workers: int | None = None
     scheduler: str | None = None
     details: bool = False
+    previewed: Sequence[str] | None = None
     checks: bool = True
     plain: bool = False
     record: bool = True
     record_if_possible: bool = False
     progress: Callable[[int, int], None] | None = None
+    committed: Callable[[list[Any]], None] | None = None
     now: datetime = field(default_factory=lambda: clock.now())
     author: str = field(default_factory=author)
 

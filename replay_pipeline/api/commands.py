@@ -234,6 +234,14 @@ def verify(
 
 
 @attempted
+def try_again(
+    project: ProjectContext, workspace: Workspace, partitions: Sequence[Partition], assets: list[str]
+) -> list[Outcome]:
+    """Reruns that leave no record and send no alert, for the errors that the ledger does not hold."""
+    return reruns.verify(workspace, partitions, assets, RunOptions(record=False), pinned=False)
+
+
+@attempted
 def restate(
     project: ProjectContext,
     workspace: Workspace,

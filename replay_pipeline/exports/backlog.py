@@ -20,10 +20,17 @@ _Place = tuple[str, str]  # a model and a partition
 
 @dataclass
 class Backlog:
-    """`lacking` names the exports that do not have a model's partition at its newest version."""
+    """`lacking` names the exports that do not have a model's partition at its newest version.
+
+    `unknown` says why an export could not be asked.
+    """
 
     lacking: dict[_Place, list[str]] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
+    unknown: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [f"It is not known whether the export {name} is up to date. {why}" for name, why in self.unknown.items()]
 
 
 def backlog(graph: Graph, store: StoreView, assets: list[str]) -> Backlog:
@@ -33,9 +40,6 @@ def backlog(graph: Graph, store: StoreView, assets: list[str]) -> Backlog:
         return found
     pool = DaemonPool(len(exports))
 
-    def unknown(export: str, error: ReplayError) -> None:
-        found.warnings.append(f"It is not known whether the export {export} is up to date. {error.problem}")
-
     for export in exports:
         try:
             models = [each for each in exported_models(graph, export) if each in assets]
@@ -43,7 +47,7 @@ def backlog(graph: Graph, store: StoreView, assets: list[str]) -> Backlog:
                 answered = Event()
                 asked[export] = answered, pool.submit(_lacking, graph.config, store, export, versions, answered)
         except ReplayError as error:
-            unknown(export, error)
+            found.unknown[export] = error.problem
     deadline = time.monotonic() + PATIENCE_SECONDS
     try:
         for export, (answered, places) in asked.items():
@@ -53,7 +57,7 @@ def backlog(graph: Graph, store: StoreView, assets: list[str]) -> Backlog:
                 for place in places.result():
                     found.lacking.setdefault(place, []).append(export)
             except ReplayError as error:
-                unknown(export, error)
+                found.unknown[export] = error.problem
     finally:
         pool.shutdown()
     return found

@@ -168,12 +168,10 @@ class Eraser:
                 lost[key, asset, version.version] = problem
             elif (
                 version is builder.planner.latest[asset]
-                and (accepted := ledger.acknowledged(asset))
-                and accepted == _rerun(builder, asset)
+                and (entry := ledger.acknowledgement(asset))
+                and entry.reruns[asset].digest == _rerun(builder, asset)
             ):
-                self._accepted[key, asset] = next(
-                    each for each, _ in reversed(ledger.reruns(asset)) if each.kind == "acknowledge"
-                )
+                self._accepted[key, asset] = entry
 
         amendments.over_versions(self._on(store), versions, check, replace(self._options, record=False))
         return lost

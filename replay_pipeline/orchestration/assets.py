@@ -5,7 +5,7 @@ show as materialized, or stop the downstream assets of the partitions that succe
 """
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import dagster as dg
 from pydantic import Field
@@ -14,14 +14,16 @@ from replay_pipeline import clock
 from replay_pipeline.api import commands
 from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.errors import DamageError
+from replay_pipeline.exports import exports_of
 from replay_pipeline.models.graph import Graph
 from replay_pipeline.options import RunOptions
 from replay_pipeline.orchestration import names, specs
-from replay_pipeline.orchestration.events import Event, Reporter, by_asset
-from replay_pipeline.orchestration.export_assets import export_after, planned_exports
-from replay_pipeline.orchestration.history_asset import history_events
+from replay_pipeline.orchestration.export_assets import planned_exports, require_exported, update_exports
+from replay_pipeline.orchestration.history_pages import history_page
 from replay_pipeline.orchestration.op_environment import OpEnvironment, require_built
 from replay_pipeline.orchestration.partitions import PARTITIONS_PER_RUN, no_partition_error, partitions_definition
+from replay_pipeline.orchestration.reporting import Reporter
+from replay_pipeline.orchestration.run_report import RunReport
 from replay_pipeline.orchestration.upstream import await_upstream
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.runs.audit.partition_state import may_be_published
@@ -32,8 +34,6 @@ OP = "partitions"
 SCHEDULER_HELP = "Compute on this Dask cluster: tcp://HOST:PORT."
 WORKERS_HELP = "How many partitions to compute in parallel."
 ALLOW_GAPS_HELP = "Publish even if a source has a gap. The ledger records this."
-_ALL_BUILT = "all_partitions_built"
-Result = Event | dg.MaterializeResult  # type: ignore[type-arg]
 
 
 class ComputingConfig(dg.Config):
@@ -44,14 +44,17 @@ class ComputingConfig(dg.Config):
 
 class BuildConfig(ComputingConfig):
     ingest: bool = Field(default=True, description="Ingest new files first, unless this run has already done so.")
+    export: bool = Field(default=True, description="Update the exports of these assets afterwards.")
     allow_gaps: bool = Field(default=False, description=ALLOW_GAPS_HELP)
     workers: int | None = Field(default=None, gt=0, description=WORKERS_HELP)
     scheduler: str | None = Field(default=None, description=SCHEDULER_HELP)
 
     @classmethod
-    def of(cls, options: RunOptions, *, ingest: bool) -> "BuildConfig":
+    def of(cls, options: RunOptions, *, ingest: bool, export: bool) -> "BuildConfig":
         workers = options.workers or None
-        return cls(ingest=ingest, allow_gaps=options.allow_gaps, workers=workers, scheduler=options.scheduler)
+        return cls(
+            ingest=ingest, export=export, allow_gaps=options.allow_gaps, workers=workers, scheduler=options.scheduler
+        )
 
     def run_options(self, env: OpEnvironment) -> RunOptions:
         return RunOptions(self.allow_gaps, self.workers, env.scheduler_for(self.scheduler), details=True)
@@ -71,10 +74,10 @@ def partitioned_assets(graph: Graph, env: OpEnvironment) -> dg.AssetsDefinition:
         can_subset=True,
         backfill_policy=dg.BackfillPolicy.multi_run(PARTITIONS_PER_RUN),
     )
-    def build(context: dg.AssetExecutionContext, config: BuildConfig) -> Iterator[Result]:
-        with env.open_project(context) as project:
+    def build(context: dg.AssetExecutionContext, config: BuildConfig) -> Iterator[dg.MaterializeResult]:  # type: ignore[type-arg]
+        with env.open_project(context) as project, ExitStack() as stack:
             requested, graph_now = _requested_partitions(context, project), project.graph()
-            selected = sorted(key.path[-1] for key in context.selected_asset_keys)
+            selected = [name for name in lineage if names.asset_key(env.config, name) in context.selected_asset_keys]
             sources = graph_now.sources_of(selected)
             blocked = await_upstream(
                 context, project, {name: env.partitioned_upstream.get(name, ()) for name in sources}, requested
@@ -84,31 +87,31 @@ def partitioned_assets(graph: Graph, env: OpEnvironment) -> dg.AssetsDefinition:
                     f"Publishing {format_list(list(blocked))} although upstream partitions are missing."
                 )
                 blocked = {}
+            stack.enter_context(project.sharing_store())  # only now, so that nothing is read before the wait
             if config.ingest:
-                yield from _ingest(context, env, project, graph_now, sources)
+                _ingest(context, env, project, graph_now, sources)
             ready = [partition for partition in requested if partition.key not in blocked]
-            outcomes = _build(context, project, ready, config.run_options(env))
-            outcomes += [
-                Outcome(asset, each.key, each.cutoff, "skipped", error=blocked[each.key])
-                for each in requested
-                for asset in (selected if each.key in blocked else ())
-            ]
-            env.on_built(outcomes)
-            per_asset = by_asset(graph_now, outcomes)
-            yield from _report(
-                context,
-                project,
-                Reporter(context.instance, graph_now, project.view()),
-                requested,
-                per_asset,
-                list(lineage),
-            )
-            yield from _partly_built_checks(context, project, per_asset)
-            outcomes = [outcome for outcome in outcomes if outcome.asset in per_asset]
-            # This step is about to fail, and Dagster would skip the exports of all that it did publish.
-            if not all(outcome.built for outcome in outcomes):
-                yield from export_after(context, env, project, outcomes, planned_exports(context, env.config))
+            report = RunReport(context, project, graph_now, selected, [partition.key for partition in requested])
+            try:
+                with report.live(config.run_options(env), ready) as options:
+                    outcomes = _build(context, project, ready, options)
+                outcomes += [
+                    Outcome(asset, each.key, each.cutoff, "skipped", error=blocked[each.key])
+                    for each in requested
+                    for asset in (selected if each.key in blocked else ())
+                ]
+                env.on_built(outcomes)
+                report.finish(outcomes)
+            finally:
+                report.mark_partly_built()
+            yield from report.outputs()
+            outcomes = [outcome for outcome in outcomes if outcome.asset in graph_now]
+            # If this step is about to fail, Dagster will skip the exports' own.
+            later = planned_exports(context, env.config) if all(outcome.built for outcome in outcomes) else []
+            due = exports_of(graph_now, selected) if config.export else []
+            exported = update_exports(context, env, project, [name for name in due if name not in later])
         require_built(project, outcomes, warn=env.logs_warnings)
+        require_exported(exported)
 
     return build
 
@@ -124,7 +127,7 @@ def _requested_partitions(context: dg.AssetExecutionContext, project: ProjectCon
 
 def _ingest(
     context: dg.AssetExecutionContext, env: OpEnvironment, project: ProjectContext, graph: Graph, sources: list[str]
-) -> Iterator[Event]:
+) -> None:
     """Without this, a backfill of a model alone would pass while a new file waits to be ingested.
 
     A source with a partitioned upstream is always ingested again, since another run may have written a file meanwhile.
@@ -136,7 +139,8 @@ def _ingest(
             results = []
             with suppress(DamageError):  # the assets that read this source will fail, and its checks say why
                 results = commands.ingest(project, source)
-            yield from history_events(context.instance, graph, project.view(), source, results)
+            page = history_page(context.instance, graph, project.view(), source, results)
+            Reporter(context, project.config).show([page])
 
 
 def _build(
@@ -154,45 +158,3 @@ def _build(
         outcomes = [outcome for outcome in outcomes if outcome.asset != asset or not outcome.built]
         outcomes += commands.build(project, published, asset, options)
     return outcomes
-
-
-def _report(
-    context: dg.AssetExecutionContext,
-    project: ProjectContext,
-    reporter: Reporter,
-    requested: list[Partition],
-    per_asset: dict[str, list[Outcome]],
-    order: list[str],
-) -> Iterator[Result]:
-    keys, reported = {partition.key for partition in requested}, 0
-    for asset in dict.fromkeys([*(name for name in order if name in per_asset), *per_asset]):
-        key, own = names.asset_key(project.config, asset), per_asset[asset]
-        built = [outcome for outcome in own if outcome.built and outcome.partition in keys]
-        if key not in context.selected_asset_keys:
-            yield from reporter.sync_events(own)
-        elif len(built) < len(keys):
-            yield from reporter.materializations(own)
-            yield from reporter.checks(asset, own)
-        else:
-            # Downstream steps run only after a MaterializeResult, which covers every partition of the run.
-            yield from reporter.materializations(outcome for outcome in own if outcome.partition not in keys)
-            for outcome in built:
-                context.add_asset_metadata(reporter.metadata(outcome), key, outcome.partition)
-            yield dg.MaterializeResult(asset_key=key)
-            yield from reporter.checks(asset, own)
-        reported += len(own)
-        if project.progress:
-            project.progress("report to Dagster", reported, sum(map(len, per_asset.values())))
-
-
-def _partly_built_checks(
-    context: dg.AssetExecutionContext, project: ProjectContext, per_asset: dict[str, list[Outcome]]
-) -> Iterator[Event]:
-    """A failed blocking check for each asset that was only partly built. It appears only in the run's log.
-
-    "Re-execute > From asset failure" skips an asset that has any materialized partition, unless it has such a check.
-    """
-    for asset, own in per_asset.items():
-        key, missing = names.asset_key(project.config, asset), [each.partition for each in own if not each.built]
-        if key in context.selected_asset_keys and 0 < len(missing) < len(own):
-            yield dg.AssetCheckEvaluation(key, _ALL_BUILT, False, {"not_built": format_list(missing)}, blocking=True)

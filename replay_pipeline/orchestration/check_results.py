@@ -1,5 +1,6 @@
 """The check results that Dagster has stored."""
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 import dagster as dg
@@ -31,6 +32,23 @@ def last_evaluation_of_any_partition(
 ) -> dg.AssetCheckEvaluation | None:
     event = _last_event(instance, check, None)
     return event.asset_check_evaluation if event else None
+
+
+def failed_evaluations(
+    instance: dg.DagsterInstance, check: dg.AssetCheckKey, partitions: Collection[str | None]
+) -> dict[str | None, dg.EventLogEntry]:
+    """For each of the partitions that has one, the last result that was no pass."""
+    from replay_pipeline.orchestration.internals.check_records import AssetCheckExecutionRecordStatus as Status
+
+    found, waiting, cursor = dict[str | None, dg.EventLogEntry](), set(partitions), None
+    history = instance.event_log_storage.get_asset_check_execution_history
+    while waiting and (records := history(check, min(len(waiting), 450) + 50, cursor, {Status.FAILED})):
+        for record in records:
+            if record.partition in waiting and record.event:
+                found[record.partition] = record.event
+                waiting.remove(record.partition)
+        cursor = records[-1].id
+    return found
 
 
 def check_target(materialization: dg.EventLogRecord | None) -> "AssetCheckEvaluationTargetMaterializationData | None":

@@ -11,4 +11,7 @@ SCHEDULE_NAME = "dagster/schedule_name"
 GRPC_INFO = ".dagster/grpc_info"
 CODE_VERSION = "dagster/code_version"
 DATA_VERSION = "dagster/data_version"
-DATA_VERSION_IS_USER_PROVIDED = "dagster/data_version_is_user_provided"
+INPUT_DATA_VERSION = "dagster/input_data_version"
+INPUT_EVENT_POINTER = "dagster/input_event_pointer"
+# An output with this in its metadata lets later steps run, and gives no materializations.
+ALREADY_REPORTED = "__source_asset_observation__"

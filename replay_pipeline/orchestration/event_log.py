@@ -11,12 +11,18 @@ import sqlalchemy
 from sqlalchemy.engine import Connection, Engine
 from sqlalchemy.pool import StaticPool
 
-from replay_pipeline.orchestration.internals.event_log import AssetCheckEvaluationPlanned, SqliteEventLogStorage
+from replay_pipeline.orchestration.event_batches import Row, row_of, stored_time
+from replay_pipeline.orchestration.event_template import Template
+from replay_pipeline.orchestration.internals.event_log import (
+    AssetCheckEvaluationPlanned,
+    AssetMaterializationPlannedData,
+    SqliteEventLogStorage,
+)
+from replay_pipeline.orchestration.internals.event_tables import CHECK_RESULTS, EVENTS
 
 _INDEX = "index"
 _MAX_OPEN = 4
 _BUSY_TIMEOUT_SECONDS = 30
-_PLANNED_AT_ONCE = 1000
 
 
 class KeptOpenEventLog(SqliteEventLogStorage):
@@ -50,15 +56,50 @@ class KeptOpenEventLog(SqliteEventLogStorage):
             self._tables.add(table_name)
         return table_name in self._tables
 
+    @property
+    def supports_partition_subset_in_asset_materialization_planned_events(self) -> bool:
+        """So a run plans each asset with one event. Only the index needs one for each partition."""
+        return True
+
     def store_event(self, event: dg.EventLogEntry) -> None:
         super().store_event(event)
+        planned = event.dagster_event and event.dagster_event.event_specific_data
+        if isinstance(planned, AssetMaterializationPlannedData) and planned.partitions_subset:
+            asset, shared = planned.asset_key, row_of(event) | {"timestamp": stored_time(event.timestamp)}
+            template = Template(lambda values: _with(event, AssetMaterializationPlannedData(asset, *values)), [""])
+            keys = planned.partitions_subset.get_partition_keys()
+            self._insert(EVENTS, [{**shared, "event": template.filled([key]), "partition": key} for key in keys])
         # The UI follows a run by watching this file, which a commit to the write-ahead log does not change.
         os.utime(self.path_for_shard(event.run_id))
 
     def store_asset_check_event(self, event: dg.EventLogEntry, event_id: int | None) -> None:
-        """Dagster plans a check with one statement for all partitions, which SQLite may refuse beyond 4,095 of them."""
-        for part in _in_parts(event):
-            super().store_asset_check_event(part, event_id)
+        """Dagster writes a planned check anew for each partition, in a statement that SQLite may find too long."""
+        planned = event.get_dagster_event().event_specific_data
+        if not isinstance(planned, AssetCheckEvaluationPlanned) or not planned.partitions_subset:
+            return super().store_asset_check_event(event, event_id)
+        bare = AssetCheckEvaluationPlanned(asset_key=planned.asset_key, check_name=planned.check_name)
+        shared = {
+            "asset_key": planned.asset_key.to_string(),
+            "check_name": planned.check_name,
+            "run_id": event.run_id,
+            "execution_status": "PLANNED",
+            "evaluation_event": dg.serialize_value(_with(event, bare)),
+            "evaluation_event_timestamp": stored_time(event.timestamp),
+            "evaluation_event_storage_id": event_id,
+        }
+        keys = planned.partitions_subset.get_partition_keys()
+        return self._insert(CHECK_RESULTS, [{**shared, "partition": key} for key in keys])
+
+    def _insert(self, table: sqlalchemy.Table, rows: list[Row]) -> None:
+        with self.index_connection() as connection:
+            connection.execute(table.insert(), rows)
+
+    def _initdb(self, engine: Engine, for_index_shard: bool = False) -> None:
+        if for_index_shard:  # a page of the default size holds two events, and is a fifth empty
+            with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+                connection.exec_driver_sql("PRAGMA page_size = 16384")
+                connection.exec_driver_sql("VACUUM")
+        super()._initdb(engine, for_index_shard)
 
     def _has_asset_key_index_cols_on_connection(self, conn: Connection) -> bool:
         """Dagster reflects the table for each event of an asset to answer this."""
@@ -100,18 +141,5 @@ class KeptOpenEventLog(SqliteEventLogStorage):
                 self._engines.popitem()[1].dispose()
 
 
-def _in_parts(entry: dg.EventLogEntry) -> Iterator[dg.EventLogEntry]:
-    event = entry.get_dagster_event()
-    planned = event.event_specific_data
-    if not isinstance(planned, AssetCheckEvaluationPlanned) or not planned.partitions_subset:
-        yield entry
-        return
-    keys = list(planned.partitions_subset.get_partition_keys())
-    for start in range(0, len(keys), _PLANNED_AT_ONCE):
-        subset = planned.partitions_subset.empty_subset().with_partition_keys(keys[start : start + _PLANNED_AT_ONCE])
-        part = AssetCheckEvaluationPlanned(
-            asset_key=planned.asset_key,
-            check_name=planned.check_name,
-            partitions_subset=subset.to_serializable_subset(),
-        )
-        yield entry._replace(dagster_event=event._replace(event_specific_data=part))
+def _with(entry: dg.EventLogEntry, data: Any) -> dg.EventLogEntry:
+    return entry._replace(dagster_event=entry.get_dagster_event()._replace(event_specific_data=data, message=""))

@@ -85,7 +85,7 @@ def instance_ref(home: Path, overrides: Mapping[str, Any] | None = None) -> "Ins
 
 def _faster_event_log(home: Path) -> dict[str, Any]:
     """This is not saved in dagster.yaml. Its absolute path would make a copied project share the run history."""
-    if problem := internals.unavailable("event_log"):
+    if problem := internals.unavailable("event_log") or internals.unavailable("event_tables"):
         _log.info("%s Dagster's own, slower event log is used.", problem)
         return {}
     from replay_pipeline.orchestration.event_log import KeptOpenEventLog

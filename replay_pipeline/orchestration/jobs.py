@@ -1,6 +1,8 @@
 """The commands that repair or audit what is published, as jobs. A job's run config has its command's options."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +11,18 @@ from pydantic import Field
 
 from replay_pipeline.api import commands, edits
 from replay_pipeline.api.context import ProjectContext
+from replay_pipeline.exports import exports_of
 from replay_pipeline.options import RunOptions, Selection
-from replay_pipeline.orchestration import interrupted_runs, names
+from replay_pipeline.orchestration import names
 from replay_pipeline.orchestration.assets import ALLOW_GAPS_HELP, SCHEDULER_HELP, WORKERS_HELP, ComputingConfig
-from replay_pipeline.orchestration.events import Event, Reporter, by_asset
-from replay_pipeline.orchestration.export_assets import export_after
-from replay_pipeline.orchestration.history_asset import history_events
+from replay_pipeline.orchestration.export_assets import require_exported, update_exports
+from replay_pipeline.orchestration.history_pages import history_page
 from replay_pipeline.orchestration.op_environment import OpEnvironment, require_built
 from replay_pipeline.orchestration.plan_metadata import of_plan
-from replay_pipeline.orchestration.sync import outcomes_to_sync
+from replay_pipeline.orchestration.reporting import Reporter
+from replay_pipeline.orchestration.run_report import RunReport
+from replay_pipeline.orchestration.sync import synchronize
 from replay_pipeline.runs.outcomes import Outcome
-from replay_pipeline.traces.in_dagster import remove_quotes
 from replay_pipeline.wording import format_list
 
 REASON_HELP = "Why this is done. The store keeps it."
@@ -31,7 +34,7 @@ class RangeConfig(dg.Config):
 
 
 class SyncConfig(RangeConfig):
-    """Reports what was done to the ledger outside Dagster. It computes nothing. The sensor launches it."""
+    """Makes Dagster show what the ledger says, and updates the exports that are behind. The sensor launches it."""
 
 
 class RerunConfig(RangeConfig, ComputingConfig):
@@ -84,18 +87,16 @@ class RevokeConfig(dg.Config):
 
 
 def command_jobs(env: OpEnvironment) -> list[dg.JobDefinition]:
-    def sync(context: dg.OpExecutionContext, config: SyncConfig) -> Iterator[Event]:
-        with env.open_project(context) as project:
-            store = project.view()
-            remove_quotes(context.instance, project.config, store)
-            keys = [each.key for each in project.published(Selection(config.start, config.end), store)]
-            yield from _report(context, project, list(outcomes_to_sync(context.instance, project.graph(), store, keys)))
+    def sync(context: dg.OpExecutionContext, config: SyncConfig) -> None:
+        with env.open_project(context) as project, project.sharing_store():
+            synchronize(context, env, project, Selection(config.start, config.end))
 
-    def verify(context: dg.OpExecutionContext, config: VerifyConfig) -> Iterator[Event]:
-        with env.open_project(context) as project:
+    def verify(context: dg.OpExecutionContext, config: VerifyConfig) -> None:
+        with _reported(context, env) as (project, report):
             options = config.run_options(scheduler=env.scheduler_for(config.scheduler))
-            outcomes = commands.verify(project, config.selection(), options)
-            yield from _report(context, project, _with_skipped_checks(context, project, outcomes, config.run_options()))
+            with report.live(options, project.published(config.selection(), project.view())) as options:
+                outcomes = commands.verify(project, config.selection(), options)
+            _finish(context, project, report, outcomes)
 
     def plan(context: dg.OpExecutionContext, config: PlanConfig) -> Iterator[dg.Output[None]]:
         with env.open_project(context) as project:
@@ -103,39 +104,38 @@ def command_jobs(env: OpEnvironment) -> list[dg.JobDefinition]:
             context.log.info(found.summary)
             yield dg.Output(None, metadata=of_plan(found))
 
-    def restate(context: dg.OpExecutionContext, config: RestateConfig) -> Iterator[Event]:
-        with env.open_project(context) as project:
-            outcomes = commands.restate(
-                project,
-                config.selection(config.all),
-                config.run_options(config.allow_gaps),
-                reason=config.reason,
-                keep_inputs=config.keep_inputs,
-                dry_run=config.dry_run,
-            )
-            exports = () if config.dry_run else export_after(context, env, project, outcomes)
-            yield from _report(context, project, outcomes, config.dry_run, exports)
+    def restate(context: dg.OpExecutionContext, config: RestateConfig) -> None:
+        with _reported(context, env) as (project, report):
+            selection, plain = config.selection(config.all), config.run_options(config.allow_gaps)
+            run = partial(commands.restate, project, selection, reason=config.reason, keep_inputs=config.keep_inputs)
+            if config.dry_run:
+                _log(context, outcomes := run(plain, dry_run=True), "Dry run: ")
+                return require_built(project, outcomes, warn=True)
+            with report.live(plain, project.published(selection, project.view())) as options:
+                outcomes = run(options)
+            exported = update_exports(context, env, project, exports_of(report.graph, {e.asset for e in outcomes}))
+            _finish(context, project, report, outcomes)
+            return require_exported(exported)
 
-    def acknowledge(context: dg.OpExecutionContext, config: AcknowledgeConfig) -> Iterator[Event]:
-        with env.open_project(context) as project:
-            outcomes = commands.acknowledge(
-                project, config.selection(config.all), config.run_options(), reason=config.reason
-            )
-            yield from _report(context, project, outcomes)
+    def acknowledge(context: dg.OpExecutionContext, config: AcknowledgeConfig) -> None:
+        with _reported(context, env) as (project, report):
+            selection = config.selection(config.all)
+            with report.live(config.run_options(), project.published(selection, project.view())) as options:
+                outcomes = commands.acknowledge(project, selection, options, reason=config.reason)
+            _finish(context, project, report, outcomes)
 
-    def revoke(context: dg.OpExecutionContext, config: RevokeConfig) -> Iterator[Event]:
-        with env.open_project(context) as project:
+    def revoke(context: dg.OpExecutionContext, config: RevokeConfig) -> None:
+        with _reported(context, env) as (project, report):
             done = commands.revoke(
                 project, config.source, Path(config.file), reason=config.reason, delivery=config.delivery
             )
             context.log.info(f"Revoked delivery {done.delivery} of {done.source}, {done.file}.")
-            # The checks of the partitions that it changed are out of date, whether they were red or green.
-            changed = (
-                commands.verify(project, Selection(keys[0], keys[-1]), RunOptions(details=True))
-                if (keys := done.backdated)
-                else []
-            )
-            yield from _report(context, project, changed)
+            outcomes = []
+            if keys := done.backdated:  # their checks are out of date, whether they were red or green
+                selection = Selection(keys[0], keys[-1])
+                with report.live(RunOptions(details=True), project.published(selection, project.view())) as options:
+                    outcomes = commands.verify(project, selection, options)
+            _finish(context, project, report, outcomes)
 
     return [
         command_job(env, sync, SyncConfig),
@@ -148,14 +148,14 @@ def command_jobs(env: OpEnvironment) -> list[dg.JobDefinition]:
 
 
 def command_job(
-    env: OpEnvironment, work: Callable[..., Iterator[object]], options: type[dg.Config], out: dg.Out | None = None
+    env: OpEnvironment, work: Callable[..., object], options: type[dg.Config], out: dg.Out | None = None
 ) -> dg.JobDefinition:
     name = work.__name__
     return single_step_job(names.prefixed(env.config, name), names.op_name(env.config, name), work, options, out)
 
 
 def single_step_job(
-    name: str, op: str, work: Callable[..., Iterator[object]], options: type[dg.Config], out: dg.Out | None = None
+    name: str, op: str, work: Callable[..., object], options: type[dg.Config], out: dg.Out | None = None
 ) -> dg.JobDefinition:
     step = dg.op(name=op, out=out or {})(work)
 
@@ -174,36 +174,25 @@ def single_step_job(
     return job
 
 
-def _with_skipped_checks(
-    context: dg.OpExecutionContext, project: ProjectContext, outcomes: list[Outcome], options: RunOptions
-) -> list[Outcome]:
-    """A model's own checks are not part of `verify`. Run them only where an interrupted run had planned them."""
-    graph, found = project.graph(), {(each.asset, each.partition): each for each in outcomes}
-    for asset, own in by_asset(graph, outcomes).items():
-        checks = [dg.AssetCheckKey(names.asset_key(project.config, asset), name) for name in graph.check_names(asset)]
-        skipped = {key for check in checks for key in interrupted_runs.skipped_partitions(context.instance, check)}
-        if keys := [each.partition for each in own if each.built and each.version and each.partition in skipped]:
-            rerun = commands.build(project, project.config.calendar.among(keys, None, None), asset, options)
-            found |= {(each.asset, each.partition): each for each in rerun}
-    return list(found.values())
+@contextmanager
+def _reported(context: dg.OpExecutionContext, env: OpEnvironment) -> Iterator[tuple[ProjectContext, RunReport]]:
+    with env.open_project(context) as project, project.sharing_store():
+        yield project, RunReport(context, project, project.graph())
 
 
-def _report(
-    context: dg.OpExecutionContext,
-    project: ProjectContext,
-    outcomes: Sequence[Outcome],
-    dry_run: bool = False,
-    then: Iterable[Event] = (),
-) -> Iterator[Event]:
+def _finish(
+    context: dg.OpExecutionContext, project: ProjectContext, report: RunReport, outcomes: list[Outcome]
+) -> None:
+    _log(context, outcomes)
+    report.finish(outcomes)
+    for source in project.config.sources:
+        Reporter(context, project.config).show([history_page(context.instance, report.graph, project.view(), source)])
+    require_built(project, [outcome for outcome in outcomes if outcome.asset in report.graph], warn=True)
+
+
+def _log(context: dg.OpExecutionContext, outcomes: Sequence[Outcome], prefix: str = "") -> None:
     grouped: dict[str, list[str]] = {}
     for outcome in outcomes:
         grouped.setdefault(f"{outcome.asset}, {outcome.status}", []).append(outcome.partition)
     for label, keys in grouped.items():
-        context.log.info(f"{'Dry run: ' if dry_run else ''}{label}: {format_list(keys, most=40)}")
-    graph, store = project.graph(), project.view()
-    if not dry_run:
-        for source in project.config.sources:
-            yield from history_events(context.instance, graph, store, source)
-        yield from Reporter(context.instance, graph, store).sync_events(outcomes)
-    yield from then
-    require_built(project, [outcome for outcome in outcomes if outcome.asset in graph], warn=True)
+        context.log.info(f"{prefix}{label}: {format_list(keys, most=40)}")

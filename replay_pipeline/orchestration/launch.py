@@ -48,7 +48,8 @@ def backfill(
     if closed:
         keys += [names.asset_key(config, name) for name in plan.assets]
         keys += [names.export_key(config, name) for name in plan.exports]
-        run_config = {"ops": {names.op_name(config, OP): {"config": dict(BuildConfig.of(options, ingest=False))}}}
+        build = BuildConfig.of(options, ingest=False, export=with_export)
+        run_config = {"ops": {names.op_name(config, OP): {"config": dict(build)}}}
     result = BackfillResult(plan.sources, [], [])
     if keys:
         env = OpEnvironment(

@@ -1,65 +1,87 @@
-"""Find what the ledger holds and Dagster does not show. The sensor looks for it, and the sync job reports it."""
+"""The job that makes Dagster show what the ledger, the sources' logs and the exports' own records say."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 
 import dagster as dg
 
-from replay_pipeline.errors import DamageError
+from replay_pipeline import clock
+from replay_pipeline.api import commands
+from replay_pipeline.api.context import ProjectContext
+from replay_pipeline.errors import ReplayError
+from replay_pipeline.exports.backlog import backlog
 from replay_pipeline.models.graph import REPRODUCIBLE, Graph
-from replay_pipeline.orchestration import interrupted_runs, names
-from replay_pipeline.orchestration.check_results import last_check_event, last_evaluation
-from replay_pipeline.project.times import format_time
-from replay_pipeline.runs.audit.partition_state import PartitionState
-from replay_pipeline.runs.outcomes import Outcome
+from replay_pipeline.options import Selection
+from replay_pipeline.orchestration.comparison import Difference, differences
+from replay_pipeline.orchestration.export_assets import update_exports
+from replay_pipeline.orchestration.export_pages import export_page
+from replay_pipeline.orchestration.history_pages import history_page
+from replay_pipeline.orchestration.op_environment import OpEnvironment
+from replay_pipeline.orchestration.pages import Page
+from replay_pipeline.orchestration.partition_pages import PartitionPages
+from replay_pipeline.orchestration.reporting import Reporter
 from replay_pipeline.store import StoreView
+from replay_pipeline.traces.in_dagster import remove_quotes
+
+_TRIED_AGAIN = 20
 
 
-def outcomes_to_sync(
-    instance: dg.DagsterInstance, graph: Graph, store: StoreView, keys: Sequence[str]
-) -> Iterator[Outcome]:
-    """The outcomes that Dagster never received, and those that an interrupted run has hidden since."""
-    for asset in graph.order:
-        check = dg.AssetCheckKey(names.asset_key(graph.config, asset), REPRODUCIBLE)
-        shown = instance.get_materialized_partitions(check.asset_key)
-        shown = shown - interrupted_runs.failed_partitions(instance, graph.config, asset, keys)
-        hidden = interrupted_runs.partitions_without_result(instance, check)
-        for key in keys:
-            try:
-                state = PartitionState(store, key)
-            except DamageError as error:
-                if key in hidden or not _shows_damage(instance, check, key):
-                    yield _damaged(graph, key, asset, error)
-                continue
-            if asset not in state.latest:
-                continue
-            verdict = state.verdict(asset)
-            outcome, entry = verdict.as_outcome(asset, key), verdict.entry
-            if not outcome.passed:
-                outcome.explanation = [
-                    f"{entry.author} found this at {format_time(entry.at)}. Materialize the partition to see the rows."
-                ]
-            if key not in shown or key in hidden or not _is_up_to_date(instance, check, outcome, entry.at):
-                yield outcome
+def synchronize(
+    context: dg.OpExecutionContext, env: OpEnvironment, project: ProjectContext, selection: Selection
+) -> None:
+    """An export that fails does not fail the run. Its check shows it."""
+    config, graph, store = project.config, project.graph(), project.view()
+    remove_quotes(context.instance, config, store)
+    reporter, truth = Reporter(context, config), PartitionPages(graph, store)
+    for page in history_pages(context.instance, graph, store):
+        reporter.show([page])
+    keys = partition_keys(project, store, selection)
+    compared = [(shown := reporter.shown(own), differences(own, shown)) for own in truth.of_ledger(keys) if own]
+    _add_errors(project, [each for _, found in compared for each in found])
+    for shown, found in compared:
+        reporter.report(found, shown, truth.columns)
+        reporter.skip(found)
+    pages = dict(zip(config.settings.exports, export_pages(graph, store), strict=True))
+    behind = [name for name, page in pages.items() if is_behind(page)]
+    update_exports(context, env, project, behind)
+    for name in pages.keys() - behind:
+        reporter.show([pages[name]])
 
 
-def _damaged(graph: Graph, key: str, asset: str, error: DamageError) -> Outcome:
-    cutoff = graph.config.calendar.partition(key).cutoff
-    return Outcome(asset, key, cutoff, "mismatch", causes=["storage_damaged"], explanation=[str(error)])
+def partition_keys(project: ProjectContext, store: StoreView, selection: Selection) -> list[str]:
+    """Those that are closed, and any other that has a ledger."""
+    partitions = {*project.closed(selection, clock.now()), *project.published(selection, store)}
+    return [each.key for each in sorted(partitions, key=lambda each: each.start)]
 
 
-def _shows_damage(instance: dg.DagsterInstance, check: dg.AssetCheckKey, key: str) -> bool:
-    evaluation = last_evaluation(instance, check, key)
-    return bool(evaluation and evaluation.metadata.get("causes") == dg.MetadataValue.text("storage_damaged"))
+def history_pages(instance: dg.DagsterInstance, graph: Graph, store: StoreView) -> Iterator[Page]:
+    return (history_page(instance, graph, store, source) for source in graph.config.sources)
 
 
-def _is_up_to_date(instance: dg.DagsterInstance, check: dg.AssetCheckKey, outcome: Outcome, at: datetime) -> bool:
-    """Whether Dagster's last check of this version agrees with the outcome, or is newer than it."""
-    event = last_check_event(instance, check, outcome.partition)
-    if not event or not (evaluation := event.asset_check_evaluation):
-        return False
-    shown = {name: value.value for name, value in evaluation.metadata.items()}
-    if (shown.get("version"), shown.get("published_digest")) != (outcome.version, outcome.published_digest):
-        return False
-    digest = shown.get("rerun_digest", outcome.published_digest)
-    return event.timestamp >= at.timestamp() or (evaluation.passed, digest) == (outcome.passed, outcome.digest)
+def export_pages(graph: Graph, store: StoreView) -> list[Page]:
+    lacking = backlog(graph, store, graph.order)
+    return [export_page(graph, store, name, lacking) for name in graph.config.settings.exports]
+
+
+def is_behind(export: Page) -> bool:
+    return any(each and not each.passed for each in export.checks.values())
+
+
+def _add_errors(project: ProjectContext, found: Sequence[Difference]) -> None:
+    """An error may quote rows, so the ledger does not hold it. The newest reruns that failed are tried again for it."""
+    failed = {
+        (each.page.asset.path[-1], str(each.page.partition)): item
+        for each in found
+        if (item := each.checks.get(REPRODUCIBLE)) and item.facts["status"] == "failed" and "error" not in item.details
+    }
+    if not failed:
+        return None
+    partitions = project.config.calendar.among({key for _, key in failed}, None, None)[-_TRIED_AGAIN:]
+    try:
+        outcomes = commands.try_again(project, partitions, project.graph().select({asset for asset, _ in failed}))
+    except ReplayError as error:
+        return project.warn(f"The errors of the reruns that failed are not shown. {error.problem}")
+    for outcome in outcomes:
+        if item := failed.get((outcome.asset, outcome.partition)):
+            fixed = {"explanation": "It can be computed again. Materialize the partition to clear this."}
+            item.details = fixed if outcome.built else {"error": outcome.error}
+    return None

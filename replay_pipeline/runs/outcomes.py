@@ -82,6 +82,7 @@ def warnings_of(outcomes: Iterable[Outcome]) -> list[str]:
 
 def next_steps(outcomes: Iterable[Outcome]) -> list[str]:
     """What to do about the mismatches among a run's outcomes: one step for each kind of mismatch."""
+    outcomes = list(outcomes)
     mismatches = [outcome for outcome in outcomes if outcome.status == "mismatch"]
     intact = [outcome for outcome in mismatches if "storage_damaged" not in outcome.causes]
     steps = []
@@ -90,11 +91,17 @@ def next_steps(outcomes: Iterable[Outcome]) -> list[str]:
     if unstable := [outcome for outcome in intact if "nondeterministic" in outcome.causes]:
         steps.append(f"Run `replay probe {_range(unstable)}` to find what the model depends on; fix it, then restate.")
     if changed := [outcome for outcome in intact if "nondeterministic" not in outcome.causes]:
-        first = changed[0]
+        first, keys = changed[0], {outcome.partition for outcome in changed}
+        kept = dict.fromkeys(
+            each.asset for each in outcomes if each.status == "acknowledged" and each.partition in keys
+        )
+        also = f" Restating may also publish the acknowledged {format_list(list(kept))}: see with --dry-run." * bool(
+            kept
+        )
         steps.append(
             f"The published version is unchanged. See the rows with `replay diff {first.asset} {first.partition}`. "
             f"To publish them, run `replay restate {_range(changed)} --reason ...`; "
-            "to keep what is published, run `replay acknowledge` with the same options."
+            f"to keep what is published, run `replay acknowledge` with the same options.{also}"
         )
     return steps
 

@@ -41,17 +41,20 @@ def acknowledge(
         actions: list[Action] = []
         for asset in (each for each in assets if each in builder.planner.latest):
             actions += _accept(builder, asset) if asset in builder.graph else _retire(builder, asset)
-        return Decision(actions, "acknowledge", reason)
+        is_accepted = any(not isinstance(each, Compare) or each.rerun.status == "acknowledged" for each in actions)
+        return Decision(actions, "acknowledge", reason) if is_accepted else Decision(actions)
 
     return execute(workspace, partitions, Work(decide, assets), options)
 
 
 def _accept(builder: PartitionBuilder, asset: str) -> Iterator[Compare]:
-    """Damage is not a digest, and stays a mismatch."""
+    """Damage is not a digest, and stays a mismatch. Any other verdict is recorded if `status` would not know it."""
     for compared in rerun(builder, asset):
         if compared.rerun.status == "mismatch" and "storage_damaged" not in compared.rerun.causes:
             builder.outcomes[asset].status = "acknowledged"
             yield Compare(asset, compared.rerun.model_copy(update={"status": "acknowledged"}))
+        elif compared.rerun.status != builder.standing(asset):
+            yield compared
 
 
 def _retire(builder: PartitionBuilder, asset: str) -> list[Retire]:

@@ -148,7 +148,12 @@ class Restatement:
         if broken := [asset for asset, outcome in self._builder.outcomes.items() if not outcome.built]:
             self._abandon(published, broken[0])
             return []
-        return [*published, *self._matches()] if published or self._reads_new_restatements() else []
+        matches = list(self._matches())
+        is_news = published or self._reads_new_restatements() or any(map(self._clears, matches))
+        return [*published, *matches] if is_news else []
+
+    def _clears(self, match: Compare) -> bool:
+        return not match.rerun.pinned and self._builder.standing(match.asset) != "match"
 
     def _differing(self, seeds: set[str]) -> list[str]:
         differing = self._compared(seeds, set())

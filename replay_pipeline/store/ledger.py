@@ -193,7 +193,8 @@ class LedgerEntry(Entry):
 
     `rebuilds` are the models that were computed for this entry's versions from other definitions or pins than their
     own, and came out the same. `retired` are the removed models that need no more attention. Only the kinds `erase`
-    and `compact` have `amendments`. `checks` has the fingerprints of those that an asset's newest version passed.
+    and `compact` have `amendments`. `checks` has the fingerprints of those that an asset's newest version passed, or
+    only warned of. `findings` has, by fingerprint, how many rows each has found: 0 if it could not run.
     """
 
     kind: Literal["build", "restate", "acknowledge", "erase", "compact"]
@@ -207,6 +208,7 @@ class LedgerEntry(Entry):
     window: tuple[datetime, datetime] | None = None
     amendments: list[Amendment] | None = None
     checks: dict[str, list[str]] | None = None
+    findings: dict[str, dict[str, int]] | None = None
 
     @property
     def erased(self) -> list[tuple[str, int]]:
@@ -395,6 +397,11 @@ class Ledger(Log[LedgerEntry]):
         reruns = [(entry, each) for entry, each in self.reruns(asset) if not (each.pinned and each.status == "match")]
         return [(entry, each) for entry, each in reruns if each.status in ("match", "mismatch", "acknowledged")]
 
+    def failure(self, asset: str) -> LedgerEntry | None:
+        """The entry of the last rerun on today's history and code, if that could not be computed."""
+        reruns = [(entry, each) for entry, each in self.reruns(asset) if not each.pinned]
+        return reruns[-1][0] if reruns and reruns[-1][1].status in ("failed", "skipped") else None
+
     def checks(self, asset: str) -> set[str]:
         """The fingerprints of the checks that an asset's newest version has passed."""
         found: set[str] = set()
@@ -403,6 +410,15 @@ class Ledger(Log[LedgerEntry]):
             if asset in entry.versions:
                 break
         return found
+
+    def findings(self, asset: str) -> dict[str, int] | None:
+        """What the checks found when they last ran on an asset's newest version. None if no entry tells."""
+        for entry in reversed(self.entries):
+            if entry.findings and asset in entry.findings:
+                return entry.findings[asset]
+            if asset in entry.versions:
+                break
+        return None
 
     def restatements_seen(self, asset: str, read: str) -> int:
         """How many restatements of earlier partitions an asset's newest version is known to agree with.
@@ -420,5 +436,11 @@ class Ledger(Log[LedgerEntry]):
 
     def acknowledged(self, asset: str) -> str | None:
         """The digest that was last accepted in place of the newest version's."""
-        digests = [rerun.digest for entry, rerun in self.reruns(asset) if entry.kind == "acknowledge"]
-        return digests[-1] if digests else None
+        entry = self.acknowledgement(asset)
+        return entry.reruns[asset].digest if entry else None
+
+    def acknowledgement(self, asset: str) -> LedgerEntry | None:
+        reruns = reversed(self.reruns(asset))
+        return next(
+            (entry for entry, each in reruns if entry.kind == "acknowledge" and each.status == "acknowledged"), None
+        )

@@ -25,6 +25,7 @@ class State(NamedTuple):
 # The most urgent comes first. A removed asset comes last, so that it does not colour every partition.
 STATES = {
     "mismatch": State("#a8340c", "#ffffff", "\N{MULTIPLICATION SIGN}", "the last rerun differed"),
+    "failed": State("#6b1d3f", "#ffffff", "#", "the last rerun could not be computed"),
     "backdated": State("#f5b83d", "#1c2530", "!", "its past has changed since it was last run"),
     "sealed": State("#8a929b", "#ffffff", "?", "a run began to publish it, and stopped"),
     "missing": State("#eceef0", "#5b6672", "", "closed, and not published"),

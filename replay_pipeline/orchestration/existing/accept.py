@@ -9,7 +9,6 @@ from pydantic import Field
 from replay_pipeline.errors import UsageError
 from replay_pipeline.models.graph import REPRODUCIBLE
 from replay_pipeline.orchestration.check_results import last_evaluation
-from replay_pipeline.orchestration.events import Event
 from replay_pipeline.orchestration.existing.evaluations import evaluation
 from replay_pipeline.orchestration.existing.store_location import ACCEPT_JOB, StoreLocation
 from replay_pipeline.orchestration.jobs import REASON_HELP, single_step_job
@@ -33,7 +32,7 @@ def accept_job(store: str | os.PathLike[str], name: str = ACCEPT_JOB) -> dg.JobD
     location = StoreLocation(os.fspath(store))
     location.name_accept_job(name)
 
-    def work(context: dg.OpExecutionContext, config: AcceptConfig) -> Iterator[Event]:
+    def work(context: dg.OpExecutionContext, config: AcceptConfig) -> Iterator[dg.AssetCheckEvaluation]:
         check = dg.AssetCheckKey(dg.AssetKey.from_escaped_user_string(config.asset), REPRODUCIBLE)
         with location.opened(context.instance, check) as opened:
             if config.all and config.partitions is not None:

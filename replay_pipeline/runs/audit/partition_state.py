@@ -3,18 +3,18 @@
 `replay status`, the report and Dagster all get it from here.
 """
 
-from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from replay_pipeline.compute.checks import fingerprints
 from replay_pipeline.errors import DamageError
 from replay_pipeline.models.graph import Graph
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.times import format_time
 from replay_pipeline.runs.audit.superseded import Superseded, SupersededRead
-from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.store import StoreView
 from replay_pipeline.store.history import Delivery, Reread, Revocation
 from replay_pipeline.store.ledger import AssetVersion, Ledger, LedgerEntry, LineageNode, ModelBuild, Rerun, Status
@@ -22,10 +22,11 @@ from replay_pipeline.traversal import inputs_first
 from replay_pipeline.wording import format_list
 
 _Commits = dict[tuple[str, int], Delivery | Revocation | Reread]
+_FAILED = "its last rerun could not be computed"
 
 
 class AssetStatus(NamedTuple):
-    status: Literal["published", "mismatch", "backdated", "acknowledged", "removed", "retired"]
+    status: Literal["published", "mismatch", "failed", "backdated", "acknowledged", "removed", "retired"]
     note: str | None
 
 
@@ -42,20 +43,6 @@ class Verdict:
         if self.rerun:
             return self.rerun.status
         return "published" if self.version.version == 1 else "restated"
-
-    def as_outcome(self, asset: str, key: str) -> Outcome:
-        return Outcome(
-            asset,
-            key,
-            self.version.cutoff,
-            self.status,
-            digest=(self.rerun or self.version).digest,
-            rows=self.version.rows,
-            causes=list(self.rerun.causes) if self.rerun else [],
-            version=self.version.version,
-            published_digest=self.version.digest,
-            columns=self.version.columns,
-        )
 
 
 class PartitionState:
@@ -76,10 +63,12 @@ class PartitionState:
         return Verdict(self.latest[asset], published, None)
 
     def status(self, asset: str) -> AssetStatus:
-        """The verdict, unless a backdated delivery or the restatement of an earlier partition has reached it since."""
-        verdict = self.verdict(asset)
+        """The verdict, unless a rerun has failed since, or a backdated delivery or a restatement has reached it."""
+        verdict, failed = self.verdict(asset), _FAILED if self._ledger.failure(asset) else None
         if verdict.rerun and verdict.status == "mismatch":
-            return AssetStatus("mismatch", ", ".join(verdict.rerun.causes))
+            return AssetStatus("mismatch", "; ".join(filter(None, [", ".join(verdict.rerun.causes), failed])))
+        if failed:
+            return AssetStatus("failed", failed)
         compared_up_to = verdict.entry.positions if verdict.rerun else {}
         backdated = [
             f"{self._store.history(source).describe(commit)} ({format_time(commit.at.replace(microsecond=0))})"
@@ -92,9 +81,41 @@ class PartitionState:
         if backdated:
             return AssetStatus("backdated", format_list(backdated))
         if verdict.status == "acknowledged":
-            entry = _acknowledgement(self._ledger, asset, verdict.version.version)
+            entry = self._ledger.acknowledgement(asset)
             return AssetStatus("acknowledged", entry.reason if entry else None)
         return AssetStatus("published", "with --allow-gaps" if verdict.version.allowed_gaps else None)
+
+    def failure(self, asset: str) -> LedgerEntry | None:
+        return self._ledger.failure(asset)
+
+    def acknowledgement(self, asset: str) -> LedgerEntry | None:
+        return self._ledger.acknowledgement(asset)
+
+    def restatement(self, asset: str) -> LedgerEntry | None:
+        """The one that published the newest version."""
+        entry = next(each for each in reversed(self._ledger.entries) if asset in each.versions)
+        return entry if entry.kind == "restate" else None
+
+    def erasure(self, asset: str) -> LedgerEntry | None:
+        """The last one that changed the rows of the newest version."""
+        version = asset, self.latest[asset].version
+        return next((each for each in reversed(self._ledger.entries) if version in each.erased), None)
+
+    def changed_at(self, asset: str) -> datetime:
+        return next(
+            each.at for each in reversed(self._ledger.entries) if asset in each.versions or asset in each.reruns
+        )
+
+    def findings(self, graph: Graph, asset: str) -> dict[str, int | None]:
+        """For each of today's checks that is known to have run, how many rows it found. None is a pass."""
+        if not graph.check_names(asset):
+            return {}
+        passed, found = self._ledger.checks(asset), self._ledger.findings(asset)
+        return {
+            name: (found or {}).get(own)
+            for name, own in fingerprints(graph, asset).items()
+            if own in (found or ()) or (own in passed and not (found is None and graph.is_warning(asset, name)))
+        }
 
     def status_of_removed(self, asset: str) -> AssetStatus:
         """For an asset that is in the ledger, but no longer in the project."""
@@ -149,52 +170,6 @@ def may_be_published(store: StoreView, key: str, asset: str) -> bool:
     """Whether the asset is published. It is also true if the ledger is damaged, since then nobody knows."""
     ledger = _readable(store, key)
     return ledger is None or asset in ledger.latest()
-
-
-def decision_behind(store: StoreView, outcome: Outcome) -> LedgerEntry | None:
-    """The acknowledgement that an outcome rests on, or else the restatement that published its version."""
-    acknowledged, version = outcome.status == "acknowledged", outcome.version or 1
-    if (not acknowledged and version == 1) or not (ledger := _readable(store, outcome.partition)):
-        return None
-    return (_acknowledgement if acknowledged else _restatement)(ledger, outcome.asset, version)
-
-
-def erasure_behind(store: StoreView, outcome: Outcome) -> LedgerEntry | None:
-    """The last erasure that changed the rows of an outcome's version."""
-    ledger = _readable(store, outcome.partition) if store.maintenance.entries else None
-    version = outcome.asset, outcome.version
-    return next((each for each in reversed(ledger.entries if ledger else ()) if version in each.erased), None)
-
-
-def differing_assets(graph: Graph, store: StoreView, key: str) -> set[str]:
-    """The assets of a partition whose last rerun mismatched, or that a backdated delivery has reached."""
-    with suppress(DamageError):
-        state = PartitionState(store, key)
-        published = (asset for asset in graph.order if asset in state.latest)
-        return {asset for asset in published if state.status(asset).status in ("backdated", "mismatch")}
-    return set()
-
-
-def restate_together(graph: Graph, assets: Iterable[str], differing: Collection[str]) -> list[str]:
-    """The assets, and every differing asset that is linked to them, upstream or downstream, by differing assets."""
-    found = set(assets)
-    while more := {
-        name
-        for name in differing
-        if name not in found and (found & {*graph.inputs(name)} or any(name in graph.inputs(each) for each in found))
-    }:
-        found |= more
-    return graph.select(found)
-
-
-def _acknowledgement(ledger: Ledger, asset: str, version: int) -> LedgerEntry | None:
-    entries = (each for each in reversed(ledger.entries) if each.kind == "acknowledge" and asset in each.reruns)
-    return next((each for each in entries if each.reruns[asset].version == version), None)
-
-
-def _restatement(ledger: Ledger, asset: str, version: int) -> LedgerEntry | None:
-    entries = (each for each in reversed(ledger.entries) if each.kind == "restate" and asset in each.versions)
-    return next((each for each in entries if each.versions[asset].version == version), None)
 
 
 def _readable(store: StoreView, key: str) -> Ledger | None:

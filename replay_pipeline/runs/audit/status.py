@@ -43,6 +43,7 @@ def status(
                 row["not_exported"] = exports = (not_exported or {}).get((asset, partition.key), [])
                 notes = (
                     row["note"],
+                    _failing(state.findings(graph, asset)),
                     "its definition has changed" if row["definition_changed"] else None,
                     f"not exported to {', '.join(exports)}" if exports else None,
                 )
@@ -52,6 +53,11 @@ def status(
             elif asset in sources and partition.key in store.history(asset).sealed:
                 row |= {"status": "sealed", "note": "a run sealed it and has not published it; backfill finishes that"}
             yield row
+
+
+def _failing(findings: Mapping[str, int | None]) -> str | None:
+    names = [name for name, rows in findings.items() if rows is not None]
+    return f"it does not pass {', '.join(names)}" if names else None
 
 
 def _is_edited(graph: Graph, asset: str, partition: Partition, version: AssetVersion) -> bool:

@@ -12,8 +12,9 @@ from replay_pipeline.compute.recipes import Computed, Recipe, Snapshot
 from replay_pipeline.compute.results import Result
 from replay_pipeline.errors import BuildError, DamageError, NotReady
 from replay_pipeline.options import RunOptions
+from replay_pipeline.runs.audit.partition_state import PartitionState
 from replay_pipeline.runs.execution.change_writer import is_large
-from replay_pipeline.runs.execution.decisions import Decision, Publish
+from replay_pipeline.runs.execution.decisions import Compare, Decision, Publish
 from replay_pipeline.runs.execution.first_probe import FirstProbe
 from replay_pipeline.runs.execution.lineage import Lineage
 from replay_pipeline.runs.explain.causes import Explainer
@@ -82,7 +83,7 @@ class PartitionBuilder:
         result = self.evaluation.result(recipe)
         digest = result.digest
         outcome.digest, outcome.rows, outcome.columns = digest.value, digest.rows, self.evaluation.columns(recipe)
-        if self.options.details:
+        if self.options.details and self.partition.key in (self.options.previewed or [self.partition.key]):
             outcome.preview = result.head(SAMPLE_ROWS)
 
     def check(self, recipe: Recipe, recipe_for: RecipeFor) -> list[CheckResult]:
@@ -116,6 +117,25 @@ class PartitionBuilder:
                 if new := {own[each.name] for each in outcome.checks if not each.blocks}.difference(known):
                     found[name] = sorted(new)
         return found
+
+    def new_findings(self, decision: Decision) -> dict[str, dict[str, int]]:
+        """How many rows the checks that ran have found, by fingerprint, unless that is on record."""
+        found = {}
+        for name in {each.asset for each in decision.actions if isinstance(each, Publish | Compare)}:
+            if results := self.outcomes[name].checks if name in self.outcomes else ():
+                own, known = (
+                    fingerprints(self.graph, name),
+                    None if name in decision.versions else self.ledger.findings(name),
+                )
+                now = {own[each.name]: each.rows for each in results if each.problem}
+                if now != known and (now or known or any(each.is_warning for each in results)):
+                    found[name] = now
+        return found
+
+    def standing(self, asset: str) -> str:
+        """The status of a rerun that would tell `replay status` nothing new."""
+        status = PartitionState(self.state.store, self.partition.key).status(asset).status
+        return "match" if status == "published" else status
 
     def publish(self, outcome: Outcome, recipe: Recipe, recipe_for: RecipeFor) -> Publish:
         """An asset's next version. Its inputs' newest versions must hold the rows that the recipe reads."""

@@ -15,13 +15,14 @@ from itertools import pairwise
 from typing import Any
 
 from replay_pipeline import clock
-from replay_pipeline.errors import StoreError, UsageError, missing_extra
+from replay_pipeline.errors import DamageError, StoreError, UsageError, missing_extra
 from replay_pipeline.options import RunOptions
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.runs.execution.cluster_task import Operation, WorkerPayload, compute
 from replay_pipeline.runs.execution.engine import builds_in_order
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.runs.workspace import Workspace
+from replay_pipeline.store import Store
 
 # Each range pays for a pass over the history, so there are only enough of them to even out the workers' loads.
 _RANGES_PER_THREAD = 2
@@ -46,11 +47,12 @@ def run_distributed(
         threads = sum(worker["nthreads"] for worker in workers.values())
         count = 1 if builds_in_order(workspace.graph) else min(len(partitions), threads * _RANGES_PER_THREAD)
         ends = [len(partitions) * number // count for number in range(count + 1)]
-        return _gather(client, payload, [partitions[start:end] for start, end in pairwise(ends)], options)
+        ranges = [partitions[start:end] for start, end in pairwise(ends)]
+        return _gather(client, payload, ranges, options, workspace.store)
 
 
 def _gather(
-    client: Any, payload: WorkerPayload, ranges: list[Sequence[Partition]], options: RunOptions
+    client: Any, payload: WorkerPayload, ranges: list[Sequence[Partition]], options: RunOptions, store: Store
 ) -> list[Outcome]:
     # Later snapshots are as a rule larger, so they go first. A pure task could be answered from Dask's memory.
     futures = [client.submit(compute, payload, each, pure=False, priority=place) for place, each in enumerate(ranges)]
@@ -59,6 +61,11 @@ def _gather(
         for future in [each for each in waiting if each.done()] or waiting[-1:]:
             with suppress(TimeoutError):  # also where a worker was lost with its result, and Dask runs it again
                 found[future] = future.result(timeout=0.5)
+            if options.committed and future in found:
+                for key in {outcome.partition for outcome in found[future]}:
+                    with suppress(DamageError):  # it is raised again for whatever needs this ledger
+                        store.ledger(key).refresh()
+                options.committed(found[future])
         if options.progress:
             done = sum(len(each) for future, each in zip(futures, ranges, strict=True) if future in found)
             options.progress(done, sum(map(len, ranges)))

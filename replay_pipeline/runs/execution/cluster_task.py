@@ -57,7 +57,7 @@ class WorkerPayload:
             store.id or store.ensure(),
             libraries([name for model in graph.models.values() for name in model.libraries]),
             assets,
-            replace(options, workers=options.workers or 1, progress=None),
+            replace(options, workers=options.workers or 1, progress=None, committed=None),
         )
 
     def require_libraries(self, found: Mapping[str, Mapping[str, str]]) -> None:

@@ -20,13 +20,14 @@ from replay_pipeline.store.storage import WholeFile
 
 @dataclass(frozen=True)
 class Built:
-    """A partition whose work is done. `positions` and `checks` are as in its ledger entry."""
+    """A partition whose work is done. `positions`, `checks` and `findings` are as in its ledger entry."""
 
     partition: Partition
     decision: Decision
     outcomes: dict[str, Outcome]
     positions: dict[str, int] = field(default_factory=dict)
     checks: dict[str, list[str]] = field(default_factory=dict)
+    findings: dict[str, dict[str, int]] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
 
 
@@ -128,6 +129,7 @@ class Committer:
                 author=self._options.author,
                 positions=built.positions,
                 checks=built.checks or None,
+                findings=built.findings or None,
                 window=(partition.start, partition.end) if decision.versions else None,
             )
             if ledger.append(entry):

@@ -35,8 +35,8 @@ from replay_pipeline.runs.workspace import Workspace
 from replay_pipeline.sql.sandbox import Sandbox
 
 _log = logging.getLogger(__name__)
-# Each batch costs a file for each large model. So one that has the fewest partitions goes on while they come quickly.
-_BATCH, _FEWEST, _QUICK_SECONDS = 384, 64, 4
+# A batch ends after a few seconds. If it costs a file for each large model, it may go on for the fewest partitions.
+_BATCH, _FEWEST, _QUICK_SECONDS, _LONGEST_SECONDS = 384, 64, 4, 30
 _ATTEMPTS = 100
 _GRACE_SECONDS = 3
 
@@ -127,6 +127,8 @@ class _Run:
                 if len(committed) < len(built):
                     self._state.past.clear()
                 done |= {each.partition.key: each for each in committed}
+                if self._options.committed:
+                    self._options.committed([outcome for each in committed for outcome in each.outcomes.values()])
                 batch = [partition for partition in batch if partition.key not in done]
                 attempts = 0 if committed else attempts + 1
                 if attempts > _ATTEMPTS:
@@ -160,16 +162,17 @@ class _Run:
         """
         found: list[Built] = []
         waiting, running, unstored = iter(batch), deque[Future[Built]](), 0
-        deadline = math.inf
+        began = math.inf
         with ExitStack() as held:
             while True:
-                is_long = len(found) + len(running) >= _FEWEST and time.monotonic() > deadline
+                is_small = unstored and len(found) + len(running) < _FEWEST
+                is_long = time.monotonic() - began > (_LONGEST_SECONDS if is_small else _QUICK_SECONDS)
                 for partition in islice(waiting, 0 if is_long else self._ahead - len(running)):
                     running.append(self._pool.submit(self._build, partition, held.enter_context(ExitStack())))
                 if not running:
                     break
                 built = running.popleft().result()
-                deadline = min(deadline, time.monotonic() + _QUICK_SECONDS)
+                began = min(began, time.monotonic())
                 # Only a batch's first step may have to compare all rows, which is worth a thread for each model.
                 own = built.decision.unstored
                 assets = () if unstored else {action.asset for action, _ in own}
@@ -217,4 +220,6 @@ class _Run:
         if not decision.unstored:
             held.close()
         positions, checks = state.positions | planner.restatements, builder.newly_passed(decision)
-        return Built(partition, decision, builder.outcomes, positions, checks, builder.seconds)
+        return Built(
+            partition, decision, builder.outcomes, positions, checks, builder.new_findings(decision), builder.seconds
+        )

@@ -1,0 +1,118 @@
+"""Show a run's partitions in Dagster while it goes on, each batch as soon as it is committed."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+import dagster as dg
+
+from replay_pipeline.api.context import ProjectContext
+from replay_pipeline.errors import ReplayError
+from replay_pipeline.models.graph import Graph
+from replay_pipeline.options import RunOptions
+from replay_pipeline.orchestration import dagster_tags, names
+from replay_pipeline.orchestration.partition_pages import PartitionPages
+from replay_pipeline.orchestration.progress import ProgressLog
+from replay_pipeline.orchestration.reporting import Context, Reporter
+from replay_pipeline.project.calendar import Partition
+from replay_pipeline.runs.outcomes import Outcome
+from replay_pipeline.wording import count, format_list
+
+ALL_BUILT = "all_partitions_built"
+
+
+class RunReport:
+    """Dagster has planned the `assets`, parents first, for the `keys`. It waits for a materialization of each.
+
+    The project must share one store with the run, so that no ledger is read twice.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        project: ProjectContext,
+        graph: Graph,
+        assets: Sequence[str] = (),
+        keys: Sequence[str] = (),
+    ) -> None:
+        self.graph = graph
+        self._context = context
+        self._project = project
+        self._reporter = Reporter(context, project.config)
+        self._keys = keys
+        self._awaited = {asset: set(keys) for asset in assets}
+        self._reported: dict[tuple[str, str], Outcome] = {}
+        self._batches = 0
+
+    @contextmanager
+    def live(self, options: RunOptions, partitions: Sequence[Partition]) -> Iterator[RunOptions]:
+        """The options for a command on these partitions. Only the newest gets a preview."""
+        project, before = self._project, self._project.progress
+        self._context.log.info(f"Starting on {count(len(partitions), 'partition')}.")
+        project.progress = ProgressLog(self._context.log.info, before)
+        try:
+            yield replace(options, committed=self._show, previewed=[each.key for each in partitions[-1:]])
+        except BaseException:  # such as a cancellation, which may fall between a commit and its report
+            with suppress(ReplayError):
+                self._show_ledger([partition.key for partition in partitions])
+            raise
+        finally:
+            project.progress = before
+
+    def finish(self, outcomes: Iterable[Outcome]) -> None:
+        """A next step covers a run of partitions, of which an earlier batch knew only the beginning."""
+        self._show([each for each in outcomes if self._reported.get((each.asset, each.partition)) is not each])
+        red = {each.partition for each in self._reported.values() if each.status == "mismatch"}
+        if red and self._batches > 1:
+            self._show_ledger(sorted(red), only_checks=True)
+
+    def mark_partly_built(self) -> None:
+        for asset, missing in self._awaited.items():
+            if missing:
+                marker = partly_built(names.asset_key(self.graph.config, asset), sorted(missing))
+                self._context.log_event(marker)  # type: ignore[arg-type]
+
+    def outputs(self) -> Iterator[dg.MaterializeResult]:  # type: ignore[type-arg]
+        """Later steps run only after an output, which covers every partition of the run."""
+        keys = [names.asset_key(self.graph.config, asset) for asset, missing in self._awaited.items() if not missing]
+        for key in keys:
+            yield dg.MaterializeResult(asset_key=key, metadata={dagster_tags.ALREADY_REPORTED: True})
+        events = self._context.instance.get_latest_materialization_events(keys).values()
+        if any(
+            each and each.asset_materialization and "digest" not in each.asset_materialization.metadata
+            for each in events
+        ):
+            self._show_ledger(self._keys)  # this Dagster has added bare materializations all the same
+
+    def _show(self, outcomes: list[Outcome]) -> None:
+        if not outcomes:
+            return
+        self._batches += 1
+        built = {(each.asset, each.partition) for each in outcomes if each.built}
+        truth = PartitionPages(self.graph, self._project.view())
+        for pages in truth.of_run(outcomes):
+            awaited = self._awaited.get(asset := pages[0].asset.path[-1], set())
+            done = {str(each.partition) for each in pages if (asset, each.partition) in built} & awaited
+            for page in pages:
+                if page.materialization and page.partition in done:
+                    page.materialization.is_new = True
+                elif page.partition in awaited:  # or a backfill would count a rerun that failed as done
+                    page.materialization = None
+            self._reporter.show(pages, truth.columns)
+            awaited -= done
+        self._reported |= {(each.asset, each.partition): each for each in outcomes}
+
+    def _show_ledger(self, keys: Sequence[str], *, only_checks: bool = False) -> None:
+        truth = PartitionPages(self.graph, self._project.view())
+        for pages in truth.of_ledger(keys):
+            for page in pages if only_checks else ():
+                page.materialization = None
+            self._reporter.show(pages, truth.columns)
+
+
+def partly_built(asset: dg.AssetKey, missing: Sequence[str]) -> dg.AssetCheckEvaluation:
+    """A failed blocking check, which appears only in the run's log.
+
+    "Re-execute > From asset failure" skips an asset that has any materialized partition, unless it has such a check.
+    """
+    return dg.AssetCheckEvaluation(asset, ALL_BUILT, False, {"not_built": format_list(missing)}, blocking=True)
