@@ -140,24 +140,20 @@ def command_jobs(env: OpEnvironment) -> list[dg.JobDefinition]:
     return [
         command_job(env, sync, SyncConfig),
         command_job(env, verify, VerifyConfig),
-        command_job(env, plan, PlanConfig, out=dg.Out(dg.Nothing)),
+        command_job(env, plan, PlanConfig),
         command_job(env, restate, RestateConfig),
         command_job(env, acknowledge, AcknowledgeConfig),
         command_job(env, revoke, RevokeConfig),
     ]
 
 
-def command_job(
-    env: OpEnvironment, work: Callable[..., object], options: type[dg.Config], out: dg.Out | None = None
-) -> dg.JobDefinition:
+def command_job(env: OpEnvironment, work: Callable[..., object], options: type[dg.Config]) -> dg.JobDefinition:
     name = work.__name__
-    return single_step_job(names.prefixed(env.config, name), names.op_name(env.config, name), work, options, out)
+    return single_step_job(names.prefixed(env.config, name), names.op_name(env.config, name), work, options)
 
 
-def single_step_job(
-    name: str, op: str, work: Callable[..., object], options: type[dg.Config], out: dg.Out | None = None
-) -> dg.JobDefinition:
-    step = dg.op(name=op, out=out or {})(work)
+def single_step_job(name: str, op: str, work: Callable[..., object], options: type[dg.Config]) -> dg.JobDefinition:
+    step = dg.op(name=op, out=dg.Out(dg.Nothing))(work)
 
     def nested(given: Any) -> dict[str, Any]:
         return {"ops": {step.name: {"config": given}}, "loggers": {"console": {"config": {"log_level": "INFO"}}}}

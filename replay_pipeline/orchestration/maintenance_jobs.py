@@ -68,8 +68,8 @@ def maintenance_definitions(env: OpEnvironment) -> dg.Definitions:
             done = maintenance.compact(project, RunOptions(workers=config.workers), dry_run=config.dry_run)
             yield dg.Output(None, metadata={"done": display.table([*map(vars, done)])} if done else {})
 
-    config, nothing = env.config, dg.Out(dg.Nothing)
-    jobs = [command_job(env, erase, EraseConfig, nothing), command_job(env, compact, CompactConfig, nothing)]
+    config = env.config
+    jobs = [command_job(env, erase, EraseConfig), command_job(env, compact, CompactConfig)]
     if not (cron := config.settings.project.compact):
         return dg.Definitions(jobs=jobs)
     schedule = dg.ScheduleDefinition(

@@ -75,9 +75,6 @@ class Shown:
         """The check's last result that was no pass, also where it is hidden."""
         return self._failures(check).get(key)
 
-    def last_result(self, check: str, key: str | None) -> dg.EventLogEntry | None:
-        return last_check_event(self._instance, dg.AssetCheckKey(self._asset, check), key)
-
     @cached_property
     def _observations(self) -> dict[str | None, dg.EventLogRecord]:
         return {each.partition_key: each for each in self._newest(_OBSERVED)}
@@ -97,11 +94,14 @@ class Shown:
     def _read_colours(self, check: str) -> dict[str | None, Colour]:
         found: dict[str | None, Colour] = {}
         key = dg.AssetCheckKey(self._asset, check)
-        for info in self._instance.event_log_storage.get_asset_check_partition_info([key]):
+        infos = self._instance.event_log_storage.get_asset_check_partition_info([key])
+        # A partitioned run plans even an unpartitioned check for its partitions. The UI shows the newest row of all.
+        for info in sorted(infos, key=lambda each: each.latest_check_event_storage_id):
+            partition = info.partition_key if self._keys else None
             if (status := info.latest_execution_status.name) == "PLANNED":
-                found[info.partition_key] = self._after(info.latest_planned_run_id)
+                found[partition] = self._after(info.latest_planned_run_id)
             else:
-                found[info.partition_key] = (
+                found[partition] = (
                     "hidden" if not info.is_current else "failed" if status == "FAILED" else "passed"
                 )
         return found

@@ -75,6 +75,10 @@ def red(site):
 
 @pytest.fixture
 def tick(site):
+    return sensor_of(site)
+
+
+def sensor_of(site):
     """Evaluates the sensor with the cursor that it left, runs what it requests, and counts those runs."""
     cursor = None
 

@@ -75,12 +75,12 @@ class Site:
         found = self.instance.fetch_observations(key(asset, self.name), limit=1000, ascending=True).records
         return [record.asset_observation for record in found]
 
-    def shown(self, asset):
+    def shown(self, asset, days=DAYS):
         """A character for each partition of the asset: + materialized, x failed, . neither."""
         partitions = partitions_definition(self.folder.api.config.calendar)
-        found = self.instance.get_status_by_partition(key(asset, self.name), DAYS, partitions) or {}
+        found = self.instance.get_status_by_partition(key(asset, self.name), days, partitions) or {}
         return "".join(
-            {"MATERIALIZED": "+", "FAILED": "x"}.get(found.get(day) and found[day].value, ".") for day in DAYS
+            {"MATERIALIZED": "+", "FAILED": "x"}.get(found.get(day) and found[day].value, ".") for day in days
         )
 
     def totals(self):
@@ -93,12 +93,25 @@ class Site:
         return last_evaluation(self.instance, dg.AssetCheckKey(key(asset, self.name), name), partition)
 
     def colours(self, asset, name="reproducible", partitions=DAYS):
-        """A character for each partition, by the rule that colours the UI: + passed, x failed, . neither."""
-        infos = self.instance.event_log_storage.get_asset_check_partition_info(
-            [dg.AssetCheckKey(key(asset, self.name), name)]
-        )
-        current = {info.partition_key: info.latest_execution_status.value for info in infos if info.is_current}
-        return "".join({"SUCCEEDED": "+", "FAILED": "x"}.get(current.get(each), ".") for each in partitions)
+        """A character for each partition: + passed, x failed, . neither."""
+        return re.sub("[^+x]", ".", self.states(asset, name, partitions))
+
+    def states(self, asset, name="reproducible", partitions=DAYS):
+        """From the function that colours the UI. Also: s skipped, ! its run failed before it, ~ in progress."""
+        check, calendar = dg.AssetCheckKey(key(asset, self.name), name), self.folder.api.config.calendar
+        state = self.instance.event_log_storage.get_asset_check_state([(check, partitions_definition(calendar))])[check]
+        signs = {"SUCCEEDED": "+", "FAILED": "x", "SKIPPED": "s", "EXECUTION_FAILED": "!", "IN_PROGRESS": "~"}
+        found = {day: signs[status.value] for status, own in state.subsets.items() for day in own.value.get_partition_keys()}
+        return "".join(found.get(each, ".") for each in partitions)
+
+    def page(self, asset, partition):
+        """The metadata on a partition's page: of its materialization, and over that of the observations since."""
+        wanted = dg.AssetRecordsFilter(key(asset, self.name), asset_partitions=[partition])
+        last = self.instance.fetch_materializations(wanted, 1).records
+        since = wanted._replace(after_storage_id=last[0].storage_id if last else None)
+        later = self.instance.fetch_observations(since, 1000, ascending=True).records
+        events = [each.asset_materialization or each.asset_observation for each in (*last, *later)]
+        return {name: value for event in events for name, value in values(event).items()}
 
 
 def failure_of(result):

@@ -27,9 +27,10 @@ def test_each_partition_has_its_own_metadata_and_check(green):
     for each in green.materializations("totals"):
         told = values(each)
         assert told["digest"] == store.ledger(each.partition).latest()["totals"].digest
-        assert (told["cutoff"], told["store_id"]) == (f"{each.partition}T23:59:59.999999Z", store.id)
-    previews = [records(each.metadata["preview"])[0]["total"] for each in green.materializations("totals")]
-    assert previews == [10, 30, 30, 70, 70]
+        assert (told["cutoff"], told["dagster/partition_row_count"]) == (f"{each.partition}T23:59:59.999999Z", 1)
+    *earlier, newest = green.materializations("totals")
+    assert (values(newest)["store_id"], records(newest.metadata["preview"])) == (store.id, [{"n": 3, "total": 70}])
+    assert not any({"preview", "dagster/column_schema"} & each.metadata.keys() for each in earlier)
 
 
 def test_a_backdated_row_turns_its_partitions_red_and_says_why(red):

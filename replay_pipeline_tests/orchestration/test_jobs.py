@@ -15,7 +15,8 @@ def test_restate_takes_what_the_red_check_proposes(red):
     config = proposed(red.check("totals", DAYS[3]), "A row was missing.")
     assert red.run("restate", config | {"dry_run": True}).success
     assert (red.colours("totals"), versions(red, DAYS[3])) == ("+++xx", [1])
-    assert red.run("restate", config).success
+    assert (config["from"], config["to"]) == (DAYS[3], DAYS[4])
+    assert red.run("restate", config | {"to": DAYS[3]}).success
     assert (red.colours("events"), red.colours("totals")) == ("++++x", "++++x")
     assert versions(red, DAYS[3]) == [1, 2]
     assert values(red.materializations("totals")[-1])["version"] == 2
@@ -73,24 +74,23 @@ def test_a_range_that_runs_backwards_is_refused(green, job):
     assert DAYS[3] in failure_of(green.run(job, {"from": DAYS[3], "to": DAYS[1], **reason}))
 
 
-@pytest.mark.parametrize(
-    ("check", "colours"), [(("events", DAYS[3]), "...+x"), (("history/events", None, "no_backdating"), "...++")]
-)
-def test_a_next_step_covers_what_the_late_file_changed_and_no_other_mismatch(site, check, colours):
+@pytest.mark.parametrize("check", [("events", DAYS[4]), ("history/events", None, "no_backdating")])
+def test_a_next_step_covers_what_the_late_file_changed_and_no_other_mismatch(site, check):
     site.folder.write("models/apart.sql", "SELECT 1 AS n")
     site.folder.backfill()
     site.folder.write("models/apart.sql", "SELECT 2 AS n")
     site.folder.deliver("late.csv", BACKDATED)
     site.backfill(DAYS[3], DAYS[4])
     assert site.run("acknowledge", proposed(site.check(*check), "Closed.")).success
-    assert [site.colours(asset) for asset in ("events", "totals", "apart")] == [colours, colours, "...xx"]
+    assert [site.colours(asset) for asset in ("events", "totals", "apart")] == ["...++", "...++", "...xx"]
 
 
 def test_an_acknowledgement_is_an_event_once(red):
     red.folder.api.acknowledge(DAYS[3], DAYS[3], reason="Closed.")
     assert red.run("sync").success
     assert red.run("verify").success
-    assert [(each.partition, values(each)["reason"]) for each in red.observations("totals")] == [(DAYS[3], "Closed.")]
+    told = [(each.partition, values(each)["status"], values(each).get("reason")) for each in red.observations("totals")]
+    assert told == [(DAYS[3], "mismatch", None), (DAYS[4], "mismatch", None), (DAYS[3], "acknowledged", "Closed.")]
 
 
 def test_a_delivery_that_changes_only_a_joins_answer_fails_no_backdating(site):

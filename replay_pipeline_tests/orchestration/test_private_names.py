@@ -7,7 +7,7 @@ from importlib import import_module
 import dagster as dg
 import pyarrow as pa
 import pytest
-from dagster._core.definitions import data_version
+from dagster._core.definitions import data_version, source_asset
 from dagster._core.storage import tags
 
 from replay_pipeline import rerun_checks
@@ -44,7 +44,8 @@ def test_private_names_are_imported_only_for_the_feature_that_needs_them():
 
 
 def test_the_tags_are_dagsters():
-    theirs = vars(tags) | vars(data_version)
+    theirs = {name.removesuffix("_PREFIX"): each for name, each in (vars(tags) | vars(data_version)).items()}
+    theirs["ALREADY_REPORTED_TAG"] = source_asset.SYSTEM_METADATA_KEY_SOURCE_ASSET_OBSERVATION
     renamed = {"PARTITION": "PARTITION_NAME"} | {
         name: f"ASSET_PARTITION_{name}" for name in ("RANGE_START", "RANGE_END")
     }

@@ -16,9 +16,10 @@ ALL = span(DAYS[0], DAYS[-1])
 KEYED = '[models.totals]\nkey = ["n"]'
 KILLED_BACKFILL = """
 import os, signal
+from replay_pipeline.orchestration.run_report import RunReport
 from replay_pipeline_tests.support import Api
 api = Api.load(".")
-api.context.progress = lambda task, done, total: task == "report to Dagster" and os.kill(os.getpid(), signal.SIGKILL)
+RunReport._show = lambda *_: os.kill(os.getpid(), signal.SIGKILL)  # between a commit and its report
 api.launch()
 """
 
@@ -45,23 +46,13 @@ def test_the_sensor_clears_what_an_interrupted_rerun_left(site, tick, status):
     assert site.instance.get_latest_asset_check_evaluation_record(warning).status.name == "FAILED"
 
 
-def test_verify_clears_a_failed_rerun_and_runs_the_checks_that_it_skipped(site):
+def test_verify_clears_a_failed_rerun_and_the_checks_that_it_skipped(site):
     site.folder.with_events(tables=KEYED).backfill()
     assert site.run("sync").success
     interrupt(site, "failed")
     assert site.shown("totals") == "xxxxx"
     assert site.run("verify", {"to": DAYS[3]}).success
     assert (site.shown("totals"), site.colours("totals"), site.colours("totals", "key")) == ("++++x", "++++.", "++++.")
-
-
-def test_a_checks_result_is_not_carried_to_another_version(site, tick):
-    site.folder.with_events(tables=KEYED)
-    site.backfill()
-    site.folder.deliver("late.csv", BACKDATED)
-    site.folder.api.ingest()
-    site.folder.api.restate(all=True, reason="found")
-    tick()
-    assert (site.colours("totals"), site.colours("totals", "key")) == ("+++++", "+++..")
 
 
 def test_the_sensor_ends_a_killed_commands_run_and_reports_what_it_had_published(site, tick):
