@@ -20,6 +20,7 @@ from replay_pipeline.project.code_files import ModelFile, model_files
 from replay_pipeline.project.columns import sql_type
 from replay_pipeline.project.loading import PROJECT_FILE, Config
 from replay_pipeline.project.settings import ModelSettings, valid_name
+from replay_pipeline.sql.column_lineage import Origin, column_lineage
 from replay_pipeline.sql.inputs import InputRef
 from replay_pipeline.sql.macros import Library
 from replay_pipeline.sql.plan import Way
@@ -70,6 +71,8 @@ class Graph:
             self.order = self._ordered()
             self._read_later = {read.asset for model in self.models for read in self.earlier(model)}
             self._bind(sandbox)
+        if not lenient:
+            self._check_descriptions()
 
     def __contains__(self, name: str) -> bool:
         return name in self.models or name in self.config.sources
@@ -94,6 +97,18 @@ class Graph:
     def about(self, name: str) -> About:
         """What a dbt project says of an asset."""
         return self.dbt.about.get(name) or _UNDOCUMENTED
+
+    def column_lineage(self, name: str) -> dict[str, list[Origin]]:
+        """The columns of its inputs that each of an asset's columns comes from, where its SQL tells."""
+        model = self.models.get(name)
+        if not isinstance(model, SqlModel) or name in self.faults or name not in self.columns:
+            return {}
+        inputs = self._known(model.reads) or {}
+        found = column_lineage(model.select.tree, inputs, [*self.columns[name]], is_ordered=not model.declared)
+        return {  # `past` adds a column that the asset does not have
+            column: [each for each in origins if each.column in self.columns[each.read.asset]]
+            for column, origins in found.items()
+        }
 
     def is_contract(self, name: str, check: str) -> bool:
         return bool((test := self.dbt_test(name, check)) and test.is_contract)
@@ -372,6 +387,16 @@ class Graph:
             return None
         labelled = {"_partition": "VARCHAR"}
         return {read: self.columns[read.asset] | (labelled if read.lookback == "past" else {}) for read in reads}
+
+    def _check_descriptions(self) -> None:
+        """Only where the columns are known without running the model, so that a description never fails a build."""
+        for name, settings in self.config.settings.models.items():
+            columns = self.columns.get(name)
+            for column in settings.descriptions:
+                if columns and column not in columns:
+                    setting = ("models", name, "descriptions", column)
+                    problem = self.config.located(setting, "the model returns no such column.")
+                    raise ProjectError(problem, suggest(column, columns))
 
     def _check_columns(self, name: str, columns: dict[str, str]) -> None:
         if fault := self.column_fault(name, columns):

@@ -12,7 +12,7 @@ _CELL_LENGTH = 200
 _EXACT_IN_A_BROWSER = 2**53
 
 
-def schema(columns: Mapping[str, str], descriptions: Mapping[str, str] | None = None) -> dg.TableSchema:
+def schema(columns: Mapping[str, str], descriptions: Mapping[str, str | None] | None = None) -> dg.TableSchema:
     described = {name.lower(): each for name, each in (descriptions or {}).items()}
     return dg.TableSchema([dg.TableColumn(name, kind, described.get(name.lower())) for name, kind in columns.items()])
 

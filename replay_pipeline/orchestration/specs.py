@@ -1,6 +1,6 @@
 """The partitioned assets and their checks, as Dagster's graph shows them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from pathlib import PurePosixPath
 
@@ -9,8 +9,11 @@ import dagster as dg
 from replay_pipeline.models.graph import KEY_CHECK, REPRODUCIBLE, Graph
 from replay_pipeline.models.seeds import SeedModel
 from replay_pipeline.orchestration import display, names
+from replay_pipeline.sql.column_lineage import Origin
+from replay_pipeline.wording import format_list
 
 Lineage = dict[str, list[str]]
+_ORIGINS_SHOWN = 12
 
 
 def lineage(graph: Graph) -> Lineage:
@@ -44,7 +47,7 @@ def asset_spec(
     ]
     metadata: dict[str, object] = {}
     if columns := graph.columns.get(name):
-        metadata["dagster/column_schema"] = display.schema(columns, graph.about(name).columns)
+        metadata |= column_metadata(graph, name, columns)
     if model:
         metadata |= {"file": model.file, "reads": ", ".join(map(str, graph.reads(name)))}
     return dg.AssetSpec(
@@ -58,6 +61,18 @@ def asset_spec(
         partitions_def=partitions,
         skippable=True,
     )
+
+
+def column_metadata(graph: Graph, name: str, columns: Mapping[str, str]) -> dict[str, object]:
+    """Only Dagster+ draws column lineage, so each column's description says where it comes from too."""
+    traced, written = graph.column_lineage(name), _column_descriptions(graph, name)
+    origins = {column: traced[column] for column in columns if traced.get(column)}
+    described = {column: _with_origins(written.get(column.lower()), origins.get(column, ())) for column in columns}
+    metadata: dict[str, object] = {"dagster/column_schema": display.schema(columns, described)}
+    if origins:
+        deps = {column: _column_deps(graph, each) for column, each in origins.items()}
+        metadata["dagster/column_lineage"] = dg.TableColumnLineage(deps)
+    return metadata
 
 
 def check_specs(graph: Graph, name: str, partitions: dg.PartitionsDefinition) -> list[dg.AssetCheckSpec]:
@@ -80,6 +95,24 @@ def check_specs(graph: Graph, name: str, partitions: dg.PartitionsDefinition) ->
 def _ordered(parents: Lineage) -> list[str]:
     others = {name: [parent for parent in each if parent != name] for name, each in parents.items()}
     return list(TopologicalSorter(others).static_order())
+
+
+def _column_descriptions(graph: Graph, name: str) -> dict[str, str]:
+    """As Markdown, by the column's name in lower case. The project file's take the place of dbt's."""
+    settings = graph.config.sources.get(name) or graph.settings(name)
+    own = {column: display.escaped(text) for column, text in settings.descriptions.items()}
+    return {column.lower(): text for each in (graph.about(name).columns, own) for column, text in each.items()}
+
+
+def _with_origins(description: str | None, origins: Sequence[Origin]) -> str | None:
+    listed = format_list([display.escaped(str(each)) for each in origins], most=_ORIGINS_SHOWN)
+    return "\n\n".join(filter(None, [description, listed and f"*From* {listed}"])) or None
+
+
+def _column_deps(graph: Graph, origins: Sequence[Origin]) -> list[dg.TableColumnDep]:
+    """Dagster does not tell an asset's partitions apart here."""
+    columns = dict.fromkeys((each.read.asset, each.column) for each in origins)
+    return [dg.TableColumnDep(names.asset_key(graph.config, asset), column) for asset, column in columns]
 
 
 def _description(graph: Graph, name: str) -> str:

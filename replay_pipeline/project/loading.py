@@ -77,6 +77,14 @@ class Config:
             raise UsageError(f"There is no source {name!r}.", suggest(name, self.sources))
         return self.sources[name]
 
+    def located(self, location: Sequence[str], message: str) -> str:
+        """A message about a setting, with its name and line."""
+        try:
+            text = (self.root / PROJECT_FILE).read_text(encoding="utf-8-sig")
+        except (OSError, ValueError):
+            text = ""
+        return _located(location, message, text)
+
 
 def load(path: str | os.PathLike[str]) -> Config:
     given = Path(path).resolve()

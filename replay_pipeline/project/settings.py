@@ -234,6 +234,7 @@ class Source(ReadSettings):
     event_time: str | None = None
     revision: Annotated[str | None, NoneIfFalse] = None
     description: str | None = None
+    descriptions: dict[str, str] = {}
     exclude: Texts = []
     parts: bool = False
     since: Annotated[Annotated[Key, AfterValidator(_moment)] | None, NoneIfFalse] = None
@@ -273,6 +274,8 @@ class Source(ReadSettings):
     def _consistent_columns(self) -> Self:
         for column in self.key:
             self.require("key", column)
+        for column in (each for each in self.descriptions if each not in self.snapshot_columns):
+            self.require("descriptions", column)
         self.require("tenant", self.tenant)
         self.require("revision", self.revision, ("integer",))
         if self.columns.get(self.retracted or "", "boolean") != "boolean":
@@ -374,6 +377,7 @@ def _some_time(span: timedelta) -> timedelta:
 
 class ModelSettings(StrictSettings):
     description: str | None = None
+    descriptions: dict[str, str] = {}
     key: Texts = []
     not_null: Texts = []
     optional: Texts = []

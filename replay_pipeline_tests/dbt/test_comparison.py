@@ -159,7 +159,8 @@ def test_descriptions_reach_dagster_as_markdown(published):
         name: {each.name: each.description for each in specs[name].metadata["dagster/column_schema"].columns}
         for name in ("orders", "stg")
     }
-    assert (described["orders"]["id"], described["stg"]["size"]) == ("The **order**.", "How big it is.")
+    assert described["orders"]["id"] == "The **order**."
+    assert described["stg"]["size"].startswith("How big it is.\n\n*From* orders.")
     checks = {spec.name: spec for each in definitions.assets for spec in each.check_specs}
     assert checks["all_low"].description.startswith("Most orders are `low`.\n\n")
 
