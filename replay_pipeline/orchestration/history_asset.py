@@ -45,7 +45,7 @@ def history_asset(env: OpEnvironment, source: str, upstream: Sequence[dg.AssetKe
         description=display.escaped(f"{described}\n\n{settings.description or ''}".strip()),
         metadata={"kind": settings.kind, "read_from": settings.path or "a database"},
         group_name=env.config.name,
-        kinds={"parquet"},
+        kinds={"history", "parquet"},
         skippable=True,
     )
 
