@@ -1,6 +1,6 @@
 import pytest
 
-from replay_pipeline_tests.orchestration.helpers import BACKDATED, DAYS, failure_of, key, proposed, records, values
+from replay_pipeline_tests.orchestration.helpers import BACKDATED, DAYS, failure_of, key, proposed, values
 from replay_pipeline_tests.support import EVENTS
 
 pytestmark = pytest.mark.slow
@@ -45,8 +45,8 @@ def test_the_plan_job_shows_the_plan(site):
     events = site.run("plan", {"from": "latest", "select": ["+tot*"]}).all_events
     (shown,) = [values(each.step_output_data) for each in events if each.is_successful_output]
     assert shown["summary"] == "2 assets: 1 changed, 1 unchanged."
-    assert "total moves: sum 70 -> 40" in records(shown["assets"])[0]["columns"]
-    assert records(shown["assets"])[0]["spans"] == DAYS[4]
+    assert shown["totals: changed"].startswith(f"1 partition ({DAYS[4]}): 1 row")
+    assert "total moves: sum 70 -> 40" in shown["totals: changed"]
     assert "| totals | changed | 1 |" in shown["plan"]
     assert versions(site, DAYS[4]) == [1]
 
