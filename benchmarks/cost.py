@@ -5,6 +5,7 @@ from pathlib import Path
 import duckdb
 from harness import DIRECT, LIMITED, Bench, agree_by_day, baseline, python
 from shop import MARTS, START, day
+from through_dagster import THROUGH_DAGSTER, print_cost
 from timing import Contender, checkpoint, do, race, replay
 
 _ONE_DAY = {
@@ -32,11 +33,12 @@ def shop(bench: Bench) -> None:
         "The shop: 365 daily partitions of 3 sources, 3 staging models and 5 marts",
         bench.rounds,
         baseline(folder, "shop"),
-        Contender("replay backfill, through Dagster", folder, replay("backfill", "--no-ingest"), fresh),
-        Contender("replay backfill --direct", folder, replay(*DIRECT), fresh),
+        direct := Contender("replay backfill --direct", folder, replay(*DIRECT), fresh),
+        through := Contender("through Dagster", folder, replay(*THROUGH_DAGSTER), fresh),
         Contender("replay verify", folder, replay("verify")),
         *bench.peer("SQLMesh", folder),
     )
+    print_cost(through, direct, 11 * 365)
     _print_sizes(folder)
     for name, mart in MARTS.items():
         agree_by_day(bench, folder, name, f"baseline/{name}/*", mart.key, mart.same)

@@ -1,13 +1,16 @@
 """SQL that joins, groups and ranks all history, beside a plain DuckDB loop."""
 
+import statistics
 import sys
 from pathlib import Path
 
 import duckdb
 from harness import DIRECT, HERE, LIMITED, Bench, agree_by_day, python
+from through_dagster import THROUGH_DAGSTER, from_the_ui, on_postgres, print_cost
 from timing import Contender, checkpoint, do, race, replay
 
 LAST_DAY = "2023-12-31"
+_RESULTS = 17 * 365
 _CLOSE = "coalesce(abs(a.dollars - b.dollars) <= 1e-9 * b.dollars, a.dollars IS NOT DISTINCT FROM b.dollars)"
 # Every other mart feeds these.
 COMPARED = {
@@ -21,13 +24,11 @@ COMPARED = {
 def billing(bench: Bench) -> None:
     folder = _project(bench, "billing")
     fresh = checkpoint(folder)
-    race(
-        "Billing: 365 daily partitions of 5 sources, 5 staging models and 7 marts",
-        bench.rounds,
-        _loop(folder),
-        Contender("replay backfill --direct", folder, replay(*DIRECT), fresh),
-        Contender("replay verify", folder, replay("verify")),
-    )
+    direct = Contender("replay backfill --direct", folder, replay(*DIRECT), fresh)
+    through = Contender("through Dagster", folder, replay(*THROUGH_DAGSTER), fresh)
+    title = "Billing: 365 daily partitions of 5 sources, 5 staging models and 7 marts"
+    race(title, bench.rounds, _loop(folder), direct, through, Contender("replay verify", folder, replay("verify")))
+    print_cost(through, direct, _RESULTS)
     stored, read = (sum(each.stat().st_size for each in (folder / name).rglob("*.*")) for name in (".replay", "data"))
     print(f"  Stored: {stored / 1e6:.0f} MB, {stored / read:.2f} times its {read / 1e6:.0f} MB of input")
     for model, (key, same) in COMPARED.items():
@@ -41,6 +42,24 @@ def billing(bench: Bench) -> None:
         Contender("on the baseline's files", folder, [sys.executable, "-c", files]),
         Contender("in the warehouse", folder, [sys.executable, "-c", view]),
     )
+
+
+def billing_dagster(bench: Bench) -> None:
+    folder = _project(bench, "billing")
+    fresh = checkpoint(folder)
+    direct = Contender("replay backfill --direct", folder, replay(*DIRECT), fresh)
+    postgres, through = (
+        on_postgres(folder, fresh),
+        Contender("through Dagster", folder, replay(*THROUGH_DAGSTER), fresh),
+    )
+    race("Billing in Dagster", bench.rounds, direct, *postgres, through)
+    print_cost(through, direct, _RESULTS)
+    times = []
+    for _ in range(bench.rounds):
+        fresh()
+        times.append(from_the_ui(folder))
+    seconds = statistics.median(times)
+    print(f"  From the UI until the last partition shows: {seconds:.1f} s, {seconds - through.seconds:.1f} s more")
 
 
 def billing_day(bench: Bench) -> None:

@@ -13,7 +13,7 @@ from dbt_project import dbt
 from edits import plan
 from erasure import erase, erasures
 from harness import DIRECT, HERE, LIMITED, Bench, agree, agree_by_day, baseline, python
-from ordinary_sql import billing, billing_day, billing_growth
+from ordinary_sql import billing, billing_dagster, billing_day, billing_growth
 from python_models import python_models
 from servers import bucket, dask
 from sources import ingest, poll, small_files, wide_files
@@ -153,7 +153,18 @@ def cluster(bench: Bench) -> None:
         race("1,460 partitions over 1 M versions, on S3. Memory is the client's", bench.rounds, *contenders)
 
 
-_COST = (billing, billing_day, billing_growth, shop, one_day_at_a_time, new_day, volume, history, width)
+_COST = (
+    billing,
+    billing_dagster,
+    billing_day,
+    billing_growth,
+    shop,
+    one_day_at_a_time,
+    new_day,
+    volume,
+    history,
+    width,
+)
 _SOURCES = (ingest, dumps, commits, workbooks, small_files, wide_files, poll)
 _ERASURE = (erase, erasures)
 BENCHMARKS: dict[str, Callable[[Bench], None]] = {

@@ -59,11 +59,10 @@ class PartitionPages:
     def columns(self, page: Page) -> Metadata:
         """What would be the same in nearly all of an asset's materializations, and so is only in some."""
         asset = page.asset.path[-1]
-        columns = self._repairs.state(str(page.partition)).latest[asset].columns
-        return {
-            STORE_ID: self._store.id,
-            "dagster/column_schema": display.schema(columns, self._graph.about(asset).columns),
-        }
+        version, model = self._repairs.state(str(page.partition)).latest[asset], self._graph.models.get(asset)
+        if model and not model.made(version):  # today's SQL does not tell where its columns came from
+            return {STORE_ID: self._store.id, "dagster/column_schema": display.schema(version.columns)}
+        return {STORE_ID: self._store.id, **specs.column_metadata(self._graph, asset, version.columns)}
 
     def _page(self, asset: str, key: str, outcome: Outcome | None) -> Page:
         page = Page(self._key(asset), key, checks=dict.fromkeys([*self._graph.check_names(asset), REPRODUCIBLE]))

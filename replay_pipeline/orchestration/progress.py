@@ -1,7 +1,7 @@
 """Lines of progress in a run's log."""
 
-import time
 from collections.abc import Callable
+from time import monotonic
 
 from replay_pipeline.wording import roughly
 
@@ -20,7 +20,7 @@ class ProgressLog:
     def __call__(self, task: str, done: int, total: int) -> None:
         if self._also:
             self._also(task, done, total)
-        now = time.monotonic()
+        now = monotonic()
         began, before = self._began.setdefault(task, (now, done))
         if done > before and (now >= self._due.setdefault(task, began + _FIRST_SECONDS) or done == total):
             left = f"about {roughly((now - began) * (total - done) / (done - before))} left" if done < total else "done"

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import dagster as dg
 
-from replay_pipeline.orchestration.check_results import failed_evaluations, last_check_event
+from replay_pipeline.orchestration.check_results import failed_evaluations
 
 _PAGE = 500
 _MATERIALIZED, _OBSERVED = dg.DagsterEventType.ASSET_MATERIALIZATION, dg.DagsterEventType.ASSET_OBSERVATION
@@ -101,9 +101,7 @@ class Shown:
             if (status := info.latest_execution_status.name) == "PLANNED":
                 found[partition] = self._after(info.latest_planned_run_id)
             else:
-                found[partition] = (
-                    "hidden" if not info.is_current else "failed" if status == "FAILED" else "passed"
-                )
+                found[partition] = "hidden" if not info.is_current else "failed" if status == "FAILED" else "passed"
         return found
 
     def _after(self, run_id: str) -> Colour:

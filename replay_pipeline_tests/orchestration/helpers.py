@@ -1,10 +1,16 @@
 """A project with a real Dagster instance beside it, and what that instance would show in the UI."""
 
 import json
+import os
 import re
 import time
+import uuid
+from contextlib import closing
+from urllib.parse import urlsplit
 
 import dagster as dg
+import psycopg2
+import pytest
 
 from replay_pipeline.orchestration import build_definitions, dagster_tags
 from replay_pipeline.orchestration.check_results import last_evaluation
@@ -24,6 +30,17 @@ def wait_for(condition):
         assert time.monotonic() < deadline
         time.sleep(0.5)
     return found
+
+
+def dagster_on_postgres():
+    """The settings of an instance in a new database."""
+    if not (server := os.environ.get("REPLAY_TEST_POSTGRES")):
+        pytest.skip("REPLAY_TEST_POSTGRES names no server")
+    name = f"dagster_{uuid.uuid4().hex}"
+    with closing(psycopg2.connect(server)) as connection:
+        connection.autocommit = True
+        connection.cursor().execute(f"CREATE DATABASE {name}")
+    return {"storage": {"postgres": {"postgres_url": urlsplit(server)._replace(path=name).geturl()}}}
 
 
 def proposed(check, reason):
@@ -101,7 +118,9 @@ class Site:
         check, calendar = dg.AssetCheckKey(key(asset, self.name), name), self.folder.api.config.calendar
         state = self.instance.event_log_storage.get_asset_check_state([(check, partitions_definition(calendar))])[check]
         signs = {"SUCCEEDED": "+", "FAILED": "x", "SKIPPED": "s", "EXECUTION_FAILED": "!", "IN_PROGRESS": "~"}
-        found = {day: signs[status.value] for status, own in state.subsets.items() for day in own.value.get_partition_keys()}
+        found = {
+            day: signs[status.value] for status, own in state.subsets.items() for day in own.value.get_partition_keys()
+        }
         return "".join(found.get(each, ".") for each in partitions)
 
     def page(self, asset, partition):

@@ -1,5 +1,6 @@
 """After any mix of runs, accidents and commands, and one tick, Dagster shows what `replay status` says."""
 
+import os
 import random
 import shutil
 from contextlib import suppress
@@ -12,7 +13,6 @@ from replay_pipeline.errors import ReplayError
 from replay_pipeline.options import RunOptions, Selection
 from replay_pipeline.orchestration import launch
 from replay_pipeline_tests.orchestration.helpers import key, span, values
-from replay_pipeline_tests.seeds import seeds
 
 pytestmark = pytest.mark.slow
 DAYS = [f"2026-01-{day:02}" for day in range(1, 17)]  # enough for events to be stored in batches
@@ -27,7 +27,7 @@ checks = { small = "FROM doubled WHERE total > 100000" }
 
 [exports.lake]
 select = ["doubled"]
-path = "out/lake"
+to = "out/lake"
 """
 TOTALS = "SELECT count(*) AS n, if($partition_date = '{}', error('bad day'), {} * sum(amount)) AS total FROM events"
 
@@ -116,7 +116,9 @@ class Story:
             self.instance.delete_run(run.run_id)
 
     def wipe(self):
-        self.instance.wipe_assets([key(each) for each in self.random.sample([*ASSETS, "export/lake", "history/events"], 2)])
+        self.instance.wipe_assets(
+            [key(each) for each in self.random.sample([*ASSETS, "export/lake", "history/events"], 2)]
+        )
 
     def lose_the_export(self):
         """Or put a file in its way, or take that away."""
@@ -131,7 +133,9 @@ class Story:
         for asset in ASSETS:
             own = [row for row in rows if row["asset"] == asset]
             signs = {"published": "+", "acknowledged": "+", "mismatch": "x", "failed": "x", "backdated": "x"}
-            for row, shown, state in zip(own, site.shown(asset, DAYS), site.states(asset, partitions=DAYS), strict=True):
+            for row, shown, state in zip(
+                own, site.shown(asset, DAYS), site.states(asset, partitions=DAYS), strict=True
+            ):
                 if not row["version"]:
                     assert (shown in "x.", state in "s.") == (True, True), (row, shown, state)
                     continue
@@ -148,10 +152,14 @@ class Story:
                     assert state in ("x" if name in failing else "+" if row["version"] else "+xs."), (row, name)
         if any(row["version"] for row in rows if row["asset"] == "doubled"):
             assert self.is_blocked or not any(row["not_exported"] for row in rows)
-            last = self.instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(key("export/lake"), "up_to_date"))
+            last = self.instance.get_latest_asset_check_evaluation_record(
+                dg.AssetCheckKey(key("export/lake"), "up_to_date")
+            )
             assert last.status.name == ("FAILED" if self.is_blocked else "SUCCEEDED")
             assert self.is_blocked or site.materializations("export/lake")
-        last = self.instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(key("history/events"), "no_backdating"))
+        last = self.instance.get_latest_asset_check_evaluation_record(
+            dg.AssetCheckKey(key("history/events"), "no_backdating")
+        )
         is_late = any(row["status"] in ("backdated", "mismatch") for row in rows if row["asset"] == "events")
         assert last.status.name == ("FAILED" if is_late else "SUCCEEDED")
 
@@ -162,7 +170,7 @@ STEPS = [
 ]
 
 
-@pytest.mark.parametrize("seed", seeds(1))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("REPLAY_TEST_SEEDS", "1"))))
 def test_one_tick_makes_dagster_show_what_status_says(site, tick, seed):
     story = Story(site, seed)
     site.folder.api.ingest()
