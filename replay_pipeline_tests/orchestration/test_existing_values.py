@@ -51,6 +51,17 @@ def test_a_column_matches_itself_and_no_other(tmp_path, name):
     assert found == ["published", "match", "mismatch"]
 
 
+@pytest.mark.parametrize("name", ["_change", "_copies", "amount__was", "_partition", "_version", "_hash", "net", "c0"])
+def test_a_column_may_have_a_name_that_we_use(tmp_path, name):
+    store, checked = Store.at("store", tmp_path), CheckedAsset(["a"], key=["id"])
+    tables = [pa.table({"id": [1], name: [n], "amount": [n * 10]}) for n in (2, 2, 3)]
+    with open_sandbox("UTC") as sandbox:
+        found = [compare_with_baseline(store, sandbox, checked, PartitionValue(None, each)) for each in tables]
+    assert [each.status for each in found] == ["published", "match", "mismatch"]
+    (row,) = found[-1].sample.to_pylist()
+    assert [*row.values()] == ["changed", 1, 1, 3, 2, 30, 20]
+
+
 class SkipsEmpty(Handler):
     """As dagster-duckdb-pandas does."""
 

@@ -17,7 +17,8 @@ from replay_pipeline.wording import count
 @dataclass(frozen=True)
 class Difference:
     """`table` has `_change` (added, removed or changed), `_copies`, and the columns of both sides. A changed row has
-    its new values, and its old ones in `COLUMN__was` for each column that changed in any row."""
+    its new values, and its old ones in `COLUMN__was` for each column that changed in any row. A name that is
+    taken gets one more `_` at its end."""
 
     table: pa.Table
     added: int
@@ -78,7 +79,10 @@ def compare(db: duck.Connection, old: Rows, new: Rows, key: Sequence[str], limit
             "abs(now.net)": "_copies",
         }
         for (name, column), flag in zip(columns.items(), flags, strict=True):
-            shown |= {f"now.{column}": name} | ({f"was.{column}": f"{name}__was"} if flag else {})
+            taken = {*shown.values(), *columns}
+            shown[f"now.{column}"] = _unused(name, taken) if name in shown.values() else name
+            if flag:
+                shown[f"was.{column}"] = _unused(f"{name}__was", taken)
         order = duck.names([*keys, *columns.values()], "now")
         query = f"SELECT {', '.join(shown)} FROM {pairs} ORDER BY {order}{'' if limit is None else f' LIMIT {limit}'}"
         table = db.sql(query).to_arrow_table().rename_columns(list(shown.values()))
@@ -115,6 +119,12 @@ def aligned(columns: Mapping[str, str], own: Mapping[str, str], other: Mapping[s
         as_text = retyped or (own.get(name) or other[name]) == "INTERVAL"
         expressions.append(f"{value}{'::VARCHAR' if as_text else ''} AS {column}")
     return ", ".join(expressions)
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
 
 
 def _column_changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
