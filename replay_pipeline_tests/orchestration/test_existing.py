@@ -155,6 +155,21 @@ def test_a_check_alone_judges_what_was_materialized(deployment):
     assert found[DAYS[1]]["causes"] == "undetermined"
 
 
+def test_a_check_that_is_given_no_partition_judges_those_that_were_materialized(deployment):
+    assert deployment.check(sales(), only_checks=True) == {}
+    deployment.check(sales(), (DAYS[0], DAYS[1]))
+    assert deployment.statuses(sales(), only_checks=True) == ["match"] * 2
+    assert deployment.colours(sales()) == "++."
+
+
+@pytest.mark.parametrize(("manager", "status"), [(dg.fs_io_manager, "match"), (dg.mem_io_manager, "published")])
+def test_a_check_alone_does_not_fail_for_want_of_a_value(deployment, manager, status):
+    asset = constant(pa.table({"a": [1]}), io_manager_def=manager)
+    assert deployment.check(asset, only_checks=True) == {}
+    deployment.check(asset)
+    assert deployment.statuses(asset, only_checks=True) == [status]
+
+
 def test_files_of_static_and_multi_dimensional_partitions(deployment):
     keys = ["it's 100%", "é ü"]
     static = dg.StaticPartitionsDefinition(keys)

@@ -10,6 +10,7 @@ from replay_pipeline.errors import UsageError
 from replay_pipeline.models.graph import REPRODUCIBLE
 from replay_pipeline.orchestration.check_results import last_evaluation
 from replay_pipeline.orchestration.events import Event
+from replay_pipeline.orchestration.existing.anchor import anchor, calling_file
 from replay_pipeline.orchestration.existing.evaluations import evaluation
 from replay_pipeline.orchestration.existing.store_location import ACCEPT_JOB, StoreLocation
 from replay_pipeline.orchestration.jobs import REASON_HELP, single_step_job
@@ -30,7 +31,7 @@ class AcceptConfig(dg.Config):
 
 def accept_job(store: str | os.PathLike[str], name: str = ACCEPT_JOB) -> dg.JobDefinition:
     """The job that accepts new originals for the `rerun_checks` that use this store."""
-    location = StoreLocation(os.fspath(store))
+    location = StoreLocation(os.fspath(store), anchor(calling_file()))
     location.name_accept_job(name)
 
     def work(context: dg.OpExecutionContext, config: AcceptConfig) -> Iterator[Event]:

@@ -12,11 +12,11 @@ from replay_pipeline.orchestration import dagster_tags
 from replay_pipeline.orchestration.check_results import check_target, last_evaluation
 from replay_pipeline.orchestration.dagster_warnings import ignore_dagster_warnings
 from replay_pipeline.orchestration.existing import options
+from replay_pipeline.orchestration.existing.anchor import anchor, calling_file
 from replay_pipeline.orchestration.existing.evaluations import evaluation
 from replay_pipeline.orchestration.existing.options import Asset, Names, PerAsset
-from replay_pipeline.orchestration.existing.reading import Read, resource_parameters, value_of
+from replay_pipeline.orchestration.existing.reading import Read, is_lost_with_its_run, resource_parameters, value_of
 from replay_pipeline.orchestration.existing.store_location import StoreLocation
-from replay_pipeline.orchestration.partitions import no_partition_error
 from replay_pipeline.orchestration.store_id import STORE_ID
 from replay_pipeline.runs.baselines.comparison import (
     CheckedAsset,
@@ -39,11 +39,12 @@ def rerun_checks(
 ) -> list[dg.AssetChecksDefinition]:
     """A check `reproducible` for each asset: every partition must keep the rows that it was first seen with.
 
-    `store` is a persistent folder or an s3:// URL. `read(context)` returns a partition's rows, in place of the IO
-    manager. `key` names the columns that pair rows in a diff, and `ignore` those that are not compared. Each of these
-    three may be a mapping by asset. `replaces` is the id of a lost store, to start again without it.
+    `store` is a persistent folder or an s3:// URL. A relative path is in the root of the calling file's project.
+    `read(context)` returns a partition's rows, in place of the IO manager. `key` names the columns that pair rows in a
+    diff, and `ignore` those that are not compared. Each of these three may be a mapping by asset. `replaces` is the id
+    of a lost store, to start again without it.
     """
-    found, location = options.by_key(assets), StoreLocation(os.fspath(store), replaces)
+    found, location = options.by_key(assets), StoreLocation(os.fspath(store), anchor(calling_file()), replaces)
     checked, readers = options.checked_assets([*found], key, ignore), options.readers([*found], read)
     with ignore_dagster_warnings():  # checks per partition are a preview feature
         return [_definition(name, asset, location, checked[name], readers[name]) for name, asset in found.items()]
@@ -67,7 +68,11 @@ def _definition(
 
     def reproducible(context: dg.AssetCheckExecutionContext) -> Iterator[Any]:
         with location.opened(context.instance, spec.key) as store, open_sandbox("UTC") as sandbox:
-            partitions = _partitions(context, spec)
+            partitions = _partitions(context, spec, external=not own)
+            if not read and own and is_lost_with_its_run(context, key):
+                context.log.info(f"The value of {key.to_user_string()} was kept only for the run that made it.")
+                yield from filter(None, (last_evaluation(context.instance, spec.key, each) for each in partitions))
+                partitions = []
             store.ensure()
             for partition in partitions:
                 built = _materialization(context.instance, key, partition)
@@ -93,12 +98,22 @@ def _definition(
     )(reproducible)
 
 
-def _partitions(context: dg.AssetCheckExecutionContext, spec: dg.AssetCheckSpec) -> list[str | None]:
-    if spec.partitions_def is None:
-        return [None]
-    if not (context.has_partition_key or context.has_partition_key_range):
-        raise no_partition_error()
-    return [*context.partition_keys]
+def _partitions(context: dg.AssetCheckExecutionContext, spec: dg.AssetCheckSpec, *, external: bool) -> list[str | None]:
+    """A run that names none, as "Execute all" does, is about all that was materialized or checked before."""
+    if spec.partitions_def and (context.has_partition_key or context.has_partition_key_range):
+        return [*context.partition_keys]
+    instance = context.instance
+    checked = instance.event_log_storage.get_asset_check_partition_info([spec.key])
+    known = {each.partition_key for each in checked if last_evaluation(instance, spec.key, each.partition_key)}
+    if spec.partitions_def:
+        known |= instance.get_materialized_partitions(spec.asset_key)
+        keys = spec.partitions_def.get_partition_keys(dynamic_partitions_store=instance)
+        found: list[str | None] = [key for key in keys if key in known]
+    else:
+        found = [None] if external or known or _materialization(instance, spec.asset_key, None) else []
+    if not found:
+        context.log.info(f"{spec.asset_key.to_user_string()} was never materialized, so there is nothing to check.")
+    return found
 
 
 def _materialization(instance: dg.DagsterInstance, key: dg.AssetKey, partition: str | None) -> dg.EventLogRecord | None:

@@ -89,6 +89,15 @@ def value_of(
         raise BuildError(problem, "The run's log has the traceback." if read else _USE_READ) from error
 
 
+def is_lost_with_its_run(context: dg.AssetCheckExecutionContext, key: dg.AssetKey) -> bool:
+    """Whether the asset's IO manager keeps values in memory, and this run has not made one."""
+    step = context.get_step_execution_context()
+    asset = step.job_def.asset_layer.get(key)
+    return not asset.is_executable and isinstance(
+        getattr(step.resources, asset.io_manager_key, None), dg.InMemoryIOManager
+    )
+
+
 def _never_written(error: Exception, built: dg.EventLogRecord | None) -> bool:
     """dagster-duckdb creates no table for an empty frame. But if the materialization had rows, the table was lost."""
     if not (isinstance(error, duck.CatalogException) and re.search("Table with name .* does not exist", str(error))):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import dagster as dg
 
-from replay_pipeline.errors import StoreError
+from replay_pipeline.errors import StoreError, UsageError
 from replay_pipeline.orchestration import internals
 from replay_pipeline.orchestration.check_results import last_evaluation_of_any_partition
 from replay_pipeline.orchestration.op_environment import as_failure
@@ -21,11 +21,15 @@ _accept_jobs: dict[str, str] = {}
 
 @dataclass(frozen=True)
 class StoreLocation:
-    """`replaces` is the id of a lost store that the user chose to start again without."""
+    """`root` is the folder that a relative location is in, if there is one.
+
+    `replaces` is the id of a lost store that the user chose to start again without.
+    """
 
     location: str
+    root: Path | None
     replaces: str | None = None
-    root: Path = field(default_factory=Path.cwd)
+    started_in: Path = field(default_factory=Path.cwd)
 
     @property
     def accept_job(self) -> str:
@@ -37,7 +41,27 @@ class StoreLocation:
 
     @property
     def _address(self) -> str:
-        return self.location.rstrip("/") if "://" in self.location else str((self.root / self.location).resolve())
+        if "://" in self.location:
+            return self.location.rstrip("/")
+        return str(((self.root or self.started_in) / Path(self.location).expanduser()).resolve())
+
+    def _store(self) -> Store:
+        store = Store.at(self.location, self.root or self.started_in)
+        if "://" in self.location or Path(self.location).expanduser().is_absolute():
+            return store
+        if not self.root:
+            raise UsageError(
+                f"The store {self.location!r} is a relative path, and the code that names it is an installed package.",
+                "Give an absolute path, or an s3:// URL.",
+            )
+        # The order matters: both may be the same folder, where a parallel run is creating the store.
+        if (other := Store.at(self.location, self.started_in)).id and not store.id:
+            raise StoreError(
+                f"The store {self.location!r} is {store.files.location}, which holds no store. "
+                f"But there is one in the working directory, at {other.files.location}.",
+                f"Nothing was compared or recorded. Move it to {store.files.location}, or give an absolute path.",
+            )
+        return store
 
     @contextmanager
     def opened(self, instance: dg.DagsterInstance, check: dg.AssetCheckKey) -> Iterator[Store]:
@@ -46,13 +70,14 @@ class StoreLocation:
             # Ask Dagster first. Otherwise a parallel run could create the store and report it between the two reads.
             last = last_evaluation_of_any_partition(instance, check)
             named = last and last.metadata.get(STORE_ID)
-            store = Store.at(self.location, self.root)
+            store = self._store()
             if named and str(named.value) not in (store.id, self.replaces):
                 raise StoreError(
                     f"{check.asset_key.to_user_string()} was last checked against the store {named.value}, "
                     f"but {describe_location(store)}.",
-                    "Nothing was compared or recorded. Mount or restore that store. If workers have no persistent "
-                    f'disk, use an s3:// URL. To start again on purpose, give rerun_checks replaces="{named.value}".',
+                    "Nothing was compared or recorded. Mount, move or restore that store. If workers have no "
+                    "persistent disk, use an s3:// URL. "
+                    f'To start again on purpose, give rerun_checks replaces="{named.value}".',
                 )
             try:
                 yield store
