@@ -84,8 +84,8 @@ def partitioned_assets(graph: Graph, env: OpEnvironment) -> dg.AssetsDefinition:
                     f"Publishing {format_list(list(blocked))} although upstream partitions are missing."
                 )
                 blocked = {}
-            if config.ingest:
-                yield from _ingest(context, env, project, graph_now, sources)
+            to_ingest = [name for name in sources if config.ingest or name in env.partitioned_upstream]
+            yield from _ingest(context, env, project, graph_now, to_ingest)
             ready = [partition for partition in requested if partition.key not in blocked]
             outcomes = _build(context, project, ready, config.run_options(env))
             outcomes += [

@@ -33,7 +33,7 @@ def lineage(graph: Graph) -> Lineage:
 def asset_spec(
     graph: Graph, name: str, parents: list[str], partitions: dg.PartitionsDefinition, upstream: Sequence[dg.AssetKey]
 ) -> dg.AssetSpec:
-    """A source depends on its partitioned `upstream` directly, because its history asset has no partitions."""
+    """A source depends on a partitioned `upstream` in place of its history, which needs every partition of that."""
     config, model = graph.config, graph.models.get(name)
     preceding = dg.TimeWindowPartitionMapping(start_offset=-1, end_offset=-1)
     deps = [
@@ -49,7 +49,7 @@ def asset_spec(
         metadata |= {"file": model.file, "reads": ", ".join(map(str, graph.reads(name)))}
     return dg.AssetSpec(
         names.asset_key(config, name),
-        deps=deps if model else [names.history_key(config, name), *upstream],
+        deps=deps if model else upstream or [names.history_key(config, name)],
         description=_description(graph, name),
         metadata=metadata,
         group_name=config.name,
