@@ -9,20 +9,24 @@ import dagster as dg
 
 from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.errors import UsageError
+from replay_pipeline.models.graph import Graph
 from replay_pipeline.options import Location
 from replay_pipeline.orchestration import names
 from replay_pipeline.orchestration.alert_sensor import alert_sensor
 from replay_pipeline.orchestration.assets import partitioned_assets
 from replay_pipeline.orchestration.dagster_warnings import ignore_dagster_warnings
 from replay_pipeline.orchestration.export_assets import export_assets
+from replay_pipeline.orchestration.heartbeat import beating_executor
 from replay_pipeline.orchestration.history_asset import history_asset
 from replay_pipeline.orchestration.jobs import command_jobs
 from replay_pipeline.orchestration.maintenance_jobs import maintenance_definitions
 from replay_pipeline.orchestration.op_environment import OpEnvironment
+from replay_pipeline.orchestration.outline import parts_of, record_outline, recorded_outline
 from replay_pipeline.orchestration.partitions import partitions_definition
 from replay_pipeline.orchestration.resource import Warehouse
 from replay_pipeline.orchestration.schedules import poll_schedule, publish_schedule, verify_schedule
 from replay_pipeline.orchestration.sensor import ledger_sensor
+from replay_pipeline.orchestration.stand_ins import with_stand_ins
 
 if TYPE_CHECKING:
     from replay_pipeline.api.project import Project
@@ -52,16 +56,25 @@ def build_definitions(
         each for assets in given.values() for each in assets if isinstance(each, dg.AssetsDefinition | dg.AssetSpec)
     ]
     _require_same_partitions(user_assets, partitions_definition(config.calendar))
-    partitioned = {
-        source: [key for each in assets if _may_be_partitioned(each) for key in _keys(each)]
-        for source, assets in given.items()
+    runnable = {
+        source: [key for each in assets if _may_run(each) for key in _keys(each)] for source, assets in given.items()
     }
+    partitioned = {source: runnable[source] for source in given if any(map(_may_be_partitioned, given[source]))}
+    graph = context.graph()
+    recorded = recorded_outline(graph)
     env = OpEnvironment(
-        config, partial(ProjectContext.load, config.root), scheduler=scheduler, partitioned_upstream=partitioned
+        config,
+        partial(ProjectContext.load, config.root),
+        scheduler=scheduler,
+        partitioned_upstream=partitioned,
+        loaded_parts=recorded.parts if recorded else parts_of(graph),
     )
     with ignore_dagster_warnings():  # checks per partition are a preview feature
-        assets = project_assets(context, env, keys)
-        selection = [key for each in assets for key in each.keys] + [key for each in keys.values() for key in each]
+        assets = _assets(graph, env, keys)
+        record_outline(graph, assets)
+        if recorded:
+            assets = with_stand_ins(assets, recorded, env)
+        selection = [key for each in assets for key in each.keys] + [key for each in runnable.values() for key in each]
         return dg.Definitions.merge(
             with_publish_job(env, [*assets, *user_assets], selection),
             _polling(env),
@@ -81,8 +94,13 @@ def project_assets(
     upstream: Mapping[str, Sequence[dg.AssetKey]],
     with_exports: bool = True,
 ) -> list[dg.AssetsDefinition]:
-    histories = [history_asset(env, source, upstream.get(source, ())) for source in context.config.sources]
-    graph = context.graph()
+    return _assets(context.graph(), env, upstream, with_exports)
+
+
+def _assets(
+    graph: Graph, env: OpEnvironment, upstream: Mapping[str, Sequence[dg.AssetKey]], with_exports: bool = True
+) -> list[dg.AssetsDefinition]:
+    histories = [history_asset(env, source, upstream.get(source, ())) for source in graph.config.sources]
     return [*histories, partitioned_assets(graph, env), *(export_assets(graph, env) if with_exports else ())]
 
 
@@ -94,7 +112,7 @@ def with_publish_job(
         names.prefixed(env.config, "publish"),
         dg.AssetSelection.assets(*selection),
         description="Ingests, then publishes the partitions that are missing and reruns those that are published.",
-        executor_def=dg.in_process_executor,
+        executor_def=beating_executor,
     )
     return dg.Definitions(assets=assets, jobs=[job])
 
@@ -126,11 +144,13 @@ def _require_same_partitions(
             )
 
 
+def _may_run(asset: Upstream) -> bool:
+    return asset.is_executable if isinstance(asset, dg.AssetsDefinition) else not isinstance(asset, dg.AssetSpec)
+
+
 def _may_be_partitioned(asset: Upstream) -> bool:
-    """A bare key may be, since its definition is elsewhere. A spec counts as not, since Dagster never runs it."""
-    if isinstance(asset, dg.AssetsDefinition):
-        return asset.is_executable and asset.partitions_def is not None
-    return not isinstance(asset, dg.AssetSpec)
+    """A bare key may be, since its definition is elsewhere. What Dagster never runs counts as not."""
+    return _may_run(asset) and not (isinstance(asset, dg.AssetsDefinition) and asset.partitions_def is None)
 
 
 def _as_list(assets: Upstream | Iterable[Upstream]) -> list[Upstream]:

@@ -11,7 +11,8 @@ from replay_pipeline.errors import ReplayError
 from replay_pipeline.exports import Exported
 from replay_pipeline.intake.ingest import Ingested
 from replay_pipeline.orchestration import internals
-from replay_pipeline.orchestration.liveness import process_tags
+from replay_pipeline.orchestration.heartbeat import heartbeat
+from replay_pipeline.orchestration.outline import require_loaded
 from replay_pipeline.orchestration.store_id import require_same_store
 from replay_pipeline.project.loading import Config
 from replay_pipeline.runs.outcomes import Outcome
@@ -31,7 +32,8 @@ class OpEnvironment:
     `load` reads the project again, so that an op sees the files as they are when it starts.
     `on_ingested`, `on_built` and `on_exported` hand the results to a caller in the same process.
     `scheduler` is the Dask cluster for runs whose config names none.
-    `partitioned_upstream` has, for each source, the upstream assets that may be partitioned.
+    `partitioned_upstream` has the upstream assets of each source for which any of them may be partitioned.
+    `loaded_parts` names the assets and checks that Dagster shows, if they were loaded ahead of the run.
     `logs_warnings` sends the project's warnings to the run's log.
     """
 
@@ -43,13 +45,14 @@ class OpEnvironment:
     partitioned_upstream: Mapping[str, Sequence[dg.AssetKey]] = field(default_factory=dict)
     logs_warnings: bool = True
     on_exported: Callable[[Sequence[Exported]], None] = lambda results: None
+    loaded_parts: Sequence[str] = ()
 
     def scheduler_for(self, configured: str | None) -> str | None:
         return self.scheduler if configured is None else configured
 
     @contextmanager
     def open_project(self, context: dg.OpExecutionContext | dg.AssetExecutionContext) -> Iterator[ProjectContext]:
-        """Load the project, make sure that its store is the expected one, and tag the run."""
+        """Load the project, make sure that it and its store are the expected ones, and show that the run lives."""
         with as_failure():
             internals.require("check_records")
             project = self.load()
@@ -57,9 +60,10 @@ class OpEnvironment:
             if self.logs_warnings:
                 project.warn, project.tell = context.log.warning, context.log.info
             require_same_store(context.instance, project)
-            tags = self.config.run_tags | process_tags(context.instance, context.run.run_id)
-            context.instance.add_run_tags(context.run.run_id, tags)
-            yield project
+            with heartbeat(context.instance, context.run.run_id, self.config.run_tags):
+                if self.loaded_parts:
+                    require_loaded(context, project, self.loaded_parts)
+                yield project
 
 
 @contextmanager

@@ -17,8 +17,10 @@ import dagster as dg
 from replay_pipeline.errors import UsageError
 from replay_pipeline.orchestration import internals
 from replay_pipeline.orchestration.code_location import OWN_DEFINITIONS
+from replay_pipeline.orchestration.heartbeat import PROCESS
 from replay_pipeline.orchestration.instance import home_of, instance_ref, open_instance
-from replay_pipeline.orchestration.liveness import PROCESS, Process, end_dead_runs
+from replay_pipeline.orchestration.liveness import end_dead_runs
+from replay_pipeline.orchestration.processes import Process
 from replay_pipeline.project.loading import Config
 
 HOST = "127.0.0.1"

@@ -1,14 +1,20 @@
 """A project with a real Dagster instance beside it, and what that instance would show in the UI."""
 
 import json
+import os
 import re
 import time
+from datetime import timedelta
 
 import dagster as dg
+from dagster._core.storage.runs.schema import RunsTable
 
+from replay_pipeline import clock
 from replay_pipeline.orchestration import build_definitions, dagster_tags
 from replay_pipeline.orchestration.check_results import last_evaluation
+from replay_pipeline.orchestration.heartbeat import HEARTBEAT, PROCESS
 from replay_pipeline.orchestration.partitions import partitions_definition
+from replay_pipeline.orchestration.processes import Process
 
 DAYS = [f"2026-01-0{day}" for day in range(1, 6)]
 ROWS = ("a,1,2026-01-01T10:00Z,10", "b,1,2026-01-02T10:00Z,20", "c,1,2026-01-04T10:00Z,40")
@@ -63,6 +69,30 @@ class Site:
     def run(self, job, config=None, *, definitions=None, **options):
         job = (definitions or self.definitions).resolve_job_def(f"{self.name}_{job}")
         return job.execute_in_process(config, self.instance, raise_on_error=False, **options)
+
+    def logs(self, run_id):
+        events = self.instance.all_logs(run_id)
+        errors = [
+            getattr(each.dagster_event and each.dagster_event.event_specific_data, "error", "") for each in events
+        ]
+        return "\n".join([*(each.message for each in events), *map(str, errors)])
+
+    def run_elsewhere(self, beat="on", **process):
+        """The id of a run that began two hours ago, in a process that differs so from this one."""
+        job = self.definitions.resolve_job_def(f"{self.name}_verify")
+        run = self.instance.create_run_for_job(job, tags=self.folder.api.config.run_tags).run_id
+        start = dg.DagsterEvent("PIPELINE_START", job.name, pid=os.getpid())
+        self.instance.report_dagster_event(start, run, timestamp=time.time() - 7200)
+        named = Process.of(os.getpid())._replace(**process)
+        self.instance.add_run_tags(run, {PROCESS: f"{run} {named}", HEARTBEAT: f"{run} {beat}"})
+        return run
+
+    def age(self, run_id, minutes):
+        """Moves the run's last update into the past. Returns whether something has updated it since."""
+        then = clock.now() - timedelta(minutes=minutes)
+        with self.instance.run_storage.connect() as connection:
+            connection.execute(RunsTable.update().where(RunsTable.c.run_id == run_id).values(update_timestamp=then))
+        return lambda: self.instance.get_run_record_by_id(run_id).update_timestamp > then + timedelta(minutes=1)
 
     def materialized(self, asset):
         return sorted(self.instance.get_materialized_partitions(key(asset, self.name)))

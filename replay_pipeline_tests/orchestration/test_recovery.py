@@ -1,6 +1,5 @@
 """After an interrupted run, or damage to the store, Dagster again shows what the ledger says."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -8,7 +7,6 @@ import sys
 import dagster as dg
 import pytest
 
-from replay_pipeline.orchestration.liveness import PROCESS, Process
 from replay_pipeline_tests.orchestration.helpers import BACKDATED, DAYS, key, span, values
 
 pytestmark = pytest.mark.slow
@@ -71,19 +69,6 @@ def test_the_sensor_ends_a_killed_commands_run_and_reports_what_it_had_published
     assert tick() == 1
     assert site.instance.get_run_by_id(run.run_id).is_failure
     assert (site.shown("totals"), site.colours("totals")) == ("+++++", "+++++")
-
-
-@pytest.mark.parametrize(
-    ("change", "ended"),
-    [({}, False), ({"started": -9}, True), ({"started": -9, "host": "elsewhere"}, False)],
-    ids=["alive", "its id was reused", "on another machine"],
-)
-def test_a_run_is_ended_only_on_evidence(site, tick, change, ended):
-    tags = site.folder.api.config.run_tags | {PROCESS: str(Process.of(os.getpid())._replace(**change))}
-    run = site.instance.create_run_for_job(site.definitions.resolve_job_def("shop_verify"), tags=tags)
-    site.instance.report_dagster_event(dg.DagsterEvent("PIPELINE_START", run.job_name, pid=os.getpid()), run.run_id)
-    tick()
-    assert site.instance.get_run_by_id(run.run_id).status.name == ("FAILURE" if ended else "STARTED")
 
 
 @pytest.mark.usefixtures("green")

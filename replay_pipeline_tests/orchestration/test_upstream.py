@@ -49,10 +49,20 @@ def tick(site, definitions, day):
 )
 def test_the_schedule_cuts_its_ranges_to_what_the_upstream_takes(site, given, policy, runs):
     definitions = with_export(site, given, policy)
-    assert EXPORT in definitions.resolve_asset_graph().get(key("events")).parent_keys
+    assert definitions.resolve_asset_graph().get(key("events")).parent_keys == {EXPORT}
     requests = tick(site, definitions, 4)
     assert [site.run("publish", definitions=definitions, tags=each.tags).success for each in requests] == [True] * runs
     assert list(site.totals().values()) == [10, 20, 30]
+
+
+def test_a_source_waits_for_all_its_upstream_assets_and_always_ingests_their_files(site):
+    rates = dg.asset(name="rates")(lambda: None)
+    definitions = with_export(site, lambda asset: [asset, rates, dg.AssetSpec("vendor")])
+    assert definitions.resolve_asset_graph().get(key("events")).parent_keys == {EXPORT, rates.key}
+    config = {"ops": {"shop__partitions": {"config": {"ingest": False}}}}
+    options = {"partition_key": DAYS[0], "asset_selection": [EXPORT, key("events"), key("totals")]}
+    assert site.run("publish", config, definitions=definitions, **options).success
+    assert site.totals() == {DAYS[0]: 10}
 
 
 def test_a_day_with_a_run_under_way_is_not_requested_again(site):

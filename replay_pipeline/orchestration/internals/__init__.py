@@ -7,6 +7,7 @@ Import such a module only where its feature is used. Then a name that moves in D
 | `event_log` | Events are written by Dagster's own, slower class |
 | `code_server` | `replay ui` waits for the code server's socket, and not for its answer |
 | `io_manager` | `rerun_checks` needs `read` |
+| `load_context` | A run that names a removed asset or check fails with Dagster's own error, until a reload |
 | `instance_config` | `replay ui` is refused, and `replay backfill` publishes without a Dagster run |
 | `check_records` | Ops are refused before they do anything, and `replay backfill` publishes without a Dagster run |
 """
@@ -18,7 +19,7 @@ import dagster as dg
 
 from replay_pipeline.errors import ProjectError
 
-Feature = Literal["event_log", "code_server", "io_manager", "instance_config", "check_records"]
+Feature = Literal["event_log", "code_server", "io_manager", "load_context", "instance_config", "check_records"]
 
 
 def unavailable(feature: Feature) -> str | None:
