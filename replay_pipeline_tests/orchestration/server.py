@@ -75,8 +75,10 @@ class Server:
         assert "Error" not in answer.get("__typename", ""), answer
         return answer
 
-    def launch(self, job, config=None, tags=None, assets=None):
-        selection = {"assetSelection": [{"path": each.path} for each in assets]} if assets else {}
+    def launch(self, job, config=None, tags=None, assets=(), checks=()):
+        selection = {"assetSelection": [{"path": each.path} for each in assets]} if assets or checks else {}
+        if checks:
+            selection["assetCheckSelection"] = [{"assetKey": {"path": key.path}, "name": name} for key, name in checks]
         parameters = {
             "selector": {**REPOSITORY, "jobName": job, **selection},
             "runConfigData": config or {},
@@ -122,6 +124,14 @@ class Server:
         fields = "... on AssetNode { partitionStats { numMaterialized numFailed } }"
         query = "query($key: AssetKeyInput!) { assetNodeOrError(assetKey: $key) { " + fields + " } }"
         return tuple(self.ask(query, key={"path": asset.path})["partitionStats"].values())
+
+    def check_statuses(self, asset):
+        """What the asset's page shows for each of its checks."""
+        fields = "... on AssetChecks { checks { executionForLatestMaterialization { status } } }"
+        fields = "... on AssetNode { assetChecksOrError { " + fields + " } }"
+        query = "query($key: AssetKeyInput!) { assetNodeOrError(assetKey: $key) { " + fields + " } }"
+        checks = self.ask(query, key={"path": asset.path})["assetChecksOrError"]["checks"]
+        return [each["executionForLatestMaterialization"]["status"] for each in checks]
 
     def _is_listening(self):
         with socket.socket() as probe:

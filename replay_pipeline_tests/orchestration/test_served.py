@@ -5,6 +5,7 @@ One server has a project for each test. The last test kills it, so the order mat
 
 import json
 import re
+import runpy
 
 import dagster as dg
 import pytest
@@ -22,6 +23,7 @@ from replay_pipeline_tests.orchestration.helpers import (
     Site,
     key,
     proposed,
+    records,
     span,
     values,
     wait_for,
@@ -43,14 +45,18 @@ from pathlib import Path
 import dagster as dg
 
 import replay_pipeline
+from orders import checks, orders
+from replay_pipeline.orchestration import heartbeat
 
 ROOT = Path(__file__).parent
+heartbeat.BEAT_SECONDS = 2
 
 
 def export(name, end):
     @dg.asset(name=f"{name}_export", partitions_def=dg.DailyPartitionsDefinition("2026-01-01", end))
     def asset(context: dg.AssetExecutionContext):
         day = context.partition_key
+        assert not (ROOT / name / f"fail-{day}").exists()
         while (ROOT / name / f"hold-{day}").exists():
             (ROOT / name / "export-held").touch()
             time.sleep(0.2)
@@ -62,15 +68,16 @@ def export(name, end):
     return asset
 
 
-def project(name, end=None, schedule=False):
-    # A schedule that is wanted ticks each minute, and none ticks by chance.
-    built = replay_pipeline.build_definitions(ROOT / name, end and {"events": export(name, end)})
+def project(name, end=None, schedule=False, upstream=None):
+    # A schedule that is wanted ticks each minute once its project is edited, and none ticks by chance.
+    built = replay_pipeline.build_definitions(ROOT / name, {"events": export(name, end)} if end else upstream)
+    edited = ROOT / name / "models" / "renamed.sql"
     daily = built.schedules[0]
     often = dg.ScheduleDefinition(
         name=daily.name,
         cron_schedule="* * * * *",
         job_name=daily.job_name,
-        execution_fn=lambda context: (yield from daily.evaluate_tick(context).run_requests),
+        execution_fn=lambda context: (yield from daily.evaluate_tick(context).run_requests if edited.exists() else ()),
         default_status=daily.default_status,
     )
     return dg.Definitions(assets=built.assets, jobs=built.jobs, schedules=[often] * schedule)
@@ -81,9 +88,27 @@ defs = dg.Definitions.merge(
     project("chained", "2026-01-06"),
     project("raced", "2026-01-06"),
     project("killed", "2026-01-06"),
+    project("gapped", upstream={"events": "gapped_export"}),
+    dg.Definitions(assets=[export("gapped", "2026-01-06"), orders], asset_checks=checks),
     *map(project, ["retried", "extended", "repaired", "waiting", "cancelled", "shop"]),
     dg.Definitions(executor=dg.in_process_executor),
 )
+"""
+ORDERS = """
+import os
+
+import dagster as dg
+import pandas as pd
+
+import replay_pipeline
+
+
+@dg.asset(key_prefix="shop", group_name="own", partitions_def=dg.DailyPartitionsDefinition("2026-01-01", "2026-01-06"))
+def orders() -> pd.DataFrame:
+    return pd.DataFrame({"id": [1], "_change": [os.environ["CHANGE"]]})
+
+
+checks = replay_pipeline.rerun_checks(orders, store="originals", key="id")
 """
 HELD = """
 import os, time
@@ -108,17 +133,21 @@ ALL = span(DAYS[0], DAYS[-1])
 def sites(tmp_path_factory):
     root = Folder(tmp_path_factory.mktemp("served")).with_events()
     root.write("definitions.py", DEFINITIONS)
+    root.write("orders.py", ORDERS)
     root.write(".dagster/dagster.yaml", SETTINGS)
     with open_instance(prepare_home(root.root / ".dagster")) as instance:
         found = {"root": root}
-        for name in ("ticked", "chained", "raced", "killed", "retried", "extended", "repaired", "waiting", "cancelled"):
-            rows = () if name in ("ticked", "chained", "raced") else ROWS
+        exported = ("ticked", "chained", "raced", "gapped")
+        for name in (*exported, "killed", "retried", "extended", "repaired", "waiting", "cancelled"):
+            rows = () if name in exported else ROWS
             end = {"ticked": DAYS[1], "extended": DAYS[2]}.get(name, DAYS[-1])
             tables = '[models.totals]\nkey = ["n"]'
             folder = Folder(root.root / name).with_events(*rows, name=name, end=end, tables=tables)
             found[name] = Site(folder, instance, name)
         for name in ("killed", "cancelled"):
             found[name].folder.write("models/held.py", HELD.format(hold=str(root.root / name / "hold")))
+        found["ticked"].folder.write("models/copy.sql", "FROM totals")
+        found["gapped"].folder.write(f"fail-{DAYS[1]}", "")
         shop = Folder(root.root / "shop").with_events(*ROWS, tables=BALANCE_COLUMNS)
         shop.write("models/balance.sql", BALANCE)
         yield found | {"shop": Site(shop, instance)}
@@ -127,6 +156,8 @@ def sites(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(sites):
     with Server(sites["root"].root) as running:
+        models = sites["ticked"].folder.root / "models"
+        (models / "copy.sql").rename(models / "renamed.sql")
         yield running
 
 
@@ -137,13 +168,17 @@ def page(server):
 
 
 @pytest.fixture(scope="module")
-def chained(server):
-    """A backfill waits between its steps, so this one goes on beside other tests."""
-    assets = [key(name, "chained") for name in ("history/events", "events", "totals")]
-    return server.backfill(DAYS[:3], assets=[dg.AssetKey("chained_export"), *assets])
+def backfills(server):
+    """A backfill waits between its steps, so these go on beside other tests."""
+
+    def of_all(project):
+        assets = [key(name, project) for name in ("history/events", "events", "totals")]
+        return server.backfill(DAYS[:3], assets=[dg.AssetKey(f"{project}_export"), *assets])
+
+    return {project: of_all(project) for project in ("chained", "gapped")}
 
 
-@pytest.mark.usefixtures("chained")
+@pytest.mark.usefixtures("backfills")
 def test_no_day_of_a_jobs_backfill_is_published_before_a_slow_export(server, sites):
     site = sites["raced"]
     hold = site.folder.write(f"hold-{DAYS[0]}", "")
@@ -226,21 +261,43 @@ def test_verify_clears_what_a_cancelled_rerun_left(server, sites):
     assert server.partitions(key("totals", "cancelled")) == (5, 0)
 
 
-def test_the_schedule_publishes_two_missing_days_of_an_ordinary_daily_upstream(server, sites):
+def test_execute_all_compares_what_was_materialized_from_another_folder(server, sites, tmp_path, monkeypatch):
+    site, root = sites["shop"], sites["root"].root
+    monkeypatch.chdir(tmp_path)
+    own = runpy.run_path(str(root / "orders.py"))
+    for day, change, checks in [(0, "insert", own["checks"]), (0, "update", []), (1, "insert", [])]:
+        monkeypatch.setenv("CHANGE", change)
+        dg.materialize([own["orders"], *checks], instance=site.instance, partition_key=DAYS[day])
+    assert server.finished(server.launch("__ASSET_JOB", checks=[(key("orders"), "reproducible")])) == "SUCCESS"
+    assert (site.colours("orders"), server.check_statuses(key("orders"))) == ("x+...", ["SUCCEEDED"])
+    (row,) = records(site.check("orders", DAYS[0]).metadata["differing_rows"])
+    assert (row["_change"], row["_change__was"], row["_change_"]) == ("changed", "insert", "update")
+    assert not (tmp_path / "originals").exists()
+
+
+def test_the_schedule_publishes_two_days_of_a_daily_upstream_although_a_model_was_renamed(server, sites):
     site = sites["ticked"]
     wait_for(lambda: site.colours("totals") == "++..." or any(each.is_failure for each in runs_of(site, "publish")))
     assert site.totals() == {DAYS[0]: 10, DAYS[1]: 20}
     assert [server.finished(run.run_id) for run in runs_of(site, "publish")] == ["SUCCESS"] * 2
+    assert site.materialized("renamed") == DAYS[:2]
+    assert "removed ticked/copy. To see that, reload the definitions" in site.logs(runs_of(site, "publish")[0].run_id)
 
 
 def runs_of(site, job):
     return site.instance.get_runs(dg.RunsFilter(job_name=f"{site.name}_{job}"))
 
 
-def test_a_backfill_of_a_model_with_all_that_is_upstream_runs_all_of_it(server, sites, chained):
-    assert server.backfilled(chained) == "COMPLETED_SUCCESS"
+def test_a_backfill_of_a_model_with_all_that_is_upstream_runs_all_of_it(server, sites, backfills):
+    assert server.backfilled(backfills["chained"]) == "COMPLETED_SUCCESS"
     assert sites["chained"].totals() == EXPORTED
     assert server.partitions(key("totals", "chained")) == (3, 0)
+
+
+def test_a_backfill_of_all_publishes_the_days_before_a_failed_export_and_no_later_one(server, sites, backfills):
+    assert server.backfilled(backfills["gapped"]) == "COMPLETED_FAILED"
+    assert sites["gapped"].totals() == {DAYS[0]: 10}
+    assert sites["gapped"].colours("totals") == "+...."
 
 
 @pytest.mark.skipif(not browser.CHROMIUM, reason="chromium is not installed")
@@ -273,13 +330,18 @@ def test_in_a_browser_a_backfill_then_a_red_check_then_its_restatement(server, s
     assert site.folder.api.show("balance", DAYS[3]).to_pylist() == [{"balance": 1140}]
 
 
-def test_a_reload_reaches_the_daemon_that_backfills(server, sites):
-    site = sites["extended"]
-    site.folder.with_events(name="extended", tables='[models.totals]\nkey = ["n"]')
+def test_a_run_of_a_renamed_check_asks_for_a_reload_which_reaches_the_daemon_that_backfills(server, sites):
+    site, totals = sites["extended"], key("totals", "extended")
+    site.folder.with_events(name="extended", tables='[models.totals.checks]\nsome = "FROM totals WHERE n = 0"')
+    run = server.launch("__ASSET_JOB", tags=span(*DAYS[:2]), assets=[totals], checks=[(totals, "key")])
+    assert server.finished(run) == "FAILURE"
+    assert "reload the definitions" in site.logs(run)
+    assert "framework error" not in site.logs(run)
     server.reload()
     backfill = server.backfill(DAYS[3:], assets=[key("events", "extended"), key("totals", "extended")])
     assert server.backfilled(backfill) == "COMPLETED_SUCCESS"
     assert site.totals() == {DAYS[3]: 70, DAYS[4]: 70}
+    assert site.colours("totals", "some") == "...++"
 
 
 def test_runs_that_died_with_the_server_are_failed_at_start_up_and_the_sensor_goes_on(server, sites):
@@ -291,15 +353,28 @@ def test_runs_that_died_with_the_server_are_failed_at_start_up_and_the_sensor_go
         server.launch("killed_publish", tags={"dagster/partition": DAYS[0]}),
     ]
     wait_for(lambda: all((site.folder.root / name).exists() for name in ("hold-reached", "export-held")))
+    for is_updated in [site.age(run, minutes=120) for run in runs]:
+        wait_for(is_updated)
+    elsewhere = [site.run_elsewhere(space="another container", started=-9), site.run_elsewhere(host="elsewhere")]
     server.kill()
     for hold in holds:
         hold.unlink()
     server.start(site.folder.root)  # it has no definitions.py, so this serves the default definitions
     assert [server.run_status(run) for run in runs] == ["FAILURE"] * 2
+    site.folder.write("models/added.sql", "FROM totals")
     site.folder.deliver("late.csv", BACKDATED)
     site.folder.api.ingest()
     site.folder.replay("restate", "--all", "--reason", "A row was missing.")
+    (state,) = wait_for(lambda: [each for each in site.instance.all_instigator_state() if each.name == "killed_sensor"])
+    sensor = state.instigator_origin_id, state.selector_id
+    ticks = wait_for(lambda: [each for each in site.instance.get_ticks(*sensor) if each.skip_reason])
+    assert "in progress" in ticks[0].skip_reason
+    assert [server.run_status(run) for run in elsewhere] == ["STARTED"] * 2
+    for run in elsewhere:
+        site.age(run, minutes=11)
     wait_for(lambda: [values(each)["version"] for each in site.materializations("held")].count(2) == 2)
     wait_for(lambda: all(run.is_finished for run in runs_of(site, "sync")))
+    assert [server.run_status(run) for run in elsewhere] == ["FAILURE", "STARTED"]
+    assert "added killed/added. To see that, reload the definitions" in site.logs(runs_of(site, "sync")[0].run_id)
     assert [site.colours(asset) for asset in ("events", "totals", "held")] == ["+++++"] * 3
     assert [server.partitions(key(asset, "killed")) for asset in ("events", "totals", "held")] == [(5, 0)] * 3
