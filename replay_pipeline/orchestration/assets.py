@@ -30,7 +30,6 @@ from replay_pipeline.runs.audit.partition_state import may_be_published
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.wording import format_list
 
-OP = "partitions"
 SCHEDULER_HELP = "Compute on this Dask cluster: tcp://HOST:PORT."
 WORKERS_HELP = "How many partitions to compute in parallel."
 ALLOW_GAPS_HELP = "Publish even if a source has a gap. The ledger records this."
@@ -64,7 +63,7 @@ def partitioned_assets(graph: Graph, env: OpEnvironment) -> dg.AssetsDefinition:
     partitions, lineage = partitions_definition(graph.config.calendar), specs.lineage(graph)
 
     @dg.multi_asset(
-        name=names.op_name(graph.config, OP),
+        name=names.op_name(graph.config, names.PARTITIONS_OP),
         description="Publishes the partitions that are missing, and reruns those that are published.",
         specs=[
             specs.asset_spec(graph, name, parents, partitions, env.partitioned_upstream.get(name, ()))
@@ -88,10 +87,10 @@ def partitioned_assets(graph: Graph, env: OpEnvironment) -> dg.AssetsDefinition:
                 )
                 blocked = {}
             stack.enter_context(project.sharing_store())  # only now, so that nothing is read before the wait
-            if config.ingest:
-                _ingest(context, env, project, graph_now, sources)
+            to_ingest = [name for name in sources if config.ingest or name in env.partitioned_upstream]
+            _ingest(context, env, project, graph_now, to_ingest)
             ready = [partition for partition in requested if partition.key not in blocked]
-            report = RunReport(context, project, graph_now, selected, [partition.key for partition in requested])
+            report = RunReport(context, env, project, graph_now, selected, [partition.key for partition in requested])
             try:
                 with report.live(config.run_options(env), ready) as options:
                     outcomes = _build(context, project, ready, options)

@@ -30,6 +30,7 @@ nux:
 _NO_CAPTURE = {
     "compute_logs": {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
 }
+_PROMPT_QUEUE = {"run_queue": {"dequeue_interval_seconds": 1}}
 
 
 def home_of(config: Config) -> Path:
@@ -71,6 +72,7 @@ def instance_ref(home: Path, overrides: Mapping[str, Any] | None = None) -> "Ins
         settings, _ = dagster_instance_config(str(home), file)
         quiet = {name: {"enabled": False} for name in ("telemetry", "nux") if name not in settings}
         faster = {} if {"storage", "event_log_storage"} & set(settings) else _faster_event_log(home)
+        faster |= {} if {"run_coordinator", "run_queue", "concurrency"} & set(settings) else _PROMPT_QUEUE
         ref = InstanceRef.from_dir(str(home), config_filename=file, overrides={**quiet, **faster, **(overrides or {})})
     except Exception as error:  # YAML's errors, Dagster's and its parameter checks share no root
         raise StoreError(

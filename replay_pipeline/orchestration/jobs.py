@@ -173,7 +173,7 @@ def single_step_job(name: str, op: str, work: Callable[..., object], options: ty
 @contextmanager
 def _reported(context: dg.OpExecutionContext, env: OpEnvironment) -> Iterator[tuple[ProjectContext, RunReport]]:
     with env.open_project(context) as project, project.sharing_store():
-        yield project, RunReport(context, project, project.graph())
+        yield project, RunReport(context, env, project, project.graph())
 
 
 def _finish(

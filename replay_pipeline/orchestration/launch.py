@@ -16,7 +16,7 @@ from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.errors import ReplayError
 from replay_pipeline.options import RunOptions, Selection
 from replay_pipeline.orchestration import internals, names
-from replay_pipeline.orchestration.assets import OP, BuildConfig
+from replay_pipeline.orchestration.assets import BuildConfig
 from replay_pipeline.orchestration.dagster_warnings import ignore_dagster_warnings
 from replay_pipeline.orchestration.definitions import project_assets, with_publish_job
 from replay_pipeline.orchestration.instance import home_of, open_instance
@@ -49,7 +49,7 @@ def backfill(
         keys += [names.asset_key(config, name) for name in plan.assets]
         keys += [names.export_key(config, name) for name in plan.exports]
         build = BuildConfig.of(options, ingest=False, export=with_export)
-        run_config = {"ops": {names.op_name(config, OP): {"config": dict(build)}}}
+        run_config = {"ops": {names.op_name(config, names.PARTITIONS_OP): {"config": dict(build)}}}
     result = BackfillResult(plan.sources, [], [])
     if keys:
         env = OpEnvironment(

@@ -4,6 +4,8 @@ import dagster as dg
 
 from replay_pipeline.project.loading import Config
 
+PARTITIONS_OP = "partitions"
+
 
 def asset_key(config: Config, name: str) -> dg.AssetKey:
     return dg.AssetKey([config.name, name])

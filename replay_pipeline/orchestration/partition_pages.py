@@ -1,6 +1,6 @@
 """What Dagster should show about partitions: a function of the ledger. A run adds the details that only it has."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import PurePosixPath
 
@@ -32,9 +32,10 @@ _VERDICTS = {
 
 
 class PartitionPages:
-    """Make a new one after the store has changed."""
+    """Make a new one after the store has changed. In Dagster, the sources `with_upstream` depend on a user's assets."""
 
-    def __init__(self, graph: Graph, store: StoreView) -> None:
+    def __init__(self, graph: Graph, store: StoreView, with_upstream: Container[str]) -> None:
+        self._with_upstream = with_upstream
         self._graph = graph
         self._store = store
         self._repairs = Repairs(graph, store)
@@ -132,6 +133,8 @@ class PartitionPages:
 
     def _provenance_of(self, asset: str, code_version: str) -> Mapping[str, str]:
         """With these tags, Dagster calls a partition stale only for its code, and not after each ingest or rerun."""
+        if asset in self._with_upstream:  # Dagster then goes by which was materialized last
+            return {}
         config, tags = self._graph.config, {dagster_tags.CODE_VERSION: code_version}
         parents = [names.asset_key(config, name) for name in self._parents[asset]]
         for parent in parents if asset in self._graph.models else [names.history_key(config, asset)]:

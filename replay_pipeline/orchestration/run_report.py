@@ -11,14 +11,14 @@ from replay_pipeline.errors import ReplayError
 from replay_pipeline.models.graph import Graph
 from replay_pipeline.options import RunOptions
 from replay_pipeline.orchestration import dagster_tags, names
+from replay_pipeline.orchestration.op_environment import OpEnvironment
 from replay_pipeline.orchestration.partition_pages import PartitionPages
+from replay_pipeline.orchestration.partly_built import partly_built
 from replay_pipeline.orchestration.progress import ProgressLog
 from replay_pipeline.orchestration.reporting import Context, Reporter
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.runs.outcomes import Outcome
-from replay_pipeline.wording import count, format_list
-
-ALL_BUILT = "all_partitions_built"
+from replay_pipeline.wording import count
 
 
 class RunReport:
@@ -30,6 +30,7 @@ class RunReport:
     def __init__(
         self,
         context: Context,
+        env: OpEnvironment,
         project: ProjectContext,
         graph: Graph,
         assets: Sequence[str] = (),
@@ -37,6 +38,7 @@ class RunReport:
     ) -> None:
         self.graph = graph
         self._context = context
+        self._env = env
         self._project = project
         self._reporter = Reporter(context, project.config)
         self._keys = keys
@@ -84,12 +86,15 @@ class RunReport:
         ):
             self._show_ledger(self._keys)  # this Dagster has added bare materializations all the same
 
+    def _truth(self) -> PartitionPages:
+        return PartitionPages(self.graph, self._project.view(), self._env.partitioned_upstream)
+
     def _show(self, outcomes: list[Outcome]) -> None:
         if not outcomes:
             return
         self._batches += 1
         built = {(each.asset, each.partition) for each in outcomes if each.built}
-        truth = PartitionPages(self.graph, self._project.view())
+        truth = self._truth()
         for pages in truth.of_run(outcomes):
             awaited = self._awaited.get(asset := pages[0].asset.path[-1], set())
             done = {str(each.partition) for each in pages if (asset, each.partition) in built} & awaited
@@ -103,16 +108,8 @@ class RunReport:
         self._reported |= {(each.asset, each.partition): each for each in outcomes}
 
     def _show_ledger(self, keys: Sequence[str], *, only_checks: bool = False) -> None:
-        truth = PartitionPages(self.graph, self._project.view())
+        truth = self._truth()
         for pages in truth.of_ledger(keys):
             for page in pages if only_checks else ():
                 page.materialization = None
             self._reporter.show(pages, truth.columns)
-
-
-def partly_built(asset: dg.AssetKey, missing: Sequence[str]) -> dg.AssetCheckEvaluation:
-    """A failed blocking check, which appears only in the run's log.
-
-    "Re-execute > From asset failure" skips an asset that has any materialized partition, unless it has such a check.
-    """
-    return dg.AssetCheckEvaluation(asset, ALL_BUILT, False, {"not_built": format_list(missing)}, blocking=True)

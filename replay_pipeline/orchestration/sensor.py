@@ -101,7 +101,7 @@ def _wanted(
             yield page.asset, [each and each.facts for each in page.checks.values()]
     if state == cursor.settled:
         return
-    for pages in PartitionPages(graph, store).of_ledger(sync.partition_keys(project, store, Selection())):
+    for pages in PartitionPages(graph, store, ()).of_ledger(sync.partition_keys(project, store, Selection())):
         if found := compared(pages) if pages else ():
             yield [(each.page.asset, each.page.partition, each.page.changed_at) for each in found]
             return

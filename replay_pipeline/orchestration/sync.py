@@ -31,7 +31,7 @@ def synchronize(
     """An export that fails does not fail the run. Its check shows it."""
     config, graph, store = project.config, project.graph(), project.view()
     remove_quotes(context.instance, config, store)
-    reporter, truth = Reporter(context, config), PartitionPages(graph, store)
+    reporter, truth = Reporter(context, config), PartitionPages(graph, store, env.partitioned_upstream)
     for page in history_pages(context.instance, graph, store):
         reporter.show([page])
     keys = partition_keys(project, store, selection)

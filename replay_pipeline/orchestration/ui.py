@@ -17,8 +17,10 @@ import dagster as dg
 from replay_pipeline.errors import UsageError
 from replay_pipeline.orchestration import internals
 from replay_pipeline.orchestration.code_location import OWN_DEFINITIONS
+from replay_pipeline.orchestration.heartbeat import PROCESS
 from replay_pipeline.orchestration.instance import home_of, instance_ref, open_instance
-from replay_pipeline.orchestration.liveness import PROCESS, Process, end_dead_runs
+from replay_pipeline.orchestration.liveness import end_dead_runs
+from replay_pipeline.orchestration.processes import Process
 from replay_pipeline.project.loading import Config
 
 HOST = "127.0.0.1"
@@ -57,7 +59,8 @@ def serve(config: Config, port: int) -> int:
         if running:
             workspace = _workspace(Path(folder), name, address)
             start("dagster_webserver", "--host", HOST, "--port", str(port), "--dagster-log-level", "info", *workspace)
-            start("dagster._daemon", "run", "--log-level", "warning", *workspace)
+            daemon = "dagster._daemon" if internals.unavailable("daemon") else f"{internals.__name__}.daemon"
+            start(daemon, "run", "--log-level", "warning", *workspace)
         while is_running():
             pass
         return 0 if interrupted.is_set() else 3
