@@ -17,6 +17,7 @@ from replay_pipeline.orchestration.partly_built import partly_built
 from replay_pipeline.orchestration.progress import ProgressLog
 from replay_pipeline.orchestration.reporting import Context, Reporter
 from replay_pipeline.project.calendar import Partition
+from replay_pipeline.runs.audit.repairs import Repairs
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.wording import count
 
@@ -44,7 +45,6 @@ class RunReport:
         self._keys = keys
         self._awaited = {asset: set(keys) for asset in assets}
         self._reported: dict[tuple[str, str], Outcome] = {}
-        self._batches = 0
 
     @contextmanager
     def live(self, options: RunOptions, partitions: Sequence[Partition]) -> Iterator[RunOptions]:
@@ -62,10 +62,11 @@ class RunReport:
             project.progress = before
 
     def finish(self, outcomes: Iterable[Outcome]) -> None:
-        """A next step covers a run of partitions, of which an earlier batch knew only the beginning."""
+        """A next step spans partitions and assets, so it may have changed since it was reported."""
         self._show([each for each in outcomes if self._reported.get((each.asset, each.partition)) is not each])
-        red = {each.partition for each in self._reported.values() if each.status == "mismatch"}
-        if red and self._batches > 1:
+        rerun = {each.partition for each in self._reported.values() if each.status != "published"}
+        repairs = Repairs(self.graph, self._project.view())
+        if red := [key for key in rerun if any(repairs.differs(asset, key) for asset in self.graph.order)]:
             self._show_ledger(sorted(red), only_checks=True)
 
     def mark_partly_built(self) -> None:
@@ -92,7 +93,6 @@ class RunReport:
     def _show(self, outcomes: list[Outcome]) -> None:
         if not outcomes:
             return
-        self._batches += 1
         built = {(each.asset, each.partition) for each in outcomes if each.built}
         truth = self._truth()
         for pages in truth.of_run(outcomes):

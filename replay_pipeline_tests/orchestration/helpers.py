@@ -26,7 +26,7 @@ ROWS = ("a,1,2026-01-01T10:00Z,10", "b,1,2026-01-02T10:00Z,20", "c,1,2026-01-04T
 BACKDATED = "z,1,2026-01-04T09:00Z,1000"
 BALANCE = "SELECT total + coalesce((SELECT balance FROM previous.balance), 0) AS balance FROM totals"
 BALANCE_COLUMNS = '[models.balance.columns]\nbalance = "integer"\n'
-PATIENCE_SECONDS = 600
+PATIENCE_SECONDS = 300
 
 
 def wait_for(condition):

@@ -94,6 +94,15 @@ class Server:
     def cancel(self, run):
         self.ask("mutation($id: String!) { terminateRun(runId: $id) { " + _ERROR + " } }", id=run)
 
+    def delete(self, run):
+        self.ask("mutation($id: String!) { deleteRun(runId: $id) { " + _ERROR + " } }", id=run)
+
+    def wipe(self, asset):
+        query = (
+            "mutation($p: [PartitionsByAssetSelector!]!) { wipeAssets(assetPartitionRanges: $p) { " + _ERROR + " } }"
+        )
+        self.ask(query, p=[{"assetKey": {"path": asset.path}}])
+
     def reload(self):
         self.ask('mutation { reloadRepositoryLocation(repositoryLocationName: "definitions.py") { ' + _ERROR + " } }")
 

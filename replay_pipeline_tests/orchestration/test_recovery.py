@@ -17,7 +17,10 @@ import os, signal
 from replay_pipeline.orchestration.run_report import RunReport
 from replay_pipeline_tests.support import Api
 api = Api.load(".")
-RunReport._show = lambda *_: os.kill(os.getpid(), signal.SIGKILL)  # between a commit and its report
+from replay_pipeline.runs.execution import engine
+engine._BATCH, show = 3, RunReport._show
+# Between the second commit and its report.
+RunReport._show = lambda report, done: show(report, done) if len(done) == 6 else os.kill(os.getpid(), signal.SIGKILL)
 api.launch()
 """
 
@@ -56,9 +59,11 @@ def test_verify_clears_a_failed_rerun_and_the_checks_that_it_skipped(site):
 def test_the_sensor_ends_a_killed_commands_run_and_reports_what_it_had_published(site, tick):
     assert subprocess.run([sys.executable, "-c", KILLED_BACKFILL], cwd=site.folder.root).returncode < 0
     (run,) = site.instance.get_runs()
-    assert (run.status, site.materialized("totals")) == (dg.DagsterRunStatus.STARTED, [])
+    assert (run.status, site.materialized("totals")) == (dg.DagsterRunStatus.STARTED, DAYS[:3])
     assert tick() == 1
     assert site.instance.get_run_by_id(run.run_id).is_failure
+    plan = site.instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id)
+    assert site.instance.run_domain.get_keys_to_reexecute(run.run_id, plan)[0] == {key("events"), key("totals")}
     assert (site.shown("totals"), site.colours("totals")) == ("+++++", "+++++")
 
 

@@ -8,6 +8,7 @@ import re
 import runpy
 
 import dagster as dg
+import duckdb
 import pytest
 from playwright.sync_api import expect
 
@@ -36,7 +37,6 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("served")]
 SETTINGS = """
 telemetry: {enabled: false}
 nux: {enabled: false}
-run_coordinator: {module: dagster, class: QueuedRunCoordinator, config: {dequeue_interval_seconds: 2}}
 """
 DEFINITIONS = """
 import time
@@ -68,7 +68,7 @@ def export(name, end):
     return asset
 
 
-def project(name, end=None, schedule=False, upstream=None):
+def project(name, end=None, schedule=False, sensor=False, upstream=None):
     # A schedule that is wanted ticks each minute once its project is edited, and none ticks by chance.
     built = replay_pipeline.build_definitions(ROOT / name, {"events": export(name, end)} if end else upstream)
     edited = ROOT / name / "models" / "renamed.sql"
@@ -80,11 +80,21 @@ def project(name, end=None, schedule=False, upstream=None):
         execution_fn=lambda context: (yield from daily.evaluate_tick(context).run_requests if edited.exists() else ()),
         default_status=daily.default_status,
     )
-    return dg.Definitions(assets=built.assets, jobs=built.jobs, schedules=[often] * schedule)
+    # A sensor that is wanted ticks every few seconds, while its project has a file named watch.
+    watch = ROOT / name / "watch"
+    eager = dg.SensorDefinition(
+        name=built.sensors[0].name,
+        job_name=built.sensors[0].job_name,
+        evaluation_fn=lambda context: built.sensors[0](context) if watch.exists() else None,
+        minimum_interval_seconds=1,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    return dg.Definitions(assets=built.assets, jobs=built.jobs, schedules=[often] * schedule, sensors=[eager] * sensor)
 
 
 defs = dg.Definitions.merge(
     project("ticked", "2026-01-03", schedule=True),
+    project("watched", sensor=True),
     project("chained", "2026-01-06"),
     project("raced", "2026-01-06"),
     project("killed", "2026-01-06"),
@@ -125,6 +135,7 @@ FAILING = """
 SELECT CASE WHEN day($partition_date) IN (2, 4) THEN error('bad day') ELSE count(*) END AS n, sum(amount) AS total
 FROM events
 """
+LAKE = '\n[exports.lake]\nselect = ["totals"]\nto = "out/lake"'
 EXPORTED = dict(zip(DAYS, (10, 20, 30), strict=False))
 ALL = span(DAYS[0], DAYS[-1])
 
@@ -138,14 +149,17 @@ def sites(tmp_path_factory):
     with open_instance(prepare_home(root.root / ".dagster")) as instance:
         found = {"root": root}
         exported = ("ticked", "chained", "raced", "gapped")
-        for name in (*exported, "killed", "retried", "extended", "repaired", "waiting", "cancelled"):
+        for name in (*exported, "killed", "retried", "watched", "extended", "repaired", "waiting", "cancelled"):
             rows = () if name in exported else ROWS
             end = {"ticked": DAYS[1], "extended": DAYS[2]}.get(name, DAYS[-1])
-            tables = '[models.totals]\nkey = ["n"]'
+            tables = '[models.totals]\nkey = ["n"]' + LAKE * (name in ("retried", "watched"))
             folder = Folder(root.root / name).with_events(*rows, name=name, end=end, tables=tables)
             found[name] = Site(folder, instance, name)
         for name in ("killed", "cancelled"):
             found[name].folder.write("models/held.py", HELD.format(hold=str(root.root / name / "hold")))
+        found["watched"].folder.write("models/totals.sql", FAILING)
+        found["watched"].folder.write("out", "A file is in the export's way.")
+        found["repaired"].folder.write("models/doubled.sql", "SELECT 2 * total AS total FROM totals")
         found["ticked"].folder.write("models/copy.sql", "FROM totals")
         found["gapped"].folder.write(f"fail-{DAYS[1]}", "")
         shop = Folder(root.root / "shop").with_events(*ROWS, tables=BALANCE_COLUMNS)
@@ -175,7 +189,8 @@ def backfills(server):
         assets = [key(name, project) for name in ("history/events", "events", "totals")]
         return server.backfill(DAYS[:3], assets=[dg.AssetKey(f"{project}_export"), *assets])
 
-    return {project: of_all(project) for project in ("chained", "gapped")}
+    watched = [key(name, "watched") for name in ("history/events", "events", "totals", "export/lake")]
+    return {"chained": of_all("chained"), "gapped": of_all("gapped"), "watched": server.backfill(DAYS, assets=watched)}
 
 
 @pytest.mark.usefixtures("backfills")
@@ -208,6 +223,50 @@ def test_reexecuting_from_asset_failure_fills_the_days_that_failed(server, sites
     assert server.finished(server.reexecute(run, "FROM_ASSET_FAILURE")) == "SUCCESS"
     assert server.partitions(key("totals", "retried")) == (5, 0)
     assert (site.colours("totals"), list(site.totals().values())) == ("+++++", [10, 30, 30, 70, 70])
+    assert exported(site) == DAYS
+
+
+def exported(site):
+    """The days in the export's files."""
+    files = [str(each) for each in site.folder.root.glob("out/lake/totals/**/*.parquet")]
+    return files and [
+        day for (day,) in duckdb.execute("SELECT _partition::TEXT FROM read_parquet(?) ORDER BY 1", [files]).fetchall()
+    ]
+
+
+def test_the_sensor_exports_and_shows_what_runs_failed_on_or_took_with_them(server, sites, backfills):
+    site, sound = sites["watched"], "SELECT count(*) AS n, sum(amount) AS total FROM events"
+    totals = key("totals", "watched")
+
+    def after_a_tick(condition):
+        watch = site.folder.write("watch", "")
+        wait_for(condition)
+        watch.unlink()
+        wait_for(lambda: all(run.is_finished for run in runs_of(site, "sync")))
+
+    assert server.backfilled(backfills["watched"]) == "COMPLETED_FAILED"
+    assert (site.states("totals", "key"), server.check_statuses(key("export/lake", "watched"))) == ("+!+!+", ["FAILED"])
+    (site.folder.root / "out").unlink()
+    after_a_tick(lambda: site.check("export/lake", name="up_to_date").passed)
+    assert exported(site) == DAYS[::2]
+    assert (site.states("totals", "key"), site.states("totals"), server.partitions(totals)) == (
+        "+s+s+",
+        "+s+s+",
+        (3, 2),
+    )
+    assert "bad day" in site.page("totals", DAYS[1])["error"]
+
+    site.folder.write("models/totals.sql", sound)
+    run = server.launch("watched_publish", tags=ALL)
+    assert server.finished(run) == "SUCCESS"
+    server.delete(run)
+    server.wipe(key("events", "watched"))
+    site.folder.write("models/totals.sql", FAILING)
+    site.folder.replay("backfill", "--direct", status=1)
+    after_a_tick(lambda: site.colours("totals") == "+x+x+")
+    assert "bad day" in values(site.check("totals", DAYS[3]))["error"]
+    assert [site.page("totals", day)["version"] for day in DAYS] == [1] * 5
+    assert (server.partitions(key("events", "watched")), site.colours("events")) == ((5, 0), "+++++")
 
 
 def test_a_backfill_of_a_model_alone_ingests_the_file_that_waits(server, sites):
@@ -220,7 +279,7 @@ def test_a_backfill_of_a_model_alone_ingests_the_file_that_waits(server, sites):
 
 
 def test_the_repair_jobs_take_a_checks_next_step_and_show_who_decided_and_why(server, sites):
-    site = sites["repaired"]
+    site, fourth = sites["repaired"], {"to": DAYS[3]}
     site.folder.backfill()
     site.folder.deliver("late.csv", BACKDATED)
     assert site.run("publish", tags=ALL).success
@@ -228,24 +287,27 @@ def test_the_repair_jobs_take_a_checks_next_step_and_show_who_decided_and_why(se
     def launch(job, config):
         assert server.finished(server.launch(f"repaired_{job}", config)) == "SUCCESS"
 
-    def decided(event):
-        return values(event)["reason"], values(event)["author"]
+    def decided(told):
+        return told["reason"], told["author"]
 
-    launch("acknowledge", proposed(site.check("totals", DAYS[3]), "The books are closed."))
-    assert (site.colours("events"), site.colours("totals")) == ("++++x", "++++x")
-    for event in (site.check("totals", DAYS[3]), *site.observations("totals")):
-        assert decided(event) == ("The books are closed.", author())
-    launch("restate", proposed(site.check("totals", DAYS[4]), "A row was missing."))
-    assert decided(site.materializations("totals")[-1]) == ("A row was missing.", author())
-    assert site.check("history/events", name="no_backdating").passed
+    launch("acknowledge", proposed(site.check("totals", DAYS[3]), "Closed.") | {"select": ["events", "totals"]})
+    assert (site.colours("events"), site.colours("totals"), site.colours("doubled")) == ("+++++", "+++++", "+++xx")
+    assert (
+        decided(values(site.check("totals", DAYS[3]))) == decided(site.page("totals", DAYS[3])) == ("Closed.", author())
+    )
+    assert "publishes the acknowledged events, totals anew" in values(site.check("doubled", DAYS[3]))["next_step"]
+    launch("restate", proposed(site.check("doubled", DAYS[3]), "A row was missing.") | fourth)
+    assert decided(values(site.materializations("totals")[-1])) == ("A row was missing.", author())
+    assert site.page("doubled", DAYS[4])["status"] == "mismatch"
     launch("revoke", {"source": "events", "file": "data/late.csv", "reason": "Sent by mistake."})
-    revoked = site.materializations("history/events")[-1]
-    assert decided(revoked) == ("Sent by mistake.", author())
-    assert values(revoked)["revoked"] == "data/late.csv"
-    assert site.colours("totals") == "++++x"
+    revoked = values(site.materializations("history/events")[-1])
+    assert (decided(revoked), revoked["revoked"]) == (("Sent by mistake.", author()), "data/late.csv")
+    assert (site.colours("doubled"), site.page("doubled", DAYS[4])["status"]) == ("+++x+", "published")
+    assert site.run("restate", proposed(site.check("history/events", name="no_backdating"), "It is gone.")).success
+    assert (site.colours("doubled"), site.check("history/events", name="no_backdating").passed) == ("+++++", True)
 
 
-def test_verify_clears_what_a_cancelled_rerun_left(server, sites):
+def test_a_cancelled_rerun_leaves_all_as_it_was(server, sites):
     site = sites["cancelled"]
     assert site.run("publish", tags=ALL).success
     hold = site.folder.write("hold", "")
@@ -255,8 +317,6 @@ def test_verify_clears_what_a_cancelled_rerun_left(server, sites):
     wait_for(lambda: server.run_status(run) != "STARTED")
     hold.unlink()
     assert server.finished(run) == "CANCELED"
-    assert site.colours("totals", "key") == "....."
-    assert server.finished(server.launch("cancelled_verify")) == "SUCCESS"
     assert [site.colours("totals", "key"), site.colours("totals"), site.colours("held")] == ["+++++"] * 3
     assert server.partitions(key("totals", "cancelled")) == (5, 0)
 
@@ -304,6 +364,8 @@ def test_a_backfill_of_all_publishes_the_days_before_a_failed_export_and_no_late
 def test_in_a_browser_a_backfill_then_a_red_check_then_its_restatement(server, sites, page):
     site = sites["shop"]
     page.goto("/locations/definitions.py/asset-groups/shop")
+    for tag in ("history", "snapshot"):  # of the two nodes named events
+        expect(page.get_by_text(tag, exact=True).first).to_be_visible()
     page.get_by_role("button", name="Materialize all").click()
     page.get_by_role("dialog").get_by_text("All", exact=True).click()
     page.get_by_role("button", name="Launch backfill").click()
@@ -328,6 +390,13 @@ def test_in_a_browser_a_backfill_then_a_red_check_then_its_restatement(server, s
     browser.open_check(page, passed=5, failed=0)
     assert site.folder.api.show("balance", DAYS[3], version=1).to_pylist() == [{"balance": 140}]
     assert site.folder.api.show("balance", DAYS[3]).to_pylist() == [{"balance": 1140}]
+
+    page.goto("/assets/shop/totals?view=overview")
+    expect(page.locator("pre", has_text="FROM events")).to_be_visible()
+    expect(page.get_by_role("cell", name="From events.amount")).to_be_visible()
+    site.folder.write("models/totals.sql", "SELECT count(*) AS n, max(amount) AS total FROM events")
+    browser.launch(page, "shop_plan", {})
+    expect(page.get_by_text("totals: changed")).to_be_visible()
 
 
 def test_a_run_of_a_renamed_check_asks_for_a_reload_which_reaches_the_daemon_that_backfills(server, sites):

@@ -5,4 +5,4 @@ from dagster._daemon.cli import main
 
 if __name__ == "__main__":
     controller.DEFAULT_DAEMON_INTERVAL_SECONDS = 2
-    main()  # type: ignore[no-untyped-call]
+    main()
