@@ -31,7 +31,19 @@ class Difference:
 
 
 def differences(pages: list[Page], shown: Shown) -> list[Difference]:
-    return [found for page in pages if (found := _difference(page, shown))]
+    found = [_difference(page, shown) for page in pages]
+    _keep_red_in_front(found, shown)
+    return [*filter(None, found)]
+
+
+def _keep_red_in_front(found: list[Difference], shown: Shown) -> None:
+    """The graph shows only a check's newest result. While any partition fails `reproducible`, that is to be a failure."""
+    red = [(each, item) for each in found if (item := each.page.checks.get(REPRODUCIBLE)) and not item.passed]
+    if not red or any(REPRODUCIBLE in each.checks for each, _ in red):
+        return
+    if any(REPRODUCIBLE in each.checks for each in found) or shown.has_passed_last(REPRODUCIBLE):
+        last, item = red[-1]
+        last.checks[REPRODUCIBLE] = _with_earlier_details(item, shown.failure(REPRODUCIBLE, last.page.partition))
 
 
 def _difference(page: Page, shown: Shown) -> Difference:

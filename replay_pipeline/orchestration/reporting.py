@@ -51,11 +51,9 @@ class Reporter:
             record = None if key in targets else shown.materializations.get(key)
             return Target.of(record) if record else targets.get(key)
 
-        self._store(
-            Event.of("check", each.page, item, name, target(each.page.partition))
-            for each in found
-            for name, item in each.checks.items()
-        )
+        results = [(each.page, item, name) for each in found for name, item in each.checks.items()]
+        results.sort(key=lambda each: not each[1].passed)  # the graph shows the one that is stored last
+        self._store(Event.of("check", page, item, name, target(page.partition)) for page, item, name in results)
 
     def skip(self, found: Iterable[Difference]) -> None:
         """Dagster shows a check as skipped where a run that succeeded had planned it. So this run must succeed."""

@@ -71,6 +71,11 @@ class Shown:
     def colour(self, check: str, key: str | None) -> Colour:
         return self._colours(check).get(key, "none")
 
+    def has_passed_last(self, check: str) -> bool:
+        """Of all partitions."""
+        last = self._instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(self._asset, check))
+        return bool(last and last.status.name == "SUCCEEDED")
+
     def failure(self, check: str, key: str | None) -> dg.EventLogEntry | None:
         """The check's last result that was no pass, also where it is hidden."""
         return self._failures(check).get(key)

@@ -146,6 +146,10 @@ class Story:
                 if row["status"] == "failed":
                     told = values(site.check(asset, row["partition"]))
                     assert "bad day" in told.get("error", "") or "computed again" in told["explanation"]
+            newest = self.instance.get_latest_asset_check_evaluation_record(
+                dg.AssetCheckKey(key(asset), "reproducible")
+            )
+            assert "x" not in site.states(asset, partitions=DAYS) or newest.status.name != "SUCCEEDED"
             for name in {"totals": ("key", "large"), "doubled": ("small",)}.get(asset, ()):
                 for row, state in zip(own, site.states(asset, name, DAYS), strict=True):
                     failing = (row["note"] or "").partition("it does not pass")[2]
