@@ -37,7 +37,7 @@ def differences(pages: list[Page], shown: Shown) -> list[Difference]:
 
 
 def _keep_red_in_front(found: list[Difference], shown: Shown) -> None:
-    """The graph shows only a check's newest result. While any partition fails `reproducible`, that is to be a failure."""
+    """The graph shows only a check's newest result. That is to be red while any partition fails `reproducible`."""
     red = [(each, item) for each in found if (item := each.page.checks.get(REPRODUCIBLE)) and not item.passed]
     if not red or any(REPRODUCIBLE in each.checks for each, _ in red):
         return

@@ -17,7 +17,7 @@ from replay_pipeline.orchestration.assets import partitioned_assets
 from replay_pipeline.orchestration.dagster_warnings import ignore_dagster_warnings
 from replay_pipeline.orchestration.export_assets import export_assets
 from replay_pipeline.orchestration.heartbeat import beating_executor
-from replay_pipeline.orchestration.history_asset import history_asset
+from replay_pipeline.orchestration.history_asset import history_assets
 from replay_pipeline.orchestration.jobs import command_jobs
 from replay_pipeline.orchestration.maintenance_jobs import maintenance_definitions
 from replay_pipeline.orchestration.op_environment import OpEnvironment
@@ -100,7 +100,7 @@ def project_assets(
 def _assets(
     graph: Graph, env: OpEnvironment, upstream: Mapping[str, Sequence[dg.AssetKey]], with_exports: bool = True
 ) -> list[dg.AssetsDefinition]:
-    histories = [history_asset(env, source, upstream.get(source, ())) for source in graph.config.sources]
+    histories = history_assets(env, upstream)
     return [*histories, partitioned_assets(graph, env), *(export_assets(graph, env) if with_exports else ())]
 
 

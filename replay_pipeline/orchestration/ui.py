@@ -54,16 +54,20 @@ def serve(config: Config, port: int) -> int:
             *("dagster", "code-server", "start", *target, "--working-directory", str(config.root)),
             *("--socket", address, "--location-name", name, "--startup-timeout", startup, "--log-level", "error"),
         )
+        webserver, daemon = _program("webserver", "dagster_webserver"), _program("daemon", "dagster._daemon")
         while (running := is_running()) and not _is_ready(address):
             pass
         if running:
             workspace = _workspace(Path(folder), name, address)
-            start("dagster_webserver", "--host", HOST, "--port", str(port), "--dagster-log-level", "info", *workspace)
-            daemon = "dagster._daemon" if internals.unavailable("daemon") else f"{internals.__name__}.daemon"
+            start(webserver, "--host", HOST, "--port", str(port), "--dagster-log-level", "info", *workspace)
             start(daemon, "run", "--log-level", "warning", *workspace)
         while is_running():
             pass
         return 0 if interrupted.is_set() else 3
+
+
+def _program(ours: internals.Feature, dagsters: str) -> str:
+    return dagsters if internals.unavailable(ours) else f"{internals.__name__}.{ours}"
 
 
 def _location(config: Config) -> tuple[str, list[str]]:

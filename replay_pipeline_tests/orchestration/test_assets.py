@@ -109,7 +109,7 @@ def test_a_models_checks_are_reported_for_the_partitions_that_they_stop(site):
 def test_a_refused_file_fails_a_check_and_its_gap_needs_allowing(site):
     site.folder.deliver("bad.csv", "q,1,2026-01-04T10:00Z,1", "q,1,2026-01-04T10:00Z,2")
     result = site.run("publish", tags=span(DAYS[0], DAYS[-1]))
-    assert result.is_node_success("shop__history__events")
+    assert result.is_node_success("shop__histories")
     check = site.check("history/events", name="no_refused_files")
     assert not check.passed
     assert "data/bad.csv" in values(check)["problems"]

@@ -394,6 +394,8 @@ def test_in_a_browser_a_backfill_then_a_red_check_then_its_restatement(server, s
     page.goto("/assets/shop/totals?view=overview")
     expect(page.locator("pre", has_text="FROM events")).to_be_visible()
     expect(page.get_by_role("cell", name="From events.amount")).to_be_visible()
+    page.get_by_text("Plots", exact=True).click()
+    expect(page.locator("canvas")).to_have_count(2)  # the row counts and the versions
     site.folder.write("models/totals.sql", "SELECT count(*) AS n, max(amount) AS total FROM events")
     browser.launch(page, "shop_plan", {})
     expect(page.get_by_text("totals: changed")).to_be_visible()
