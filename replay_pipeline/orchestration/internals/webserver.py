@@ -18,4 +18,4 @@ def _until_the_end(self: TimeWindowPartitionsDefinition, context: Any, *argument
 
 if __name__ == "__main__":
     TimeWindowPartitionsDefinition.get_paginated_partition_keys = _until_the_end  # type: ignore[method-assign]
-    main()
+    main()  # type: ignore[no-untyped-call]
