@@ -1,4 +1,4 @@
-"""Runs the real `replay` command in a fork of a process that has already imported it, which saves 1 to 3 seconds.
+"""Runs the real `replay` or `dbt` command in a fork of a process that has already imported it, which saves seconds.
 
 This file is both the server and its client. The client stands in for the command: it hands over its arguments, folder,
 environment and standard streams, and exits as the fork does. Where a fork would differ from a new process, as with
@@ -12,82 +12,126 @@ import os
 import socket
 import sys
 
-COMMAND = os.path.join(os.path.dirname(sys.executable), "replay")
+COMMANDS = {
+    "replay": os.path.join(os.path.dirname(sys.executable), "replay"),
+    "dbt": os.path.join(os.path.dirname(os.path.dirname(__file__)), ".venv", "dbt", "bin", "dbt"),
+}
 READ_AT_START = ("PYTHON", "TZ", "LANG", "LC_", "LD_", "FAKETIME", "TMPDIR", "HOME", "COLUMNS", "TERM", "DAGSTER_")
 NOT_PRELOADED = ("replay_pipeline.definitions", "replay_pipeline.demo.example")  # importing these loads a project
+# The package sets PYTHONTZPATH itself. A fork of dbt follows PYTHONPATH, by which the product watches it.
+READ_LATER = {
+    "replay": ("DAGSTER_HOME", "PYTHONTZPATH"),
+    "dbt": ("DAGSTER_HOME", "PYTHONTZPATH", "PYTHONPATH", "PYTHONUNBUFFERED"),
+}
 REFUSED = b"refused"
 _ENABLED = hasattr(os, "pidfd_open") and not os.environ.get("REPLAY_TEST_NO_REUSE")
 _environment = dict(os.environ)
-_started = []
+_started = {}
 
 
-def command():
-    """The path of the client, a program named `replay`. The first call starts a server that ends with this process."""
-    return os.path.join(_start(), "replay") if _ENABLED else COMMAND
+def command(name="replay"):
+    """The path of the client, a program of that name. The first call starts a server that ends with this process."""
+    return os.path.join(_start(name), name) if _ENABLED else COMMANDS[name]
 
 
-def _start():
+def _start(name):
     import atexit
     import shlex
     import subprocess
     import tempfile
     from pathlib import Path
 
-    if not _started:
+    if name not in _started:
         folder = Path(tempfile.mkdtemp(prefix="forks-", dir="/tmp"))  # a socket's path must be short
-        client = shlex.join([sys.executable, "-I", "-S", __file__, "client", str(folder)])
-        (folder / "replay").write_text(f'#!/bin/sh\nexec {client} "$@"\n')
-        (folder / "replay").chmod(0o755)
+        client = shlex.join([sys.executable, "-I", "-S", __file__, "client", name, str(folder)])
+        (folder / name).write_text(f'#!/bin/sh\nexec {client} "$@"\n')
+        (folder / name).chmod(0o755)
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
             listener.bind(str(folder / "socket"))
             listener.listen(64)
-            arguments = [sys.executable, "-P", __file__, "server", str(folder), str(listener.fileno())]
+            python = [str(Path(COMMANDS[name]).with_name("python")), "-u"] if name == "dbt" else [sys.executable]
+            arguments = [*python, "-P", __file__, "server", name, str(folder), str(listener.fileno())]
             streams = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}
             server = subprocess.Popen(arguments, env=_environment, pass_fds=[listener.fileno()], **streams)
         atexit.register(server.communicate)
-        _started.append(str(folder))
-    return _started[0]
+        _started[name] = str(folder)
+    return _started[name]
 
 
-def _client(folder, *arguments):
+def _client(name, folder, *arguments):
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as server:
         server.connect(os.path.join(folder, "socket"))
         socket.send_fds(server, [marshal.dumps((arguments, os.getcwd(), dict(os.environ)))], [0, 1, 2])
         answer = server.recv(16)
     if answer == REFUSED:
-        os.execv(COMMAND, [COMMAND, *arguments])
+        os.execv(COMMANDS[name], [COMMANDS[name], *arguments])
     if (status := int(answer)) < 0:
         os.kill(os.getpid(), -status)
     os._exit(status)
 
 
-def _read_at_start(environment):
-    later = ("DAGSTER_HOME", "PYTHONTZPATH")  # the package sets the second itself
-    return {name: value for name, value in environment.items() if name.startswith(READ_AT_START) and name not in later}
+def _read_at_start(name, environment):
+    return {
+        key: value
+        for key, value in environment.items()
+        if key.startswith(READ_AT_START) and key not in READ_LATER[name]
+    }
 
 
-def _preload():
-    import gc
+def _preload_replay():
     import importlib
     import pkgutil
 
-    gc.disable()
     import replay_pipeline
 
     for module in pkgutil.walk_packages(replay_pipeline.__path__, "replay_pipeline."):
         if not module.name.startswith(NOT_PRELOADED):
             importlib.import_module(module.name)
-    gc.freeze()
-    gc.enable()
 
 
-def _serve(folder, listener):
+def _preload_dbt():
+    """dbt generates much of its code on first use, so it parses a small project. Its own tests use these caches too."""
+    import tempfile
+    from pathlib import Path
+
+    import dbt.task.build  # noqa: F401
+    from dbt.cli.main import dbtRunner
+    from dbt_common.tests import enable_test_caching
+
+    table = "{name: m, columns: [{name: a, data_tests: [unique]}]}"
+    files = {
+        "dbt_project.yml": "{name: small, profile: small, on-run-start: select 1}",
+        "profiles.yml": "small: {target: a, outputs: {a: {type: duckdb}}}",
+        "seeds/s.csv": "a\n1\n",
+        "models/m.sql": "{{ config(materialized='table') }} from {{ ref('s') }}, {{ source('raw', 'm') }}",
+        "models/m.yml": f"sources: [{{name: raw, tables: [{table}]}}]\nmodels: [{table}]\nseeds: [{{name: s}}]",
+        "snapshots/h.sql": "{% snapshot h %}{{ config(unique_key='a', strategy='check', check_cols='all') }}"
+        "from {{ ref('m') }}{% endsnapshot %}",
+        "tests/t.sql": "from {{ ref('m') }}",
+    }
+    enable_test_caching()
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in files.items():
+            Path(folder, name).parent.mkdir(exist_ok=True)
+            Path(folder, name).write_text(text)
+        options = ["--project-dir", folder, "--profiles-dir", folder, "--no-send-anonymous-usage-stats"]
+        # The static parser starts threads, and a fork would wait for them for ever.
+        done = dbtRunner().invoke(["parse", *options, "--log-level-file", "none", "--no-static-parser"])
+    assert done.success, done.exception
+
+
+def _serve(name, folder, listener):
     """Returns only in a fork, with what it was asked to run."""
+    import gc
     import select
     import shutil
     import signal
 
-    _preload()
+    gc.disable()
+    {"replay": _preload_replay, "dbt": _preload_dbt}[name]()
+    gc.freeze()
+    gc.set_threshold(200_000)
+    gc.enable()
     forks = {}  # a descriptor that is readable once the fork has ended -> its id and its client
     while True:
         ready = select.select([0, listener, *forks, *(client for _, client in forks.values())], [], [])[0]
@@ -100,12 +144,12 @@ def _serve(folder, listener):
                 del forks[ended]
         if 0 in ready:
             shutil.rmtree(folder)
-            os._exit(0)
+            _exit(0)
         if listener in ready:
             client = listener.accept()[0]
             message, streams, *_ = socket.recv_fds(client, 2**20, 3)
             request = marshal.loads(message) if message else None
-            if not request or _read_at_start(request[2]) != _read_at_start(_environment):
+            if not request or _read_at_start(name, request[2]) != _read_at_start(name, _environment):
                 _answer(client, REFUSED)
             elif pid := os.fork():
                 forks[os.pidfd_open(pid)] = pid, client
@@ -128,25 +172,35 @@ def _answer(client, message):
         client.send(message)
 
 
-def _run(arguments, folder, environment):
+def _run(name, arguments, folder, environment):
     import runpy
-
-    from replay_pipeline.project.zones import use_packaged_rules
 
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
-    use_packaged_rules()
+    if name == "dbt":
+        _follow_python_path()
+    else:
+        sys.modules["replay_pipeline.project.zones"].use_packaged_rules()
     if random := sys.modules.get("numpy.random"):
         random.seed()  # Python's own generator does this by itself in a fork
-    sys.argv[:] = [COMMAND, *arguments]
-    sys.path.insert(0, os.path.dirname(COMMAND))
+    sys.argv[:] = [COMMANDS[name], *arguments]
+    sys.path.insert(0, os.path.dirname(COMMANDS[name]))
     try:
-        runpy.run_path(COMMAND, run_name="__main__")
+        runpy.run_path(COMMANDS[name], run_name="__main__")
     except SystemExit as leaving:
         if isinstance(leaving.code, int | None):
             _exit(leaving.code or 0)
         raise
+
+
+def _follow_python_path():
+    """As Python does when it starts."""
+    import site
+
+    sys.path[:0] = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    sys.modules.pop("sitecustomize", None)
+    site.execsitecustomize()
 
 
 def _exit(status):
@@ -165,4 +219,4 @@ if __name__ == "__main__":
     if sys.argv[1] == "client":
         _client(*sys.argv[2:])
     else:
-        _run(*_serve(sys.argv[2], socket.socket(fileno=int(sys.argv[3]))))
+        _run(sys.argv[2], *_serve(*sys.argv[2:4], socket.socket(fileno=int(sys.argv[4]))))

@@ -5,6 +5,7 @@ import textwrap
 
 import pytest
 
+from replay_pipeline_tests import fork_server
 from replay_pipeline_tests.examples import Shell, examples, expect
 from replay_pipeline_tests.intake.databases import postgres  # noqa: F401
 from replay_pipeline_tests.support import DBT, REPOSITORY
@@ -26,7 +27,7 @@ def test_example(example, tmp_path, request, monkeypatch):
         if not DBT.exists():
             pytest.skip("dbt is missing; `make test` installs it")
         (programs := tmp_path / "programs").mkdir()
-        (programs / "dbt").symlink_to(DBT)
+        (programs / "dbt").symlink_to(fork_server.command("dbt"))
         monkeypatch.setenv("PATH", f"{programs}:{os.environ['PATH']}")
     Shell(tmp_path).follow(example)
 

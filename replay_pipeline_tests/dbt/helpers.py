@@ -1,5 +1,6 @@
 import pytest
 
+from replay_pipeline_tests import fork_server
 from replay_pipeline_tests.support import DBT
 
 needs_dbt = pytest.mark.skipif(not DBT.exists(), reason="dbt is missing; `make test` installs it")
@@ -10,7 +11,7 @@ def counting_dbt(folder):
     script = f"""#!/bin/sh
         here=$(dirname "$0")/..
         echo "$1 $DO_NOT_TRACK" >> "$here/calls"
-        test ! -e "$here/refuse" && exec {DBT} "$@"
+        test ! -e "$here/refuse" && exec {fork_server.command("dbt")} "$@"
     """
     folder.write("bin/dbt", script).chmod(0o755)
 

@@ -12,6 +12,7 @@ import pytest
 from replay_pipeline.errors import ProjectError
 from replay_pipeline.intake.scaffold import init
 from replay_pipeline.orchestration import build_definitions
+from replay_pipeline_tests import fork_server
 from replay_pipeline_tests.dbt.helpers import calls, counting_dbt, needs_dbt
 from replay_pipeline_tests.runs.helpers import DAYS, edit
 from replay_pipeline_tests.support import DBT, Folder, statuses, tuples
@@ -83,7 +84,7 @@ def test_each_model_equals_dbt_build_on_a_day_that_the_comparison_did_not_see(pu
             db.register("known", api.asof(source, day))
             db.execute(f"CREATE SCHEMA IF NOT EXISTS raw; CREATE TABLE raw.{table} AS FROM known")
         db.execute(f"COPY raw.prices TO '{project.root}/seeds/prices.csv'")
-    command = [DBT, "build", "--vars", "vat: 0.25", "--no-send-anonymous-usage-stats"]
+    command = [fork_server.command("dbt"), "build", "--vars", "vat: 0.25", "--no-send-anonymous-usage-stats"]
     done = subprocess.run(command, cwd=project.root, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
     with duckdb.connect(project.root / "out.duckdb") as db:
