@@ -21,6 +21,13 @@ def pytest_configure():
     # A shell starts a background job with Ctrl-C ignored, and every process under test would inherit that.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+    gc.set_threshold(200_000)  # as the command does
+
+
+def pytest_collection_finish():
+    """The modules and the tests stay to the end, so no later collection need search them."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -6,6 +6,7 @@ limit, by a command in a process of its own, in a test marked `fresh_databases`,
 """
 
 import os
+import re
 import threading
 from collections import defaultdict
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -15,11 +16,15 @@ from replay_pipeline import duck
 from replay_pipeline.sql import sandbox
 from replay_pipeline.sql.inputs import LOOKBACKS
 
-_connect, _new_sandbox = duck.connect, sandbox._in_memory
+_connect, _execute, _new_sandbox = duck.connect, duck.Connection.execute, sandbox._in_memory
 _CATALOGS = "SELECT count(*) FROM duckdb_databases()"
 _NEW_CATALOG = """
     ATTACH ':memory:' AS other; USE other; DETACH memory; ATTACH ':memory:' AS memory; USE memory; DETACH other
 """
+# Listing the settings takes 4 ms, so it is done only after a statement that might have changed one without naming it.
+_MAY_SET = re.compile(r"(?i)\b(call|load|pragma|reset|set)\b")
+_SETS_ONE = re.compile(r"SET GLOBAL (parquet_metadata_cache|enable_external_file_cache) = \w+")
+_OF_THE_CONNECTION = re.compile(r"SET (enable_progress_bar|streaming_buffer_size) |PRAGMA disable_optimizer$")
 
 
 class _Database:
@@ -27,21 +32,32 @@ class _Database:
         self.held, self._empty = ExitStack(), empty
         self.db = start(self.held)
         self._catalogs = duck.row(self.db, _CATALOGS)
-        # Listing the settings takes 4 ms, and those of a locked database cannot change.
+        self._named, self._is_unknown = set(), False
         self._settings = None if self._setting("lock_configuration") == "true" else self._listed()
+
+    def note(self, statement):
+        """It ran while this database was in use, here or in another."""
+        if found := _SETS_ONE.fullmatch(statement):
+            self._named.add(found[1])
+        elif _MAY_SET.search(_OF_THE_CONNECTION.sub("", statement)):
+            self._is_unknown = True
 
     def reset(self):
         """Whether it is as good as new."""
         with suppress(duck.Error):
             self.db.execute(self._empty)
-            return duck.row(self.db, _CATALOGS) == self._catalogs and (not self._settings or self._reset_settings())
+            return duck.row(self.db, _CATALOGS) == self._catalogs and self._reset_settings()
         return False
 
     def _reset_settings(self):
         """RESET gives DuckDB's default, which is not always what the database began with."""
-        changed = [name for name, value in self._listed().items() if value != self._settings.get(name)]
+        if not self._settings:  # those of a locked database cannot change
+            return True
+        changed, is_unknown, self._named, self._is_unknown = self._named, self._is_unknown, set(), False
+        if is_unknown:
+            changed = [name for name, value in self._listed().items() if value != self._settings.get(name)]
         for name in changed:
-            self.db.execute(f"RESET GLOBAL {name}")
+            _execute(self.db, f"RESET GLOBAL {name}")
         return all(self._setting(name) == self._settings.get(name) for name in changed)
 
     def _setting(self, name):
@@ -65,10 +81,22 @@ def _locked(zone, held):
 class DatabasePool:
     def __init__(self):
         self._idle, self._process = defaultdict(list), os.getpid()
+        self._lent = set()
 
     def install(self, monkeypatch):
         monkeypatch.setattr(duck, "connect", self._connect)
         monkeypatch.setattr(sandbox, "_in_memory", self._sandbox)
+        for name in "execute", "sql":
+            monkeypatch.setattr(duck.Connection, name, self._watching(getattr(duck.Connection, name)))
+
+    def _watching(self, method):
+        def watched(db, query, *arguments, **options):
+            if _MAY_SET.search(statement := getattr(query, "query", query)):
+                for database in list(self._lent):
+                    database.note(statement)
+            return method(db, query, *arguments, **options)
+
+        return watched
 
     def close(self):
         for databases in self._idle.values():
@@ -85,11 +113,13 @@ class DatabasePool:
         except IndexError:
             database = _Database(start, empty)
         threads, reusable = threading.active_count(), False
+        self._lent.add(database)
         try:
             yield database.db.cursor()
             # A thread that was left behind may still be using it.
             reusable = threading.active_count() <= threads and database.reset()
         finally:
+            self._lent.remove(database)
             if reusable:
                 self._idle[kind].append(database)
             else:

@@ -24,8 +24,12 @@ def settings(db):
     ("change", "is_reused"),
     [
         ("SET GLOBAL parquet_metadata_cache = true; SET GLOBAL enable_external_file_cache = false", True),
+        ("SET GLOBAL parquet_metadata_cache = true", True),
+        ("SET GLOBAL enable_external_file_cache = false", True),
+        ("SET enable_progress_bar = false; SET threads = 7", True),
         ("SET disabled_optimizers = 'filter_pushdown'", True),  # global without saying so
         ("SET GLOBAL default_order = 'DESC'", True),
+        ("SELECT 1; pragma threads = 7", True),
         ("SET GLOBAL TimeZone = 'Asia/Kolkata'", False),
         ("SET enable_external_access = false", False),
         ("SET lock_configuration = true", False),
