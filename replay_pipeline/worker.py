@@ -6,6 +6,7 @@ Arrow tables. A process pool would not do: it reuses its processes, or else fork
 """
 
 import atexit
+import gc
 import os
 import pickle
 import select
@@ -143,8 +144,10 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     sys.stdout = sys.stderr
     first = os.getpid()
+    gc.disable()  # what imports make stays alive
     with suppress(Exception):  # the first call that needs it says why
         import_module(sys.argv[1])
+    gc.enable()
     while forked := _serve(requests):
         requests = _answer(Connection(forked))
     if os.getpid() != first:  # taking the modules apart would take longer than most calls do

@@ -5,13 +5,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from itertools import islice, pairwise, takewhile
+from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
 from replay_pipeline.errors import UsageError
-from replay_pipeline.project.settings import ProjectSettings
 from replay_pipeline.project.times import MICROSECOND, end_of_day, first_reaching, occurrences, start_of_day
+
+if TYPE_CHECKING:  # a model's worker needs only `Partition`, and would wait for pydantic
+    from replay_pipeline.project.settings import ProjectSettings
 
 MAX_PARTITIONS = 100_000
 _SECOND = timedelta(seconds=1)
@@ -31,7 +34,7 @@ class Partition:
 class Calendar:
     """The project's partitions. Raises ValueError for invalid settings, with a message that begins with the setting."""
 
-    def __init__(self, project: ProjectSettings) -> None:
+    def __init__(self, project: "ProjectSettings") -> None:
         self.zone = ZoneInfo(project.timezone)
         self.offset = project.cutoff_offset
         self.settle = project.settle
