@@ -7,7 +7,7 @@ from adbc_driver_postgresql import dbapi
 
 from replay_pipeline_tests.exports.helpers import RESTATED, TOTALS, published, refusal, remodel, restate_late, written
 from replay_pipeline_tests.intake.databases import SERVER
-from replay_pipeline_tests.runs.helpers import at_progress
+from replay_pipeline_tests.runs.helpers import DAYS, at_progress
 from replay_pipeline_tests.support import tuples
 
 pytestmark = pytest.mark.slow
@@ -68,10 +68,10 @@ def test_a_row_may_be_as_wide_as_the_server_allows(folder, to_postgres):
         columns = (f"nullif({n}, 40) / 7 AS f{n}" for n in range(count))
         return f"""SELECT 'a,"{{b}}\\' AS label, 'NULL' AS word, [1] AS list, {", ".join(columns)}"""
 
-    remodel(published(folder), floats(1100))
+    remodel(published(folder, end=DAYS[0]), floats(1100))
     assert "fewer columns" in refusal(folder)
     remodel(folder, floats(900))
-    assert written(folder) == 3
+    assert written(folder) == 1
     expected = ('a,"{b}\\', "NULL", "[1]", *(None if n == 40 else n / 7 for n in range(900)))
     rows = to_postgres.rows("label", "word", "list", *(f"f{n}" for n in range(900)))
-    assert [row[:-2] for row in rows] == [expected] * 3
+    assert [row[:-2] for row in rows] == [expected]

@@ -38,7 +38,7 @@ class Trial:
     """One command, about to run on a small project, with the states before and after an undisturbed run."""
 
     def __init__(self, folder, command):
-        self.folder, self.command, self._recovered = folder, COMMANDS[command], set()
+        self.folder, self.command, self._recovered, self._sound = folder, COMMANDS[command], set(), []
         self.source = "sales" if command == "upgrade" else "events"
         if command == "upgrade":
             copy_project("format_1", folder)
@@ -89,11 +89,15 @@ class Trial:
         }
 
     def check_recovery(self):
+        if (files := stored(self.folder)) in self._sound:  # most reads fail before anything is written
+            return
+        self._sound.append(files)
         assert self.folder.api.fsck().damage == []
-        assert all(state in (self.old[log], self.new[log]) for log, state in self.state().items())
+        states = self.state()
+        assert all(state in (self.old[log], self.new[log]) for log, state in states.items())
         # Files are named by their checksum or their position, but for those of a delivery, which hold its receipt.
-        folders = sorted(name.rpartition("/")[0] for name in stored(self.folder) if not name.endswith(".tmp"))
-        names = (*folders, self.state()["format"])
+        folders = sorted(name.rpartition("/")[0] for name in files if not name.endswith(".tmp"))
+        names = (*folders, states["format"])
         if names not in self._recovered:
             self._recovered.add(names)
             self.run()
