@@ -61,7 +61,7 @@ def _database_pool():
 def _reuse_databases(request, _database_pool):
     with pytest.MonkeyPatch.context() as patch:
         if not (os.environ.get("REPLAY_TEST_NO_REUSE") or request.node.get_closest_marker("fresh_databases")):
-            _database_pool.install(patch)
+            _database_pool.install(patch.setattr)
         yield
 
 

@@ -1,8 +1,8 @@
-"""Lets the tests' own process use a DuckDB database again, emptied, where the product would start a new one.
+"""Lets the tests, and a forked `replay`, use a DuckDB database again, emptied, where the product would start a new one.
 
 Starting one takes 25 ms, which is over half of a small backfill. Each use gets a new connection and a new catalog.
 Global settings that it changed are reset, and where that fails the database is closed. Nothing is reused under a memory
-limit, by a command in a process of its own, in a test marked `fresh_databases`, or with REPLAY_TEST_NO_REUSE=1.
+limit, by a command in a new process, in a test marked `fresh_databases`, or with REPLAY_TEST_NO_REUSE=1.
 """
 
 import os
@@ -83,11 +83,11 @@ class DatabasePool:
         self._idle, self._process = defaultdict(list), os.getpid()
         self._lent = set()
 
-    def install(self, monkeypatch):
-        monkeypatch.setattr(duck, "connect", self._connect)
-        monkeypatch.setattr(sandbox, "_in_memory", self._sandbox)
+    def install(self, replace):
+        replace(duck, "connect", self._connect)
+        replace(sandbox, "_in_memory", self._sandbox)
         for name in "execute", "sql":
-            monkeypatch.setattr(duck.Connection, name, self._watching(getattr(duck.Connection, name)))
+            replace(duck.Connection, name, self._watching(getattr(duck.Connection, name)))
 
     def _watching(self, method):
         def watched(db, query, *arguments, **options):

@@ -87,6 +87,9 @@ def _preload_replay():
     for module in pkgutil.walk_packages(replay_pipeline.__path__, "replay_pipeline."):
         if not module.name.startswith(NOT_PRELOADED):
             importlib.import_module(module.name)
+    sys.path.append(os.path.dirname(__file__))
+    importlib.import_module("database_pool")
+    sys.path.pop()
 
 
 def _preload_dbt():
@@ -182,6 +185,7 @@ def _run(name, arguments, folder, environment):
         _follow_python_path()
     else:
         sys.modules["replay_pipeline.project.zones"].use_packaged_rules()
+        sys.modules["database_pool"].DatabasePool().install(setattr)
     if random := sys.modules.get("numpy.random"):
         random.seed()  # Python's own generator does this by itself in a fork
     sys.argv[:] = [COMMANDS[name], *arguments]

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.fresh_databases
 @pytest.fixture(autouse=True)
 def _own_pool(monkeypatch):
     with closing(DatabasePool()) as pool:
-        pool.install(monkeypatch)
+        pool.install(monkeypatch.setattr)
         yield
 
 

@@ -212,6 +212,7 @@ def test_edits_are_planned_and_what_cannot_be_replayed_is_refused_by_name(shop):
 
 
 def test_a_project_of_seeds_alone_with_models_left_out(folder):
+    """Here dbt starts anew each time, so it is Python itself that loads the watcher."""
     folder.configure(f'[dbt]\nproject = "dbt"\ncommand = "{DBT}"\nexclude = ["cha*"]')
     folder.write("dbt/dbt_project.yml", "name: tiny"), folder.write("dbt/seeds/s.csv", "a\n1\n")
     folder.write("dbt/models/m.yml", "sources: [{name: raw, schema: elsewhere, tables: [{name: t, identifier: s}]}]")
