@@ -12,7 +12,7 @@ pytestmark = pytest.mark.fresh_databases
 @pytest.fixture(autouse=True)
 def _own_pool(monkeypatch):
     with closing(DatabasePool()) as pool:
-        pool.install(monkeypatch)
+        pool.install(monkeypatch.setattr)
         yield
 
 
@@ -24,8 +24,12 @@ def settings(db):
     ("change", "is_reused"),
     [
         ("SET GLOBAL parquet_metadata_cache = true; SET GLOBAL enable_external_file_cache = false", True),
+        ("SET GLOBAL parquet_metadata_cache = true", True),
+        ("SET GLOBAL enable_external_file_cache = false", True),
+        ("SET enable_progress_bar = false; SET threads = 7", True),
         ("SET disabled_optimizers = 'filter_pushdown'", True),  # global without saying so
         ("SET GLOBAL default_order = 'DESC'", True),
+        ("SELECT 1; pragma threads = 7", True),
         ("SET GLOBAL TimeZone = 'Asia/Kolkata'", False),
         ("SET enable_external_access = false", False),
         ("SET lock_configuration = true", False),

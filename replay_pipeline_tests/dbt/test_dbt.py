@@ -12,6 +12,7 @@ import pytest
 from replay_pipeline.errors import ProjectError
 from replay_pipeline.intake.scaffold import init
 from replay_pipeline.orchestration import build_definitions
+from replay_pipeline_tests import fork_server
 from replay_pipeline_tests.dbt.helpers import calls, counting_dbt, needs_dbt
 from replay_pipeline_tests.runs.helpers import DAYS, edit
 from replay_pipeline_tests.support import DBT, Folder, statuses, tuples
@@ -83,7 +84,7 @@ def test_each_model_equals_dbt_build_on_a_day_that_the_comparison_did_not_see(pu
             db.register("known", api.asof(source, day))
             db.execute(f"CREATE SCHEMA IF NOT EXISTS raw; CREATE TABLE raw.{table} AS FROM known")
         db.execute(f"COPY raw.prices TO '{project.root}/seeds/prices.csv'")
-    command = [DBT, "build", "--vars", "vat: 0.25", "--no-send-anonymous-usage-stats"]
+    command = [fork_server.command("dbt"), "build", "--vars", "vat: 0.25", "--no-send-anonymous-usage-stats"]
     done = subprocess.run(command, cwd=project.root, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
     with duckdb.connect(project.root / "out.duckdb") as db:
@@ -211,6 +212,7 @@ def test_edits_are_planned_and_what_cannot_be_replayed_is_refused_by_name(shop):
 
 
 def test_a_project_of_seeds_alone_with_models_left_out(folder):
+    """Here dbt starts anew each time, so it is Python itself that loads the watcher."""
     folder.configure(f'[dbt]\nproject = "dbt"\ncommand = "{DBT}"\nexclude = ["cha*"]')
     folder.write("dbt/dbt_project.yml", "name: tiny"), folder.write("dbt/seeds/s.csv", "a\n1\n")
     folder.write("dbt/models/m.yml", "sources: [{name: raw, schema: elsewhere, tables: [{name: t, identifier: s}]}]")
