@@ -11,21 +11,17 @@ import sqlalchemy
 from sqlalchemy.engine import Connection, Engine
 from sqlalchemy.pool import StaticPool
 
-from replay_pipeline.orchestration.event_batches import Row, row_of, stored_time
-from replay_pipeline.orchestration.event_template import Template
 from replay_pipeline.orchestration.internals.event_log import (
-    AssetCheckEvaluationPlanned,
-    AssetMaterializationPlannedData,
     SqliteEventLogStorage,
 )
-from replay_pipeline.orchestration.internals.event_tables import CHECK_RESULTS, EVENTS
+from replay_pipeline.orchestration.planned_events import PlannedInBatches
 
 _INDEX = "index"
 _MAX_OPEN = 4
 _BUSY_TIMEOUT_SECONDS = 30
 
 
-class KeptOpenEventLog(SqliteEventLogStorage):
+class KeptOpenEventLog(PlannedInBatches, SqliteEventLogStorage):
     """Writes the same files as Dagster's own class, which reconnects, recompiles and checkpoints for each statement.
 
     Commits survive a crash of the process. A power cut may lose the last of them; the sync job reports those again from
@@ -56,43 +52,10 @@ class KeptOpenEventLog(SqliteEventLogStorage):
             self._tables.add(table_name)
         return table_name in self._tables
 
-    @property
-    def supports_partition_subset_in_asset_materialization_planned_events(self) -> bool:
-        """So a run plans each asset with one event. Only the index needs one for each partition."""
-        return True
-
     def store_event(self, event: dg.EventLogEntry) -> None:
         super().store_event(event)
-        planned = event.dagster_event and event.dagster_event.event_specific_data
-        if isinstance(planned, AssetMaterializationPlannedData) and planned.partitions_subset:
-            asset, shared = planned.asset_key, row_of(event) | {"timestamp": stored_time(event.timestamp)}
-            template = Template(lambda values: _with(event, AssetMaterializationPlannedData(asset, *values)), [""])
-            keys = planned.partitions_subset.get_partition_keys()
-            self._insert(EVENTS, [{**shared, "event": template.filled([key]), "partition": key} for key in keys])
         # The UI follows a run by watching this file, which a commit to the write-ahead log does not change.
         os.utime(self.path_for_shard(event.run_id))
-
-    def store_asset_check_event(self, event: dg.EventLogEntry, event_id: int | None) -> None:
-        """Dagster writes a planned check anew for each partition, in a statement that SQLite may find too long."""
-        planned = event.get_dagster_event().event_specific_data
-        if not isinstance(planned, AssetCheckEvaluationPlanned) or not planned.partitions_subset:
-            return super().store_asset_check_event(event, event_id)
-        bare = AssetCheckEvaluationPlanned(asset_key=planned.asset_key, check_name=planned.check_name)
-        shared = {
-            "asset_key": planned.asset_key.to_string(),
-            "check_name": planned.check_name,
-            "run_id": event.run_id,
-            "execution_status": "PLANNED",
-            "evaluation_event": dg.serialize_value(_with(event, bare)),
-            "evaluation_event_timestamp": stored_time(event.timestamp),
-            "evaluation_event_storage_id": event_id,
-        }
-        keys = planned.partitions_subset.get_partition_keys()
-        return self._insert(CHECK_RESULTS, [{**shared, "partition": key} for key in keys])
-
-    def _insert(self, table: sqlalchemy.Table, rows: list[Row]) -> None:
-        with self.index_connection() as connection:
-            connection.execute(table.insert(), rows)
 
     def _initdb(self, engine: Engine, for_index_shard: bool = False) -> None:
         if for_index_shard:  # a page of the default size holds two events, and is a fifth empty
@@ -139,7 +102,3 @@ class KeptOpenEventLog(SqliteEventLogStorage):
         with self._lock:
             while self._engines:
                 self._engines.popitem()[1].dispose()
-
-
-def _with(entry: dg.EventLogEntry, data: Any) -> dg.EventLogEntry:
-    return entry._replace(dagster_event=entry.get_dagster_event()._replace(event_specific_data=data, message=""))

@@ -63,7 +63,7 @@ def prepare_home(home: Path) -> Path:
 
 
 def instance_ref(home: Path, overrides: Mapping[str, Any] | None = None) -> "InstanceRef":
-    """The instance in a home. If its dagster.yaml configures no storage, it gets the faster event log."""
+    """The instance in a home. It gets a faster event log, if its dagster.yaml configures PostgreSQL or no storage."""
     internals.require("instance_config")
     from replay_pipeline.orchestration.internals.instance_config import InstanceRef, dagster_instance_config
 
@@ -82,13 +82,25 @@ def instance_ref(home: Path, overrides: Mapping[str, Any] | None = None) -> "Ins
     libraries = {storage.module_name.partition(".")[0] for storage in storages if storage}
     if "dagster_postgres" in libraries and not find_spec("dagster_postgres"):
         raise missing_extra(f"The PostgreSQL storage that {home / file} asks for", "postgres-instance")
+    if (
+        (events := ref.event_storage_data)
+        and events.class_name == "PostgresEventLogStorage"
+        and _has_faster_event_logs()
+    ):
+        ours = events._replace(module_name=f"{__package__}.postgres_event_log", class_name="PostgresEventLog")
+        return ref._replace(storage_data=None, event_storage_data=ours)
     return ref
+
+
+def _has_faster_event_logs() -> bool:
+    if problem := internals.unavailable("event_log") or internals.unavailable("event_tables"):
+        _log.info("%s Dagster's own, slower event log is used.", problem)
+    return not problem
 
 
 def _faster_event_log(home: Path) -> dict[str, Any]:
     """This is not saved in dagster.yaml. Its absolute path would make a copied project share the run history."""
-    if problem := internals.unavailable("event_log") or internals.unavailable("event_tables"):
-        _log.info("%s Dagster's own, slower event log is used.", problem)
+    if not _has_faster_event_logs():
         return {}
     from replay_pipeline.orchestration.event_log import KeptOpenEventLog
 

@@ -1,4 +1,4 @@
-"""For `KeptOpenEventLog`."""
+"""For our subclasses of the event log."""
 
 from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationPlanned
 from dagster._core.events import AssetMaterializationPlannedData
