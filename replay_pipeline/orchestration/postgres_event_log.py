@@ -10,7 +10,7 @@ from replay_pipeline.orchestration.planned_events import PlannedInBatches
 
 class PostgresEventLog(PlannedInBatches, PostgresEventLogStorage):
     @classmethod
-    def from_config_value(cls, inst_data: Any, config_value: Mapping[str, Any]) -> PostgresEventLogStorage:
+    def from_config_value(cls, inst_data: Any, config_value: Mapping[str, Any]) -> Any:
         """Dagster's method knows the settings, but always makes its own class."""
         storage = PostgresEventLogStorage.from_config_value(inst_data, config_value)
         storage.__class__ = cls
