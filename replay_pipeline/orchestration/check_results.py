@@ -34,15 +34,16 @@ def last_evaluation_of_any_partition(
     return event.asset_check_evaluation if event else None
 
 
-def failed_evaluations(
-    instance: dg.DagsterInstance, check: dg.AssetCheckKey, partitions: Collection[str | None]
+def last_events(
+    instance: dg.DagsterInstance, check: dg.AssetCheckKey, partitions: Collection[str | None], *, only_failed: bool
 ) -> dict[str | None, dg.EventLogEntry]:
-    """For each of the partitions that has one, the last result that was no pass."""
+    """The last result of each of the partitions that has one."""
     from replay_pipeline.orchestration.internals.check_records import AssetCheckExecutionRecordStatus as Status
 
     found, waiting, cursor = dict[str | None, dg.EventLogEntry](), set(partitions), None
     history = instance.event_log_storage.get_asset_check_execution_history
-    while waiting and (records := history(check, min(len(waiting), 450) + 50, cursor, {Status.FAILED})):
+    statuses = {Status.FAILED} if only_failed else {Status.FAILED, Status.SUCCEEDED}
+    while waiting and (records := history(check, min(len(waiting), 450) + 50, cursor, statuses)):
         for record in records:
             if record.partition in waiting and record.event:
                 found[record.partition] = record.event

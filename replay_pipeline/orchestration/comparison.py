@@ -1,6 +1,7 @@
 """Compare an asset's pages with what Dagster shows. The sensor looks for differences, and every run reports them."""
 
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 import dagster as dg
 
@@ -8,6 +9,7 @@ from replay_pipeline.models.graph import REPRODUCIBLE
 from replay_pipeline.orchestration.metadata import Metadata
 from replay_pipeline.orchestration.pages import NEXT_STEP, PLAIN, UNRECORDED, Item, Page
 from replay_pipeline.orchestration.shown import Shown
+from replay_pipeline.traces.dagster_records import FROM_RECORDS
 
 _LOST = Item(
     {"status": "missing", NEXT_STEP: "Restore the store from a newer backup, or materialize the partition again."},
@@ -31,32 +33,59 @@ class Difference:
 
 
 def differences(pages: list[Page], shown: Shown) -> list[Difference]:
+    pages = [replace(page, checks={name: _standing(page, name, shown) for name in page.checks}) for page in pages]
     found = [_difference(page, shown) for page in pages]
     _keep_red_in_front(found, shown)
     return [*filter(None, found)]
 
 
+def _standing(page: Page, name: str, shown: Shown) -> Item | None:
+    """The page's own result, except where Dagster was told of something that the records do not hold."""
+    item, key = page.checks[name], page.partition
+    if item and item.is_new:
+        return item
+    if name == REPRODUCIBLE and page.is_missing and not page.observation and key in shown.materializations:
+        return _LOST
+    colour = shown.colour(name, key)
+    if item is None:  # such as a check that an earlier release ran
+        is_lost = page.published_at and colour in ("broken", "hidden")
+        return _again(shown.result(name, key), page.published_at) if is_lost else None
+    failure = shown.failure(name, key) if colour != "passed" else None
+    if failure and failure.asset_check_evaluation and UNRECORDED in failure.asset_check_evaluation.metadata:
+        return _again(shown.result(name, key), page.changed_at) or item
+    return item
+
+
+def _again(event: dg.EventLogEntry | None, news: datetime | None) -> Item | None:
+    """An earlier result, unless the records have had news since."""
+    if not (event and (last := event.asset_check_evaluation)) or (news and news.timestamp() > event.timestamp):
+        return None
+    facts = {name: each.value for name, each in last.metadata.items() if name in FROM_RECORDS}
+    is_warning = last.severity == dg.AssetCheckSeverity.WARN
+    return Item(facts, description=last.description, passed=last.passed, is_warning=is_warning, is_brief=True)
+
+
 def _keep_red_in_front(found: list[Difference], shown: Shown) -> None:
-    """The graph shows only a check's newest result. That is to be red while any partition fails `reproducible`."""
+    """The graph shows only a check's newest result. That is to be the worst that `reproducible` has."""
     red = [(each, item) for each in found if (item := each.page.checks.get(REPRODUCIBLE)) and not item.passed]
-    if not red or any(REPRODUCIBLE in each.checks for each, _ in red):
+    worst = [(each, item) for each, item in red if not item.is_warning] or red
+    if not worst or any(REPRODUCIBLE in each.checks for each, _ in worst):
         return
-    if any(REPRODUCIBLE in each.checks for each in found) or shown.has_passed_last(REPRODUCIBLE):
-        last, item = red[-1]
-        last.checks[REPRODUCIBLE] = _with_earlier_details(item, shown.failure(REPRODUCIBLE, last.page.partition))
+    (last, item), front = worst[-1], shown.in_front(REPRODUCIBLE)
+    is_as_bad = front and not front.passed and (item.is_warning or front.severity == dg.AssetCheckSeverity.ERROR)
+    if not is_as_bad or any(REPRODUCIBLE in (*each.checks, *each.skipped) for each in found):
+        last.checks[REPRODUCIBLE] = _in_full(last.page, REPRODUCIBLE, item, shown)
 
 
 def _difference(page: Page, shown: Shown) -> Difference:
-    key, found, checks = page.partition, Difference(page), page.checks
+    key, found = page.partition, Difference(page)
     if page.materialization and (page.materialization.is_new or not _is_materialized(page, shown)):
         found.materialization = page.materialization
     if page.observation and not _is_observed(page.observation, key, None if found.materialization else shown):
         found.observation = page.observation
-    if page.is_missing and not page.observation and key in shown.materializations:
-        checks = checks | {REPRODUCIBLE: _LOST}
-    for name, item in checks.items():
+    for name, item in page.checks.items():
         if item is None:
-            found.skipped += [name] if shown.colour(name, key) == "broken" else []
+            found.skipped += [name] if key and shown.colour(name, key) == "broken" else []
         elif item.is_new:
             found.checks[name] = item
         # A materialization hides all results. Two passes are told apart only by the observation beside them.
@@ -65,15 +94,15 @@ def _difference(page: Page, shown: Shown) -> Difference:
             or (found.observation and name == REPRODUCIBLE)
             or not _is_checked(page, name, item, shown)
         ):
-            found.checks[name] = _with_earlier_details(item, None if item.passed else shown.failure(name, key))
+            found.checks[name] = _in_full(page, name, item, shown)
     return found
 
 
 def _is_materialized(page: Page, shown: Shown) -> bool:
     record = shown.materializations.get(page.partition)
     assert page.materialization
-    return _has(record and record.asset_materialization, page.materialization.facts) and shown.is_materialized(
-        page.partition
+    return _has(record and record.asset_materialization, page.materialization.facts) and (
+        page.may_stay_failed or shown.is_materialized(page.partition)
     )
 
 
@@ -93,19 +122,18 @@ def _is_checked(page: Page, name: str, item: Item, shown: Shown) -> bool:
     if colour != "failed":
         return colour == "running" or (colour == "passed" and item.passed)
     event = shown.failure(name, page.partition)
+    return not item.passed and _has(event and event.asset_check_evaluation, item.facts)
+
+
+def _in_full(page: Page, name: str, item: Item, shown: Shown) -> Item:
+    """With what a run told of the same result, such as the rows that differ. An erasure may concern those."""
+    event = shown.failure(name, page.partition) if item.is_brief and not item.passed else None
     if not (event and (last := event.asset_check_evaluation)):
-        return False
-    if UNRECORDED in last.metadata:  # it stands until the records have news
-        return not page.changed_at or page.changed_at.timestamp() < event.timestamp
-    return not item.passed and _has(last, item.facts)
-
-
-def _with_earlier_details(item: Item, event: dg.EventLogEntry | None) -> Item:
-    """Such as the rows that differ, if the same result was reported before."""
-    last = event.asset_check_evaluation if event else None
-    if not last or not _has(last, {name: each for name, each in item.facts.items() if name != NEXT_STEP}):
         return item
-    return replace(item, details={name: each for name, each in last.metadata.items() if name not in item.facts})
+    is_same = _has(last, {label: each for label, each in item.facts.items() if label != NEXT_STEP})
+    if not is_same or (page.erased_at and not shown.began_after(event.run_id, page.erased_at)):
+        return item
+    return replace(item, details={label: each for label, each in last.metadata.items() if label not in item.facts})
 
 
 def _has(

@@ -34,7 +34,7 @@ class Event(NamedTuple):
     def shape(self) -> tuple[object, ...]:
         """Events of one shape differ only in their values."""
         absent = self.description is None, self.target is None
-        return (*self[:5], *absent, *self.metadata, *(type(each) is int for each in self.metadata.values()), *self.tags)
+        return (*self[:5], *absent, *self.metadata, *map(type, self.metadata.values()), *self.tags)
 
     def for_dagster(self) -> dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation:
         from replay_pipeline.orchestration.internals.check_records import AssetCheckEvaluationTargetMaterializationData

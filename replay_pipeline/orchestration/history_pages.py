@@ -35,7 +35,7 @@ def history_page(
     instance: dg.DagsterInstance, graph: Graph, store: StoreView, source: str, results: Sequence[Ingested] | None = None
 ) -> Page:
     """`results` are those of this run's ingest. The checks look at the whole store, and fail until it is put right."""
-    page, is_new = Page(names.history_key(graph.config, source), None), results is not None
+    page, is_new = Page(names.history_key(graph.config, source), None, may_stay_failed=True), results is not None
     try:
         history = store.history(source)
     except DamageError as error:

@@ -17,8 +17,9 @@ PLAIN = frozenset({"published", "restated", "match"})
 class Item:
     """A materialization, an observation or a check's result.
 
-    Dagster shows it if it has these `facts`. The `details` are not compared, since only a run may know them. An item
-    that `is_new` has just happened, and is reported whatever Dagster shows.
+    Dagster shows it if it has these `facts`. The `details` are not compared, since only a run may know them. If the
+    item `is_brief`, those that a run gave for the same facts take their place. One that `is_new` has just happened, and
+    is reported whatever Dagster shows.
     """
 
     facts: Metadata = field(default_factory=dict)
@@ -28,11 +29,16 @@ class Item:
     passed: bool = True
     is_warning: bool = False
     is_new: bool = False
+    is_brief: bool = False
 
 
 @dataclass
 class Page:
-    """Where an item is None, the records do not tell. `changed_at` is the time of the last record about the page."""
+    """Where an item is None, the records do not tell. `changed_at` is the time of the last record about the page.
+
+    `published_at` is that of its rows, and `erased_at` that of the store's last erasure. If it `may_stay_failed`,
+    a run's failure is news that no record holds.
+    """
 
     asset: dg.AssetKey
     partition: str | None
@@ -40,4 +46,7 @@ class Page:
     observation: Item | None = None
     checks: dict[str, Item | None] = field(default_factory=dict)
     changed_at: datetime | None = None
+    published_at: datetime | None = None
+    erased_at: datetime | None = None
     is_missing: bool = False
+    may_stay_failed: bool = False

@@ -4,6 +4,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import PurePosixPath
 
+from replay_pipeline.compute.checks import CheckResult
 from replay_pipeline.errors import DamageError
 from replay_pipeline.models.graph import REPRODUCIBLE, Graph
 from replay_pipeline.orchestration import dagster_tags, display, metadata, names, specs
@@ -39,6 +40,7 @@ class PartitionPages:
         self._graph = graph
         self._store = store
         self._repairs = Repairs(graph, store)
+        self._erased_at = store.maintenance.erased_at
         self._parents = specs.lineage(graph)
         self._provenance = cache(self._provenance_of)
         self._key = cache(lambda asset: names.asset_key(graph.config, asset))
@@ -79,21 +81,35 @@ class PartitionPages:
         if outcome and page.is_missing and not outcome.built:
             reason = {"status": outcome.status, "error": str(outcome.error)[:_REASON_LENGTH]}
             page.observation = Item(reason, description="Not published, so its other checks are skipped.", is_new=True)
-        for check in outcome.checks if outcome else ():
-            found = self._check(asset, check.name, check.rows if check.problem else None)
-            found.details, found.is_new = metadata.of_check(check), True
-            page.checks[check.name] = found
+        if outcome:
+            page.checks |= {check.name: self._just_checked(page, check, outcome) for check in outcome.checks}
         return page
+
+    def _just_checked(self, page: Page, check: CheckResult, outcome: Outcome) -> Item:
+        """A rerun's rows may not be the published ones. A check then passes only if neither fail it."""
+        found = self._check(outcome.asset, check.name, check.rows if check.problem else None, outcome.digest)
+        found.details = metadata.of_check(check)
+        if not page.is_missing and outcome.digest != outcome.published_digest:
+            if found.passed:
+                found = page.checks.get(check.name) or found
+            else:
+                found.facts[UNRECORDED] = "It is about the rerun's rows, which are not the published ones."
+        found.is_new = True
+        return found
 
     def _fill(self, page: Page, asset: str, state: PartitionState, outcome: Outcome | None) -> None:
         version, status = state.latest[asset], state.status(asset)
-        page.changed_at = state.changed_at(asset)
+        page.changed_at, page.published_at = (
+            state.changed_at(asset),
+            (state.erasure(asset) or state.publication(asset)).at,
+        )
+        page.erased_at = self._erased_at
         page.materialization = self._materialization(asset, state, outcome, status)
         page.observation = Item({"status": status.status, "note": status.note or "No difference is known."})
         if status.status == "acknowledged":
             page.observation.facts |= {"version": version.version, **metadata.of_decision(state.acknowledgement(asset))}
         for name, rows in state.findings(self._graph, asset).items():
-            page.checks[name] = self._check(asset, name, rows)
+            page.checks[name] = self._check(asset, name, rows, version.digest)
         page.checks[REPRODUCIBLE] = check = self._reproducible(asset, str(page.partition), state, status)
         if not outcome:
             return
@@ -143,13 +159,13 @@ class PartitionPages:
                 tags[f"{dagster_tags.INPUT_EVENT_POINTER}/{parent.to_user_string()}"] = "NULL"
         return tags
 
-    def _check(self, asset: str, name: str, rows: int | None) -> Item:
+    def _check(self, asset: str, name: str, rows: int | None, digest: str | None) -> Item:
         is_warning = self._graph.is_warning(asset, name)
         if rows is None:
             return Item(is_warning=is_warning)
         problem = f"It found {count(rows, 'row')}" if rows else "It could not run"
         details = {"problem": f"{problem}. Materialize the partition to see more."}
-        return Item({"rows_found": rows}, details, passed=False, is_warning=is_warning)
+        return Item({"rows_found": rows, "digest": digest}, details, passed=False, is_warning=is_warning, is_brief=True)
 
     def _reproducible(self, asset: str, key: str, state: PartitionState, status: AssetStatus) -> Item:
         verdict, failure = state.verdict(asset), state.failure(asset)
@@ -162,10 +178,12 @@ class PartitionPages:
             "published_digest": verdict.version.digest,
         }
         item = Item(facts, description=_VERDICTS[name], passed=name == "acknowledged", is_warning=name == "backdated")
+        item.is_brief = True
         entry = failure or verdict.entry
         found = f"{entry.author} found this at {format_time(entry.at.replace(microsecond=0))}."
         if name == "failed":
             item.details["explanation"] = f"{found} Materialize the partition to see the error."
+            facts["failed_at"] = format_time(entry.at)
             facts[NEXT_STEP] = "Fix the model or its input, and materialize the partition again."
         elif name == "backdated":
             step = metadata.repair_step(self._graph.config, self._repairs.around(asset, key))

@@ -52,7 +52,9 @@ class Reporter:
             return Target.of(record) if record else targets.get(key)
 
         results = [(each.page, item, name) for each in found for name, item in each.checks.items()]
-        results.sort(key=lambda each: not each[1].passed)  # the graph shows the one that is stored last
+        results.sort(
+            key=lambda each: 0 if each[1].passed else 1 if each[1].is_warning else 2
+        )  # the graph shows the one that is stored last
         self._store(Event.of("check", page, item, name, target(page.partition)) for page, item, name in results)
 
     def skip(self, found: Iterable[Difference]) -> None:

@@ -75,6 +75,8 @@ def ledger_sensor(env: OpEnvironment) -> dg.SensorDefinition:
         cursor.runs = runs
         wanted = list(_wanted(instance, project, graph, store, state, cursor))
         request = _request(wanted, cursor)
+        if wanted and isinstance(request, dg.SkipReason):
+            cursor.settled = ""
         context.update_cursor(json.dumps(asdict(cursor)))
         return request
 
@@ -106,7 +108,7 @@ def _wanted(
             yield [(each.page.asset, each.page.partition, each.page.changed_at) for each in found]
             return
         if time.monotonic() > deadline:
-            yield state
+            yield "the rest"
             break
     cursor.settled = state
 

@@ -1,12 +1,13 @@
 """What Dagster shows of one asset. Each part is read when it is first asked for."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from functools import cache, cached_property
 from typing import Literal, NamedTuple
 
 import dagster as dg
 
-from replay_pipeline.orchestration.check_results import failed_evaluations
+from replay_pipeline.orchestration.check_results import last_events
 
 _PAGE = 500
 _MATERIALIZED, _OBSERVED = dg.DagsterEventType.ASSET_MATERIALIZATION, dg.DagsterEventType.ASSET_OBSERVATION
@@ -42,9 +43,11 @@ class Shown:
         self._keys = [key for key in keys if key is not None]
         self._partitions = partitions
         self._own_run = own_run
-        self._run = cache(instance.get_run_by_id)
+        self._run = cache(instance.get_run_record_by_id)
         self._colours = cache(self._read_colours)
-        self._failures = cache(lambda name: failed_evaluations(instance, dg.AssetCheckKey(asset, name), keys))
+        self._results = cache(
+            lambda name, failed: last_events(instance, dg.AssetCheckKey(asset, name), keys, only_failed=failed)
+        )
 
     @cached_property
     def materializations(self) -> dict[str | None, dg.EventLogRecord]:
@@ -71,14 +74,21 @@ class Shown:
     def colour(self, check: str, key: str | None) -> Colour:
         return self._colours(check).get(key, "none")
 
-    def has_passed_last(self, check: str) -> bool:
-        """Of all partitions."""
+    def in_front(self, check: str) -> dg.AssetCheckEvaluation | None:
+        """The newest result of all partitions, unless a run has planned the check since."""
         last = self._instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(self._asset, check))
-        return bool(last and last.status.name == "SUCCEEDED")
+        return last.event.asset_check_evaluation if last and last.event and last.status.name != "PLANNED" else None
+
+    def result(self, check: str, key: str | None) -> dg.EventLogEntry | None:
+        """The check's last result, also where it is hidden. This reads far more than `failure` does."""
+        return self._results(check, False).get(key)
 
     def failure(self, check: str, key: str | None) -> dg.EventLogEntry | None:
         """The check's last result that was no pass, also where it is hidden."""
-        return self._failures(check).get(key)
+        return self._results(check, True).get(key)
+
+    def began_after(self, run_id: str, moment: datetime) -> bool:
+        return bool((run := self._run(run_id)) and run.create_timestamp > moment)
 
     @cached_property
     def _observations(self) -> dict[str | None, dg.EventLogRecord]:
@@ -113,6 +123,6 @@ class Shown:
         """How Dagster shows what this run planned and has not done."""
         if run_id == self._own_run:
             return "none"
-        if not (run := self._run(run_id)) or run.status == dg.DagsterRunStatus.FAILURE:
+        if not (record := self._run(run_id)) or record.dagster_run.status == dg.DagsterRunStatus.FAILURE:
             return "broken"
-        return "skipped" if run.is_finished else "running"
+        return "skipped" if record.dagster_run.is_finished else "running"

@@ -38,8 +38,8 @@ def synchronize(
     compared = [(shown := reporter.shown(own), differences(own, shown)) for own in truth.of_ledger(keys) if own]
     _add_errors(project, [each for _, found in compared for each in found])
     for shown, found in compared:
-        reporter.report(found, shown, truth.columns)
         reporter.skip(found)
+        reporter.report(found, shown, truth.columns)
     pages = dict(zip(config.settings.exports, export_pages(graph, store), strict=True))
     behind = [name for name, page in pages.items() if is_behind(page)]
     update_exports(context, env, project, behind)
@@ -71,7 +71,9 @@ def _add_errors(project: ProjectContext, found: Sequence[Difference]) -> None:
     failed = {
         (each.page.asset.path[-1], str(each.page.partition)): item
         for each in found
-        if (item := each.checks.get(REPRODUCIBLE)) and item.facts["status"] == "failed" and "error" not in item.details
+        if (item := each.checks.get(REPRODUCIBLE))
+        and item.facts.get("status") == "failed"
+        and "error" not in item.details
     }
     if not failed:
         return None

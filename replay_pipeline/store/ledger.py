@@ -404,21 +404,19 @@ class Ledger(Log[LedgerEntry]):
 
     def checks(self, asset: str) -> set[str]:
         """The fingerprints of the checks that an asset's newest version has passed."""
-        found: set[str] = set()
-        for entry in reversed(self.entries):
-            found.update((entry.checks or {}).get(asset, ()))
-            if asset in entry.versions:
-                break
-        return found
+        return {each for entry in self._on_present_rows(asset) for each in (entry.checks or {}).get(asset, ())}
 
     def findings(self, asset: str) -> dict[str, int] | None:
         """What the checks found when they last ran on an asset's newest version. None if no entry tells."""
+        found = ((entry.findings or {}).get(asset) for entry in self._on_present_rows(asset))
+        return next((each for each in found if each is not None), None)
+
+    def _on_present_rows(self, asset: str) -> Iterator[LedgerEntry]:
+        """The entries since an asset was last published, or lost rows to an erasure. The newest comes first."""
         for entry in reversed(self.entries):
-            if entry.findings and asset in entry.findings:
-                return entry.findings[asset]
-            if asset in entry.versions:
-                break
-        return None
+            yield entry
+            if asset in entry.versions or (entry.erased and (asset, len(self.versions(asset))) in entry.erased):
+                return
 
     def restatements_seen(self, asset: str, read: str) -> int:
         """How many restatements of earlier partitions an asset's newest version is known to agree with.

@@ -135,6 +135,11 @@ class Maintenance(Log[MaintenanceEntry]):
     def exports_due(self) -> bool:
         return next((each.exports_due for each in reversed(self.entries) if isinstance(each, Finish)), False)
 
+    @property
+    def erased_at(self) -> datetime | None:
+        """When the last erasure ended, or else began."""
+        return next((each.at for each in reversed(self.entries) if not isinstance(each, Rewrite)), None)
+
     def news(self) -> Iterator[MaintenanceEntry]:
         """The entries after those that were read. They are not taken in."""
         position = len(self.checksums)

@@ -8,10 +8,10 @@ from replay_pipeline.traces.values import Values
 REMOVED = "Removed by an erasure, since it may have quoted rows."
 _FREE_TEXT = {"message", "user_message", "description", "skip_reason", "text", "md_str", "url", "path", "data"}
 # The text in a project's metadata that is made of the ledger's records, and of no row.
-_FROM_RECORDS = {
+FROM_RECORDS = {
     *("status", "version", "digest", "cutoff", "store_id", "causes", "published_digest", "rerun_digest", "next_step"),
     *("reason", "author", "decided_at", "revoked", "also_revoked", "partitions", "changed_by", "damage", "summary"),
-    *("erasure", "erased_by", "erased_at"),
+    *("erasure", "erased_by", "erased_at", "failed_at", "not_in_the_ledger"),
 }
 _MAY_QUOTE = ("TextMetadataEntryData", "TableMetadataEntryData", "MarkdownMetadataEntryData", "JsonMetadataEntryData")
 _NOTICE = {"__class__": "TextMetadataEntryData", "text": REMOVED}
@@ -74,7 +74,7 @@ def _without_rows(record: Any, label: str | None = None) -> Any:
     if not isinstance(record, dict):
         return record
     if record.get("__class__") in _MAY_QUOTE:
-        return record if label in _FROM_RECORDS else _NOTICE
+        return record if label in FROM_RECORDS else _NOTICE
     return {
         name: _without_rows(each, record["label"] if name == "entry_data" else name) for name, each in record.items()
     }

@@ -20,7 +20,6 @@ from replay_pipeline import duck
 from replay_pipeline.errors import StoreError
 from replay_pipeline.project.loading import Config
 from replay_pipeline.store import StoreView
-from replay_pipeline.store.maintenance import Rewrite
 from replay_pipeline.traces import dagster_records as records
 from replay_pipeline.traces import scanning
 from replay_pipeline.traces.values import Values
@@ -112,8 +111,8 @@ def _clear_files(folder: Path, values: Values) -> list[str]:
 def _before_erasure(
     config: Config, store: StoreView, tags: dict[str, str], statuses: list[dg.DagsterRunStatus] | None
 ) -> dg.RunsFilter | None:
-    last = next((each for each in reversed(store.maintenance.entries) if not isinstance(each, Rewrite)), None)
-    return dg.RunsFilter(tags=config.run_tags | tags, statuses=statuses, created_before=last.at) if last else None
+    last = store.maintenance.erased_at
+    return dg.RunsFilter(tags=config.run_tags | tags, statuses=statuses, created_before=last) if last else None
 
 
 def _databases(instance: dg.DagsterInstance, only_runs: set[str] | None = None) -> Iterator[sa.Engine]:

@@ -138,6 +138,17 @@ class Site:
     def check(self, asset, partition=None, name="reproducible"):
         return last_evaluation(self.instance, dg.AssetCheckKey(key(asset, self.name), name), partition)
 
+    def in_front(self, asset, name="reproducible"):
+        """What the graph shows of a check: SUCCEEDED, PLANNED, or the severity of a failure."""
+        last = self.instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(key(asset, self.name), name))
+        return last.event.asset_check_evaluation.severity.name if last.status.name == "FAILED" else last.status.name
+
+    def interrupt(self, status="failed", days=DAYS):
+        """A publishing run that has ended before it did anything."""
+        job = self.definitions.resolve_job_def(f"{self.name}_publish")
+        run = self.instance.create_run_for_job(job, tags=span(days[0], days[-1]), status=dg.DagsterRunStatus.STARTED)
+        getattr(self.instance, f"report_run_{status}")(run)
+
     def colours(self, asset, name="reproducible", partitions=DAYS):
         """A character for each partition: + passed, x failed, . neither."""
         return re.sub("[^+x]", ".", self.states(asset, name, partitions))

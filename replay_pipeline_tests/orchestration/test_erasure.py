@@ -12,6 +12,9 @@ import psycopg2
 import pytest
 
 from replay_pipeline import rerun_checks
+from replay_pipeline.api.context import ProjectContext
+from replay_pipeline.options import RunOptions, Selection
+from replay_pipeline.orchestration import launch
 from replay_pipeline.orchestration.instance import open_instance
 from replay_pipeline_tests.maintenance.helpers import erase, traces
 from replay_pipeline_tests.orchestration.helpers import DAYS, ROWS, failure_of, values
@@ -70,6 +73,27 @@ def test_an_instance_that_the_erasure_never_saw_is_cleared_by_its_sensor(quoting
     erase(quoting.folder, {"id": WHO}, "events")
     assert in_files(quoting)
     assert (tick(), tick(), in_files(quoting)) == (1, 0, [])
+
+
+def test_no_later_run_repeats_what_such_an_instance_still_holds(quoting, tick, monkeypatch):
+    """The warning quotes another asset's rows, so its own digest stays."""
+    quoting.folder.with_events(tables='[models.one.warnings]\nsmall = "FROM events WHERE amount > 50"\n')
+    quoting.folder.write("models/one.sql", "SELECT max(amount) > 0 AS one FROM events")
+    quoting.backfill()
+    assert WHO in str(values(quoting.check("one", DAYS[4], "small")))
+    monkeypatch.setattr("replay_pipeline.traces.dagster_homes", lambda config: [])
+    erase(quoting.folder, {"id": WHO}, "events")
+
+    def stop(task, done, total):
+        if task == "backfill":
+            raise KeyboardInterrupt
+
+    project = ProjectContext.load(quoting.folder.root)
+    project.progress, project.warn = stop, print
+    with pytest.raises(KeyboardInterrupt):
+        launch.backfill(project, Selection(), RunOptions())
+    tick()
+    assert in_files(quoting) == []
 
 
 def test_the_users_own_assets_and_their_baselines(green, request):

@@ -25,12 +25,6 @@ api.launch()
 """
 
 
-def interrupt(site, status):
-    job = site.definitions.resolve_job_def("shop_publish")
-    run = site.instance.create_run_for_job(job, tags=ALL, status=dg.DagsterRunStatus.STARTED)
-    getattr(site.instance, f"report_run_{status}")(run)
-
-
 @pytest.mark.parametrize("status", ["failed", "canceled"])
 def test_the_sensor_clears_what_an_interrupted_rerun_left(site, tick, status):
     site.folder.with_events(tables=KEYED)
@@ -38,7 +32,7 @@ def test_the_sensor_clears_what_an_interrupted_rerun_left(site, tick, status):
     site.folder.deliver("late.csv", BACKDATED)
     site.backfill(None, DAYS[3])
     assert tick() == 0
-    interrupt(site, status)
+    site.interrupt(status)
     assert (site.colours("totals"), site.colours("totals", "key")) == (".....", ".....")
     assert (tick(), tick()) == (1, 0)
     assert (site.colours("totals"), site.colours("totals", "key")) == ("+++x.", "++++.")
@@ -50,7 +44,7 @@ def test_the_sensor_clears_what_an_interrupted_rerun_left(site, tick, status):
 def test_verify_clears_a_failed_rerun_and_the_checks_that_it_skipped(site):
     site.folder.with_events(tables=KEYED).backfill()
     assert site.run("sync").success
-    interrupt(site, "failed")
+    site.interrupt()
     assert site.shown("totals") == "xxxxx"
     assert site.run("verify", {"to": DAYS[3]}).success
     assert (site.shown("totals"), site.colours("totals"), site.colours("totals", "key")) == ("++++x", "++++.", "++++.")

@@ -1,5 +1,6 @@
 """After any mix of runs, accidents and commands, and one tick, Dagster shows what `replay status` says."""
 
+import math
 import os
 import random
 import shutil
@@ -12,6 +13,7 @@ from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.errors import ReplayError
 from replay_pipeline.options import RunOptions, Selection
 from replay_pipeline.orchestration import launch
+from replay_pipeline_tests.maintenance.helpers import erase
 from replay_pipeline_tests.orchestration.helpers import key, span, values
 
 pytestmark = pytest.mark.slow
@@ -29,6 +31,8 @@ checks = { small = "FROM doubled WHERE total > 100000" }
 select = ["doubled"]
 to = "out/lake"
 """
+LIMITS = {"totals": {"key": math.inf, "large": 150}, "doubled": {"small": 100_000}}
+SEVERITIES = {"mismatch": "ERROR", "failed": "ERROR", "backdated": "WARN"}
 TOTALS = "SELECT count(*) AS n, if($partition_date = '{}', error('bad day'), {} * sum(amount)) AS total FROM events"
 
 
@@ -107,9 +111,10 @@ class Story:
             launch.backfill(project, Selection(), RunOptions())
 
     def crash(self):
-        job = self.site.definitions.resolve_job_def("shop_publish")
-        run = self.instance.create_run_for_job(job, tags=span(*self.some_days()), status=dg.DagsterRunStatus.STARTED)
-        self.random.choice([self.instance.report_run_failed, self.instance.report_run_canceled])(run)
+        self.site.interrupt(self.random.choice(["failed", "canceled"]), self.some_days())
+
+    def erase(self):
+        erase(self.folder, {"id": f"r{self.random.randrange(len(DAYS))}"}, "events")
 
     def delete_a_run(self):
         for run in self.random.sample(runs := self.instance.get_runs(limit=4), min(2, len(runs))):
@@ -128,6 +133,20 @@ class Story:
             out.touch()
         self.is_blocked = is_blocked
 
+    def compare_checks(self, asset, rows):
+        """By the published rows themselves. A check is red for a rerun's rows too, which only a mismatch has."""
+        query = f"SELECT _partition, total FROM {asset}"
+        for name, limit in LIMITS.get(asset, {}).items():
+            totals = dict(zip(*self.folder.api.query(query, published=True).to_pydict().values(), strict=True))
+            for row, state in zip(rows, self.site.states(asset, name, DAYS), strict=True):
+                is_unchecked = state in "s." and "erasure" in self.site.page(asset, row["partition"])
+                if row["version"] and not is_unchecked:
+                    is_over = (totals[row["partition"]] or 0) > limit
+                    told = values(self.site.check(asset, row["partition"], name))
+                    is_of_rerun = "not_in_the_ledger" in told and row["status"] != "published"
+                    assert state == ("x" if is_over or is_of_rerun else "+"), (row, name)
+                    assert is_over == (name in (row["note"] or ""))
+
     def compare(self):
         site, rows = self.site, self.folder.api.status().to_pylist()
         for asset in ASSETS:
@@ -143,17 +162,16 @@ class Story:
                 status = "published" if page["status"] in ("match", "restated") else page["status"]
                 assert (shown, state, status) == ("+", signs[row["status"]], row["status"]), row
                 assert (page["version"], page["digest"]) == (row["version"], row["digest"])
+                told = values(check := site.check(asset, row["partition"]))
+                if row["status"] in SEVERITIES:
+                    assert check.severity.name == SEVERITIES[row["status"]], row
+                    assert told.get("causes", "") in row["note"]
+                    assert (told["version"], told["published_digest"]) == (row["version"], row["digest"])
                 if row["status"] == "failed":
-                    told = values(site.check(asset, row["partition"]))
                     assert "bad day" in told.get("error", "") or "computed again" in told["explanation"]
-            newest = self.instance.get_latest_asset_check_evaluation_record(
-                dg.AssetCheckKey(key(asset), "reproducible")
-            )
-            assert "x" not in site.states(asset, partitions=DAYS) or newest.status.name != "SUCCEEDED"
-            for name in {"totals": ("key", "large"), "doubled": ("small",)}.get(asset, ()):
-                for row, state in zip(own, site.states(asset, name, DAYS), strict=True):
-                    failing = (row["note"] or "").partition("it does not pass")[2]
-                    assert state in ("x" if name in failing else "+" if row["version"] else "+xs."), (row, name)
+            if red := {SEVERITIES[row["status"]] for row in own if row["status"] in SEVERITIES}:
+                assert site.in_front(asset) == min(red)
+            self.compare_checks(asset, own)
         if any(row["version"] for row in rows if row["asset"] == "doubled"):
             assert self.is_blocked or not any(row["not_exported"] for row in rows)
             last = self.instance.get_latest_asset_check_evaluation_record(
@@ -171,6 +189,7 @@ class Story:
 STEPS = [
     *("publish", "publish_one_model", "publish_outside", "verify", "fail_and_retry", "break_a_day", "fix", "edit"),
     *("deliver_late", "revoke", "restate", "acknowledge", "cancel", "crash", "delete_a_run", "wipe", "lose_the_export"),
+    "erase",
 ]
 
 
@@ -186,3 +205,4 @@ def test_one_tick_makes_dagster_show_what_status_says(site, tick, seed):
             tick()
             story.compare()
     assert story.is_blocked or tick() == 0
+    assert all(site.instance.all_logs(run.run_id) for run in site.instance.get_runs())  # each event can be read

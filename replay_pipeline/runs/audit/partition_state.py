@@ -59,8 +59,11 @@ class PartitionState:
     def verdict(self, asset: str) -> Verdict:
         if comparisons := self._ledger.comparisons(asset):
             return Verdict(self.latest[asset], *comparisons[-1])
-        published = next(entry for entry in reversed(self._ledger.entries) if asset in entry.versions)
-        return Verdict(self.latest[asset], published, None)
+        return Verdict(self.latest[asset], self.publication(asset), None)
+
+    def publication(self, asset: str) -> LedgerEntry:
+        """The entry of the newest version."""
+        return next(entry for entry in reversed(self._ledger.entries) if asset in entry.versions)
 
     def status(self, asset: str) -> AssetStatus:
         """The verdict, unless a rerun has failed since, or a backdated delivery or a restatement has reached it."""
@@ -93,8 +96,7 @@ class PartitionState:
 
     def restatement(self, asset: str) -> LedgerEntry | None:
         """The one that published the newest version."""
-        entry = next(each for each in reversed(self._ledger.entries) if asset in each.versions)
-        return entry if entry.kind == "restate" else None
+        return entry if (entry := self.publication(asset)).kind == "restate" else None
 
     def erasure(self, asset: str) -> LedgerEntry | None:
         """The last one that changed the rows of the newest version."""

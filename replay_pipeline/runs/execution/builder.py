@@ -31,6 +31,7 @@ from replay_pipeline.store.storage import Dropped, WholeFile
 
 _log = logging.getLogger(__name__)
 RecipeFor = Callable[[InputRef], Recipe]
+_AS_PUBLISHED = ("published", "restated", "match")  # after any other, the checks have judged other rows
 
 
 class PartitionBuilder:
@@ -111,7 +112,7 @@ class PartitionBuilder:
         """The fingerprints of the checks that versions have passed in this run, unless those are on record."""
         found = {}
         for name, outcome in self.outcomes.items():
-            if outcome.checks and outcome.status in ("published", "restated", "match", "acknowledged"):
+            if outcome.checks and outcome.status in _AS_PUBLISHED:
                 own = fingerprints(self.graph, name)
                 known = () if name in decision.versions else self.ledger.checks(name)
                 if new := {own[each.name] for each in outcome.checks if not each.blocks}.difference(known):
@@ -122,7 +123,7 @@ class PartitionBuilder:
         """How many rows the checks that ran have found, by fingerprint, unless that is on record."""
         found = {}
         for name in {each.asset for each in decision.actions if isinstance(each, Publish | Compare)}:
-            if results := self.outcomes[name].checks if name in self.outcomes else ():
+            if (outcome := self.outcomes.get(name)) and outcome.status in _AS_PUBLISHED and (results := outcome.checks):
                 own, known = (
                     fingerprints(self.graph, name),
                     None if name in decision.versions else self.ledger.findings(name),
