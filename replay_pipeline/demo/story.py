@@ -171,19 +171,14 @@ class _Story:
         finally:
             file.write_text(sql)
         (metadata,) = [each.step_output_data.metadata for each in events if each.is_successful_output]
-        (changed,), *samples = (
-            [dict(record.data) for record in each.records]
-            for each in metadata.values()
-            if isinstance(each, dg.TableMetadataValue)
-        )
-        _expect((changed["asset"], changed["change"]) == ("daily_revenue", "changed"), "the edit changes one model")
+        (sample,) = (each for each in metadata.values() if isinstance(each, dg.TableMetadataValue))
+        _expect([name for name in metadata if ": " in name] == ["daily_revenue: changed"], "the edit changes one model")
         self._say(
             f"What if daily_revenue left out orders of 400 or more? The job {job.name} ran that edit on the published "
             f"history, and stored nothing. {metadata['summary'].value}"
         )
-        self._show(_table([{name: changed[name] for name in ("asset", "partitions", "first", "last", "rows_changed")}]))
-        self._say(f"In {changed['last']}, {changed['columns']}.")
-        self._show(_table(samples[0]))
+        self._say(f"It changes {metadata['daily_revenue: changed'].value}.")
+        self._show(_table([dict(record.data) for record in sample.records]))
 
     def _report(self, definitions: dg.Definitions) -> None:
         job = definitions.resolve_job_def("shop_report")

@@ -109,10 +109,12 @@ class Shown:
     def _read_colours(self, check: str) -> dict[str | None, Colour]:
         found: dict[str | None, Colour] = {}
         key = dg.AssetCheckKey(self._asset, check)
-        infos = self._instance.event_log_storage.get_asset_check_partition_info([key])
         # A partitioned run plans even an unpartitioned check for its partitions. The UI shows the newest row of all.
-        for info in sorted(infos, key=lambda each: each.latest_check_event_storage_id):
-            partition = info.partition_key if self._keys else None
+        last = None if self._keys else self._instance.get_latest_asset_check_evaluation_record(key)
+        if last and last.status.name == "PLANNED":
+            return {None: self._after(last.run_id)}
+        for info in self._instance.event_log_storage.get_asset_check_partition_info([key]):
+            partition = info.partition_key
             if (status := info.latest_execution_status.name) == "PLANNED":
                 found[partition] = self._after(info.latest_planned_run_id)
             else:

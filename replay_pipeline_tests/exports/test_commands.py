@@ -54,9 +54,11 @@ def test_a_restatement_exports_and_stands_if_that_fails(folder, to_postgres):
 def test_dagster_exports_what_was_published_even_if_a_model_fails(folder, to_folder, monkeypatch):
     def run(job, config=None, **options):
         job = build_definitions(folder.root).resolve_job_def(f"shop_{job}")
-        result = job.execute_in_process(config, raise_on_error=False, **options)
-        events = [event.materialization for event in result.get_asset_materialization_events()]
-        return result, [each.metadata["rows_written"].value for each in events if each.asset_key == key]
+        result = job.execute_in_process(
+            config, instance := dg.DagsterInstance.ephemeral(), raise_on_error=False, **options
+        )
+        events = instance.fetch_materializations(key, 10).records
+        return result, [each.asset_materialization.metadata["rows_written"].value for each in events]
 
     key = dg.AssetKey(["shop", "export", "out"])
     folder.with_events(*DAILY[:3], tables=EXPORT.replace("*", "totals"), end=DAYS[2])
