@@ -38,7 +38,7 @@ def test_private_names_are_imported_only_for_the_feature_that_needs_them():
     eager = {
         name
         for name, text in sources.items()
-        if re.search(r"(?m)^from replay_pipeline\S*\.(internals\.|event_log)", text)
+        if re.search(r"(?m)^from replay_pipeline\S*\.(internals(\.| import event_tables)|event_log)", text)
     }
     assert eager == {f"orchestration/{name}.py" for name in ("event_log", "event_batches", "planned_events")}
 
