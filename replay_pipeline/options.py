@@ -36,13 +36,15 @@ def author() -> str:
 class Selection:
     """The partitions from `start` to `end`, inclusive, of the assets in `select`. What is left out means all.
 
-    A command that changes what is published needs either one of these, or `all`.
+    A command that changes what is published needs either one of these, or `all`. Keys are those of the `calendar`, by
+    default the project's own. With neither, every calendar is meant.
     """
 
     start: str | None = None
     end: str | None = None
     select: Names = None
     all: bool = False
+    calendar: str | None = None
 
     @property
     def assets(self) -> list[str]:
@@ -90,6 +92,7 @@ class ReadOptions:
     partition: str | None = None
     version: int | None = None
     of: str | None = None
+    calendar: str | None = None
 
 
 @dataclass(frozen=True)

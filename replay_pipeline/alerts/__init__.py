@@ -55,7 +55,7 @@ class Alerts:
             with self._contained():
                 surveys = [
                     deliveries.backdated(self.store, list(self.config.sources)),
-                    overdue.of_calendar(self.config, self.store, graph, now),
+                    overdue.of_calendars(self.config, self.store, graph, now),
                     *([models.invalid(None)] if graph else []),
                 ]
                 notify(self.config, self.store, surveys, self.warn, catch_up=True)

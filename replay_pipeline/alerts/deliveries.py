@@ -6,6 +6,7 @@ from contextlib import suppress
 from replay_pipeline.alerts.events import Event, Message, Survey
 from replay_pipeline.errors import DamageError
 from replay_pipeline.intake.results import Ingested, describe_partitions
+from replay_pipeline.project.keys import ranges
 from replay_pipeline.project.loading import Config
 from replay_pipeline.store import StoreView
 from replay_pipeline.store.history import Delivery
@@ -61,13 +62,13 @@ def backdated(store: StoreView, sources: Sequence[str]) -> Survey:
         own = [each for place, each in found.items() if place in places]
         files = list(dict.fromkeys(delivery.origin.shown for _, delivery in own))
         keys = sorted({key for _, delivery in own for key in delivery.backdated})
-        span = f"--from {keys[0]} --to {keys[-1]}"
+        span, *others = ranges(keys)
         return Message(
             f"a delivery of {own[0][0]} is backdated",
             f"{format_list(files)} changed what was known for {describe_partitions(keys)}.",
             f"What is published stays as it is. `replay verify {span}` shows what now differs. To publish that, run "
             f"`replay restate {span} --reason ...`; to keep what is published, run `replay acknowledge` with the "
-            "same options.",
+            f"same options.{''.join(f' Do the same with `{each}`.' for each in others)}",
         )
 
     events = [Event(place, frozenset([place]), source) for place, (source, _) in found.items()]

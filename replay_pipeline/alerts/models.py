@@ -7,6 +7,7 @@ from contextlib import suppress
 from replay_pipeline.alerts.events import Event, Message, Survey
 from replay_pipeline.errors import DamageError, ProjectError
 from replay_pipeline.models.graph import Graph
+from replay_pipeline.project.keys import calendar_of, ranges
 from replay_pipeline.runs.outcomes import Outcome, next_steps
 from replay_pipeline.store import StoreView
 from replay_pipeline.store.ledger import Cause, ModelBuild
@@ -34,7 +35,7 @@ def failed(graph: Graph, outcomes: Sequence[Outcome], pinned: bool) -> Survey:
     def describe(wanted: Collection[str]) -> Message:
         own = [each for place, each in stopped.items() if place in wanted]
         first, keys = min(own, key=lambda each: (each.status != "failed", each.cutoff)), _keys(own)
-        again = f"`replay {'verify --pinned' if pinned else 'backfill'} --from {keys[0]} --to {keys[-1]}`"
+        again = " and ".join(f"`replay {'verify --pinned' if pinned else 'backfill'} {each}`" for each in ranges(keys))
         return Message(
             f"{culprit(first)} failed",
             f"{_assets(own)} could not be built for {format_list(keys)}.",
@@ -67,7 +68,7 @@ def mismatched(graph: Graph, store: StoreView, outcomes: Sequence[Outcome], pinn
         for cause in outcome.causes or ["undetermined"]:
             origins = []
             with suppress(DamageError):
-                origins = list(_origins(graph, store, outcome, cause))
+                origins = list(_origins(graph.on(calendar_of(outcome.partition)), store, outcome, cause))
             for origin in origins or [outcome.asset]:
                 places.setdefault((cause, origin), set()).add(place)
 
@@ -111,7 +112,12 @@ def _place(outcome: Outcome, pinned: bool) -> str:
 def _coverage(graph: Graph, outcomes: Sequence[Outcome], pinned: bool) -> Callable[[str], bool]:
     built = {_place(each, pinned) for each in outcomes if each.built}
     built |= {_place(each, True) for each in outcomes if each.status == "restated"}
-    return lambda place: place in built or not (place.partition(" ")[0] in graph or place.endswith(" pinned"))
+
+    def covers(place: str) -> bool:
+        asset, key, *is_pinned = place.split()
+        return place in built or not (asset in graph.calendars.members.get(calendar_of(key), ()) or is_pinned)
+
+    return covers
 
 
 def _keys(outcomes: Sequence[Outcome]) -> list[str]:

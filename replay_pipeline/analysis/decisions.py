@@ -21,7 +21,8 @@ from replay_pipeline.options import JoinOptions, Names, names_of
 from replay_pipeline.project.columns import header_key, sql_type
 from replay_pipeline.project.joins import entity_columns
 from replay_pipeline.project.loading import Config, first_error
-from replay_pipeline.project.settings import Lookup, ReadSettings
+from replay_pipeline.project.settings import Lookup
+from replay_pipeline.project.sources import ReadSettings
 from replay_pipeline.timeline.as_of import RowVersions
 from replay_pipeline.timeline.joins import Join
 

@@ -16,6 +16,7 @@ from replay_pipeline.models.graph import Graph
 from replay_pipeline.models.model import resolve
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.columns import is_reserved
+from replay_pipeline.project.keys import unqualified
 from replay_pipeline.project.loading import Config
 from replay_pipeline.runs.audit.versions import checked
 from replay_pipeline.runs.planning.evaluators import open_evaluator
@@ -123,17 +124,22 @@ def query(scope: ReadScope, sql: str) -> pa.Table:
 
 
 def query_published(graph: Graph, store: StoreView, sql: str, tenants: Sequence[str]) -> pa.Table:
-    with duck.connect(graph.config.settings.project.timezone, threads=1) as db:
+    with duck.connect(graph.config.calendar.zone.key, threads=1) as db:
         select, _ = graph.library.parse(db, sql, _QUERY, reproducible=False)
-        known = [*graph.models, *(f"{warehouse.LATEST}.{name}" for name in graph.models)]
-        reads = [each.rpartition(".") for each in _reads(select, known, "Sources are read with --at or --partition.")]
-        versions = warehouse.published(store, [name for _, _, name in reads])
-        db.execute(f"CREATE SCHEMA {warehouse.LATEST}")
-        for schema, _, name in reads:
-            shown = warehouse.newest(versions[name]) if schema else versions[name]
-            view_sql = warehouse.view(store, name, shown, graph.columns.get(name))
+        known = {
+            f"{schema}.{unqualified(model)}".removeprefix("main."): (schema, model)
+            for model in graph.model_columns
+            for schema in warehouse.schemas(model)
+        }
+        reads = [known[each] for each in _reads(select, [*known], "Sources are read with --at or --partition.")]
+        versions = warehouse.published(store, [model for _, model in reads])
+        for schema, model in reads:
+            name, is_newest = unqualified(model), schema == warehouse.schemas(model)[1]
+            shown = warehouse.newest(versions[model]) if is_newest else versions[model]
+            view_sql = warehouse.view(store, model, shown, graph.columns.get(name))
             condition = tenant_filter(graph.config, name, db.sql(view_sql).columns, tenants)
-            db.execute(f"CREATE VIEW {schema or 'main'}.{duck.name(name)} AS FROM ({view_sql}) WHERE {condition}")
+            db.execute(f"CREATE SCHEMA IF NOT EXISTS {duck.name(schema)}")
+            db.execute(f"CREATE VIEW {duck.name(schema)}.{duck.name(name)} AS FROM ({view_sql}) WHERE {condition}")
         with closing(Sandbox(db)) as sandbox:
             return _run(sandbox, select, {}, {})
 
@@ -142,7 +148,7 @@ def _reads(select: Select, assets: list[str], hint: str) -> list[str]:
     for table, place in select.reads.items():
         if table not in map(str.lower, assets):
             raise UsageError(f"{place}: there is no {table!r} to read here.", f"{suggest(table, assets)} {hint}")
-    return [read.asset for read in resolve(select, assets)]
+    return [*map(str, resolve(select, assets))]
 
 
 def _run(sandbox: Sandbox, select: Select, tables: Mapping[str, pa.Table], values: Parameters) -> pa.Table:

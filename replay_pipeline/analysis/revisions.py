@@ -12,7 +12,7 @@ from replay_pipeline import duck
 from replay_pipeline.analysis.read_scope import ReadScope
 from replay_pipeline.project.calendar import MAX_PARTITIONS, Calendar
 from replay_pipeline.project.columns import is_number
-from replay_pipeline.project.settings import RECEIVED_AT, Source
+from replay_pipeline.project.sources import RECEIVED_AT, Source
 from replay_pipeline.project.times import MICROSECOND, format_duration, microseconds
 from replay_pipeline.timeline.as_of import RowVersions
 from replay_pipeline.timeline.joins import instant

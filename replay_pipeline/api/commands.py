@@ -7,6 +7,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from replay_pipeline.alerts import Alerts
@@ -30,6 +31,7 @@ from replay_pipeline.runs import reruns
 from replay_pipeline.runs.audit import removed
 from replay_pipeline.runs.audit.status import unfinished_erasure
 from replay_pipeline.runs.backfill import backfill as backfill_partitions
+from replay_pipeline.runs.backfill import in_turn
 from replay_pipeline.runs.execution.cluster import run_distributed
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.runs.recorded.without_dbt import graph_without_dbt
@@ -142,8 +144,9 @@ def plan_backfill(
     """A bad range or model is refused here, before anything is ingested."""
     partitions = project.closed(selection, options.now)
     graph = _graph_or_alert(project)
-    assets = graph.select(selection.assets)
-    graph.require_sound(assets)
+    graph.require_sound(assets := project.select(graph, selection))
+    if calendar := project.resolved(selection).calendar:
+        assets = [name for name in assets if name in graph.on(calendar)]
     exports = exports_of(graph, assets) if with_export else []
     return BackfillPlan(graph.sources_of(assets) if with_ingest else [], partitions, assets, exports)
 
@@ -172,10 +175,13 @@ def build(
     workspace, store = workspace.with_graph(graph := project.graph()), workspace.store
     require_erased(project, workspace)
     options = replace(options, progress=project.progress_of("backfill"))
-    selected = graph.select(names_of(assets))
-    dbt.compare_first(project, workspace, partitions, selected, options, only_missing=True)
-    outcomes = run_distributed(backfill_partitions, workspace, partitions, selected, options)
-    dbt.name_uncompared(project, workspace, outcomes)
+    done: dict[tuple[str, str], Outcome] = {}
+    for each, own, selected in in_turn(workspace, partitions, graph.select(names_of(assets)), options.now, done):
+        dbt.compare_first(project, each, own, selected, options, only_missing=True)
+        for outcome in run_distributed(backfill_partitions, each, own, selected, options):
+            if (place := (outcome.partition, outcome.asset)) not in done or outcome.status != "match":
+                done[place] = outcome
+    dbt.name_uncompared(project, workspace, outcomes := list(done.values()))
     for note in removed.notes(graph, store, partitions):
         project.warn(note)
     _alerts(project, store).after_run(graph, outcomes, options.now)
@@ -217,10 +223,11 @@ def verify(
     else:  # where all that runs is recorded, today's models need not import
         graph = _graph_or_alert(project, record=options.record, lenient=pinned and recorded_code)
     workspace = Workspace.of(graph, store, recorded_code)
-    assets = removed.with_removed(graph, store, partitions, selection.assets)
-    assets = [asset for asset in assets if pinned or asset in graph]
+    assets, outcomes = removed.with_removed(graph, store, partitions, selection), []
     options = replace(options, progress=project.progress_of("verify"), record_if_possible=True)
-    outcomes = run_distributed(partial(reruns.verify, pinned=pinned), workspace, partitions, assets, options)
+    for each, own in workspace.split(partitions):
+        selected = [asset for asset in assets if pinned or asset in each.graph]
+        outcomes += run_distributed(partial(reruns.verify, pinned=pinned), each, own, selected, options)
     if recorded_env:
         from replay_pipeline.runs.recorded.on_libraries import on_recorded_libraries
 
@@ -238,7 +245,10 @@ def try_again(
     project: ProjectContext, workspace: Workspace, partitions: Sequence[Partition], assets: list[str]
 ) -> list[Outcome]:
     """Reruns that leave no record and send no alert, for the errors that the ledger does not hold."""
-    return reruns.verify(workspace, partitions, assets, RunOptions(record=False), pinned=False)
+    runs = (
+        reruns.verify(*each, assets, RunOptions(record=False), pinned=False) for each in workspace.split(partitions)
+    )
+    return list(chain(*runs))
 
 
 @attempted
@@ -259,8 +269,9 @@ def restate(
         require_erased(project, workspace)
     workspace = workspace.with_graph(graph := project.graph())
     with workspace.scratch() if dry_run else nullcontext(workspace) as own:
-        partitions, assets = project.published(selection, own.store), graph.select(selection.assets)
-        dbt.compare_first(project, own, partitions, assets, options)
+        partitions, assets = project.published(selection, own.store), project.select(graph, selection)
+        for each, some in own.split(partitions):
+            dbt.compare_first(project, each, some, [name for name in assets if name in each.graph], options)
         outcomes = restate_partitions(own, partitions, assets, options, checked_reason(reason), keep_inputs)
         dbt.name_uncompared(project, own, outcomes)
     if not dry_run:
@@ -280,9 +291,9 @@ def acknowledge(
     workspace, store = workspace.with_graph(graph := project.graph()), workspace.store
     require_erased(project, workspace)
     partitions = project.published(selection, store)
-    assets = removed.with_removed(graph, store, partitions, selection.assets)
+    assets, reason = removed.with_removed(graph, store, partitions, selection), checked_reason(reason)
     options = replace(options, progress=project.progress_of("acknowledge"))
-    outcomes = reruns.acknowledge(workspace, partitions, assets, options, checked_reason(reason))
+    outcomes = [*chain(*(reruns.acknowledge(*each, assets, options, reason) for each in workspace.split(partitions)))]
     _alerts(project, store).after_run(graph, outcomes, options.now)
     return outcomes
 

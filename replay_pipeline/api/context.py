@@ -16,7 +16,8 @@ from replay_pipeline.intake.semantics import check_semantics
 from replay_pipeline.maintenance import sweeping
 from replay_pipeline.models.graph import Graph
 from replay_pipeline.options import Location, Selection
-from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.calendar import Calendar, Partition
+from replay_pipeline.project.keys import BASE, calendar_of, chosen_calendar, qualified, unqualified
 from replay_pipeline.project.loading import Config, load
 from replay_pipeline.store import Store, StoreView
 from replay_pipeline.store.cache import Cache
@@ -60,34 +61,47 @@ class ProjectContext:
             self.warn(warning)
         return graph
 
-    def key(self, key: str, asset: str | None = None) -> str:
-        """`latest` stands for the newest key at which this asset, or else any, is published."""
-        if key != LATEST:
-            return key
+    def key(self, key: str, asset: str | None = None, calendar: str | None = None) -> str:
+        """With its calendar's name. `latest` is the newest key at which this asset, or else any, is published."""
+        own = self.config.on(chosen_calendar(calendar, key) or BASE).calendar
+        if unqualified(key) != LATEST:
+            return qualified(own.name, unqualified(key))
         store = self.view()
-        for partition in reversed(self.config.calendar.among(store.partitions(), None, None)):
+        for partition in reversed(own.among(store.partitions(), None, None)):
             published = store.ledger(partition.key).latest()
             if asset in published or (published and not asset):
                 return partition.key
+        where = f" on the calendar {own.name}" if self.config.settings.calendars else ""
         raise UsageError(
-            f"{f'{asset} is not' if asset else 'No partition is'} published, so there is no {LATEST}.",
-            "Run `replay backfill`.",
+            f"{f'{asset} is not' if asset else 'No partition is'} published{where}, so there is no {LATEST}.",
+            f"Run `replay backfill`{', or choose another with --calendar' if where else ''}.",
         )
 
+    def partition(self, key: str, asset: str | None = None, calendar: str | None = None) -> Partition:
+        key = self.key(str(key), asset, calendar)
+        return self.config.calendars[calendar_of(key)].partition(key)
+
     def resolved(self, selection: Selection) -> Selection:
-        """With a key in the place of `latest`."""
-        start, end = (each and self.key(each) for each in (selection.start, selection.end))
-        return replace(selection, start=start, end=end)
+        """With a key in the place of `latest`, and with the calendar that it means, unless it means all."""
+        calendar = chosen_calendar(selection.calendar, selection.start, selection.end)
+        start, end = (each and self.key(each, None, calendar) for each in (selection.start, selection.end))
+        return replace(selection, start=start, end=end, calendar=calendar)
+
+    def select(self, graph: Graph, selection: Selection) -> list[str]:
+        return graph.select(selection.assets, (), chosen_calendar(selection.calendar, selection.start, selection.end))
 
     def closed(self, selection: Selection, now: datetime) -> list[Partition]:
         """The partitions of a range. Without an end, it ends at the newest closed one."""
         selection = self.resolved(selection)
-        return self.config.calendar.between(selection.start, selection.end, now)
+        return [each for own in self._calendars(selection) for each in own.between(selection.start, selection.end, now)]
 
     def published(self, selection: Selection, store: StoreView) -> list[Partition]:
         """The partitions of a range that have a ledger."""
-        selection = self.resolved(selection)
-        return self.config.calendar.among(store.partitions(), selection.start, selection.end)
+        selection, keys = self.resolved(selection), store.partitions()
+        return [each for own in self._calendars(selection) for each in own.among(keys, selection.start, selection.end)]
+
+    def _calendars(self, resolved: Selection) -> list[Calendar]:
+        return [self.config.on(resolved.calendar).calendar] if resolved.calendar else [*self.config.calendars.values()]
 
     def view(self) -> StoreView:
         """For reading records. Rows and writing take a workspace, which only an `attempted` command has."""
@@ -98,7 +112,7 @@ class ProjectContext:
 
     def check_settings(self, store: StoreView) -> None:
         """Raises ProjectError unless the project file still agrees with what is published."""
-        check_locked_settings(store.locked_settings, self.config)
+        check_locked_settings(store, self.config)
         if store.files.remote:
             self._forget_erased(store)
 

@@ -34,7 +34,7 @@ def compare_first(
             return
     if closed:
         closed.sort(key=lambda each: each.cutoff)
-        graph.dbt.differing = _verdicts(project, workspace).before_publishing(closed, assets)
+        graph.dbt.differing |= _verdicts(project, workspace).before_publishing(closed, assets)
 
 
 def name_uncompared(project: ProjectContext, workspace: Workspace, outcomes: Sequence[Outcome]) -> None:
@@ -46,11 +46,14 @@ def compare(project: ProjectContext, workspace: Workspace, selection: Selection,
     if not project.config.settings.dbt:
         raise UsageError("This project has no dbt project to compare with.", "Leave out --dbt.")
     workspace = workspace.with_graph(graph := project.graph())
-    graph.require_sound(assets := graph.select(selection.assets))
-    partitions = project.closed(selection, options.now)
-    if not (selection.start or selection.end):
-        partitions = (project.published(selection, workspace.store) or partitions)[-1:]
-    return list(_verdicts(project, workspace).on_request(partitions, assets, record=options.record))
+    graph.require_sound(assets := project.select(graph, selection))
+    outcomes, published = list[Outcome](), project.published(selection, workspace.store)
+    for each, partitions in workspace.split(project.closed(selection, options.now)):
+        if not (selection.start or selection.end):
+            partitions = ([one for one in published if one.calendar == partitions[0].calendar] or partitions)[-1:]
+        own = [name for name in assets if name in each.graph]
+        outcomes += _verdicts(project, each).on_request(partitions, own, record=options.record)
+    return outcomes
 
 
 def _verdicts(project: ProjectContext, workspace: Workspace) -> "Verdicts":

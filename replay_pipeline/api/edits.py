@@ -12,6 +12,7 @@ from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.errors import UsageError
 from replay_pipeline.intake.ingest import ingest
 from replay_pipeline.options import Location, RunOptions, Selection
+from replay_pipeline.project.keys import BASE
 from replay_pipeline.project.s3 import is_s3
 from replay_pipeline.runs.audit import removed
 from replay_pipeline.runs.workspace import Workspace
@@ -47,7 +48,7 @@ def _plan(
     project.warn_if_missing(real := workspace.store)
     graph = workspace.graph
     partitions = project.published(selection, real)
-    assets = removed.with_removed(graph, real, partitions, selection.assets)
+    assets = removed.with_removed(graph, real, partitions, selection)
     options = replace(options, progress=project.progress_of("plan"))
     with workspace.scratch(warehouse.clear_preview(Path(preview), real) if preview else None) as scratch:
         for name in graph.sources_of(assets) if partitions and not hindsight else ():
@@ -62,17 +63,24 @@ def _plan(
     return found
 
 
-def run_tests(project: ProjectContext, name: str | None = None) -> list[unit_tests.TestResult]:
-    """Run the unit tests, or those of one name, model or file."""
-    graph = project.graph()
-    return [unit_tests.run(graph, each) for each in unit_tests.load(graph, name)]
+def run_tests(
+    project: ProjectContext, name: str | None = None, calendar: str | None = None
+) -> list[unit_tests.TestResult]:
+    """Run the unit tests, or those of one name, model or file, and of one calendar."""
+    graph = project.graph().on(calendar or BASE)
+    tests = (each for each in unit_tests.load(graph, name) if calendar in (None, each.partition.calendar))
+    return [unit_tests.run(graph, each) for each in tests]
 
 
 @attempted
-def create_test(project: ProjectContext, workspace: Workspace, model: str, key: str) -> Path:
+def create_test(
+    project: ProjectContext, workspace: Workspace, model: str, key: str, calendar: str | None = None
+) -> Path:
     """Draft a unit test from a published partition."""
-    partition = project.config.calendar.partition(project.key(str(key), model))
-    return unit_tests.draft(workspace.with_graph(project.graph()), model, partition, project.warn)
+    partition = project.partition(key, model, calendar)
+    return unit_tests.draft(
+        workspace.with_graph(project.graph()).on(partition.calendar), model, partition, project.warn
+    )
 
 
 def _store_at(project: ProjectContext, location: str) -> Store:

@@ -23,6 +23,7 @@ class Project:
 
     Findings are rows of the result: a refused file, a mismatch, a failed model. Bad usage, a bad project and an
     unusable store raise a `ReplayError`. A range is `start` to `end`, inclusive, for the assets in `select`.
+    Keys are those of the `calendar`, by default the project's own. With neither, a method covers every calendar.
     """
 
     def __init__(self, context: ProjectContext, *, date_as_object: bool = True) -> None:
@@ -89,6 +90,7 @@ class Project:
         workers: int | None = None,
         scheduler: str | None = None,
         recorded_code: bool = False,
+        calendar: str | None = None,
     ) -> pd.DataFrame:
         """Ingest, then publish what is missing and rerun what is there, with no Dagster run.
 
@@ -96,11 +98,14 @@ class Project:
         """
         options = RunOptions(allow_gaps, workers, scheduler)
         result = commands.backfill(
-            self.context.allowing(recorded_code), Selection(start, end, select), options, with_ingest=ingest
+            self.context.allowing(recorded_code),
+            Selection(start, end, select, calendar=calendar),
+            options,
+            with_ingest=ingest,
         )
         for warning in filter(None, (each.warning for each in result.ingested)):
             warnings.warn(warning, stacklevel=2)
-        return self._frame(result.outcomes, tables.of_outcomes)
+        return self._by_calendar(result.outcomes, tables.of_outcomes)
 
     def verify(
         self,
@@ -117,6 +122,7 @@ class Project:
         details: bool = False,
         recorded_code: bool = False,
         recorded_env: bool = False,
+        calendar: str | None = None,
     ) -> pd.DataFrame:
         """Rerun what is published, from today's history and code or, with `pinned`, from the recorded pin and SQL.
 
@@ -127,13 +133,13 @@ class Project:
         options = RunOptions(workers=workers, scheduler=scheduler, details=details, record=record, plain=plain)
         outcomes = commands.verify(
             self.context.allowing(recorded_code),
-            Selection(start, end, select),
+            Selection(start, end, select, calendar=calendar),
             options,
             pinned=pinned,
             recorded_env=recorded_env,
             with_dbt=dbt,
         )
-        return self._frame(outcomes, tables.of_outcomes)
+        return self._by_calendar(outcomes, tables.of_outcomes)
 
     def restate(
         self,
@@ -149,9 +155,13 @@ class Project:
         workers: int | None = None,
         details: bool = False,
         recorded_code: bool = False,
+        calendar: str | None = None,
     ) -> pd.DataFrame:
         """Publish a new version of each partition that differs, and of what depends on it."""
-        selection, options = Selection(start, end, select, all), RunOptions(allow_gaps, workers, details=details)
+        selection, options = (
+            Selection(start, end, select, all, calendar),
+            RunOptions(allow_gaps, workers, details=details),
+        )
         outcomes = commands.restate(
             self.context.allowing(recorded_code),
             selection,
@@ -160,11 +170,11 @@ class Project:
             keep_inputs=keep_inputs,
             dry_run=dry_run,
         )
-        return self._frame(outcomes, tables.of_outcomes)
+        return self._by_calendar(outcomes, tables.of_outcomes)
 
     def export(self, name: Names = None, *, recorded_code: bool = False) -> pd.DataFrame:
         """Bring an export, or else all, up to date. One that fails has the status `failed`, and stops no other."""
-        return self._frame(commands.export(self.context.allowing(recorded_code), name), tables.of_exported)
+        return self._by_calendar(commands.export(self.context.allowing(recorded_code), name), tables.of_exported)
 
     def acknowledge(
         self,
@@ -177,27 +187,37 @@ class Project:
         workers: int | None = None,
         details: bool = False,
         recorded_code: bool = False,
+        calendar: str | None = None,
     ) -> pd.DataFrame:
         """Accept the present mismatches without publishing, and retire removed models."""
-        selection, options = Selection(start, end, select, all), RunOptions(workers=workers, details=details)
-        return self._frame(
+        selection, options = Selection(start, end, select, all, calendar), RunOptions(workers=workers, details=details)
+        return self._by_calendar(
             commands.acknowledge(self.context.allowing(recorded_code), selection, options, reason=reason),
             tables.of_outcomes,
         )
 
-    def status(self, start: str | None = None, end: str | None = None, select: Names = None) -> pd.DataFrame:
+    def status(
+        self, start: str | None = None, end: str | None = None, select: Names = None, *, calendar: str | None = None
+    ) -> pd.DataFrame:
         """What is published, missing, backdated, not exported or last seen to mismatch. Computes nothing."""
-        return self._frame(queries.status(self.context, Selection(start, end, select)))
+        return self._by_calendar(queries.status(self.context, Selection(start, end, select, calendar=calendar)))
 
     def show(
-        self, asset: str, key: str, *, version: int | None = None, tenant: Names = None, recorded_code: bool = False
+        self,
+        asset: str,
+        key: str,
+        *,
+        version: int | None = None,
+        tenant: Names = None,
+        recorded_code: bool = False,
+        calendar: str | None = None,
     ) -> pd.DataFrame:
         """A published partition, by default its newest version."""
-        return self._frame(queries.show(self.context.allowing(recorded_code), asset, key, version, tenant))
+        return self._frame(queries.show(self.context.allowing(recorded_code), asset, key, version, tenant, calendar))
 
-    def log(self, asset: str, key: str) -> pd.DataFrame:
+    def log(self, asset: str, key: str, *, calendar: str | None = None) -> pd.DataFrame:
         """Each version's digest, pin, definition, time, author and reason, and the reruns since."""
-        return self._frame(queries.log(self.context, asset, key))
+        return self._frame(queries.log(self.context, asset, key, calendar))
 
     def diff(
         self,
@@ -209,13 +229,18 @@ class Project:
         versions: tuple[int, int] | None = None,
         tenant: Names = None,
         recorded_code: bool = False,
+        calendar: str | None = None,
     ) -> pd.DataFrame:
         """The rows added, removed and changed between a published partition and a rerun, or between two versions.
 
         Without a `key`, it covers a range, and each row has its `_partition`.
         """
         found = queries.diff(
-            self.context.allowing(recorded_code), asset, queries.key_or_range(key, start, end), versions, tenant
+            self.context.allowing(recorded_code),
+            asset,
+            queries.key_or_range(key, start, end, calendar),
+            versions,
+            tenant,
         )
         return self._frame(found, lambda found: found.table)
 
@@ -230,21 +255,22 @@ class Project:
         workers: int | None = None,
         recorded_code: bool = False,
         hindsight: bool = False,
+        calendar: str | None = None,
     ) -> pd.DataFrame:
         """What the folder's models would change in published history: one row for each asset. It stores nothing."""
-        selection, options = Selection(start, end, select), RunOptions(workers=workers)
+        selection, options = Selection(start, end, select, calendar=calendar), RunOptions(workers=workers)
         found = edits.plan(
             self.context.allowing(recorded_code), selection, options, store=store, preview=preview, hindsight=hindsight
         )
-        return self._frame(found, tables.of_plan)
+        return self._by_calendar(found, tables.of_plan)
 
-    def test(self, name: str | None = None) -> pd.DataFrame:
+    def test(self, name: str | None = None, *, calendar: str | None = None) -> pd.DataFrame:
         """Run the unit tests in `tests/`, or those of one name, model or file."""
-        return self._frame(edits.run_tests(self.context, name), tables.of_tests)
+        return self._frame(edits.run_tests(self.context, name, calendar), tables.of_tests)
 
-    def create_test(self, model: str, key: str) -> Path:
+    def create_test(self, model: str, key: str, *, calendar: str | None = None) -> Path:
         """Draft a unit test from a published partition, and return its file."""
-        return edits.create_test(self.context, model, key)
+        return edits.create_test(self.context, model, key, calendar)
 
     def erase(
         self,
@@ -267,7 +293,7 @@ class Project:
         how = erasing.EraseOptions(reason, columns, dry_run, drop_unreproducible, tenant, all_tenants)
         report = erasing.erase(self.context.allowing(recorded_code), source, where, how, RunOptions(workers=workers))
         self.context.warn("\n".join([*failures(report.exported), *report.notes]))
-        return self._frame(report, tables.of_erasure)
+        return self._by_calendar(report, tables.of_erasure)
 
     def compact(
         self, *, dry_run: bool = False, workers: int | None = None, recorded_code: bool = False
@@ -294,9 +320,10 @@ class Project:
         partition: str | None = None,
         version: int | None = None,
         of: str | None = None,
+        calendar: str | None = None,
     ) -> pd.DataFrame:
         """A source's snapshot, sorted by identity: at a cutoff, or as a published partition read it."""
-        options = ReadOptions(at, tenant, all_tenants, received_by, partition, version, of)
+        options = ReadOptions(at, tenant, all_tenants, received_by, partition, version, of, calendar)
         return self._frame(queries.asof(self.context, source, options))
 
     def query(
@@ -311,9 +338,10 @@ class Project:
         partition: str | None = None,
         version: int | None = None,
         of: str | None = None,
+        calendar: str | None = None,
     ) -> pd.DataFrame:
         """A SELECT over the snapshots at a cutoff or, with `published`, over the warehouse."""
-        options = ReadOptions(at, tenant, all_tenants, received_by, partition, version, of)
+        options = ReadOptions(at, tenant, all_tenants, received_by, partition, version, of, calendar)
         return self._frame(queries.query(self.context, sql, options, published=published))
 
     def history(
@@ -327,9 +355,10 @@ class Project:
         partition: str | None = None,
         version: int | None = None,
         of: str | None = None,
+        calendar: str | None = None,
     ) -> pd.DataFrame:
         """Every version of the rows that match `where`, a mapping from column to value, with its times and file."""
-        options = ReadOptions(at, tenant, False, received_by, partition, version, of)
+        options = ReadOptions(at, tenant, False, received_by, partition, version, of, calendar)
         return self._frame(queries.history(self.context, source, where or {}, options))
 
     def join(
@@ -351,10 +380,11 @@ class Project:
         partition: str | None = None,
         version: int | None = None,
         of: str | None = None,
+        calendar: str | None = None,
     ) -> pd.DataFrame:
         """Give each decision the fact that was known at its own time: one row for each, with its index."""
         how = JoinOptions(at, on, as_, columns, max_age, agg, on_retraction, read)
-        options = ReadOptions(None, tenant, all_tenants, received_by, partition, version, of)
+        options = ReadOptions(None, tenant, all_tenants, received_by, partition, version, of, calendar)
         joined = self._frame(queries.join(self.context, source, decisions, how, options))
         if isinstance(decisions, pd.DataFrame):  # pandas refuses to group by a name that a column and the index share
             names = [None if name in joined.columns else name for name in decisions.index.names]
@@ -400,30 +430,49 @@ class Project:
         return self._frame(queries.leakage(self.context, source, decisions, how, options), lambda found: found.summary)
 
     def probe(
-        self, start: str | None = None, end: str | None = None, select: Names = None, *, tenant: Names = None
+        self,
+        start: str | None = None,
+        end: str | None = None,
+        select: Names = None,
+        *,
+        tenant: Names = None,
+        calendar: str | None = None,
     ) -> pd.DataFrame:
         """Build models under other clocks, host zones, hash seeds and row orders. It stores nothing."""
-        return self._frame(queries.probe(self.context, Selection(start, end, select), tenant), tables.of_findings)
+        return self._by_calendar(
+            queries.probe(self.context, Selection(start, end, select, calendar=calendar), tenant), tables.of_findings
+        )
 
     def revisions(
-        self, source: str, *, tenant: Names = None, all_tenants: bool = False, received_by: Moment | None = None
+        self,
+        source: str,
+        *,
+        tenant: Names = None,
+        all_tenants: bool = False,
+        received_by: Moment | None = None,
+        calendar: str | None = None,
     ) -> pd.DataFrame:
         """Arrival lag, revisions, time to settle, and the `cutoff_offset` that would have caught first arrivals."""
-        options = ReadOptions(None, tenant, all_tenants, received_by)
+        options = ReadOptions(None, tenant, all_tenants, received_by, calendar=calendar)
         return self._frame(queries.revisions(self.context, source, options), lambda found: found.table())
 
     def report(self, output: Location = "report.html", *, tenant: Names = None, hindsight: bool = False) -> Path:
         """Write one self-contained HTML page on the whole project, and return its path."""
         return queries.report(self.context, output, tenant, hindsight=hindsight)
 
-    def _frame(self, result: R, tabulate: Callable[[R], pa.Table] = lambda table: table) -> pd.DataFrame:
+    def _by_calendar(self, result: R, tabulate: Callable[[R], pa.Table] = lambda table: table) -> pd.DataFrame:
+        return self._frame(
+            tables.with_calendar(tabulate(result), self.context.config), as_lists=tabulate is tables.of_plan
+        )
+
+    def _frame(
+        self, result: R, tabulate: Callable[[R], pa.Table] = lambda table: table, *, as_lists: bool = False
+    ) -> pd.DataFrame:
         table = tabulate(result)
         frame = to_frame(table, self.context.config.settings.project.timezone)
         for field in table.schema:
             if pa.types.is_date(field.type) and not self._date_as_object:
                 frame[field.name] = table[field.name].cast(pa.timestamp("s")).to_pandas()
-            if pa.types.is_list(field.type) and (
-                pa.types.is_string(field.type.value_type) or tabulate is tables.of_plan
-            ):
+            if pa.types.is_list(field.type) and (pa.types.is_string(field.type.value_type) or as_lists):
                 frame[field.name] = pd.Series(table[field.name].to_pylist(), dtype=object)
         return frame

@@ -26,8 +26,8 @@ from replay_pipeline.intake.availability import time_from_path
 from replay_pipeline.intake.ingest import ingest
 from replay_pipeline.intake.pending import file_query, listed_paths
 from replay_pipeline.options import JoinOptions, Location, Names, ReadOptions, Selection, names_of
-from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.dagster_cadence import require_dagster_keys
+from replay_pipeline.project.keys import BASE, chosen_calendar, qualified, unqualified
 from replay_pipeline.project.loading import expand_env
 from replay_pipeline.runs.audit import removed
 from replay_pipeline.runs.audit import versions as audit
@@ -56,19 +56,21 @@ class RefusedFile(NamedTuple):
 def check(project: ProjectContext) -> pa.Table:
     """Validate the project file and the models, and list the assets. Builds nothing."""
     config = project.config
-    require_dagster_keys(config.calendar)
+    for calendar in config.calendars.values():
+        require_dagster_keys(calendar)
     graph, rows = project.graph(), []
-    graph.prepare()
-    graph.require_sound(graph.order)
+    graph.prepare(graph.assets)
+    graph.require_sound(graph.assets)
     for export in config.settings.exports:
         exported_models(graph, export)
     store = project.view()
-    how = graph.ways()
-    for name in graph.order:
+    how = {name: way for each in reversed(graph.on_each()) for name, way in each.ways().items()}
+    for name in graph.assets:
         row: dict[str, object] = {
             "asset": name,
             "reads": [*map(str, graph.reads(name))],
             "columns": [*graph.columns.get(name, ())],
+            "calendars": graph.calendars.of(name),
         }
         if source := config.sources.get(name):
             time_from_path(config, name)
@@ -86,6 +88,7 @@ def check(project: ProjectContext) -> pa.Table:
             row |= {"stands_in_for": graph.dbt.stand_ins.get(name)}
         rows.append(row)
     kinds = {"asset": "VARCHAR", "kind": "VARCHAR", "files": "BIGINT", "reads": "VARCHAR[]", "columns": "VARCHAR[]"}
+    kinds |= {"calendars": "VARCHAR[]"} if config.settings.calendars else {}
     texts = ["computed", "because", *(["stands_in_for"] if graph.dbt.stand_ins else [])]
     return duck.tabulate(rows, kinds | dict.fromkeys(texts, "VARCHAR"))
 
@@ -130,7 +133,7 @@ def status(project: ProjectContext, selection: Selection) -> pa.Table:
     partitions = project.closed(selection, clock.now())
     graph = project.graph()
     project.warn_if_missing(store := project.view())
-    assets = removed.with_removed(graph, store, partitions, selection.assets)
+    assets = removed.with_removed(graph, store, partitions, selection)
     exports = backlog(graph, store, assets)
     for note in filter(None, [*removed.notes(graph, store, []), unfinished_erasure(store), *exports.warnings]):
         project.warn(note)
@@ -156,14 +159,16 @@ def show(
     key: str,
     version: int | None = None,
     tenant: Names = None,
+    calendar: str | None = None,
 ) -> pa.Table:
     """A published partition, by default its newest version."""
-    return audit.show(workspace, _partition(project, key, asset), asset, version, names_of(tenant))
+    partition = project.partition(key, asset, calendar)
+    return audit.show(workspace.on(partition.calendar), partition, asset, version, names_of(tenant))
 
 
-def log(project: ProjectContext, asset: str, key: str) -> pa.Table:
+def log(project: ProjectContext, asset: str, key: str, calendar: str | None = None) -> pa.Table:
     """Each version's digest, pin, definition, time, author and reason, and the reruns since."""
-    return duck.tabulate(audit.log(project.view(), _partition(project, key, asset), asset), audit.LOG_COLUMNS)
+    return duck.tabulate(audit.log(project.view(), project.partition(key, asset, calendar), asset), audit.LOG_COLUMNS)
 
 
 @attempted
@@ -181,7 +186,8 @@ def diff(
     """
     workspace, store, tenants = workspace.with_graph(graph := project.graph()), workspace.store, names_of(tenant)
     if not isinstance(key, Selection):
-        (found,) = audit.diffs(workspace, [_partition(project, key, asset)], asset, versions, tenants)
+        partition = project.partition(key, asset)
+        (found,) = audit.diffs(workspace.on(partition.calendar), [partition], asset, versions, tenants)
         return found
     partitions, needed = project.published(key, store), max(versions or [1])
     store.read_ahead(each.key for each in partitions)
@@ -189,18 +195,21 @@ def diff(
         graph.select([asset], removed.removed_assets(graph, store, project.published(key, store), retired=True))
         raise UsageError(f"No partition in this range has version {needed} of {asset}.", "`replay status` shows them.")
     by_key, progress = dict[str, Difference](), project.progress_of("diff")
-    for found, partition in zip(audit.diffs(workspace, partitions, asset, versions, tenants), partitions, strict=True):
-        by_key[partition.key] = found
-        if progress:
-            progress(len(by_key), len(partitions))
+    for each, own in workspace.split(partitions):
+        for found, partition in zip(audit.diffs(each, own, asset, versions, tenants), own, strict=True):
+            by_key[partition.key] = found
+            if progress:
+                progress(len(by_key), len(partitions))
     with duck.connect(project.config.settings.project.timezone) as db:
-        return combined(db, by_key)
+        return combined(db, by_key, with_calendar=bool(project.config.settings.calendars))
 
 
-def key_or_range(key: str | None, start: str | None, end: str | None) -> str | Selection:
+def key_or_range(key: str | None, start: str | None, end: str | None, calendar: str | None) -> str | Selection:
     if key is not None and (start or end):
         raise UsageError("Give either a partition's key or a range (--from, --to).")
-    return Selection(start, end) if key is None else key
+    if key is None:
+        return Selection(start, end, calendar=calendar)
+    return qualified(chosen_calendar(calendar, str(key)) or BASE, unqualified(str(key)))
 
 
 def fsck(project: ProjectContext) -> Inspection:
@@ -216,11 +225,16 @@ def probe(project: ProjectContext, workspace: Workspace, selection: Selection, t
 
     graph = project.graph()
     partitions = project.closed(selection, clock.now())
-    models = [name for name in graph.with_ancestors(graph.select(selection.assets)) if name in graph.models]
+    models = [name for name in graph.with_ancestors(project.select(graph, selection)) if name in graph.models]
     with workspace.with_graph(graph).scratch() as scratch:
         for name in graph.sources_of(models):
             ingest(project.config, scratch.store, name)
-        return probe(scratch, partitions, models, names_of(tenant), project.progress_of("probe"))
+        return [
+            replace(finding, asset=qualified(own[0].calendar, finding.asset))
+            for each, own in scratch.split(partitions)
+            if (probed := [name for name in models if name in each.graph])
+            for finding in probe(each, own, probed, names_of(tenant), project.progress_of("probe"))
+        ]
 
 
 @attempted
@@ -278,9 +292,6 @@ def _scope(project: ProjectContext, workspace: Workspace, options: ReadOptions) 
                 f"{moment} is the start of {day}, while the date alone means its end. For the end, pass '{day}' or a "
                 f"date. For the start, and no warning, pass '{day}T00:00'."
             )
-    options = replace(options, partition=options.partition and project.key(options.partition, options.of))
-    return ReadScope(workspace, options)
-
-
-def _partition(project: ProjectContext, key: str, asset: str) -> Partition:
-    return project.config.calendar.partition(project.key(str(key), asset))
+    calendar = chosen_calendar(options.calendar, options.partition) or BASE
+    options = replace(options, partition=options.partition and project.key(options.partition, options.of, calendar))
+    return ReadScope(workspace.on(calendar), options)

@@ -9,6 +9,8 @@ from replay_pipeline import duck
 from replay_pipeline.exports import Exported
 from replay_pipeline.intake.ingest import Ingested
 from replay_pipeline.intake.revoke import Revoked
+from replay_pipeline.project.keys import calendar_of, unqualified
+from replay_pipeline.project.loading import Config
 from replay_pipeline.runs.audit.fsck import Inspection
 from replay_pipeline.runs.outcomes import Outcome
 
@@ -23,6 +25,16 @@ if TYPE_CHECKING:
 def _columns(**kinds: Any) -> dict[str, str]:
     types = {str: "VARCHAR", int: "BIGINT", list: "VARCHAR[]"}
     return {name: types[kind] for name, kind in kinds.items()}
+
+
+def with_calendar(table: pa.Table, config: Config) -> pa.Table:
+    """Where a project has several, a row's calendar is a field of its own, and no part of its key or its name."""
+    named = next((name for name in ("partition", "model", "asset") if name in table.column_names), None)
+    if not (config.settings.calendars and named):
+        return table
+    values = table[named].to_pylist()
+    table = table.set_column(table.column_names.index(named), named, pa.array(map(unqualified, values), pa.string()))
+    return table.append_column("calendar", pa.array(map(calendar_of, values), pa.string()))
 
 
 def of_outcomes(outcomes: list[Outcome]) -> pa.Table:

@@ -71,12 +71,13 @@ def probe(
     if command and written:
         from replay_pipeline.analysis.probe.command import probe_command
 
-        findings = [probe_command(written, command)]
+        table = tables.of_findings(findings := [probe_command(written, command)])
     else:
         with open_project(context) as project:
             findings = queries.probe(project, selection, tenant)
+        table = tables.with_calendar(tables.of_findings(findings), project.config)
     if not out.is_for_reading:
-        out.emit(tables.of_findings(findings))
+        out.emit(table)
     else:
         for finding in findings:
             factors = ", ".join(factor.replace("_", " ") for factor in finding.depends_on)

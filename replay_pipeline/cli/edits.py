@@ -43,6 +43,7 @@ def test(
     create: Annotated[
         tuple[str, str] | None, typer.Option(metavar="MODEL KEY", help="Draft a test from a published partition.")
     ] = None,
+    calendar: o.Calendar = None,
     out: o.Out,
 ) -> None:
     """Run the unit tests in `tests/*.toml`, on made-up rows and with no store.
@@ -56,9 +57,9 @@ def test(
         raise UsageError("--create takes a model and a key, and runs no test.", "Leave out the name.")
     with open_project(context) as project:
         if create:
-            print(f"Wrote {edits.create_test(project, *create).relative_to(project.config.root)}.")
+            print(f"Wrote {edits.create_test(project, *create, calendar).relative_to(project.config.root)}.")
             return
-        results = edits.run_tests(project, name)
+        results = edits.run_tests(project, name, calendar)
     table, failed = tables.of_tests(results), [each for each in results if each.status == "failed"]
     if results or not out.is_for_reading:
         out.emit(table.drop_columns("problem") if out.is_for_reading else table)
@@ -118,7 +119,9 @@ def plan(
     if page:
         page.write_text(markdown(found), encoding="utf-8")
     elif not for_reading:
-        o.Destination(Format.TABLE if output else Format(style), output).emit(tables.of_plan(found))
+        o.Destination(Format.TABLE if output else Format(style), output).emit(
+            tables.with_calendar(tables.of_plan(found), project.config)
+        )
     elif style is PlanFormat.MARKDOWN:
         print(markdown(found), end="")
     else:

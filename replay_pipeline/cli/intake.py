@@ -8,7 +8,6 @@ import typer
 from replay_pipeline.cli.app import Command, exit_with, open_project
 from replay_pipeline.cli.options import DryRun, MemoryLimit, Out, Reason, Source
 from replay_pipeline.cli.terminal import print_stderr
-from replay_pipeline.wording import format_list
 
 
 def ingest(
@@ -65,6 +64,7 @@ def revoke(
     `replay revoke prices drops/2026-01-10.csv --reason "test data"`
     """
     from replay_pipeline.api import commands
+    from replay_pipeline.intake.results import describe_partitions
 
     with open_project(context) as project:
         revoked = commands.revoke(project, source, file, reason=reason, delivery=delivery)
@@ -76,7 +76,7 @@ def revoke(
         )
     if revoked.backdated:
         print_stderr(
-            f"That changes what was known for the published partitions {format_list(revoked.backdated, most=40)}.\n"
+            f"That changes what was known for {describe_partitions(revoked.backdated, most=40)}.\n"
             "They stay as published until you run `replay restate`."
         )
 

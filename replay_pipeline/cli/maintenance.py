@@ -46,7 +46,7 @@ def erase(
         report = erasing.erase(project, source, erasing.conditions(conditions), how, RunOptions(workers=workers))
     table = tables.of_erasure(report)
     if not out.is_for_reading:
-        out.emit(table)
+        out.emit(tables.with_calendar(table, project.config))
     elif len(table):
         rows = sorted(table.to_pylist(), key=lambda row: row["version"])
         emit_ranges(row | {"note": row["error"]} for row in rows)

@@ -87,6 +87,9 @@ MemoryLimit = Annotated[
 
 Start = Annotated[str | None, Option("--from", metavar="KEY", help="The first partition.")]
 End = Annotated[str | None, Option("--to", metavar="KEY", help="The last partition. Default: the newest closed one.")]
+Calendar = Annotated[
+    str | None, Option(metavar="NAME", help="The calendar. Default: base for a key or a range, and else all.")
+]
 Select = Annotated[
     list[str] | None,
     Option(metavar="ASSET", help="Only this asset, or those of `+x`, `x+` or `stg_*`. Repeat for more."),
@@ -111,8 +114,8 @@ Verbose = Annotated[
 ]
 
 Out = Annotated[Destination, OptionGroup(style=Formatted, output=Output)]
-Range = Annotated[Selection, OptionGroup(start=Start, end=End, select=Select)]
-RangeOrAll = Annotated[Selection, OptionGroup(start=Start, end=End, select=Select, all=Everything)]
+Range = Annotated[Selection, OptionGroup(start=Start, end=End, select=Select, calendar=Calendar)]
+RangeOrAll = Annotated[Selection, OptionGroup(start=Start, end=End, select=Select, calendar=Calendar, all=Everything)]
 TENANTS = {"tenant": Tenant, "all_tenants": AllTenants}
-PINNED = {"received_by": ReceivedBy, "partition": Partition, "version": Version, "of": Of}
+PINNED = {"received_by": ReceivedBy, "partition": Partition, "calendar": Calendar, "version": Version, "of": Of}
 AsOf = Annotated[ReadOptions, OptionGroup(at=At, **TENANTS, **PINNED)]

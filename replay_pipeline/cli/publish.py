@@ -42,7 +42,7 @@ def backfill(
     with open_project(context) as project:
         result = run(project, selection, options, with_ingest=not no_ingest, with_export=not (no_export or direct))
     refusals = report_ingested(result.ingested, result.sources)
-    findings = report_outcomes(result.outcomes, out, "No partition in this range is closed yet.")
+    findings = report_outcomes(project.config, result.outcomes, out, "No partition in this range is closed yet.")
     exit_with(max(refusals, findings, report_exported(result.exported)))
 
 
@@ -80,7 +80,7 @@ def verify(
             recorded_env=recorded_env,
             with_dbt=dbt,
         )
-    status = report_outcomes(outcomes, out, NOTHING_PUBLISHED)
+    status = report_outcomes(project.config, outcomes, out, NOTHING_PUBLISHED)
     # A model that has no rows, here or in dbt, is skipped, and that is no fault.
     exit_with(
         0 if dbt and all(each.passed or (each.status, each.rows) == ("skipped", 0) for each in outcomes) else status
@@ -104,7 +104,7 @@ def export(
 
     with open_project(context) as project:
         results = commands.export(project, name)
-    table = tables.of_exported(results)
+    table = tables.with_calendar(tables.of_exported(results), project.config)
     out.emit(table.drop_columns("error") if out.is_for_reading else table)
     if not results:
         print_stderr("There are no exports. Add [exports.NAME] to replay.toml, with select and to.")
@@ -113,7 +113,7 @@ def export(
 
 def status(context: typer.Context, selection: o.Range, out: o.Out) -> None:
     """Show what is published, missing, backdated, not exported or last seen to mismatch. Computes nothing."""
-    from replay_pipeline.api import queries
+    from replay_pipeline.api import queries, tables
     from replay_pipeline.cli.reports import emit_ranges
 
     with open_project(context) as project, project.sharing_store():
@@ -121,7 +121,7 @@ def status(context: typer.Context, selection: o.Range, out: o.Out) -> None:
     if out.is_for_reading:
         emit_ranges(table.to_pylist())
     else:
-        out.emit(table)
+        out.emit(tables.with_calendar(table, project.config))
     for source, path, problem in refusals:
         print_stderr(f"{source}: {path} was refused, which leaves a gap: {problem}")
 
@@ -131,6 +131,7 @@ def show(
     asset: o.Asset,
     key: o.Key,
     *,
+    calendar: o.Calendar = None,
     version: o.Version = None,
     tenant: o.Tenant = None,
     recorded_code: o.RecordedCode = False,
@@ -143,7 +144,7 @@ def show(
     from replay_pipeline.api import queries
 
     with open_project(context) as project:
-        table = queries.show(project, asset, key, version, tenant)
+        table = queries.show(project, asset, key, version, tenant, calendar)
     out.emit(table)
 
 

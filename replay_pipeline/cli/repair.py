@@ -13,7 +13,7 @@ from replay_pipeline.options import RunOptions
 from replay_pipeline.wording import count, format_list
 
 
-def log(context: typer.Context, asset: o.Asset, key: o.Key, out: o.Out) -> None:
+def log(context: typer.Context, asset: o.Asset, key: o.Key, *, calendar: o.Calendar = None, out: o.Out) -> None:
     """Print each version's digest, pin, definition, time, author and reason, and the reruns since.
 
     `replay log daily_totals 2026-01-10`
@@ -22,7 +22,7 @@ def log(context: typer.Context, asset: o.Asset, key: o.Key, out: o.Out) -> None:
     from replay_pipeline.cli.reports import print_log
 
     with open_project(context) as project:
-        table = queries.log(project, asset, key)
+        table = queries.log(project, asset, key, calendar)
     if not out.is_for_reading:
         out.emit(table)
     else:
@@ -36,6 +36,7 @@ def diff(
     *,
     start: o.Start = None,
     end: o.End = None,
+    calendar: o.Calendar = None,
     versions: Annotated[tuple[int, int] | None, typer.Option(metavar="A B", help="Compare two versions.")] = None,
     tenant: o.Tenant = None,
     recorded_code: o.RecordedCode = False,
@@ -50,7 +51,7 @@ def diff(
     from replay_pipeline.api import queries
 
     with open_project(context) as project:
-        found = queries.diff(project, asset, queries.key_or_range(key, start, end), versions, tenant)
+        found = queries.diff(project, asset, queries.key_or_range(key, start, end, calendar), versions, tenant)
     out.emit(found.table)
     print_stderr(found.summary)
     exit_with(1 if found and not versions else 0)
@@ -83,7 +84,7 @@ def restate(
             project, selection, options, reason=reason, keep_inputs=keep_inputs, dry_run=dry_run
         )
         exported = [] if dry_run or no_export else commands.export_after(project, outcomes)
-    status = report_outcomes(outcomes, out, NOTHING_PUBLISHED)
+    status = report_outcomes(project.config, outcomes, out, NOTHING_PUBLISHED)
     if dry_run:
         print_stderr("This was a dry run: nothing was stored.")
     exit_with(max(status, report_exported(exported)))
@@ -109,7 +110,7 @@ def acknowledge(
 
     with open_project(context) as project:
         outcomes = commands.acknowledge(project, selection, options, reason=reason)
-    exit_with(report_outcomes(outcomes, out, NOTHING_PUBLISHED))
+    exit_with(report_outcomes(project.config, outcomes, out, NOTHING_PUBLISHED))
 
 
 def fsck(

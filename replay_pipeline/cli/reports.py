@@ -12,6 +12,8 @@ from replay_pipeline.cli.printing import emit
 from replay_pipeline.cli.terminal import Format, print_stderr, printable
 from replay_pipeline.exports import Exported, failures
 from replay_pipeline.intake.ingest import Ingested
+from replay_pipeline.project.keys import calendar_of, qualified, unqualified
+from replay_pipeline.project.loading import Config
 from replay_pipeline.project.times import format_time
 from replay_pipeline.runs.outcomes import Outcome, next_steps, warnings_of
 from replay_pipeline.wording import count, format_list, short_digest
@@ -39,10 +41,10 @@ def report_ingested(results: list[Ingested], sources: Iterable[str]) -> int:
     return 2 if any(result.status == "refused" for result in results) else 0
 
 
-def report_outcomes(outcomes: list[Outcome], out: Destination, nothing: str) -> int:
+def report_outcomes(config: Config, outcomes: list[Outcome], out: Destination, nothing: str) -> int:
     """Returns the exit status. `nothing` is the message to print if there are no outcomes."""
     if not out.is_for_reading:
-        out.emit(tables.of_outcomes(outcomes))
+        out.emit(tables.with_calendar(tables.of_outcomes(outcomes), config))
     elif outcomes:
         emit_ranges(vars(outcome) | {"note": ", ".join(outcome.causes)} for outcome in outcomes)
     notable: dict[tuple[object, ...], list[Outcome]] = {}
@@ -79,7 +81,8 @@ def emit_ranges(rows: Iterable[Mapping[str, Any]]) -> None:
     """One line for each run of an asset's partitions that have the same status and note."""
     by_asset: dict[str, list[Mapping[str, Any]]] = {}
     for row in rows:
-        by_asset.setdefault(row["asset"], []).append(row)
+        asset = qualified(calendar_of(row["partition"]), row["asset"])
+        by_asset.setdefault(asset, []).append({**row, "asset": asset, "partition": unqualified(row["partition"])})
     ranges = []
     for own in by_asset.values():
         for _, group in groupby(own, lambda row: (row["status"], row["version"], row["note"])):

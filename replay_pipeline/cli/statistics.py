@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def revisions(
     context: typer.Context,
     source: o.Source,
-    options: Annotated[ReadOptions, OptionGroup(**o.TENANTS, received_by=o.ReceivedBy)],
+    options: Annotated[ReadOptions, OptionGroup(**o.TENANTS, received_by=o.ReceivedBy, calendar=o.Calendar)],
     out: o.Out,
 ) -> None:
     """Measure how late a source's rows arrive, how much they change, and which cutoff_offset would catch them.

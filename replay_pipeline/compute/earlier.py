@@ -1,13 +1,17 @@
-"""The rows of `previous.NAME` and `past.NAME`. Each partition's `past` is the one before it and one part more."""
+"""The rows of `previous.NAME`, `past.NAME` and `CALENDAR.NAME`. Each partition adds to those of the one before it."""
 
 from collections.abc import Callable
 
+import numpy as np
 import pyarrow as pa
 
 from replay_pipeline.compute.recipes import Earlier, Part, Snapshot, Stored
 from replay_pipeline.errors import BuildError
+from replay_pipeline.project.keys import unqualified
+from replay_pipeline.project.times import microseconds
+from replay_pipeline.sql.inputs import PARTITION, WINDOW_START
 from replay_pipeline.sql.sandbox import Sandbox
-from replay_pipeline.timeline.arrays import repeated
+from replay_pipeline.timeline.arrays import repeated, to_arrow
 
 
 class EarlierTables:
@@ -18,10 +22,9 @@ class EarlierTables:
 
     def table(self, recipe: Earlier, sandbox: Sandbox, read: Callable[[Snapshot | Stored], pa.Table]) -> pa.Table:
         """Parts that were published with other columns are lined up by name."""
-        key = (recipe.asset, recipe.columns, recipe.labelled)
+        key, labels = (recipe.read, recipe.columns), recipe.read.labels
         if key not in self._kept:
-            columns = dict(recipe.columns) | ({"_partition": "VARCHAR"} if recipe.labelled else {})
-            self._kept[key] = None, sandbox.empty(columns)
+            self._kept[key] = None, sandbox.empty(dict(recipe.columns) | labels)
         known, start = self._kept[key]
         new = list(recipe.parts(after=known))
         if known and (new[0].before if new else recipe.last) != known:
@@ -30,17 +33,20 @@ class EarlierTables:
         for part in new:
             table = read(part.recipe)
             # An empty frame's types are whatever pandas made up.
-            if len(table) or start.num_columns <= recipe.labelled:
+            if len(table) or start.num_columns <= len(labels):
                 table = table.cast(pa.schema(_plain(field, start.schema) for field in table.schema))
-                tables.append(
-                    table.append_column("_partition", repeated(part.key, len(table))) if recipe.labelled else table
-                )
+                if PARTITION in labels:
+                    table = table.append_column(PARTITION, repeated(unqualified(part.key), len(table)))
+                if WINDOW_START in labels:
+                    starts = to_arrow(np.full(len(table), microseconds(part.start)))
+                    table = table.append_column(WINDOW_START, starts.view(start.schema.field(WINDOW_START).type))
+                tables.append(table)
         try:
             whole = pa.concat_tables(tables, promote_options="permissive").combine_chunks()
         except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
             problem = f"the earlier partitions of {recipe.asset} were published with other types: {error}."
             raise BuildError(problem, "Restate them with today's definition.") from None
-        if recipe.labelled and whole.schema == start.schema:
+        if labels and whole.schema == start.schema:
             self._kept[key] = recipe.last, whole
         return whole
 

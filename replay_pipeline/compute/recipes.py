@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from replay_pipeline.models.model import Model
+from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.settings import ColumnRoles
 from replay_pipeline.sql.inputs import InputRef
 from replay_pipeline.sql.passes.query import Columns
@@ -65,6 +66,7 @@ class Part:
 
     fingerprint: bytes
     key: str = field(compare=False)
+    start: datetime = field(compare=False)
     recipe: Snapshot | Stored = field(compare=False)
     before: "Part | None" = field(compare=False, repr=False)
     first: str = field(compare=False)
@@ -72,8 +74,10 @@ class Part:
     shapes: dict[Columns, str] = field(compare=False)
 
     @classmethod
-    def after(cls, before: "Part | None", key: str, version: AssetVersion, recipe: Snapshot | Stored) -> "Part":
-        number, shapes = version.version, dict(before.shapes if before else {})
+    def after(
+        cls, before: "Part | None", partition: Partition, version: AssetVersion, recipe: Snapshot | Stored
+    ) -> "Part":
+        key, number, shapes = partition.key, version.version, dict(before.shapes if before else {})
         own = ((key, number),) if number != 1 else ()
         fingerprint = hashlib.sha256((before.fingerprint if before else b"") + repr((key, number, recipe)).encode())
         if version.rows:
@@ -82,6 +86,7 @@ class Part:
         return cls(
             fingerprint.digest(),
             key,
+            partition.start,
             recipe,
             before,
             before.first if before else key,
@@ -92,12 +97,15 @@ class Part:
 
 @dataclass(frozen=True)
 class Earlier:
-    """`previous.NAME`, or if `labelled` `past.NAME`."""
+    """`previous.NAME`, `past.NAME` or `CALENDAR.NAME`."""
 
-    asset: str
+    read: InputRef
     last: Part | None
     columns: Columns
-    labelled: bool
+
+    @property
+    def asset(self) -> str:
+        return self.read.asset
 
     @property
     def restated(self) -> tuple[tuple[str, int], ...]:
@@ -106,8 +114,8 @@ class Earlier:
     @property
     def record(self) -> EarlierInput:
         """How the ledger names them."""
-        first = self.last.first if self.last else None
-        return EarlierInput(first=first, versions=dict(self.restated), columns=dict(self.columns))
+        first, last = (self.last.first, self.last.key if self.read.calendar else None) if self.last else (None, None)
+        return EarlierInput(first=first, last=last, versions=dict(self.restated), columns=dict(self.columns))
 
     def parts(self, after: Part | None = None) -> list[Part]:
         """Oldest first: those after a part, or all if that is not among them."""

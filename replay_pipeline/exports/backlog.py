@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from threading import Event
 
 from replay_pipeline.errors import ReplayError, StoreError
-from replay_pipeline.exports.selection import exported_models
+from replay_pipeline.exports.selection import exported_models, table_name
 from replay_pipeline.exports.sync import exportable
 from replay_pipeline.exports.table import Refused, Versions
 from replay_pipeline.models.graph import Graph
+from replay_pipeline.project.keys import calendar_of, qualified, unqualified
 from replay_pipeline.project.loading import Config
 from replay_pipeline.runs.execution.pool import DaemonPool
 from replay_pipeline.store import StoreView
@@ -42,7 +43,7 @@ def backlog(graph: Graph, store: StoreView, assets: list[str]) -> Backlog:
 
     for export in exports:
         try:
-            models = [each for each in exported_models(graph, export) if each in assets]
+            models = [each for each in exported_models(graph, export) if unqualified(each) in assets]
             if versions := {model: own for model, own in exportable(store, models).items() if own}:
                 answered = Event()
                 asked[export] = answered, pool.submit(_lacking, graph.config, store, export, versions, answered)
@@ -74,10 +75,10 @@ def _lacking(
             answered.set()
             for model, own in versions.items():
                 try:
-                    keys = destination(model).lacking(own)
+                    keys = destination(table_name(model)).lacking(own)
                 except Refused:  # what is there is not ours
                     keys = list(own)
-                found += [(model, key) for key in keys]
+                found += [(unqualified(model), qualified(calendar_of(model), key)) for key in keys]
     finally:
         answered.set()
     return found

@@ -9,9 +9,10 @@ from functools import partial
 from replay_pipeline import duck, warehouse
 from replay_pipeline.compute.evaluation import Evaluator
 from replay_pipeline.errors import BuildError, DamageError, ReplayError, StoreError
-from replay_pipeline.exports.selection import exported_models
+from replay_pipeline.exports.selection import exported_models, table_name
 from replay_pipeline.exports.table import ROWS, Destination, Overtaken, Refused, Table, Versions
 from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.keys import calendar_of, qualified, unqualified
 from replay_pipeline.runs.audit.versions import checked
 from replay_pipeline.runs.planning.evaluators import open_evaluator
 from replay_pipeline.runs.workspace import Workspace
@@ -62,9 +63,9 @@ def update(workspace: Workspace, export: str, progress: Progress = None, *, form
             return results
         evaluator = held.enter_context(open_evaluator(workspace))
         selected = {each.model for each in results}
-        results += [
-            Exported(export, model) for model in (published_models(store) if former else ()) if model not in selected
-        ]
+        taken = {*map(table_name, selected)}
+        others = published_models(store) if former else ()
+        results += [Exported(export, model) for model in others if table_name(model) not in taken]
         for result in results:
             _log.info("Exporting %s for %s", result.model, export)
             try:
@@ -90,8 +91,8 @@ def exportable(store: StoreView, models: list[str]) -> dict[str, Versions]:
 
 def published_models(store: StoreView) -> list[str]:
     """Each that ever was, and so may have been exported."""
-    versions = (each for ledger in store.current_ledgers().values() for each in ledger.latest().items())
-    return sorted({name for name, version in versions if isinstance(version, ModelVersion)})
+    versions = ((key, *each) for key, ledger in store.current_ledgers().items() for each in ledger.latest().items())
+    return sorted({qualified(calendar_of(key), name) for key, name, each in versions if isinstance(each, ModelVersion)})
 
 
 def _update_model(
@@ -102,7 +103,7 @@ def _update_model(
     The destination is read before the ledger. So what it holds is never newer than what is about to replace it.
     """
     try:
-        table = destination(result.model)
+        table = destination(table_name(result.model))
     except Refused:  # something of that name is another's
         if is_selected:
             raise
@@ -137,9 +138,14 @@ def _update_model(
 
 def _write(table: Table, evaluator: Evaluator, model: str, key: str, version: ModelVersion) -> None:
     cutoff = version.cutoff  # stored rows need no window, and the calendar may no longer have this key
-    with evaluator.partition(Partition(key, cutoff, cutoff, cutoff, cutoff.date())) as evaluation:
+    partition = Partition(qualified(calendar_of(model), key), cutoff, cutoff, cutoff, cutoff.date())
+    with evaluator.partition(partition) as evaluation:
         sandbox, is_lost = evaluation.sandbox, isinstance(version.storage, GivenUp)
-        rows = sandbox.empty(version.columns) if is_lost else evaluation.rows(checked(evaluation, model, version)).table
+        rows = (
+            sandbox.empty(version.columns)
+            if is_lost
+            else evaluation.rows(checked(evaluation, unqualified(model), version)).table
+        )
         with sandbox.contained(), duck.registered(sandbox.db, {ROWS: rows}):
             table.write(sandbox.db, key, version)
 

@@ -17,7 +17,7 @@ from replay_pipeline.intake.s3_objects import download
 from replay_pipeline.project import s3
 from replay_pipeline.project.listing import stored_path
 from replay_pipeline.project.loading import PROJECT_FILE, Config
-from replay_pipeline.project.settings import ReadSettings
+from replay_pipeline.project.sources import ReadSettings
 from replay_pipeline.project.times import ALWAYS, end_of_day, format_time, from_microseconds, literal_offset, localize
 
 TimeFromPath = Callable[[str], datetime | None]

@@ -15,6 +15,7 @@ from replay_pipeline.intake.commit_plan import CommitPlan
 from replay_pipeline.intake.context import IngestContext
 from replay_pipeline.intake.results import describe_partitions
 from replay_pipeline.project.columns import sql_type
+from replay_pipeline.project.keys import calendar_of
 from replay_pipeline.project.times import microseconds
 from replay_pipeline.store.history import History, in_reach
 from replay_pipeline.store.ledger import ModelVersion
@@ -50,6 +51,7 @@ class Backdating:
 @dataclass(frozen=True)
 class _PublishedJoin:
     name: str
+    calendar: str
     definition: str
     scopes: tuple[tuple[str, Scope], ...]
 
@@ -102,25 +104,25 @@ def _joins_of(ctx: IngestContext, history: History, key: str) -> Iterator[_Publi
     with suppress(DamageError):  # a damaged ledger fails its own partition, and must not fail the ingest
         entries = ctx.store.ledger(key).entries
     newest = {asset: entry for entry in entries for asset in entry.versions}
-    names = set(ctx.store.names.all(ctx.name))
+    names, calendar = set(ctx.store.names.all(ctx.name)), calendar_of(key)
     for name, entry in newest.items():
         version = entry.versions[name]
         if isinstance(version, ModelVersion) and version.is_join and names & version.inputs.keys():
             scopes = ((source, _scope(read.pin.tenants)) for source, read in version.inputs.items() if read.pin)
-            yield _PublishedJoin(name, version.definition, tuple(sorted(scopes)))
+            yield _PublishedJoin(name, calendar, version.definition, tuple(sorted(scopes)))
     for name, seal in history.sealed_joins.get(key, {}).items():
         if name not in newest or newest[name].positions.get(ctx.name, 0) < seal.position:
-            sources = ctx.declared_join(seal.joins[name]).sources
+            sources = ctx.declared_join(seal.joins[name], calendar).sources
             seals = {each: seal if each in names else ctx.store.history(each).sealed.get(key, seal) for each in sources}
             scopes = ((source, _scope(each.tenants)) for source, each in seals.items())
-            yield _PublishedJoin(name, seal.joins[name], tuple(sorted(scopes)))
+            yield _PublishedJoin(name, calendar, seal.joins[name], tuple(sorted(scopes)))
 
 
 def _changed_answers(
     ctx: IngestContext, history: History, plan: CommitPlan, published: _PublishedJoin, cutoffs: Cutoffs
 ) -> list[str]:
     """The partitions where the join's answers change. Its other sources are read with their current history."""
-    join, scopes = ctx.declared_join(published.definition), dict(published.scopes)
+    join, scopes = ctx.declared_join(published.definition, published.calendar), dict(published.scopes)
     name = next(each for each in join.sources if each in ctx.store.names.all(ctx.name))
     others = {source: _current_versions(ctx, source, scopes[source]) for source in join.sources if source != name}
     own = (

@@ -35,7 +35,7 @@ class IngestContext:
         self._folder = f"{store.folder(name)}/data"
         self._loaded: History | None = None
         self._asked = False
-        self._joins: dict[str, DeclaredJoin] = {}
+        self._joins: dict[tuple[str, str], DeclaredJoin] = {}
 
     @cached_property
     def screen(self) -> Screen:
@@ -76,11 +76,11 @@ class IngestContext:
     def union(self, *queries: str) -> str:
         return " UNION ALL ".join(f"SELECT {duck.names(self.columns)} FROM ({query})" for query in queries)
 
-    def declared_join(self, definition: str) -> DeclaredJoin:
-        if definition not in self._joins:
+    def declared_join(self, definition: str, calendar: str) -> DeclaredJoin:
+        if (definition, calendar) not in self._joins:
             text = self.store.blobs.read_cached(definition).decode()
-            self._joins[definition] = DeclaredJoin.parse(text, self.config.calendar)
-        return self._joins[definition]
+            self._joins[definition, calendar] = DeclaredJoin.parse(text, self.config.calendars[calendar])
+        return self._joins[definition, calendar]
 
     def table(self, name: str, query: str) -> int:
         """Create or replace a table, and count its rows."""

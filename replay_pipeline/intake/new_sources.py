@@ -7,7 +7,7 @@ from contextlib import suppress
 from replay_pipeline.errors import DamageError, ProjectError
 from replay_pipeline.project.listing import is_listed
 from replay_pipeline.project.loading import PROJECT_FILE, Config
-from replay_pipeline.project.settings import Source
+from replay_pipeline.project.sources import Source
 from replay_pipeline.store import Store
 from replay_pipeline.store.blobs import name_for
 from replay_pipeline.store.history import Delivery, Reading

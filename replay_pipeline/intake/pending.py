@@ -21,7 +21,7 @@ from replay_pipeline.intake.s3_objects import download, listed_objects, named_ob
 from replay_pipeline.project.listing import is_listed, list_source, listed_files, stored_path
 from replay_pipeline.project.loading import PROJECT_FILE, Config, expand_env
 from replay_pipeline.project.s3 import is_s3
-from replay_pipeline.project.settings import Source
+from replay_pipeline.project.sources import Source
 from replay_pipeline.sql.guard import Select
 from replay_pipeline.store.blobs import Blobs
 from replay_pipeline.store.bucket import Listed

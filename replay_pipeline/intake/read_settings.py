@@ -10,7 +10,7 @@ from replay_pipeline.intake.arrivals import Arrival
 from replay_pipeline.intake.context import IngestContext
 from replay_pipeline.intake.reading import ReadResult
 from replay_pipeline.project.loading import Config
-from replay_pipeline.project.settings import Availability, ReadSettings, Source
+from replay_pipeline.project.sources import Availability, ReadSettings, Source
 from replay_pipeline.store.blobs import name_for
 from replay_pipeline.store.history import Delivery, History, Reading
 from replay_pipeline.wording import count, format_list

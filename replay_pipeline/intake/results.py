@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from replay_pipeline.project.keys import BASE, by_calendar, unqualified
 from replay_pipeline.wording import format_list
 
 
@@ -38,4 +39,8 @@ class Ingested:
 
 
 def describe_partitions(keys: Sequence[str], most: int = 6) -> str:
-    return f"the published partition{'s' if len(keys) > 1 else ''} {format_list(keys, most)}"
+    listed = (
+        format_list([*map(unqualified, own)], most) + ("" if calendar == BASE else f" of {calendar}")
+        for calendar, own in by_calendar(keys).items()
+    )
+    return f"the published partition{'s' if len(keys) > 1 else ''} {', and '.join(listed)}"

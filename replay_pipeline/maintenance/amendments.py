@@ -3,10 +3,14 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+from itertools import groupby
 
 from replay_pipeline.compute.recipes import Computed, Recipe, Stored
 from replay_pipeline.errors import BuildError, DamageError
 from replay_pipeline.options import RunOptions
+from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.keys import calendar_of
 from replay_pipeline.runs.audit.versions import checked
 from replay_pipeline.runs.execution.builder import PartitionBuilder
 from replay_pipeline.runs.execution.change_writer import is_large
@@ -14,6 +18,7 @@ from replay_pipeline.runs.execution.decisions import Action, Amend, Decision
 from replay_pipeline.runs.execution.engine import Work, execute
 from replay_pipeline.runs.planning.state import recorded_partition
 from replay_pipeline.runs.workspace import Workspace
+from replay_pipeline.sql.inputs import InputRef
 from replay_pipeline.store import Store, StoreView
 from replay_pipeline.store.format import CHANGE_FILES
 from replay_pipeline.store.ledger import AssetVersion, LedgerEntry, LineageNode, ModelVersion
@@ -49,7 +54,21 @@ def over_versions(
         return replace(entry, actions=[*filter(None, actions)])
 
     in_order = options.record and any(isinstance(each, ModelVersion) and each.earlier for each in own)
-    execute(workspace, partitions, Work(decide, in_order=in_order), options)
+    for calendar, group in groupby(_read_first(store, partitions), lambda each: each.calendar):
+        execute(workspace.on(calendar), list(group), Work(decide, in_order=in_order), options)
+
+
+def _read_first(store: StoreView, partitions: list[Partition]) -> list[Partition]:
+    """Each calendar after those that its versions have read. Where that has changed direction, all go by cutoff."""
+    reads: dict[str, set[str]] = {each.calendar: set() for each in partitions}
+    for key, _, version in versions_in(store, [each.key for each in partitions]):
+        earlier = version.earlier if isinstance(version, ModelVersion) else ()
+        reads[calendar_of(key)].update(filter(None, (InputRef.parse(name).calendar for name in earlier)))
+    try:
+        order = list(TopologicalSorter(reads).static_order())
+    except CycleError:
+        return sorted(partitions, key=lambda each: (each.cutoff, store.ledger(each.key).entries[0].at))
+    return sorted(partitions, key=lambda each: order.index(each.calendar))
 
 
 def as_recorded(builder: PartitionBuilder, asset: str, version: AssetVersion) -> Recipe:

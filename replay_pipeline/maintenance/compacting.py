@@ -15,6 +15,7 @@ from replay_pipeline.maintenance.amendments import VersionId
 from replay_pipeline.models.conditions import Conditions
 from replay_pipeline.models.python.model import PythonModel
 from replay_pipeline.options import RunOptions
+from replay_pipeline.project.keys import calendar_of
 from replay_pipeline.runs.execution.builder import PartitionBuilder
 from replay_pipeline.runs.execution.decisions import Amend, Decision
 from replay_pipeline.runs.workspace import Workspace
@@ -102,13 +103,13 @@ def _apply_keep(workspace: Workspace, options: RunOptions, *, dry_run: bool) -> 
         scratch, bare = layer.store, Conditions(folder=Path(nothing).resolve())
         published = sorted(amendments.versions_in(scratch, scratch.partitions()), key=lambda each: each[2].cutoff)
         lengths = {key: len(scratch.ledger(key).entries) for key, _, _ in published}
-        newest = {asset: version.cutoff for _, asset, version in published}
+        newest = {(calendar_of(key), asset): version.cutoff for key, asset, version in published}
         stored = {
             (key, asset, each.version): each
             for key, asset, each in published
             if asset in keep and isinstance(each, ModelVersion) and files_of(each.storage)
         }
-        old = {at for at, each in stored.items() if each.cutoff < newest[at[1]] - keep[at[1]]}
+        old = {at for at, each in stored.items() if each.cutoff < newest[calendar_of(at[0]), at[1]] - keep[at[1]]}
         problems: dict[VersionId, str] = {}
 
         def reproduce(builder: PartitionBuilder, asset: str, version: AssetVersion) -> None:

@@ -1,8 +1,9 @@
 """A project's assets, what each reads, and the order to build them in."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from replay_pipeline.errors import ProjectError, UsageError, suggest
 from replay_pipeline.models.dbt import About, DbtModel, DbtProject, DbtTest, compiled, stand_in_remedy
 from replay_pipeline.models.joins import JoinModel
 from replay_pipeline.models.model import Model, RefusedModel, SqlModel
+from replay_pipeline.models.placement import Placement
 from replay_pipeline.models.python.discovery import Function, ModelSource, functions
 from replay_pipeline.models.python.model import PythonModel
 from replay_pipeline.models.seeds import SeedModel
@@ -18,8 +20,10 @@ from replay_pipeline.models.selectors import selected
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.code_files import ModelFile, model_files
 from replay_pipeline.project.columns import sql_type
+from replay_pipeline.project.keys import qualified
 from replay_pipeline.project.loading import PROJECT_FILE, Config
-from replay_pipeline.project.settings import ModelSettings, valid_name
+from replay_pipeline.project.settings import ModelSettings
+from replay_pipeline.project.values import valid_name
 from replay_pipeline.sql.column_lineage import Origin, column_lineage
 from replay_pipeline.sql.inputs import InputRef
 from replay_pipeline.sql.macros import Library
@@ -39,6 +43,9 @@ class Graph:
     `folder` is where the code is, if not in the project's own folder, and `dbt` stands in for compiling dbt's project.
     A dbt model that is refused is put in `faults` instead. With `lenient`, so is any SQL model, and Python is imported
     only when it is needed.
+
+    It is the graph of its config's calendar: `order` and `in` go by what is published on that. All else, such as
+    `models` and `select`, covers the whole project.
     """
 
     def __init__(
@@ -61,25 +68,53 @@ class Graph:
         self.models: dict[str, Model] = {}
         self.checks: dict[str, dict[str, SqlModel]] = {}
         self.columns = {name: source.snapshot_columns for name, source in config.sources.items()}
-        self._applies_from: dict[str, Partition] = {}
-        with open_sandbox(config.settings.project.timezone) as sandbox:
+        self._by_calendar = {config.calendar.name: self}
+        with open_sandbox(config.calendar.zone.key) as sandbox:
             self.library = Library.of(sandbox.db, config, folder)
             self._load(sandbox, queries, marked)
             self._needs = {name: list(model.reads) for name, model in self.models.items()}
             self._ordered()
             self._add_checked()
-            self.order = self._ordered()
+            self.assets = self._ordered()
             self._read_later = {read.asset for model in self.models for read in self.earlier(model)}
             self._bind(sandbox)
+        self.calendars = Placement(config, self.models, self._needs)
+        for name, error in self.calendars.faults(self.reads, self.columns):
+            with self._judging(name):
+                raise error
+        self._place()
         if not lenient:
             self._check_descriptions()
 
     def __contains__(self, name: str) -> bool:
-        return name in self.models or name in self.config.sources
+        return name in self.calendars.members[self.config.calendar.name]
+
+    def on(self, calendar: str) -> "Graph":
+        """Models are loaded again only where the zone or the holidays differ."""
+        if calendar not in self._by_calendar:
+            config, own = self.config.on(calendar), self.config.calendar
+            if (config.calendar.zone, config.calendar.business_days) == (own.zone, own.business_days):
+                other = copy(self)
+                other.config = config
+                other.models = self.models | {name: JoinModel.of(config, name) for name in config.settings.joins}
+                other._place()
+            else:
+                other = Graph(config, self.folder, lenient=self.is_lenient, dbt=self.dbt)
+            other._by_calendar = self._by_calendar
+            self._by_calendar[calendar] = other
+        return self._by_calendar[calendar]
+
+    def on_each(self) -> list["Graph"]:
+        """Each calendar comes after those that it reads."""
+        return [*map(self.on, self.calendars.order)]
+
+    def placed(self) -> list[tuple["Graph", str]]:
+        """Each asset of each calendar."""
+        return [(own, name) for own in self.on_each() for name in own.order]
 
     def prepare(self, names: Iterable[str] | None = None) -> None:
         """Import these Python models, or else all. Listing and ordering does not need that. Raises ProjectError."""
-        for name in () if self.is_lenient else self.models if names is None else filter(self.models.get, names):
+        for name in () if self.is_lenient else filter(self.models.get, self.order if names is None else names):
             self.models[name].prepare(self.settings(name).timeout)
 
     def settings(self, name: str) -> ModelSettings:
@@ -118,13 +153,18 @@ class Graph:
 
     @property
     def model_columns(self) -> dict[str, dict[str, str] | None]:
-        """None where only running the model would tell."""
-        return {name: self.columns.get(name) for name in self.models}
+        """For each calendar's models, by their qualified names. None where only running the model would tell."""
+        return {
+            qualified(calendar, name): self.columns.get(name)
+            for calendar, members in self.calendars.members.items()
+            for name in self.models
+            if name in members
+        }
 
     @property
     def warnings(self) -> list[str]:
-        """What was passed over while loading."""
-        return [*self.library.warnings, *self.dbt.warnings]
+        """What was passed over while loading, and the roll-ups that a calendar's start or end cuts short."""
+        return [*self.library.warnings, *self.dbt.warnings, *self.calendars.warnings]
 
     def require_sound(self, names: Iterable[str]) -> None:
         """Raises ProjectError if any of these assets, or any that they need, is refused."""
@@ -159,7 +199,7 @@ class Graph:
         return [read.asset for read in self._needs.get(name, ()) if not read.lookback]
 
     def earlier(self, name: str) -> list[InputRef]:
-        """What it needs of earlier partitions."""
+        """What it needs of earlier partitions, and of other calendars."""
         return [read for read in self._needs.get(name, ()) if read.lookback]
 
     def check_names(self, name: str) -> list[str]:
@@ -175,32 +215,51 @@ class Graph:
         test = self._dbt_tests.get((name, check))
         return test.unique if test else None
 
-    def select(self, selectors: Iterable[str] | None, removed: Iterable[str] = ()) -> list[str]:
-        """The selected assets, or else all, in order. Those that were `removed` from the project come last."""
-        known = [*self.order, *removed]
+    def select(
+        self, selectors: Iterable[str] | None, removed: Collection[str] = (), calendar: str | None = None
+    ) -> list[str]:
+        """The selected assets, or else all, in order. Those that were `removed` from the project come last.
+
+        Each selector must reach one that the `calendar` has, if there is one.
+        """
+        known = list(dict.fromkeys([*self.assets, *removed]))
         needs = {name: [read.asset for read in reads] for name, reads in self._needs.items()}
-        wanted = selected(selectors or (), known, needs, f"{self.config.name}/")
+        wanted = set[str]()
+        for selector in selectors or ():
+            wanted |= (own := selected([selector], known, needs, f"{self.config.name}/"))
+            if calendar and own.isdisjoint([*self.on(calendar).order, *removed]):
+                self.on(calendar).require(min(own))
         return [name for name in known if not wanted or name in wanted]
+
+    def require(self, name: str) -> None:
+        """Raises UsageError for an asset that is published only on other calendars."""
+        if name not in self and (others := self.calendars.of(name)):
+            problem = f"{name} is not on the calendar {self.config.calendar.name}, but on {', '.join(others)}."
+            raise UsageError(problem, f"Choose that with --calendar {others[0]}.")
 
     def with_ancestors(self, names: Iterable[str]) -> list[str]:
         found = set(names)
-        for name in reversed(self.order):
+        for name in reversed(self.assets):
             if name in found:
                 found.update(self.inputs(name))
-        return [name for name in self.order if name in found]
+        return [name for name in self.assets if name in found]
 
     def sources_of(self, names: Iterable[str]) -> list[str]:
-        """The sources that these assets go back to, through earlier partitions too."""
+        found = self.upstream(names)
+        return [name for name in self.config.sources if name in found]
+
+    def upstream(self, names: Iterable[str]) -> set[str]:
+        """These assets and all that they go back to, through earlier partitions and other calendars too."""
         found = set[str]()
         waiting = list(names)
         while waiting:
             if (name := waiting.pop()) not in found:
                 found.add(name)
                 waiting += (read.asset for read in self.reads(name))
-        return [name for name in self.config.sources if name in found]
+        return found
 
     def may_be_read_later(self, name: str) -> bool:
-        """Through `previous` or `past`. A definition that `applies_from` keeps may read anything."""
+        """By another partition. A definition that `applies_from` keeps may read anything."""
         return bool(self._applies_from) or name in self._read_later
 
     def is_superseded(self, name: str, partition: Partition) -> bool:
@@ -238,7 +297,10 @@ class Graph:
         of_sources = (name for name, each in config.settings.models.items() if each.model_fields_set == {"optional"})
         for name in config.settings.models.keys() - known - (config.sources.keys() & of_sources):
             raise ProjectError(f"{PROJECT_FILE}: [models.{name}] has no model in models/.", suggest(name, known))
-        assets, zone = [*config.sources, *known], config.settings.project.timezone
+        assets, zone = [*config.sources, *known], config.calendar.zone.key
+        assets += [
+            f"{calendar}.{name}" for calendar in config.calendars for name in assets if config.settings.calendars
+        ]
         sources = {file: ModelSource.of(folder, file) for file in dict.fromkeys(file for file, _ in marked)}
         for file in queries:
             name = file.path.stem
@@ -290,14 +352,22 @@ class Graph:
                 taken.add(check)
                 shown = f"{place}.{setting}" if checks is built_in else f"{place}.{setting}.{check}"
                 self.checks[name][check] = SqlModel.parse(sandbox.db, check, shown, sql, assets, {}, self.library)
-        if settings.applies_from is not None:
-            if isinstance(self.models[name], PythonModel):
-                remedy = "Branch on run.partition_date in the function instead."
-                raise ProjectError(f"{place}.applies_from: only recorded SQL can be run again.", remedy)
+        if settings.applies_from is not None and isinstance(self.models[name], PythonModel):
+            remedy = "Branch on run.partition_date in the function instead."
+            raise ProjectError(f"{place}.applies_from: only recorded SQL can be run again.", remedy)
+
+    def _place(self) -> None:
+        """What depends on the calendar."""
+        self.order = [name for name in self.assets if name in self]
+        self._applies_from: dict[str, Partition] = {}
+        for name in filter(self.models.get, self.order):
             try:
-                self._applies_from[name] = self.config.calendar.first_from(settings.applies_from)
+                if key := self.settings(name).applies_from:
+                    self._applies_from[name] = self.config.calendar.first_from(key)
             except UsageError as error:
-                raise ProjectError(f"{place}.applies_from: {error.problem}", error.remedy) from None
+                raise ProjectError(
+                    f"{PROJECT_FILE}: models.{name}.applies_from: {error.problem}", error.remedy
+                ) from None
 
     def _check_names(self, models: list[tuple[str, str]]) -> None:
         owners: dict[str, str] = {}
@@ -343,7 +413,7 @@ class Graph:
     def _bind(self, sandbox: Sandbox) -> None:
         """Find every model's columns that can be known without data, which also finds mistakes in its SQL."""
         self.columns |= {name: model.declared for name, model in self.models.items() if model.declared}
-        waiting = [name for name in self.order if name in self.models]
+        waiting = [name for name in self.assets if name in self.models]
         while any(self._known(self.models[name].reads) is not None for name in waiting):
             blocked = []
             for name in waiting:
@@ -385,8 +455,7 @@ class Graph:
     def _known(self, reads: list[InputRef]) -> dict[InputRef, dict[str, str]] | None:
         if any(read.asset not in self.columns for read in reads):
             return None
-        labelled = {"_partition": "VARCHAR"}
-        return {read: self.columns[read.asset] | (labelled if read.lookback == "past" else {}) for read in reads}
+        return {read: self.columns[read.asset] | read.labels for read in reads}
 
     def _check_descriptions(self) -> None:
         """Only where the columns are known without running the model, so that a description never fails a build."""

@@ -44,7 +44,8 @@ class JoinModel(Model):
     def run(self, inputs: ModelInputs) -> Rows:
         answered = inputs.for_all_cutoffs(self._answer)
         cutoffs, cutoff = to_numpy(answered["_cutoff"]), microseconds(inputs.partition.cutoff)
-        own = np.arange(*np.searchsorted(cutoffs, [cutoff, cutoff + 1]))
+        is_own = self.join.is_first_at_its_cutoff(inputs.partition)
+        own = np.arange(*np.searchsorted(cutoffs, [cutoff, cutoff + is_own]))
         return inputs.sandbox.normalize(answered.drop_columns("_cutoff").take(to_arrow(own)), {})
 
     def columns(

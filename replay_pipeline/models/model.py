@@ -187,11 +187,19 @@ class RefusedModel(Model):
 
 
 def resolve(select: Select, assets: list[str]) -> list[InputRef]:
-    """The tables that a query reads, under the project's own spelling of each name."""
+    """The tables that a query reads, under the project's own spelling of each name.
+
+    The `assets` include each CALENDAR.NAME that may be read.
+    """
     known, reads = {asset.lower(): asset for asset in assets}, []
     for table, place in select.reads.items():
-        if (read := InputRef.parse(table)).asset not in known:
-            earlier = (str(InputRef(asset, lookback)) for lookback in LOOKBACKS for asset in assets if "." in table)
-            raise ProjectError(f"{place}: there is no source or model {table!r}.", suggest(table, [*assets, *earlier]))
-        reads.append(InputRef(known[read.asset], read.lookback))
+        if (read := InputRef.parse(table)).calendar and table in known:
+            reads.append(InputRef.parse(known[table]))
+        elif read.asset in known and not read.calendar:
+            reads.append(InputRef(known[read.asset], read.lookback))
+        else:
+            own = [each for each in assets if "." not in each]
+            earlier = (str(InputRef(asset, lookback)) for lookback in LOOKBACKS for asset in own)
+            near = suggest(table, [*assets, *earlier] if "." in table else own)
+            raise ProjectError(f"{place}: there is no source or model {table!r}.", near)
     return reads

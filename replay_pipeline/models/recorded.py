@@ -30,4 +30,5 @@ def recorded_model(name: str, version: ModelBuild, text: str, calendar: Calendar
 
 
 def assets_read(version: ModelBuild) -> list[str]:
-    return [*version.inputs, *(InputRef.parse(name).asset for name in version.earlier)]
+    earlier = map(InputRef.parse, version.earlier)
+    return [*version.inputs, *(str(read) if read.calendar else read.asset for read in earlier)]

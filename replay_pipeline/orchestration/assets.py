@@ -1,4 +1,4 @@
-"""All of a project's partitioned assets, as one step.
+"""All of a calendar's partitioned assets, as one step.
 
 Dagster gives a step one result for all its partitions. With a step for each asset, one failed partition would either
 show as materialized, or stop the downstream assets of the partitions that succeeded.
@@ -25,7 +25,8 @@ from replay_pipeline.orchestration.partitions import PARTITIONS_PER_RUN, no_part
 from replay_pipeline.orchestration.reporting import Reporter
 from replay_pipeline.orchestration.run_report import RunReport
 from replay_pipeline.orchestration.upstream import await_upstream
-from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.calendar import Calendar, Partition
+from replay_pipeline.project.keys import calendar_of
 from replay_pipeline.runs.audit.partition_state import may_be_published
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.wording import format_list
@@ -63,7 +64,7 @@ def partitioned_assets(graph: Graph, env: OpEnvironment) -> dg.AssetsDefinition:
     partitions, lineage = partitions_definition(graph.config.calendar), specs.lineage(graph)
 
     @dg.multi_asset(
-        name=names.op_name(graph.config, names.PARTITIONS_OP),
+        name=names.partitions_op(graph.config),
         description="Publishes the partitions that are missing, and reruns those that are published.",
         specs=[
             specs.asset_spec(graph, name, parents, partitions, env.partitioned_upstream.get(name, ()))
@@ -75,8 +76,9 @@ def partitioned_assets(graph: Graph, env: OpEnvironment) -> dg.AssetsDefinition:
     )
     def build(context: dg.AssetExecutionContext, config: BuildConfig) -> Iterator[dg.MaterializeResult]:  # type: ignore[type-arg]
         with env.open_project(context) as project, ExitStack() as stack:
-            requested, graph_now = _requested_partitions(context, project), project.graph()
-            selected = [name for name in lineage if names.asset_key(env.config, name) in context.selected_asset_keys]
+            graph_now = project.graph().on(graph.config.calendar.name)
+            requested = _requested_partitions(context, graph_now.config.calendar)
+            selected = [name for name in lineage if names.asset_key(graph.config, name) in context.selected_asset_keys]
             sources = graph_now.sources_of(selected)
             blocked = await_upstream(
                 context, project, {name: env.partitioned_upstream.get(name, ()) for name in sources}, requested
@@ -104,7 +106,7 @@ def partitioned_assets(graph: Graph, env: OpEnvironment) -> dg.AssetsDefinition:
             finally:
                 report.mark_partly_built()
             yield from report.outputs()
-            outcomes = [outcome for outcome in outcomes if outcome.asset in graph_now]
+            outcomes = [each for each in outcomes if each.asset in graph_now.on(calendar_of(each.partition))]
             # If this step is about to fail, Dagster will skip the exports' own.
             later = planned_exports(context, env.config) if all(outcome.built for outcome in outcomes) else []
             due = exports_of(graph_now, selected) if config.export else []
@@ -115,13 +117,13 @@ def partitioned_assets(graph: Graph, env: OpEnvironment) -> dg.AssetsDefinition:
     return build
 
 
-def _requested_partitions(context: dg.AssetExecutionContext, project: ProjectContext) -> list[Partition]:
+def _requested_partitions(context: dg.AssetExecutionContext, calendar: Calendar) -> list[Partition]:
     if context.has_partition_key or context.has_partition_key_range:
         first, last = context.partition_key_range
-        return project.config.calendar.between(first, last, clock.now())
+        return calendar.between(first, last, clock.now())
     if context.selected_asset_keys:
         raise no_partition_error()
-    return project.config.calendar.between(None, None, clock.now())
+    return calendar.between(None, None, clock.now())
 
 
 def _ingest(

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
@@ -27,6 +27,8 @@ from replay_pipeline.orchestration.resource import Warehouse
 from replay_pipeline.orchestration.schedules import poll_schedule, publish_schedule, verify_schedule
 from replay_pipeline.orchestration.sensor import ledger_sensor
 from replay_pipeline.orchestration.stand_ins import with_stand_ins
+from replay_pipeline.project.keys import BASE
+from replay_pipeline.project.loading import Config
 
 if TYPE_CHECKING:
     from replay_pipeline.api.project import Project
@@ -70,18 +72,23 @@ def build_definitions(
         loaded_parts=recorded.parts if recorded else parts_of(graph),
     )
     with ignore_dagster_warnings():  # checks per partition are a preview feature
-        assets = _assets(graph, env, keys)
+        assets = project_assets(graph, env, keys)
         record_outline(graph, assets)
         if recorded:
             assets = with_stand_ins(assets, recorded, env)
-        selection = [key for each in assets for key in each.keys] + [key for each in runnable.values() for key in each]
+        calendars, jobs = [each.config for each in graph.on_each() if each.order], []
+        for own in calendars:
+            others = {names.partitions_op(config.on(name)) for name in config.calendars} - {names.partitions_op(own)}
+            selection = [key for each in assets if each.op.name not in others for key in each.keys]
+            sources = runnable.keys() - (() if own.calendar.name == BASE else partitioned.keys())
+            jobs.append(publish_job(own, [*selection, *(key for source in sources for key in runnable[source])]))
         return dg.Definitions.merge(
-            with_publish_job(env, [*assets, *user_assets], selection),
+            dg.Definitions(assets=[*assets, *user_assets], jobs=jobs),
             _polling(env),
             maintenance_definitions(env),
             dg.Definitions(
                 jobs=command_jobs(env),
-                schedules=[publish_schedule(env), verify_schedule(env)],
+                schedules=[*(publish_schedule(env, own.calendar.name) for own in calendars), verify_schedule(env)],
                 sensors=[ledger_sensor(env), *([alert_sensor(env)] if config.settings.alerts else [])],
                 resources={names.prefixed(config, "warehouse"): Warehouse.of(config)},
             ),
@@ -89,32 +96,21 @@ def build_definitions(
 
 
 def project_assets(
-    context: ProjectContext,
-    env: OpEnvironment,
-    upstream: Mapping[str, Sequence[dg.AssetKey]],
-    with_exports: bool = True,
-) -> list[dg.AssetsDefinition]:
-    return _assets(context.graph(), env, upstream, with_exports)
-
-
-def _assets(
     graph: Graph, env: OpEnvironment, upstream: Mapping[str, Sequence[dg.AssetKey]], with_exports: bool = True
 ) -> list[dg.AssetsDefinition]:
     histories = history_assets(env, upstream)
-    return [*histories, partitioned_assets(graph, env), *(export_assets(graph, env) if with_exports else ())]
+    calendars = (partitioned_assets(each, env) for each in graph.on_each() if each.order)
+    return [*histories, *calendars, *(export_assets(graph, env) if with_exports else ())]
 
 
-def with_publish_job(
-    env: OpEnvironment, assets: Sequence[dg.AssetsDefinition | dg.AssetSpec], selection: Sequence[dg.AssetKey]
-) -> dg.Definitions:
-    """The assets, and the job that ingests and publishes a selection of them."""
-    job = dg.define_asset_job(
-        names.prefixed(env.config, "publish"),
+def publish_job(config: Config, selection: Sequence[dg.AssetKey]) -> Any:
+    """The job that ingests and publishes a selection of a calendar's assets. Its class is private to Dagster."""
+    return dg.define_asset_job(
+        names.publish_job(config),
         dg.AssetSelection.assets(*selection),
         description="Ingests, then publishes the partitions that are missing and reruns those that are published.",
         executor_def=beating_executor,
     )
-    return dg.Definitions(assets=assets, jobs=[job])
 
 
 def _polling(env: OpEnvironment) -> dg.Definitions:

@@ -44,7 +44,7 @@ def export_assets(graph: Graph, env: OpEnvironment) -> list[dg.AssetsDefinition]
         with env.open_project(context) as project, project.sharing_store() as store:
             results, pages = _exported(env, project, selected)
             if only_checked := {key.asset_key.path[-1] for key in context.selected_asset_check_keys} - {*selected}:
-                lacking = backlog(now := project.graph(), store, now.order)
+                lacking = backlog(now := project.graph(), store, now.assets)
                 pages += [export_page(now, store, name, lacking) for name in only_checked]
             for page in pages:
                 if (item := page.materialization) and page.asset in context.selected_asset_keys:
@@ -72,7 +72,7 @@ def _exported(env: OpEnvironment, project: ProjectContext, exports: list[str]) -
         return [], []
     env.on_exported(results := commands.export(project, exports))
     graph, store = project.graph(), project.view()
-    lacking = backlog(graph, store, graph.order) if failures(results) else Backlog()
+    lacking = backlog(graph, store, graph.assets) if failures(results) else Backlog()
     return results, [page_after(graph, store, name, results, lacking) for name in exports]
 
 

@@ -14,6 +14,7 @@ from replay_pipeline.orchestration.metadata import Metadata
 from replay_pipeline.orchestration.pages import NEXT_STEP, UNRECORDED, Item, Page
 from replay_pipeline.orchestration.partition_pages import HISTORY_VERSION
 from replay_pipeline.orchestration.store_id import STORE_ID
+from replay_pipeline.project.keys import by_calendar
 from replay_pipeline.project.loading import Config
 from replay_pipeline.runs.audit.repairs import Repairs
 from replay_pipeline.store import StoreView
@@ -108,19 +109,20 @@ def _revoked(history: History, revocation: Revocation) -> str:
 
 def _backdating(graph: Graph, store: StoreView, source: str) -> Metadata:
     """Joins are looked at too, since a delivery can change a join's rows without changing the source's snapshot."""
-    history, calendar = store.history(source), graph.config.calendar
+    history = store.history(source)
     joins = [name for name, model in graph.models.items() if model.kind == "join" and source in model.inputs]
-    repairs, changed = Repairs(graph, store), dict[str, list[str]]()
-    for partition in calendar.among({key for change in history.changes for key in change.backdated}, None, None):
-        key = partition.key
-        if own := [
-            each for each in (source, *joins) if repairs.differs(each, key) and _is_changed(store, source, key, each)
-        ]:
+    repairs, changed = {name: Repairs(graph.on(name), store) for name in graph.config.calendars}, dict[str, list[str]]()
+    for partition in graph.config.among({key for change in history.changes for key in change.backdated}):
+        key, differs = partition.key, repairs[partition.calendar].differs
+        if own := [each for each in (source, *joins) if differs(each, key) and _is_changed(store, source, key, each)]:
             changed[key] = own
     if not changed:
         return {}
     files = [history.describe(change) for change in history.changes if changed.keys() & set(change.backdated)]
-    remedy = metadata.repair_step(graph.config, repairs.of(changed))
+    remedy = " ".join(
+        metadata.repair_step(graph.config, repairs[name].of({key: changed[key] for key in keys}))
+        for name, keys in by_calendar(changed).items()
+    )
     return {
         "partitions": format_list(list(changed), most=40),
         "changed_by": format_list(files),

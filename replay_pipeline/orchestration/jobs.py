@@ -22,6 +22,7 @@ from replay_pipeline.orchestration.plan_metadata import of_plan
 from replay_pipeline.orchestration.reporting import Reporter
 from replay_pipeline.orchestration.run_report import RunReport
 from replay_pipeline.orchestration.sync import synchronize
+from replay_pipeline.project.keys import by_calendar, calendar_of
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.wording import format_list
 
@@ -31,6 +32,7 @@ REASON_HELP = "Why this is done. The store keeps it."
 class RangeConfig(dg.Config):
     start: str | None = Field(default=None, alias="from", description="The first partition's key, or latest.")
     end: str | None = Field(default=None, alias="to", description="The last partition's key, inclusive, or latest.")
+    calendar: str | None = Field(default=None, description="The calendar. The default is base for a range, or all.")
 
 
 class SyncConfig(RangeConfig):
@@ -44,7 +46,7 @@ class RerunConfig(RangeConfig, ComputingConfig):
     workers: int | None = Field(default=None, gt=0, description=WORKERS_HELP)
 
     def selection(self, everything: bool = False) -> Selection:
-        return Selection(self.start, self.end, self.select, everything)
+        return Selection(self.start, self.end, self.select, everything, self.calendar)
 
     def run_options(self, allow_gaps: bool = False, scheduler: str | None = None) -> RunOptions:
         return RunOptions(allow_gaps, self.workers, scheduler, details=True)
@@ -89,7 +91,7 @@ class RevokeConfig(dg.Config):
 def command_jobs(env: OpEnvironment) -> list[dg.JobDefinition]:
     def sync(context: dg.OpExecutionContext, config: SyncConfig) -> None:
         with env.open_project(context) as project, project.sharing_store():
-            synchronize(context, env, project, Selection(config.start, config.end))
+            synchronize(context, env, project, Selection(config.start, config.end, calendar=config.calendar))
 
     def verify(context: dg.OpExecutionContext, config: VerifyConfig) -> None:
         with _reported(context, env) as (project, report):
@@ -130,11 +132,13 @@ def command_jobs(env: OpEnvironment) -> list[dg.JobDefinition]:
                 project, config.source, Path(config.file), reason=config.reason, delivery=config.delivery
             )
             context.log.info(f"Revoked delivery {done.delivery} of {done.source}, {done.file}.")
-            outcomes = []
-            if keys := done.backdated:  # their checks are out of date, whether they were red or green
+            outcomes = list[Outcome]()
+            for keys in by_calendar(
+                done.backdated
+            ).values():  # their checks are out of date, whether they were red or green
                 selection = Selection(keys[0], keys[-1])
                 with report.live(RunOptions(details=True), project.published(selection, project.view())) as options:
-                    outcomes = commands.verify(project, selection, options)
+                    outcomes += commands.verify(project, selection, options)
             _finish(context, project, report, outcomes)
 
     return [
@@ -183,7 +187,9 @@ def _finish(
     report.finish(outcomes)
     for source in project.config.sources:
         Reporter(context, project.config).show([history_page(context.instance, report.graph, project.view(), source)])
-    require_built(project, [outcome for outcome in outcomes if outcome.asset in report.graph], warn=True)
+    require_built(
+        project, [each for each in outcomes if each.asset in report.graph.on(calendar_of(each.partition))], warn=True
+    )
 
 
 def _log(context: dg.OpExecutionContext, outcomes: Sequence[Outcome], prefix: str = "") -> None:

@@ -7,6 +7,7 @@ import dagster as dg
 
 from replay_pipeline.compute.checks import CheckResult
 from replay_pipeline.orchestration import display, names
+from replay_pipeline.project.keys import BASE, calendar_of, unqualified
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.times import format_time
 from replay_pipeline.runs.audit.repairs import Repair
@@ -76,12 +77,19 @@ def _explanation(outcome: Outcome) -> str | dg.TableMetadataValue | None:
 
 
 def repair_step(config: Config, repair: Repair) -> str:
-    options = {"from": repair.first, "to": repair.last, "select": repair.select, "reason": "..."}
+    options: Metadata = {} if (calendar := calendar_of(repair.first)) == BASE else {"calendar": calendar}
+    options |= {
+        "from": unqualified(repair.first),
+        "to": unqualified(repair.last),
+        "select": repair.select,
+        "reason": "...",
+    }
     restate, acknowledge = (names.prefixed(config, job) for job in ("restate", "acknowledge"))
     beyond = {
         "Restating also publishes the acknowledged {} anew.": repair.acknowledged,
         "It reaches {} too, where their rows then differ.": repair.readers,
         "It carries into the later partitions of {}.": repair.later,
+        "It carries into {}, except where that is acknowledged.": repair.elsewhere,
     }
     return " ".join(
         [

@@ -15,7 +15,7 @@ from replay_pipeline.orchestration.heartbeat import heartbeat
 from replay_pipeline.orchestration.outline import require_loaded
 from replay_pipeline.orchestration.store_id import require_same_store
 from replay_pipeline.project.loading import Config
-from replay_pipeline.runs.outcomes import Outcome
+from replay_pipeline.runs.outcomes import Outcome, cautions_of
 from replay_pipeline.wording import format_list
 
 _REASONS_SHOWN = 5
@@ -77,9 +77,9 @@ def as_failure() -> Iterator[None]:
 def require_built(project: ProjectContext, outcomes: Sequence[Outcome], *, warn: bool) -> None:
     """Fail the step, naming each reason once with the partitions that it stopped. `warn` of what no check shows."""
     stopped: dict[str, list[str]] = {}
+    for caution in cautions_of(outcomes) if warn else ():
+        project.warn(caution)
     for outcome in outcomes:
-        if warn and outcome.caution:
-            project.warn(f"{outcome.asset} has a warning: {outcome.caution}")
         if not outcome.built:
             stopped.setdefault(f"{outcome.asset} {outcome.status}: {outcome.error}", []).append(outcome.partition)
     if stopped:

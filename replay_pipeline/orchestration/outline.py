@@ -45,8 +45,8 @@ def parts_of(graph: Graph) -> list[str]:
     config = graph.config
     keys: list[Key] = [names.history_key(config, source) for source in config.sources]
     keys += [names.export_key(config, name) for name in config.settings.exports]
-    for name in graph.order:
-        key = names.asset_key(config, name)
+    for own, name in graph.placed():
+        key = names.asset_key(own.config, name)
         keys += [key, *(dg.AssetCheckKey(key, check) for check in graph.check_names(name))]
     return sorted(key.to_user_string() for key in keys)
 

@@ -7,6 +7,7 @@ from datetime import datetime
 import dagster as dg
 
 from replay_pipeline.orchestration.metadata import Metadata
+from replay_pipeline.project.keys import BASE, qualified
 
 NEXT_STEP, UNRECORDED = "next_step", "not_in_the_ledger"
 # What a page may say of a partition that `replay status` calls published.
@@ -48,5 +49,11 @@ class Page:
     changed_at: datetime | None = None
     published_at: datetime | None = None
     erased_at: datetime | None = None
+    calendar: str = BASE
     is_missing: bool = False
     may_stay_failed: bool = False
+
+    @property
+    def key(self) -> str:
+        """The ledger's key of its partition."""
+        return qualified(self.calendar, str(self.partition))

@@ -11,6 +11,7 @@ from replay_pipeline.orchestration import dagster_tags, display, metadata, names
 from replay_pipeline.orchestration.metadata import Metadata
 from replay_pipeline.orchestration.pages import NEXT_STEP, UNRECORDED, Item, Page
 from replay_pipeline.orchestration.store_id import STORE_ID
+from replay_pipeline.project.keys import calendar_of, unqualified
 from replay_pipeline.project.times import format_time
 from replay_pipeline.runs.audit.partition_state import AssetStatus, PartitionState
 from replay_pipeline.runs.audit.repairs import Repairs
@@ -33,7 +34,10 @@ _VERDICTS = {
 
 
 class PartitionPages:
-    """Make a new one after the store has changed. In Dagster, the sources `with_upstream` depend on a user's assets."""
+    """Of one calendar. Make a new one after the store has changed.
+
+    In Dagster, the sources `with_upstream` depend on a user's assets.
+    """
 
     def __init__(self, graph: Graph, store: StoreView, with_upstream: Container[str]) -> None:
         self._with_upstream = with_upstream
@@ -62,13 +66,14 @@ class PartitionPages:
     def columns(self, page: Page) -> Metadata:
         """What would be the same in nearly all of an asset's materializations, and so is only in some."""
         asset = page.asset.path[-1]
-        version, model = self._repairs.state(str(page.partition)).latest[asset], self._graph.models.get(asset)
+        version, model = self._repairs.state(page.key).latest[asset], self._graph.models.get(asset)
         if model and not model.made(version):  # today's SQL does not tell where its columns came from
             return {STORE_ID: self._store.id, "dagster/column_schema": display.schema(version.columns)}
         return {STORE_ID: self._store.id, **specs.column_metadata(self._graph, asset, version.columns)}
 
     def _page(self, asset: str, key: str, outcome: Outcome | None) -> Page:
-        page = Page(self._key(asset), key, checks=dict.fromkeys([*self._graph.check_names(asset), REPRODUCIBLE]))
+        page = Page(self._key(asset), unqualified(key), calendar=calendar_of(key))
+        page.checks = dict.fromkeys([*self._graph.check_names(asset), REPRODUCIBLE])
         try:
             state = self._repairs.state(key)
             if asset in state.latest:
@@ -110,7 +115,7 @@ class PartitionPages:
             page.observation.facts |= {"version": version.version, **metadata.of_decision(state.acknowledgement(asset))}
         for name, rows in state.findings(self._graph, asset).items():
             page.checks[name] = self._check(asset, name, rows, version.digest)
-        page.checks[REPRODUCIBLE] = check = self._reproducible(asset, str(page.partition), state, status)
+        page.checks[REPRODUCIBLE] = check = self._reproducible(asset, page.key, state, status)
         if not outcome:
             return
         check.is_new = True

@@ -1,9 +1,10 @@
-"""The project's calendar in Dagster's terms."""
+"""A calendar in Dagster's terms."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
 from datetime import timedelta
-from itertools import islice
+from functools import lru_cache
+from itertools import chain, islice
 
 import dagster as dg
 
@@ -11,6 +12,7 @@ from replay_pipeline.errors import UsageError
 from replay_pipeline.orchestration import dagster_tags
 from replay_pipeline.project.calendar import Calendar, Partition
 from replay_pipeline.project.dagster_cadence import dagster_cron, require_dagster_keys, time_windows
+from replay_pipeline.project.loading import Config
 from replay_pipeline.project.times import MICROSECOND
 
 PARTITIONS_PER_RUN = 500
@@ -18,6 +20,7 @@ BEFORE_CUTOFF = timedelta(minutes=5)  # enough for a run to start, and to read a
 _SAMPLE = 800  # over two years of days, so that every kind of clock change is in it
 
 
+@lru_cache(16)
 def partitions_definition(calendar: Calendar) -> dg.TimeWindowPartitionsDefinition:
     """Raises ProjectError if Dagster's partition keys would differ from the calendar's."""
     require_dagster_keys(calendar)
@@ -35,11 +38,11 @@ def closing_cron(calendar: Calendar) -> str:
     return f"{minutes} {'*' if '%H' in calendar.key_format else hours} * * *"
 
 
-def polling_crons(calendar: Calendar, every: timedelta) -> list[str]:
+def polling_crons(config: Config, every: timedelta) -> list[str]:
     """Cron expressions that tick that often, counted from each midnight, and a few minutes before each cutoff."""
     ticks = {divmod(minute, 60) for minute in range(0, 24 * 60, every // timedelta(minutes=1))}
-    for partition in _sample(calendar):
-        before = (partition.cutoff + MICROSECOND - BEFORE_CUTOFF).astimezone(calendar.zone)
+    for partition in chain(*map(_sample, config.calendars.values())):
+        before = (partition.cutoff + MICROSECOND - BEFORE_CUTOFF).astimezone(config.calendar.zone)
         ticks.add((before.hour, before.minute))
     hours: dict[int, list[int]] = {}
     for hour, minute in sorted(ticks):
@@ -56,12 +59,12 @@ def no_partition_error() -> UsageError:
 
 def range_tags(partitions: Sequence[Partition]) -> dict[str, str]:
     """The tags that make one run cover these consecutive partitions."""
-    return {dagster_tags.RANGE_START: partitions[0].key, dagster_tags.RANGE_END: partitions[-1].key}
+    return {dagster_tags.RANGE_START: partitions[0].label, dagster_tags.RANGE_END: partitions[-1].label}
 
 
 def _closed_early(calendar: Calendar) -> int:
     """How many partitions a negative cutoff offset closes before their windows end, when Dagster would offer them."""
-    if calendar.offset >= timedelta():
+    if not isinstance(calendar.offset, timedelta) or calendar.offset >= timedelta():
         return 0
     sample = _sample(calendar)
     closings = [calendar.closes_at(partition) for partition in sample]

@@ -10,7 +10,6 @@ from replay_pipeline.orchestration.comparison import Difference, differences
 from replay_pipeline.orchestration.events import Event
 from replay_pipeline.orchestration.metadata import Metadata
 from replay_pipeline.orchestration.pages import Page
-from replay_pipeline.orchestration.partitions import partitions_definition
 from replay_pipeline.orchestration.shown import Shown, Target
 from replay_pipeline.project.loading import Config
 
@@ -24,13 +23,8 @@ class Reporter:
         self._instance = context.instance
         self._config = config
 
-    @cached_property
-    def _partitions(self) -> dg.PartitionsDefinition:
-        return partitions_definition(self._config.calendar)
-
     def shown(self, pages: Sequence[Page]) -> Shown:
-        keys = [page.partition for page in pages]
-        return Shown(self._instance, pages[0].asset, keys, self._partitions, self._context.run_id)
+        return Shown.of(self._instance, self._config, pages, self._context.run_id)
 
     def show(self, pages: list[Page], columns: Callable[[Page], Metadata] | None = None) -> list[Difference]:
         """The pages are of one asset. The last materialization gets `columns`."""
@@ -45,6 +39,8 @@ class Reporter:
         if new and columns:
             new[-1][1].details |= columns(new[-1][0])
         targets = self._store(Event.of("materialization", page, item) for page, item in new)
+        if singly := [page for page, _ in new if page.partition not in targets]:
+            targets |= self._newest(singly)
         self._store(Event.of("observation", each.page, each.observation) for each in found if each.observation)
 
         def target(key: str | None) -> Target | None:
@@ -57,7 +53,7 @@ class Reporter:
         )  # the graph shows the one that is stored last
         self._store(Event.of("check", page, item, name, target(page.partition)) for page, item, name in results)
 
-    def skip(self, found: Iterable[Difference]) -> None:
+    def skip(self, found: Iterable[Difference], shown: Shown) -> None:
         """Dagster shows a check as skipped where a run that succeeded had planned it. So this run must succeed."""
         from replay_pipeline.orchestration.internals.check_records import AssetCheckEvaluationPlanned
 
@@ -67,7 +63,7 @@ class Reporter:
                 keys.setdefault((each.page.asset, name), []).append(str(each.page.partition))
         for (asset, name), own in keys.items():
             for start in range(0, len(own), _PLANNED_AT_ONCE):
-                subset = self._partitions.subset_with_partition_keys(own[start : start + _PLANNED_AT_ONCE])
+                subset = shown.partitions.subset_with_partition_keys(own[start : start + _PLANNED_AT_ONCE])
                 planned = dg.DagsterEvent(
                     dg.DagsterEventType.ASSET_CHECK_EVALUATION_PLANNED.value,
                     self._context.job_name,
@@ -95,14 +91,12 @@ class Reporter:
             singly += own
         for event in singly:
             self._context.log_event(event.for_dagster())  # type: ignore[arg-type]
-        if keys := [each.partition for each in singly if each.kind == "materialization"]:
-            targets |= self._newest(singly[0].asset, keys)
         return targets
 
-    def _newest(self, asset: dg.AssetKey, keys: list[str | None]) -> dict[str | None, Target]:
-        records = self._instance.fetch_materializations(asset, len(keys), ascending=False).records
-        if {each.partition_key for each in records} != set(keys):  # another run has reported meanwhile
-            records = list(Shown(self._instance, asset, keys, self._partitions, None).materializations.values())
+    def _newest(self, pages: list[Page]) -> dict[str | None, Target]:
+        records = self._instance.fetch_materializations(pages[0].asset, len(pages), ascending=False).records
+        if {each.partition_key for each in records} != {each.partition for each in pages}:
+            records = list(self.shown(pages).materializations.values())  # another run has reported meanwhile
         return {each.partition_key: Target.of(each) for each in records}
 
     @cached_property

@@ -17,6 +17,7 @@ from replay_pipeline.orchestration.partly_built import partly_built
 from replay_pipeline.orchestration.progress import ProgressLog
 from replay_pipeline.orchestration.reporting import Context, Reporter
 from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.keys import by_calendar, calendar_of
 from replay_pipeline.runs.audit.repairs import Repairs
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.wording import count
@@ -43,7 +44,7 @@ class RunReport:
         self._project = project
         self._reporter = Reporter(context, project.config)
         self._keys = keys
-        self._awaited = {asset: set(keys) for asset in assets}
+        self._awaited = {names.asset_key(graph.config, asset): set(keys) for asset in assets}
         self._reported: dict[tuple[str, str], Outcome] = {}
 
     @contextmanager
@@ -53,7 +54,9 @@ class RunReport:
         self._context.log.info(f"Starting on {count(len(partitions), 'partition')}.")
         project.progress = ProgressLog(self._context.log.info, before)
         try:
-            yield replace(options, committed=self._show, previewed=[each.key for each in partitions[-1:]])
+            yield replace(
+                options, committed=self._show, previewed=[*{each.calendar: each.key for each in partitions}.values()]
+            )
         except BaseException:  # such as a cancellation, which may fall between a commit and its report
             with suppress(ReplayError):
                 self._show_ledger([partition.key for partition in partitions])
@@ -65,19 +68,20 @@ class RunReport:
         """A next step spans partitions and assets, so it may have changed since it was reported."""
         self._show([each for each in outcomes if self._reported.get((each.asset, each.partition)) is not each])
         rerun = {each.partition for each in self._reported.values() if each.status != "published"}
-        repairs = Repairs(self.graph, self._project.view())
-        if red := [key for key in rerun if any(repairs.differs(asset, key) for asset in self.graph.order)]:
-            self._show_ledger(sorted(red), only_checks=True)
+        for calendar, keys in by_calendar(sorted(rerun)).items():
+            repairs = Repairs(graph := self.graph.on(calendar), self._project.view())
+            if red := [key for key in keys if any(repairs.differs(asset, key) for asset in graph.order)]:
+                self._show_ledger(red, only_checks=True)
 
     def mark_partly_built(self) -> None:
         for asset, missing in self._awaited.items():
             if missing:
-                marker = partly_built(names.asset_key(self.graph.config, asset), sorted(missing))
+                marker = partly_built(asset, sorted(missing))
                 self._context.log_event(marker)  # type: ignore[arg-type]
 
     def outputs(self) -> Iterator[dg.MaterializeResult]:  # type: ignore[type-arg]
         """Later steps run only after an output, which covers every partition of the run."""
-        keys = [names.asset_key(self.graph.config, asset) for asset, missing in self._awaited.items() if not missing]
+        keys = [asset for asset, missing in self._awaited.items() if not missing]
         for key in keys:
             yield dg.MaterializeResult(asset_key=key, metadata={dagster_tags.ALREADY_REPORTED: True})
         events = self._context.instance.get_latest_materialization_events(keys).values()
@@ -87,29 +91,30 @@ class RunReport:
         ):
             self._show_ledger(self._keys)  # this Dagster has added bare materializations all the same
 
-    def _truth(self) -> PartitionPages:
-        return PartitionPages(self.graph, self._project.view(), self._env.partitioned_upstream)
+    def _truth(self, calendar: str) -> PartitionPages:
+        return PartitionPages(self.graph.on(calendar), self._project.view(), self._env.partitioned_upstream)
 
     def _show(self, outcomes: list[Outcome]) -> None:
-        if not outcomes:
-            return
+        for calendar in by_calendar(each.partition for each in outcomes):
+            self._show_of(self._truth(calendar), [each for each in outcomes if calendar_of(each.partition) == calendar])
+
+    def _show_of(self, truth: PartitionPages, outcomes: list[Outcome]) -> None:
         built = {(each.asset, each.partition) for each in outcomes if each.built}
-        truth = self._truth()
         for pages in truth.of_run(outcomes):
-            awaited = self._awaited.get(asset := pages[0].asset.path[-1], set())
-            done = {str(each.partition) for each in pages if (asset, each.partition) in built} & awaited
+            awaited, asset = self._awaited.get(pages[0].asset, set()), pages[0].asset.path[-1]
+            done = {each.key for each in pages if (asset, each.key) in built} & awaited
             for page in pages:
-                if page.materialization and page.partition in done:
+                if page.materialization and page.key in done:
                     page.materialization.is_new = True
-                elif page.partition in awaited:  # or a backfill would count a rerun that failed as done
+                elif page.key in awaited:  # or a backfill would count a rerun that failed as done
                     page.materialization = None
             self._reporter.show(pages, truth.columns)
             awaited -= done
         self._reported |= {(each.asset, each.partition): each for each in outcomes}
 
     def _show_ledger(self, keys: Sequence[str], *, only_checks: bool = False) -> None:
-        truth = self._truth()
-        for pages in truth.of_ledger(keys):
-            for page in pages if only_checks else ():
-                page.materialization = None
-            self._reporter.show(pages, truth.columns)
+        for calendar, own in by_calendar(keys).items():
+            for pages in (truth := self._truth(calendar)).of_ledger(own):
+                for page in pages if only_checks else ():
+                    page.materialization = None
+                self._reporter.show(pages, truth.columns)

@@ -14,6 +14,7 @@ from replay_pipeline.orchestration.liveness import unfinished_runs
 from replay_pipeline.orchestration.op_environment import OpEnvironment
 from replay_pipeline.orchestration.partitions import PARTITIONS_PER_RUN, closing_cron, polling_crons, range_tags
 from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.keys import by_calendar, calendar_of
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.times import format_duration
 from replay_pipeline.runs.audit.partition_state import readable_ledgers
@@ -21,23 +22,23 @@ from replay_pipeline.runs.audit.partition_state import readable_ledgers
 VERIFIED_PER_DAY = 30
 
 
-def publish_schedule(env: OpEnvironment) -> dg.ScheduleDefinition:
-    config = env.config
+def publish_schedule(env: OpEnvironment, calendar: str) -> dg.ScheduleDefinition:
+    config = env.config.on(calendar)
 
     @dg.schedule(
-        name=names.prefixed(config, "schedule"),
+        name=_schedule_name(config),
         description="When a partition closes: ingests, and publishes every closed partition that is missing.",
         cron_schedule=closing_cron(config.calendar),
         execution_timezone=config.calendar.zone.key,
-        job_name=names.prefixed(config, "publish"),
+        job_name=names.publish_job(config),
         default_status=dg.DefaultScheduleStatus.RUNNING,
     )
     def publish(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
         in_progress = _in_progress(context.instance, config) if context.instance_ref else set()
-        project, now, per_run = env.load(), _time_of(context), _per_run(context, env)
+        project, now, per_run = env.load(), _time_of(context), _per_run(context, env, config)
         # Until a reload, Dagster has the partitions of the project file as it was loaded.
         wanted = set(config.calendar.between(None, None, now)) - in_progress
-        requests = [_request(each, per_run) for each in _missing(project, now, wanted, per_run)]
+        requests = [_request(each, per_run) for each in _missing(project, calendar, now, wanted, per_run)]
         return requests or dg.SkipReason("Every closed partition is published, or has a run under way.")
 
     return publish
@@ -66,7 +67,7 @@ def poll_schedule(env: OpEnvironment, every: timedelta) -> dg.ScheduleDefinition
     @dg.schedule(
         name=name,
         description=f"Every {format_duration(every)}, and just before each cutoff: ingests. It publishes nothing.",
-        cron_schedule=polling_crons(config.calendar, every),
+        cron_schedule=polling_crons(config, every),
         execution_timezone=config.calendar.zone.key,
         job_name=names.prefixed(config, "ingest"),
         default_status=dg.DefaultScheduleStatus.RUNNING,
@@ -79,19 +80,23 @@ def poll_schedule(env: OpEnvironment, every: timedelta) -> dg.ScheduleDefinition
     return poll
 
 
+def _schedule_name(config: Config) -> str:
+    return names.prefixed(config, names.on_calendar(config, "schedule"))
+
+
 def _request(partitions: list[Partition], per_run: int) -> dg.RunRequest:
-    run_key = f"{partitions[0].key}/{partitions[-1].key}"
+    run_key, first = f"{partitions[0].key}/{partitions[-1].key}", partitions[0].label
     if per_run == 1:
-        return dg.RunRequest(run_key, partition_key=partitions[0].key, tags={dagster_tags.PARTITION: partitions[0].key})
+        return dg.RunRequest(run_key, partition_key=first, tags={dagster_tags.PARTITION: first})
     return dg.RunRequest(run_key, tags=range_tags(partitions))
 
 
-def _per_run(context: dg.ScheduleEvaluationContext, env: OpEnvironment) -> int:
+def _per_run(context: dg.ScheduleEvaluationContext, env: OpEnvironment, config: Config) -> int:
     """The most partitions that every asset of the job accepts in one run. An ordinary asset accepts one."""
     if not any(env.partitioned_upstream.values()):
         return PARTITIONS_PER_RUN
     try:
-        job = context.repository_def.get_job(names.prefixed(env.config, "publish"))
+        job = context.repository_def.get_job(names.publish_job(config))
     except dg.DagsterInvariantViolationError:  # evaluated by hand, with no definitions
         return 1
     return job.backfill_policy.max_partitions_per_run or PARTITIONS_PER_RUN
@@ -106,7 +111,7 @@ def _time_of(context: dg.ScheduleEvaluationContext) -> datetime:
 
 def _in_progress(instance: dg.DagsterInstance, config: Config) -> set[Partition]:
     """The partitions of unfinished scheduled runs. Requesting them again would pile up runs under a short cadence."""
-    runs = unfinished_runs(instance, {dagster_tags.SCHEDULE_NAME: names.prefixed(config, "schedule")})
+    runs = unfinished_runs(instance, {dagster_tags.SCHEDULE_NAME: _schedule_name(config)})
     ranges = [
         [
             run.tags.get(tag, run.tags.get(dagster_tags.PARTITION))
@@ -117,18 +122,20 @@ def _in_progress(instance: dg.DagsterInstance, config: Config) -> set[Partition]
     return {each for first, last in ranges if last for each in config.calendar.between(first, last, clock.now())}
 
 
-def _missing(project: ProjectContext, now: datetime, wanted: set[Partition], per_run: int) -> Iterator[list[Partition]]:
+def _missing(
+    project: ProjectContext, calendar: str, now: datetime, wanted: set[Partition], per_run: int
+) -> Iterator[list[Partition]]:
     """Batches of consecutive wanted partitions in which some asset is not published."""
-    store, assets = project.view(), set(project.graph().order)
+    store, graph = project.view(), project.graph().on(calendar)
     store.read_ahead()
 
     def is_missing(partition: Partition) -> bool:
         try:
-            return partition in wanted and bool(assets - set(store.ledger(partition.key).latest()))
+            return partition in wanted and bool({*graph.order} - set(store.ledger(partition.key).latest()))
         except DamageError:  # its run will say so, and the other partitions go on
             return True
 
-    for missing, group in groupby(project.config.calendar.between(None, None, now), is_missing):
+    for missing, group in groupby(graph.config.calendar.between(None, None, now), is_missing):
         run = list(group) if missing else []
         yield from (run[start : start + per_run] for start in range(0, len(run), per_run))
 
@@ -138,11 +145,12 @@ def _least_recently_verified(project: ProjectContext) -> list[str]:
 
     A damaged ledger would stay at the front for ever. The sensor shows those.
     """
-    store, assets = project.view(), set(project.graph().order)
+    store, members = project.view(), project.graph().calendars.members
     ledgers = readable_ledgers(project.config, store)
-    keys = [key for key, ledger in ledgers.items() if ledger and assets & set(ledger.latest())]
+    keys = [key for key, ledger in ledgers.items() if ledger and members[calendar_of(key)] & set(ledger.latest())]
     if not keys:
         return []
-    place = keys.index(min(keys, key=lambda key: store.ledger(key).entries[-1].at))
+    oldest = min(keys, key=lambda key: store.ledger(key).entries[-1].at)
+    place = (keys := by_calendar(keys)[calendar_of(oldest)]).index(oldest)
     start = place - place % VERIFIED_PER_DAY
     return keys[start : start + VERIFIED_PER_DAY]

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import timedelta
+from itertools import chain
 
 import dagster as dg
 
@@ -25,7 +26,6 @@ from replay_pipeline.orchestration.liveness import unfinished_runs
 from replay_pipeline.orchestration.op_environment import OpEnvironment
 from replay_pipeline.orchestration.pages import Page
 from replay_pipeline.orchestration.partition_pages import PartitionPages
-from replay_pipeline.orchestration.partitions import partitions_definition
 from replay_pipeline.orchestration.shown import Shown
 from replay_pipeline.orchestration.store_id import require_same_store
 from replay_pipeline.runs.audit.partition_state import readable_ledgers
@@ -87,10 +87,10 @@ def _wanted(
     instance: dg.DagsterInstance, project: ProjectContext, graph: Graph, store: StoreView, state: str, cursor: _Cursor
 ) -> Iterator[object]:
     """What a sync would have to do."""
-    partitions, deadline = partitions_definition(graph.config.calendar), time.monotonic() + _COMPARING_SECONDS
+    deadline = time.monotonic() + _COMPARING_SECONDS
 
     def compared(pages: list[Page]) -> list[Difference]:
-        return differences(pages, Shown(instance, pages[0].asset, [each.partition for each in pages], partitions, None))
+        return differences(pages, Shown.of(instance, graph.config, pages, None))
 
     if has_quotes(instance, graph.config, store):
         yield "quotes"
@@ -103,8 +103,9 @@ def _wanted(
             yield page.asset, [each and each.facts for each in page.checks.values()]
     if state == cursor.settled:
         return
-    for pages in PartitionPages(graph, store, ()).of_ledger(sync.partition_keys(project, store, Selection())):
-        if found := compared(pages) if pages else ():
+    keys = sync.partition_keys(project, store, Selection())
+    for pages in chain.from_iterable(PartitionPages(graph.on(name), store, ()).of_ledger(keys[name]) for name in keys):
+        if found := compared(pages):
             yield [(each.page.asset, each.page.partition, each.page.changed_at) for each in found]
             return
         if time.monotonic() > deadline:
@@ -134,9 +135,9 @@ def _state(instance: dg.DagsterInstance, graph: Graph, store: StoreView) -> str:
     for source in config.sources:
         with suppress(DamageError):
             records.append((source, len(store.history(source).changes)))
-    for asset in graph.order:
-        key = names.asset_key(config, asset)
-        records.append(fingerprints(graph, asset) if asset in graph.models else None)
+    for own, asset in graph.placed():
+        key = names.asset_key(own.config, asset)
+        records.append(fingerprints(own, asset) if asset in graph.models else None)
         for kind in (dg.DagsterEventType.ASSET_MATERIALIZATION, dg.DagsterEventType.ASSET_OBSERVATION):
             records.append(sum(instance.get_latest_storage_id_by_partition(key, kind).values()))
         checks = [dg.AssetCheckKey(key, name) for name in (*graph.check_names(asset), REPRODUCIBLE)]

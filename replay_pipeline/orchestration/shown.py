@@ -8,6 +8,9 @@ from typing import Literal, NamedTuple
 import dagster as dg
 
 from replay_pipeline.orchestration.check_results import last_events
+from replay_pipeline.orchestration.pages import Page
+from replay_pipeline.orchestration.partitions import partitions_definition
+from replay_pipeline.project.loading import Config
 
 _PAGE = 500
 _MATERIALIZED, _OBSERVED = dg.DagsterEventType.ASSET_MATERIALIZATION, dg.DagsterEventType.ASSET_OBSERVATION
@@ -41,13 +44,18 @@ class Shown:
         self._instance = instance
         self._asset = asset
         self._keys = [key for key in keys if key is not None]
-        self._partitions = partitions
+        self.partitions = partitions
         self._own_run = own_run
         self._run = cache(instance.get_run_record_by_id)
         self._colours = cache(self._read_colours)
         self._results = cache(
             lambda name, failed: last_events(instance, dg.AssetCheckKey(asset, name), keys, only_failed=failed)
         )
+
+    @classmethod
+    def of(cls, instance: dg.DagsterInstance, config: Config, pages: Sequence[Page], own_run: str | None) -> "Shown":
+        partitions = partitions_definition(config.calendars[pages[0].calendar])
+        return cls(instance, pages[0].asset, [page.partition for page in pages], partitions, own_run)
 
     @cached_property
     def materializations(self) -> dict[str | None, dg.EventLogRecord]:
@@ -96,7 +104,7 @@ class Shown:
 
     @cached_property
     def _statuses(self) -> dict[str, dg.AssetPartitionStatus | None]:
-        found = self._instance.get_status_by_partition(self._asset, self._keys, self._partitions)
+        found = self._instance.get_status_by_partition(self._asset, self._keys, self.partitions)
         return dict(found or {})
 
     def _newest(self, kind: dg.DagsterEventType) -> Iterator[dg.EventLogRecord]:

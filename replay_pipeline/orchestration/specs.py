@@ -9,7 +9,10 @@ import dagster as dg
 from replay_pipeline.models.graph import KEY_CHECK, REPRODUCIBLE, Graph
 from replay_pipeline.models.seeds import SeedModel
 from replay_pipeline.orchestration import display, names
+from replay_pipeline.project.keys import BASE
+from replay_pipeline.project.loading import Config
 from replay_pipeline.sql.column_lineage import Origin
+from replay_pipeline.sql.inputs import InputRef
 from replay_pipeline.wording import format_list
 
 Lineage = dict[str, list[str]]
@@ -17,20 +20,23 @@ _ORIGINS_SHOWN = 12
 
 
 def lineage(graph: Graph) -> Lineage:
-    """Each asset's parents, from the same partition or from earlier ones. Parents are listed before their children.
+    """Each asset's parents, from any partition, and another calendar's as CALENDAR.NAME. Children come after them.
 
     The only cycle that Dagster allows is an asset that reads its own past. A read that would close a longer cycle is
     drawn as that, since the asset does read its own past through the others.
     """
     parents = {name: graph.inputs(name) for name in graph.order}
     for name in graph.order:
-        for earlier in (read.asset for read in graph.earlier(name)):
+        for earlier in (read.asset for read in graph.earlier(name) if not read.calendar):
             try:
                 _ordered(parents | {name: [*parents[name], earlier]})
             except CycleError:
                 earlier = name
             parents[name] = list(dict.fromkeys([*parents[name], earlier]))
-    return {name: parents[name] for name in _ordered(parents)}
+    return {
+        name: [*parents[name], *(str(read) for read in graph.earlier(name) if read.calendar)]
+        for name in _ordered(parents)
+    }
 
 
 def asset_spec(
@@ -38,13 +44,14 @@ def asset_spec(
 ) -> dg.AssetSpec:
     """A source depends on a partitioned `upstream` in place of its history, which needs every partition of that."""
     config, model = graph.config, graph.models.get(name)
-    preceding = dg.TimeWindowPartitionMapping(start_offset=-1, end_offset=-1)
     deps = [
-        dg.AssetDep(
-            names.asset_key(config, parent), partition_mapping=None if parent in graph.inputs(name) else preceding
-        )
-        for parent in parents
+        dg.AssetDep(names.asset_key(config, each), partition_mapping=_mapping(graph, name, each)) for each in parents
     ]
+    if not model:
+        mapping = None if config.calendar.name == BASE else _across(config, BASE)
+        deps = [dg.AssetDep(key, partition_mapping=mapping) for key in upstream] or [
+            dg.AssetDep(names.history_key(config, name))
+        ]
     metadata: dict[str, object] = {}
     if columns := graph.columns.get(name):
         metadata |= column_metadata(graph, name, columns)
@@ -52,15 +59,28 @@ def asset_spec(
         metadata |= {"file": model.file, "reads": ", ".join(map(str, graph.reads(name)))}
     return dg.AssetSpec(
         names.asset_key(config, name),
-        deps=deps if model else upstream or [names.history_key(config, name)],
+        deps=deps,
         description=_description(graph, name),
         metadata=metadata,
-        group_name=config.name,
+        group_name=config.name if config.calendar.name == BASE else names.prefixed(config, config.calendar.name),
         kinds={"duckdb", model.kind if model else "snapshot"},
         code_version=PurePosixPath(model.definition).stem[:12] if model else "snapshot",
         partitions_def=partitions,
         skippable=True,
     )
+
+
+def _mapping(graph: Graph, name: str, parent: str) -> dg.PartitionMapping | None:
+    if calendar := InputRef.parse(parent).calendar:
+        return _across(graph.config, calendar)
+    return None if parent in graph.inputs(name) else dg.TimeWindowPartitionMapping(start_offset=-1, end_offset=-1)
+
+
+def _across(config: Config, calendar: str) -> dg.PartitionMapping:
+    """It orders a backfill of both. Dagster can lay windows over each other only within one zone."""
+    if config.calendars[calendar].zone != config.calendar.zone:
+        return dg.AllPartitionMapping()
+    return dg.TimeWindowPartitionMapping(allow_nonexistent_upstream_partitions=True)
 
 
 def column_metadata(graph: Graph, name: str, columns: Mapping[str, str]) -> dict[str, object]:
@@ -111,7 +131,9 @@ def _with_origins(description: str | None, origins: Sequence[Origin]) -> str | N
 
 def _column_deps(graph: Graph, origins: Sequence[Origin]) -> list[dg.TableColumnDep]:
     """Dagster does not tell an asset's partitions apart here."""
-    columns = dict.fromkeys((each.read.asset, each.column) for each in origins)
+    columns = dict.fromkeys(
+        (str(each.read) if each.read.calendar else each.read.asset, each.column) for each in origins
+    )
     return [dg.TableColumnDep(names.asset_key(graph.config, asset), column) for asset, column in columns]
 
 

@@ -19,6 +19,7 @@ from replay_pipeline.orchestration.op_environment import OpEnvironment
 from replay_pipeline.orchestration.pages import Page
 from replay_pipeline.orchestration.partition_pages import PartitionPages
 from replay_pipeline.orchestration.reporting import Reporter
+from replay_pipeline.project.keys import by_calendar
 from replay_pipeline.store import StoreView
 from replay_pipeline.traces.in_dagster import remove_quotes
 
@@ -31,15 +32,16 @@ def synchronize(
     """An export that fails does not fail the run. Its check shows it."""
     config, graph, store = project.config, project.graph(), project.view()
     remove_quotes(context.instance, config, store)
-    reporter, truth = Reporter(context, config), PartitionPages(graph, store, env.partitioned_upstream)
+    reporter = Reporter(context, config)
     for page in history_pages(context.instance, graph, store):
         reporter.show([page])
-    keys = partition_keys(project, store, selection)
-    compared = [(shown := reporter.shown(own), differences(own, shown)) for own in truth.of_ledger(keys) if own]
-    _add_errors(project, [each for _, found in compared for each in found])
-    for shown, found in compared:
-        reporter.skip(found)
-        reporter.report(found, shown, truth.columns)
+    for calendar, keys in partition_keys(project, store, selection).items():
+        truth = PartitionPages(graph.on(calendar), store, env.partitioned_upstream)
+        compared = [(shown := reporter.shown(own), differences(own, shown)) for own in truth.of_ledger(keys)]
+        _add_errors(project, [each for _, found in compared for each in found])
+        for shown, found in compared:
+            reporter.skip(found, shown)
+            reporter.report(found, shown, truth.columns)
     pages = dict(zip(config.settings.exports, export_pages(graph, store), strict=True))
     behind = [name for name, page in pages.items() if is_behind(page)]
     update_exports(context, env, project, behind)
@@ -47,10 +49,10 @@ def synchronize(
         reporter.show([pages[name]])
 
 
-def partition_keys(project: ProjectContext, store: StoreView, selection: Selection) -> list[str]:
-    """Those that are closed, and any other that has a ledger."""
+def partition_keys(project: ProjectContext, store: StoreView, selection: Selection) -> dict[str, list[str]]:
+    """By calendar: those that are closed, and any other that has a ledger."""
     partitions = {*project.closed(selection, clock.now()), *project.published(selection, store)}
-    return [each.key for each in sorted(partitions, key=lambda each: each.start)]
+    return by_calendar(each.key for each in sorted(partitions, key=lambda each: each.start))
 
 
 def history_pages(instance: dg.DagsterInstance, graph: Graph, store: StoreView) -> Iterator[Page]:
@@ -58,7 +60,7 @@ def history_pages(instance: dg.DagsterInstance, graph: Graph, store: StoreView) 
 
 
 def export_pages(graph: Graph, store: StoreView) -> list[Page]:
-    lacking = backlog(graph, store, graph.order)
+    lacking = backlog(graph, store, graph.assets)
     return [export_page(graph, store, name, lacking) for name in graph.config.settings.exports]
 
 
@@ -69,7 +71,7 @@ def is_behind(export: Page) -> bool:
 def _add_errors(project: ProjectContext, found: Sequence[Difference]) -> None:
     """An error may quote rows, so the ledger does not hold it. The newest reruns that failed are tried again for it."""
     failed = {
-        (each.page.asset.path[-1], str(each.page.partition)): item
+        (each.page.asset.path[-1], each.page.key): item
         for each in found
         if (item := each.checks.get(REPRODUCIBLE))
         and item.facts.get("status") == "failed"
@@ -77,7 +79,7 @@ def _add_errors(project: ProjectContext, found: Sequence[Difference]) -> None:
     }
     if not failed:
         return None
-    partitions = project.config.calendar.among({key for _, key in failed}, None, None)[-_TRIED_AGAIN:]
+    partitions = project.config.among({key for _, key in failed})[-_TRIED_AGAIN:]
     try:
         outcomes = commands.try_again(project, partitions, project.graph().select({asset for asset, _ in failed}))
     except ReplayError as error:

@@ -7,6 +7,7 @@ runs the days of a backfill in parallel.
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Literal
 
 import dagster as dg
@@ -14,7 +15,9 @@ import dagster as dg
 from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.orchestration import dagster_tags
 from replay_pipeline.orchestration.liveness import end_dead_runs
-from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.calendar import Calendar, Partition
+from replay_pipeline.project.keys import BASE
+from replay_pipeline.project.times import MICROSECOND
 from replay_pipeline.runs.audit.partition_state import may_be_published
 from replay_pipeline.wording import format_list
 
@@ -41,7 +44,27 @@ def await_upstream(
     upstream: Mapping[str, Sequence[dg.AssetKey]],
     requested: Sequence[Partition],
 ) -> dict[str, str]:
-    """Wait for the upstream runs in progress. Returns the keys that are still blocked, each with the reason."""
+    """Wait for the upstream runs in progress. Returns the keys that are still blocked, each with the reason.
+
+    The upstream has the project's own partitions. One of another calendar needs those that have ended by its cutoff.
+    """
+    base = project.config.calendar
+    needs = {each.key: each if each.calendar == BASE else _last_ended(base, each.cutoff) for each in requested}
+    blocked = _await(context, project, upstream, list(dict.fromkeys(needs.values())))
+    return {key: blocked[each.key] for key, each in needs.items() if each.key in blocked}
+
+
+def _last_ended(calendar: Calendar, cutoff: datetime) -> Partition:
+    found = calendar.containing(cutoff)
+    return found if found.end <= cutoff + MICROSECOND else calendar.before(found) or found
+
+
+def _await(
+    context: dg.AssetExecutionContext,
+    project: ProjectContext,
+    upstream: Mapping[str, Sequence[dg.AssetKey]],
+    requested: Sequence[Partition],
+) -> dict[str, str]:
     assets, began, announced = context.job_def.asset_layer.asset_graph, time.monotonic(), False
     pairs = [
         (source, key)

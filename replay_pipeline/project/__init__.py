@@ -1,1 +1,1 @@
-"""The project file and the calendar that it defines."""
+"""The project file and the calendars that it defines."""

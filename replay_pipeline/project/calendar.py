@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from copy import copy
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from itertools import islice, pairwise, takewhile
@@ -11,12 +12,15 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 
 from replay_pipeline.errors import UsageError
+from replay_pipeline.project.business_days import SET_HOLIDAYS, BusinessDays, BusinessOffset
+from replay_pipeline.project.keys import BASE, calendar_of, qualified, unqualified
 from replay_pipeline.project.times import MICROSECOND, end_of_day, first_reaching, occurrences, start_of_day
 
 if TYPE_CHECKING:  # a model's worker needs only `Partition`, and would wait for pydantic
     from replay_pipeline.project.settings import ProjectSettings
 
 MAX_PARTITIONS = 100_000
+BUSINESS_DAILY = "business_daily"
 _SECOND = timedelta(seconds=1)
 # Partitions lie well inside the years that Python can hold. A later `end`, such as 9999-12-31, is no end.
 _EARLIEST, _LATEST = datetime(1000, 1, 2, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
@@ -24,24 +28,50 @@ _EARLIEST, _LATEST = datetime(1000, 1, 2, tzinfo=UTC), datetime(9000, 1, 1, tzin
 
 @dataclass(frozen=True)
 class Partition:
+    """Except on the project's own calendar, its `key` begins with its calendar's name, as in close.2026-03-01."""
+
     key: str
     start: datetime
     end: datetime
     cutoff: datetime
     date: date
 
+    @property
+    def calendar(self) -> str:
+        return calendar_of(self.key)
+
+    @property
+    def label(self) -> str:
+        """Its key within its calendar."""
+        return unqualified(self.key)
+
 
 class Calendar:
-    """The project's partitions. Raises ValueError for invalid settings, with a message that begins with the setting."""
+    """One set of partitions. Raises ValueError for invalid settings, with a message that begins with the setting.
 
-    def __init__(self, project: "ProjectSettings") -> None:
+    It takes a key with or without its own name. Unless it `has_own_start`, it begins with its first whole window.
+    """
+
+    def __init__(self, project: "ProjectSettings", name: str = BASE, *, has_own_start: bool = True) -> None:
+        self.name = name
+        self.settings = project
+        self.business_days = BusinessDays.of(project.holidays, project.workdays)
+        self.is_business_daily = project.cadence == BUSINESS_DAILY
+        if not self.business_days and (self.is_business_daily or isinstance(project.cutoff_offset, BusinessOffset)):
+            setting = "cadence" if self.is_business_daily else "cutoff_offset"
+            raise ValueError(f"{setting} counts business days, and no holidays are set. {SET_HOLIDAYS}")
         self.zone = ZoneInfo(project.timezone)
         self.offset = project.cutoff_offset
         self.settle = project.settle
         begin = self._span(project.start, "start")[0]
         if not _EARLIEST <= begin < _LATEST:
             raise ValueError(f"start {project.start!r} is outside the years 1000 to 8999. Write 2026-01-10, say.")
-        self.cron = _cron(project.cadence, begin.astimezone(self.zone))
+        day = begin.astimezone(self.zone)
+        if project.cadence == "monthly" and has_own_start and day.day != 1:
+            raise ValueError(
+                f'start must be the first of a month for monthly partitions. Set start = "{day:%Y-%m}-01".'
+            )
+        self.cron = _cron(project.cadence, day)
         minute, hour = self.cron.split()[:2]
         self._time_of_day = time(int(hour), int(minute)) if minute.isdigit() and hour.isdigit() else None
         self.key_format = "%Y-%m-%d" if self._time_of_day is not None else "%Y-%m-%d-%H:%M"
@@ -53,6 +83,16 @@ class Calendar:
         if self.cron == project.cadence:
             self._refuse_repeated_ticks()
 
+    def starting_at(self, key: str) -> "Calendar":
+        """The same, from a partition that may lie outside its start and end."""
+        other = copy(self)
+        other._last_start = _LATEST
+        other.first = next(other._from(self._span(key, "the key")[0]))
+        return other
+
+    def with_settings(self, **settings: object) -> "Calendar":
+        return Calendar(self.settings.model_copy(update=settings), self.name, has_own_start=False)
+
     @property
     def last(self) -> Partition | None:
         """The last partition, where the project has an end."""
@@ -60,13 +100,13 @@ class Calendar:
 
     def partition(self, key: str) -> Partition:
         found = next(self._starting_in(key, key), None)
-        if found and found.key == key:
+        if found and key in (found.key, found.label):
             return found
         begin, until = self._bounds(key, key)
         if not found and until and begin <= min(until, self._last_start):
             found = self._at_or_before(begin)
         hint = f"Did you mean {found.key!r}?" if found else self._extent()
-        raise UsageError(f"{key!r} is not a partition of this project.", hint)
+        raise UsageError(f"{key!r} is not a partition of {self._shown}.", hint)
 
     def first_from(self, key: str) -> Partition:
         """The first partition that begins at a key or a date, or later."""
@@ -81,12 +121,13 @@ class Calendar:
         until = self._bounds(None, last)[1]
         if until and until < begin:
             raise self._no_partition(first, last)
-        found = (next((each for each in self._starting_in(key, key) if each.key == key), None) for key in keys)
+        own = (key for key in keys if calendar_of(key) == self.name)
+        found = (next((each for each in self._starting_in(key, key) if each.key == key), None) for key in own)
         chosen = (each for each in found if each and begin <= each.start <= (until or each.start))
         return sorted(chosen, key=lambda partition: partition.start)
 
     def outside(self, keys: list[str]) -> list[str]:
-        """Those of the sorted keys that are not partitions. They can lie only before `start` or after `end`."""
+        """Those of its sorted keys that are not partitions. They can lie only before `start` or after `end`."""
 
         def is_outside(key: str) -> bool:
             return not self.among([key], None, None)
@@ -122,11 +163,22 @@ class Calendar:
         """The partition whose window holds an instant, or else the nearest."""
         return self.first if moment <= self.first.start else self._at_or_before(min(moment, self._last_start))
 
+    def last_inside(self, window: Partition) -> Partition | None:
+        """The last partition that lies wholly within another's window."""
+        found: Partition | None = self.containing(window.end - _SECOND)
+        if found and found.end > window.end:
+            found = self.before(found)
+        return found if found and window.start <= found.start and found.end <= window.end else None
+
     def closes_at(self, partition: Partition) -> datetime:
         return partition.cutoff + MICROSECOND + self.settle
 
     def is_closed(self, partition: Partition, now: datetime) -> bool:
         return now >= self.closes_at(partition)
+
+    @property
+    def _shown(self) -> str:
+        return "this project" if self.name == BASE else f"the calendar {self.name}"
 
     def _no_partition(self, first: str | None, last: str | None) -> UsageError:
         return UsageError(f"No partition begins from {first or 'the start'} to {last}.", self._extent())
@@ -147,6 +199,7 @@ class Calendar:
 
     def _span(self, key: str, what: str) -> tuple[datetime, datetime]:
         """The first and last instant that a key stands for: a whole day, or one minute's start."""
+        key = key.removeprefix(f"{self.name}.")
         try:
             if len(key) <= 10:
                 day = date.fromisoformat(key)
@@ -166,12 +219,14 @@ class Calendar:
             yield self._partition(start, end)
 
     def _ticks(self, begin: datetime) -> Iterator[datetime]:
-        since, day_before = ((begin - _SECOND - timedelta(days=days)).astimezone(self.zone) for days in (0, 1))
+        since, day_before = ((begin - _SECOND - timedelta(days=back)).astimezone(self.zone) for back in (0, 1))
+        days = self.business_days if self.is_business_daily else None
         # After clocks change by half an hour, which ticks cron finds depends on where it sets out from.
         for local in CronSim(self.cron, since if since.minute == day_before.minute else day_before):
             tick = local.astimezone(UTC)
             # Where a zone skips a whole day, cron moves that day's tick into the next, which has its own.
-            if tick >= begin and (self._time_of_day is None or tick == self._on(local.date())):
+            is_own = self._time_of_day is None or tick == self._on(local.date())
+            if tick >= begin and is_own and (days is None or days.has(local.date())):
                 yield tick
 
     def _on(self, day: date, offset: timedelta = timedelta()) -> datetime:
@@ -190,11 +245,18 @@ class Calendar:
         local = start.astimezone(self.zone)
         if self._time_of_day is None:
             key = local.strftime(self.key_format + ("%z" if local.fold else ""))
-            limit = end + self.offset
         else:
             key = local.date().isoformat()
-            limit = self._on(end.astimezone(self.zone).date(), self.offset)
-        return Partition(key, start, end, limit - MICROSECOND, local.date())
+        return Partition(qualified(self.name, key), start, end, self._cutoff(end), local.date())
+
+    def _cutoff(self, end: datetime) -> datetime:
+        if isinstance(self.offset, BusinessOffset):
+            assert self.business_days
+            last_day = (end - MICROSECOND).astimezone(self.zone).date()
+            return end_of_day(self.business_days.after(last_day, self.offset.days), self.zone)
+        if self._time_of_day is None:
+            return end + self.offset - MICROSECOND
+        return self._on(end.astimezone(self.zone).date(), self.offset) - MICROSECOND
 
     def _refuse_repeated_ticks(self) -> None:
         """Schedulers disagree on whether a fixed time inside a repeated hour is one tick or two."""
@@ -219,11 +281,10 @@ def _cron(cadence: str, start: datetime) -> str:
     named = {
         "hourly": "0 * * * *",
         "daily": "0 0 * * *",
+        BUSINESS_DAILY: "0 0 * * *",
         "weekly": f"0 0 * * {start.isoweekday() % 7}",
         "monthly": "0 0 1 * *",
     }
-    if cadence == "monthly" and start.day != 1:
-        raise ValueError(f'start must be the first of a month for monthly partitions. Set start = "{start:%Y-%m}-01".')
     cron = named.get(cadence, cadence)
     try:
         if len(cron.split()) == 5:

@@ -6,17 +6,20 @@ They parse cron with different libraries, which disagree on some expressions and
 import re
 import warnings
 from collections.abc import Iterator
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
 from itertools import islice, takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
 from cronsim import CronSim
 
+from replay_pipeline import clock
 from replay_pipeline.errors import ProjectError
 from replay_pipeline.project.calendar import Calendar, Partition
+from replay_pipeline.project.keys import table_of
 from replay_pipeline.project.loading import PROJECT_FILE
 from replay_pipeline.project.settings import ProjectSettings
+from replay_pipeline.project.times import start_of_day
 from replay_pipeline.project.zones import clock_changes, offset_at
 
 if TYPE_CHECKING:
@@ -54,13 +57,27 @@ def time_windows(
         fmt=calendar.key_format,
         timezone=calendar.zone.key,
         end_offset=end_offset,
+        exclusions=_days_off(calendar, first, last) or None,
     )
+
+
+def _days_off(calendar: Calendar, first: Partition, last: Partition | None) -> list[datetime]:
+    """Dagster needs them listed, so they reach two years ahead of each time that it loads the project."""
+    if not (calendar.is_business_daily and calendar.business_days):
+        return []
+    until = last.end.date() if last else date(max(clock.now().year, first.date.year) + 3, 1, 1)
+    days = (first.date + number * _DAY for number in range((until - first.date).days + 1))
+    return [
+        start_of_day(day, calendar.zone).astimezone(calendar.zone)
+        for day in days
+        if not calendar.business_days.has(day)
+    ]
 
 
 def require_dagster_keys(calendar: Calendar) -> None:
     if found := dagster_disagreement(calendar):
         raise ProjectError(
-            f"{PROJECT_FILE}: project.cadence: {found.problem}",
+            f"{PROJECT_FILE}: {'.'.join(table_of(calendar.name))}.cadence: {found.problem}",
             f"{found.remedy} Or keep the cadence, and run without Dagster: `replay backfill --direct`.",
         )
 
@@ -68,6 +85,8 @@ def require_dagster_keys(calendar: Calendar) -> None:
 @lru_cache(8)
 def dagster_disagreement(calendar: Calendar) -> Disagreement | None:
     """None if Dagster would have the same keys and windows as the calendar."""
+    if calendar.is_business_daily:  # its keys are some of those of all days
+        return dagster_disagreement(calendar.with_settings(cadence="daily"))
     changes, named = list(_kinds_of_change(calendar)), _NAMED.fullmatch(calendar.cron)
     if named and all(_is_usual(calendar, change) for change in changes):
         return None  # the common case, which saves the second that importing Dagster takes

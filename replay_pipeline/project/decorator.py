@@ -15,14 +15,23 @@ F = TypeVar("F", bound=Callable[..., Any])
 @overload
 def model(function: F, /) -> F: ...
 @overload
-def model(*, previous: Sequence[str] = (), past: Sequence[str] = ()) -> Callable[[F], F]: ...
+def model(
+    *, previous: Sequence[str] = (), past: Sequence[str] = (), calendar: Sequence[str] = ()
+) -> Callable[[F], F]: ...
 
 
-def model(function: F | None = None, /, *, previous: Sequence[str] = (), past: Sequence[str] = ()) -> Any:
+def model(
+    function: F | None = None,
+    /,
+    *,
+    previous: Sequence[str] = (),
+    past: Sequence[str] = (),
+    calendar: Sequence[str] = (),
+) -> Any:
     """Make a function in `models/` a model, named after the function. It stays an ordinary function.
 
     Calls such as `run.previous("balance")` are found in the file's text. If a name is computed, list it in the
-    decorator: `@model(previous=["balance"])`.
+    decorator: `@model(previous=["balance"], calendar=["base.revenue"])`.
     """
 
     def mark(function: F) -> F:
@@ -36,7 +45,7 @@ def model(function: F | None = None, /, *, previous: Sequence[str] = (), past: S
 class Run:
     """The partition being built: a Python model's only source of time and randomness.
 
-    Times are in the project's zone.
+    Times are in its calendar's zone.
     """
 
     partition: str
@@ -54,3 +63,7 @@ class Run:
     def past(self, name: str) -> "pd.DataFrame":
         """An asset's published rows for all earlier partitions, with `_partition`."""
         return self._read(f"past.{name}")
+
+    def calendar(self, calendar: str, name: str) -> "pd.DataFrame":
+        """An asset's published rows on another calendar, up to this cutoff, with `_partition` and `_window_start`."""
+        return self._read(f"{calendar}.{name}")

@@ -11,7 +11,7 @@ from replay_pipeline.errors import UsageError
 from replay_pipeline.project import s3
 from replay_pipeline.project.globbing import GlobResult, glob_files
 from replay_pipeline.project.loading import Config
-from replay_pipeline.project.settings import Source
+from replay_pipeline.project.sources import Source
 
 
 def stored_path(config: Config, file: Path, name: str | None = None) -> str:

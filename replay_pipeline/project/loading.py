@@ -3,8 +3,8 @@
 import os
 import re
 import tomllib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,12 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from replay_pipeline.errors import ProjectError, UsageError, suggest
-from replay_pipeline.project.calendar import Calendar
+from replay_pipeline.project.calendar import Calendar, Partition
+from replay_pipeline.project.keys import BASE, table_of
 from replay_pipeline.project.questions import open_questions
 from replay_pipeline.project.settings import (
     AlertSettings,
+    CalendarSettings,
     DbtSettings,
     ExportSettings,
     JoinSettings,
@@ -23,10 +25,10 @@ from replay_pipeline.project.settings import (
     ModelSettings,
     ProjectSettings,
     Settings,
-    Source,
-    StrictSettings,
 )
+from replay_pipeline.project.sources import Source
 from replay_pipeline.project.sql_zones import require_same_rules
+from replay_pipeline.project.values import StrictSettings
 from replay_pipeline.wording import count
 
 PROJECT_FILE = "replay.toml"
@@ -44,11 +46,21 @@ _WRONG_KIND = {
 
 @dataclass(frozen=True)
 class Config:
-    """A project's folder, with its settings validated."""
+    """A project's folder, with its settings validated, and seen from one of its `calendars`."""
 
     root: Path
     settings: Settings
     calendar: Calendar
+    calendars: Mapping[str, Calendar]
+
+    def on(self, calendar: str) -> "Config":
+        if calendar not in self.calendars:
+            raise UsageError(f"There is no calendar {calendar!r}.", suggest(calendar, self.calendars))
+        return replace(self, calendar=self.calendars[calendar])
+
+    def among(self, keys: Collection[str]) -> list[Partition]:
+        """Those of the keys that are partitions of any calendar, each calendar's in order."""
+        return [each for calendar in self.calendars.values() for each in calendar.among(keys, None, None)]
 
     @property
     def name(self) -> str:
@@ -117,12 +129,22 @@ def load(path: str | os.PathLike[str]) -> Config:
             join.check(settings.sources)
         except ValueError as error:
             raise ProjectError(_located(("joins", name), str(error), text)) from None
+    calendars = {name: _calendar(settings, name, text) for name in (BASE, *settings.calendars)}
+    for name, model in settings.models.items():
+        for unknown in (each for each in model.calendars if each not in calendars):
+            problem = f"there is no calendar {unknown!r}. {suggest(unknown, calendars)}"
+            remedy = f"If it is new, declare it as [calendars.{unknown}]."
+            raise ProjectError(_located(("models", name, "calendars"), problem, text), remedy)
+    require_same_rules(settings, calendars.values())
+    return Config(root, settings, calendars[BASE], calendars)
+
+
+def _calendar(settings: Settings, name: str, text: str) -> Calendar:
+    has_own_start = name == BASE or settings.calendars[name].start is not None
     try:
-        calendar = Calendar(settings.project)
+        return Calendar(settings.calendar(name), name, has_own_start=has_own_start)
     except ValueError as error:
-        raise ProjectError(_located(("project",), str(error), text)) from None
-    require_same_rules(settings, calendar)
-    return Config(root, settings, calendar)
+        raise ProjectError(_located(table_of(name), str(error), text)) from None
 
 
 def _require_answers(document: dict[str, Any], text: str) -> None:
@@ -170,7 +192,7 @@ def first_error(error: ValidationError, table: type[StrictSettings]) -> str:
 def _explain(detail: ErrorDetails, text: str) -> str:
     location = _location(detail)
     tables: dict[str, type[StrictSettings]] = {"project": ProjectSettings, "sources": Source, "models": ModelSettings}
-    tables |= {"dbt": DbtSettings, "exports": ExportSettings, "alerts": AlertSettings}
+    tables |= {"dbt": DbtSettings, "exports": ExportSettings, "alerts": AlertSettings, "calendars": CalendarSettings}
     tables["joins"] = Lookup if "with" in location[:-1] else JoinSettings
     message = _message(detail, tables.get(location[0], Settings) if len(location) > 1 else Settings)
     if location[2:-1] == ["columns"] and location[-1] in Source.model_fields:

@@ -1,5 +1,6 @@
 """Check that DuckDB's own time zone rules agree with tzdata's. If not, a cutoff would be another time in SQL."""
 
+from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -13,15 +14,13 @@ from replay_pipeline.project.zones import clock_changes, offset_at
 _DAY = 86400
 
 
-def require_same_rules(settings: Settings, calendar: Calendar) -> None:
-    """For the project's and the sources' zones, from a year before the first partition to today's or the last."""
-    keys = {settings.project.timezone, *(source.timezone or "UTC" for source in settings.sources.values())} - {"UTC"}
-    if not keys:
+def require_same_rules(settings: Settings, calendars: Collection[Calendar]) -> None:
+    """For the calendars' and the sources' zones, from a year before the first partition to today's or the last."""
+    keys = {each.zone.key for each in calendars} | {each.timezone or "UTC" for each in settings.sources.values()}
+    if not (keys := keys - {"UTC"}):
         return
-    since = max(calendar.first.start - timedelta(days=366), EPOCH)
-    until = max(clock.now(), calendar.first.end)
-    if last := calendar.last:
-        until = min(until, max(last.end, last.cutoff))
+    since = max(min(each.first.start for each in calendars) - timedelta(days=366), EPOCH)
+    until = max(map(_reach, calendars))
     with duck.connect() as db:
         for key in sorted(keys):
             if problem := _disagreement(db, ZoneInfo(key), since, until + timedelta(days=1)):
@@ -32,6 +31,11 @@ def require_same_rules(settings: Settings, calendar: Calendar) -> None:
                     f"{problem}. SQL and the calendar would disagree on local times.",
                     "Upgrade both packages. If they still differ, install the tzdata of DuckDB's release date.",
                 )
+
+
+def _reach(calendar: Calendar) -> datetime:
+    until, last = max(clock.now(), calendar.first.end), calendar.last
+    return min(until, max(last.end, last.cutoff)) if last else until
 
 
 def _disagreement(db: duck.Connection, zone: ZoneInfo, since: datetime, until: datetime) -> str | None:

@@ -1,6 +1,6 @@
 """Publish what is missing, and rerun what is there."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from datetime import datetime
 
 from replay_pipeline.compute.recipes import Recipe
@@ -14,10 +14,11 @@ from replay_pipeline.runs.execution.decisions import Action, Decision, Publish
 from replay_pipeline.runs.execution.engine import Work, builds_in_order, execute
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.runs.planning.planner import Planner
+from replay_pipeline.runs.planning.state import SoFar
 from replay_pipeline.runs.reruns import rerun
 from replay_pipeline.runs.restate import after_races
 from replay_pipeline.runs.workspace import Workspace
-from replay_pipeline.sql.inputs import InputRef
+from replay_pipeline.sql.inputs import PAST, PREVIOUS, InputRef
 from replay_pipeline.store import StoreView
 
 
@@ -50,6 +51,58 @@ def backfill(
 
     work = Work(decide, assets, expected=expected)
     return after_races(workspace, execute(workspace, everything, work, options), options)
+
+
+def in_turn(
+    workspace: Workspace,
+    partitions: Sequence[Partition],
+    assets: list[str],
+    now: datetime,
+    tried: Container[tuple[str, str]],
+) -> Iterator[tuple[Workspace, list[Partition], list[str]]]:
+    """A backfill for each calendar, after those for what it lacks of others. Run each before asking for the next.
+
+    What has been `tried` by then, by key and asset, is not asked for again.
+    """
+    for each, own in workspace.split(partitions):
+        if selected := [name for name in assets if name in each.graph]:
+            for lacking, others in _needed_elsewhere(each, own, selected, now, tried).items():
+                yield from in_turn(workspace, others, [*lacking], now, tried)
+            yield each, own, selected
+
+
+def _needed_elsewhere(
+    workspace: Workspace,
+    partitions: list[Partition],
+    assets: list[str],
+    now: datetime,
+    tried: Container[tuple[str, str]],
+) -> dict[tuple[str, ...], list[Partition]]:
+    """What first builds will read of other calendars, and is not published yet: partitions by the assets they lack."""
+    graph, store, calendar = workspace.graph, workspace.store, workspace.config.calendar
+    if not graph.calendars.read_by(calendar.name):
+        return {}
+    wanted, reach = _needed_earlier(graph, store, partitions, assets, now), dict[InputRef, datetime]()
+    wanted |= {each: {*assets, *wanted.get(each, ())} for each in partitions if calendar.is_closed(each, now)}
+    for partition in sorted(wanted, key=lambda each: each.start):
+        for asset in _missing(graph, _published(graph, store, partition), wanted[partition]):
+            reach |= dict.fromkeys(graph.earlier(asset), store.as_recorded(partition).cutoff)
+    lacking: dict[Partition, list[str]] = {}
+    for read, cutoff in reach.items():
+        for each in SoFar(workspace.config.calendars[read.calendar], store).up_to(cutoff) if read.calendar else ():
+            if read.asset not in _published(graph, store, each) and (each.key, read.asset) not in tried:
+                lacking.setdefault(each, []).append(read.asset)
+    found: dict[tuple[str, ...], list[Partition]] = {}
+    for partition in sorted(lacking, key=lambda each: each.start):
+        found.setdefault(tuple(graph.select(lacking[partition])), []).append(partition)
+    return found
+
+
+def _published(graph: Graph, store: StoreView, partition: Partition) -> set[str]:
+    try:
+        return set(store.ledger(partition.key).latest())
+    except DamageError:  # nothing can be published there
+        return set(graph.assets)
 
 
 def _first_build(builder: PartitionBuilder, asset: str, now: datetime) -> Iterator[Publish]:
@@ -86,14 +139,11 @@ def _needed_earlier(
         store.read_ahead()
     while partition:
         selected = assets if waiting and waiting[-1] == partition and waiting.pop() else []
-        try:
-            published = set(store.ledger(partition.key).latest())
-        except DamageError:
-            published = set(graph.order)
+        published = _published(graph, store, partition)
         if lacking := (previous | past) - published:
             needed[partition] = lacking
         reads = [read for asset in _missing(graph, published, {*selected, *lacking}) for read in graph.earlier(asset)]
-        previous = {read.asset for read in reads if read.lookback == "previous"}
-        past |= {read.asset for read in reads if read.lookback == "past"}
+        previous = {read.asset for read in reads if read.lookback == PREVIOUS}
+        past |= {read.asset for read in reads if read.lookback == PAST}
         partition = calendar.before(partition) if previous or past else waiting[-1] if waiting else None
     return needed

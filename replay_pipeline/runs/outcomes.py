@@ -1,10 +1,11 @@
 """The result of a run for one asset and partition."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+from replay_pipeline.project.keys import calendar_of, ranges
 from replay_pipeline.store.ledger import Cause, Status
 from replay_pipeline.wording import format_list
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from replay_pipeline.compute.checks import CheckResult
 
 CauseFound = tuple[Cause, str]
+STOPS_HERE = "it is acknowledged, so the restatement of what it reads stops there. To carry it on, restate that itself."
 
 
 @dataclass
@@ -64,13 +66,21 @@ class Outcome:
         return next(iter(next_steps([self])), None)
 
 
-def warnings_of(outcomes: Iterable[Outcome]) -> list[str]:
+def cautions_of(outcomes: Iterable[Outcome]) -> list[str]:
+    found: dict[tuple[str, str], list[str]] = {}
+    for outcome in (each for each in outcomes if each.caution):
+        found.setdefault((outcome.asset, str(outcome.caution)), []).append(outcome.partition)
+    return [
+        f"{asset} has a warning{f' for {format_list(keys)}' if caution == STOPS_HERE else ''}: {caution}"
+        for (asset, caution), keys in found.items()
+    ]
+
+
+def warnings_of(outcomes: Sequence[Outcome]) -> list[str]:
     """A message for each check that found rows and stopped nothing: a warning, or any check in a rerun."""
     found: dict[tuple[str, str, bool], dict[str, str]] = {}
-    messages = []
+    messages = cautions_of(outcomes)
     for outcome in outcomes:
-        if outcome.caution:
-            messages.append(f"{outcome.asset} has a warning: {outcome.caution}")
         for check in (each for each in outcome.checks if each.problem and (each.is_warning or outcome.built)):
             found.setdefault((outcome.asset, check.name, check.is_warning), {})[outcome.partition] = str(check.problem)
     for (asset, _, is_warning), problems in found.items():
@@ -81,8 +91,14 @@ def warnings_of(outcomes: Iterable[Outcome]) -> list[str]:
 
 
 def next_steps(outcomes: Iterable[Outcome]) -> list[str]:
-    """What to do about the mismatches among a run's outcomes: one step for each kind of mismatch."""
-    outcomes = list(outcomes)
+    """What to do about the mismatches among a run's outcomes: one step for each calendar and kind of mismatch."""
+    own: dict[str, list[Outcome]] = {}
+    for outcome in outcomes:
+        own.setdefault(calendar_of(outcome.partition), []).append(outcome)
+    return list(dict.fromkeys(step for each in own.values() for step in _steps(each)))
+
+
+def _steps(outcomes: list[Outcome]) -> list[str]:
     mismatches = [outcome for outcome in outcomes if outcome.status == "mismatch"]
     intact = [outcome for outcome in mismatches if "storage_damaged" not in outcome.causes]
     steps = []
@@ -109,4 +125,4 @@ def next_steps(outcomes: Iterable[Outcome]) -> list[str]:
 def _range(outcomes: list[Outcome]) -> str:
     keys = [outcome.partition for outcome in sorted(outcomes, key=lambda outcome: outcome.cutoff)]
     assets = dict.fromkeys(outcome.asset for outcome in outcomes)
-    return " ".join([f"--from {keys[0]} --to {keys[-1]}", *(f"--select {asset}" for asset in assets)])
+    return " ".join([*ranges(keys), *(f"--select {asset}" for asset in assets)])

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from replay_pipeline.compute.recipes import Recipe, Stored
 from replay_pipeline.options import RunOptions
 from replay_pipeline.project.calendar import Partition
+from replay_pipeline.runs.audit.repairs import Repairs
 from replay_pipeline.runs.execution.builder import PartitionBuilder
 from replay_pipeline.runs.execution.decisions import Action, Compare, Decision, Retire
 from replay_pipeline.runs.execution.engine import Work, execute
@@ -50,11 +51,23 @@ def acknowledge(
 def _accept(builder: PartitionBuilder, asset: str) -> Iterator[Compare]:
     """Damage is not a digest, and stays a mismatch. Any other verdict is recorded if `status` would not know it."""
     for compared in rerun(builder, asset):
-        if compared.rerun.status == "mismatch" and "storage_damaged" not in compared.rerun.causes:
+        is_due = compared.rerun.status == "match" and _reads_what_differs(builder, asset)
+        if is_due or (compared.rerun.status == "mismatch" and "storage_damaged" not in compared.rerun.causes):
             builder.outcomes[asset].status = "acknowledged"
             yield Compare(asset, compared.rerun.model_copy(update={"status": "acknowledged"}))
         elif compared.rerun.status != builder.standing(asset):
             yield compared
+
+
+def _reads_what_differs(builder: PartitionBuilder, asset: str) -> bool:
+    """Whether a restatement is due in another calendar, which would be carried into this asset."""
+    repairs, reads = Repairs(builder.graph, builder.state.store), builder.graph.earlier(asset)
+    return any(
+        repairs.state(part.key).status(read.asset).status in ("backdated", "mismatch")
+        for read in reads
+        if read.calendar
+        for part in builder.planner.earlier(read).parts()
+    )
 
 
 def _retire(builder: PartitionBuilder, asset: str) -> list[Retire]:

@@ -1,6 +1,6 @@
-"""Publish new versions of what differs: one commit per partition, carried to dependants and to later partitions."""
+"""Publish new versions of what differs: one commit per partition, carried to all that read it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from graphlib import CycleError
@@ -15,7 +15,7 @@ from replay_pipeline.runs.execution.builder import PartitionBuilder
 from replay_pipeline.runs.execution.decisions import Action, Compare, Decision, Publish
 from replay_pipeline.runs.execution.engine import Work, builds_in_order, execute
 from replay_pipeline.runs.execution.foresight import Expected
-from replay_pipeline.runs.outcomes import Outcome
+from replay_pipeline.runs.outcomes import STOPS_HERE, Outcome
 from replay_pipeline.runs.planning.planner import Planner
 from replay_pipeline.runs.workspace import Workspace
 from replay_pipeline.sql.inputs import InputRef
@@ -37,10 +37,12 @@ def restate(
     keep_inputs: bool,
 ) -> list[Outcome]:
     decide = partial(_decide, reason, keep_inputs)
-    asked = set(partitions)
+    asked = {partition.key for partition in partitions}
 
     def expected(planner: Planner, asset: str) -> Recipe | None:
-        return planner.compared(asset, keep_inputs) if planner.partition in asked and asset in planner.latest else None
+        return (
+            planner.compared(asset, keep_inputs) if planner.partition.key in asked and asset in planner.latest else None
+        )
 
     outcomes = carrying_forward(workspace, partitions, assets, options, decide, expected=expected)
     return after_races(workspace, outcomes, options, decide)
@@ -66,26 +68,29 @@ def after_races(
 
     while reads := _superseded_by_or_in(graph, workspace.store, found.values()) - examined:
         examined |= reads
-        partitions = graph.config.calendar.among({each.key for each in reads}, None, None)
+        partitions = graph.config.among({each.key for each in reads})
         for each in carrying_forward(workspace, partitions, [], options, partial(with_readers, reads)):
             if each.status != "match":
                 found[each.partition, each.asset] = each
     return list(found.values())
 
 
-def _superseded_by_or_in(graph: Graph, store: StoreView, outcomes: Iterable[Outcome]) -> set[SupersededRead]:
+def _superseded_by_or_in(graph: Graph, store: StoreView, outcomes: Collection[Outcome]) -> set[SupersededRead]:
     """The superseded reads, by now, in which these outcomes published the reader or what superseded its input."""
     own = {(each.partition, each.asset) for each in outcomes if each.status in ("published", "restated")}
-    if not (own and builds_in_order(graph)):
+    stopped = {each.partition for each in outcomes if each.status == "acknowledged" and each.caution == STOPS_HERE}
+    if not (own and any(map(graph.earlier, graph.assets))):
         return set()
     with suppress(DamageError):  # it is raised again for whatever needs this ledger
         store.current_ledgers()
-    superseded, first = Superseded(store), min(key for key, _ in own)
+    superseded, first = Superseded(store), min(each.cutoff for each in outcomes)
     return {
         each
-        for partition in graph.config.calendar.among(store.partitions(), first, None)
+        for partition in graph.config.among(store.partitions())
+        if partition.key not in stopped and store.as_recorded(partition).cutoff >= first
         for each in superseded.reads(partition.key)
-        if each.reader in graph.models
+        if each.reader in graph.on(partition.calendar)
+        and not (each.read.calendar and store.ledger(each.key).has_acknowledgement)
         and not own.isdisjoint([(each.key, each.reader), *((key, each.read.asset) for key in each.restated)])
     }
 
@@ -101,22 +106,43 @@ def carrying_forward(
 ) -> list[Outcome]:
     """Give `decide` the published assets to examine: those asked for, and the later ones that read a new version.
 
-    It is called for the `earlier` partitions too.
+    It is called for the `earlier` partitions too. Into another calendar, this is carried only as far as an
+    acknowledged partition.
     """
-    asked = {partition.key for partition in partitions}
-    reached = list(partitions)
-    if partitions and builds_in_order(workspace.graph):
-        reached = workspace.config.calendar.among(workspace.store.partitions(), partitions[0].key, None)
-    keys = {partition.key for partition in reached}
+    asked, outcomes = {partition.key for partition in partitions}, list[Outcome]()
+    reached: dict[str, Partition] = {}
 
-    def with_seeds(builder: PartitionBuilder) -> Decision:
-        seeds = {*(assets if builder.partition.key in asked else ()), *_outdated(builder, keys)}
-        return decide(builder, seeds & set(builder.planner.latest))
+    def with_seeds(is_carried: bool, builder: PartitionBuilder) -> Decision:
+        own = {name for name in assets if builder.partition.key in asked and name in builder.graph}
+        own, outdated = own & builder.planner.latest.keys(), _outdated(builder, reached.keys())
+        if is_carried and not outdated <= own and builder.ledger.has_acknowledgement:
+            for name in outdated - own:
+                builder.report(name, "acknowledged").caution = STOPS_HERE
+            outdated = set()
+        return decide(builder, own | outdated)
 
-    return execute(workspace, [*earlier, *reached], Work(with_seeds, assets, expected=expected), options)
+    for graph in workspace.graph.on_each():
+        calendar, store = graph.config.calendar, workspace.store
+        read = graph.calendars.read_by(calendar.name)
+        since = min(
+            (store.as_recorded(each).cutoff for each in reached.values() if each.calendar in read), default=None
+        )
+        own = {each for each in partitions if each.calendar == calendar.name}
+        if since or (own and builds_in_order(graph)):
+            first = min((each.start for each in own), default=None)
+            own |= {
+                each
+                for each in calendar.among(store.partitions(), None, None)
+                if (first and each.start >= first) or (since and store.as_recorded(each).cutoff >= since)
+            }
+        reached |= {each.key: each for each in own}
+        if own := own | {each for each in earlier if each.calendar == calendar.name}:
+            work = Work(partial(with_seeds, bool(since)), [each for each in assets if each in graph], expected=expected)
+            outcomes += execute(workspace.on(calendar.name), sorted(own, key=lambda each: each.start), work, options)
+    return outcomes
 
 
-def _outdated(builder: PartitionBuilder, keys: set[str]) -> set[str]:
+def _outdated(builder: PartitionBuilder, keys: Collection[str]) -> set[str]:
     """The models that read a version of one of these partitions which is no longer the newest.
 
     Going by the ledger, and not by what this run restated, lets a second run finish what a crash interrupted.

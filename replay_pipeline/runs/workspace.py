@@ -1,6 +1,6 @@
 """What a command works with."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from replay_pipeline import warehouse
 from replay_pipeline.models.graph import Graph
+from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.loading import Config
 from replay_pipeline.store import Store
 
@@ -38,7 +39,16 @@ class Workspace:
         return self.load_graph()
 
     def with_graph(self, graph: Graph) -> "Workspace":
-        return replace(self, load_graph=lambda: graph)
+        return replace(self, config=graph.config, load_graph=lambda: graph)
+
+    def on(self, calendar: str) -> "Workspace":
+        return replace(self, config=self.config.on(calendar), load_graph=lambda: self.graph.on(calendar))
+
+    def split(self, partitions: Sequence[Partition]) -> Iterator[tuple["Workspace", list[Partition]]]:
+        """Each calendar that has some of the partitions, after those that it reads."""
+        for calendar in self.graph.calendars.order:
+            if own := [each for each in partitions if each.calendar == calendar]:
+                yield self.on(calendar), own
 
     def refresh_warehouse(self) -> None:
         warehouse.refresh(self.config, self.store, self.graph.model_columns)

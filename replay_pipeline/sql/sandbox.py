@@ -23,7 +23,7 @@ from replay_pipeline.digest import Digest, Digester
 from replay_pipeline.errors import BuildError
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.sql.guard import Select
-from replay_pipeline.sql.inputs import LOOKBACKS, InputRef
+from replay_pipeline.sql.inputs import InputRef
 from replay_pipeline.sql.timeouts import limited
 from replay_pipeline.sql.types import output_columns, refuse_twins
 from replay_pipeline.store.outputs import PLAINER
@@ -67,10 +67,7 @@ def _in_memory(held: ExitStack, zone: str, share: float | None = None) -> "Sandb
 
 
 def _connect(held: ExitStack, zone: str, share: float | None, **settings: str) -> duck.Connection:
-    db = held.enter_context(duck.connect(zone, share, threads=1, **settings))
-    for schema in LOOKBACKS:
-        db.execute(f"CREATE SCHEMA {schema}")
-    return db
+    return held.enter_context(duck.connect(zone, share, threads=1, **settings))
 
 
 class Sandbox:
@@ -242,7 +239,8 @@ class Sandbox:
         stream, view = duck.Stream(table), f"{read.lookback} {read.asset}" if read.lookback else read.asset
         self.db.register(view, stream)
         if read.lookback:
-            name = f"{read.lookback}.{duck.name(read.asset)}"
+            name = f"{duck.name(read.lookback)}.{duck.name(read.asset)}"
+            self.db.execute(f"CREATE SCHEMA IF NOT EXISTS {duck.name(read.lookback)}")
             self.db.execute(f"CREATE OR REPLACE VIEW {name} AS FROM temp.{duck.name(view)}")
         self._streams[read] = stream
 

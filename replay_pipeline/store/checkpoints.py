@@ -60,7 +60,7 @@ def faults(files: Files, damaged: Collection[str]) -> Iterator[tuple[str, str]]:
 
 
 def _subject(folder: str) -> str:
-    return LEDGERS if re.fullmatch(rf"{LEDGERS}/[\w%-]+", folder) else folder
+    return LEDGERS if re.fullmatch(rf"{LEDGERS}/[\w%.-]+", folder) else folder
 
 
 def _parsed(content: bytes) -> Copies:

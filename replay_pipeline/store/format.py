@@ -13,10 +13,10 @@ FORMAT = 2
 CHANGE_FILES, PUSHDOWN, ONE_ANSWER = "change-files", "pushdown", "one-answer"
 ABSENCES, GROUPED_DUMPS, REREADS = "absences", "grouped-dumps", "rereads"
 DELETIONS, POLLS, REINSERTS = "deletions", "polls", "reinserts"
-CARRIED_ERASURES, RENAMES = "carried-erasures", "renames"
+CARRIED_ERASURES, RENAMES, CALENDARS = "carried-erasures", "renames", "calendars"
 FEATURES = frozenset(
     {ABSENCES, CARRIED_ERASURES, CHANGE_FILES, DELETIONS, GROUPED_DUMPS, POLLS, PUSHDOWN, REINSERTS, RENAMES, REREADS}
-    | {ONE_ANSWER}
+    | {ONE_ANSWER, CALENDARS}
 )
 MARKER = "store.json"
 

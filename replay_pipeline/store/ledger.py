@@ -35,9 +35,13 @@ class Input(Record):
 
 
 class EarlierInput(Record):
-    """The earlier partitions of an asset that a model read: all from `first` on, at version 1 unless listed."""
+    """The earlier partitions of an asset that a model read: all from `first` on, at version 1 unless listed.
+
+    Those of another calendar end at `last`.
+    """
 
     first: str | None = None
+    last: str | None = None
     versions: dict[str, int] = {}
     columns: dict[str, str]
 
@@ -436,6 +440,13 @@ class Ledger(Log[LedgerEntry]):
         """The digest that was last accepted in place of the newest version's."""
         entry = self.acknowledgement(asset)
         return entry.reruns[asset].digest if entry else None
+
+    @property
+    def has_acknowledgement(self) -> bool:
+        """Of the newest version of any asset."""
+        return any(each.kind == "acknowledge" for each in self.entries) and any(
+            map(self.acknowledgement, self.latest())
+        )
 
     def acknowledgement(self, asset: str) -> LedgerEntry | None:
         reruns = reversed(self.reruns(asset))

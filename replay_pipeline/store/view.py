@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 
 from replay_pipeline.errors import DamageError, ProjectError
 from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.keys import CALENDAR, calendar_of
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.s3 import is_s3, valid_store
 from replay_pipeline.store import change_files, checkpoints
@@ -23,16 +24,16 @@ from replay_pipeline.store.format import FORMAT, RENAMES, Marker
 from replay_pipeline.store.heads import Heads, HeadsEntry
 from replay_pipeline.store.history import History, SourceLog, commit_adapter
 from replay_pipeline.store.ledger import AssetVersion, Ledger, ModelVersion
-from replay_pipeline.store.locked_settings import LockedSettings
 from replay_pipeline.store.log import Head, Log
 from replay_pipeline.store.maintenance import MAINTENANCE, Erasure, Finish, Maintenance
 from replay_pipeline.store.renames import Rename, SourceNames
 from replay_pipeline.store.s3 import S3Files
 from replay_pipeline.store.storage import ChangeRef, Pin
+from replay_pipeline.store.terms import LockedSettings
 
 L = TypeVar("L", bound=Log[Any])
 _SOURCE = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
-_KEY = re.compile(r"\d{4}-\d\d-\d\d(-\d\d:\d\d([+-]\d{4})?)?")
+_KEY = re.compile(rf"({CALENDAR}\.)?" r"\d{4}-\d\d-\d\d(-\d\d:\d\d([+-]\d{4})?)?")
 
 
 class StoreView:
@@ -245,9 +246,10 @@ class StoreView:
         self.read_ahead(keys)
         return {key: self.ledger(key) for key in keys}
 
-    def partitions(self) -> list[str]:
-        """The keys that may have a ledger."""
-        return sorted(filter(_KEY.fullmatch, map(unquote, self._folders_in("ledger"))))
+    def partitions(self, calendar: str | None = None) -> list[str]:
+        """The keys that may have a ledger, of one calendar or of all."""
+        keys = filter(_KEY.fullmatch, map(unquote, self._folders_in("ledger")))
+        return sorted(key for key in keys if calendar in (None, calendar_of(key)))
 
     def unread_locked_settings(self) -> Log[LockedSettings]:
         return Log(self.files, "terms", TypeAdapter(LockedSettings), self.heads.by_folder.get("terms"))

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from replay_pipeline import duck
 from replay_pipeline.errors import BuildError
-from replay_pipeline.project.calendar import Calendar
+from replay_pipeline.project.business_days import BusinessOffset
+from replay_pipeline.project.calendar import Calendar, Partition
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.settings import ColumnRoles, JoinSettings
 from replay_pipeline.project.times import microseconds
@@ -25,7 +26,7 @@ def definition_of(config: Config, name: str) -> str:
     definition = {
         "join": table.model_dump(mode="json", by_alias=True, exclude_defaults=True),
         "sources": {each: config.settings.roles(each).model_dump(exclude_none=True) for each in sources},
-        "start": config.calendar.first.key,
+        "start": config.calendar.first.label,
     }
     return json.dumps(definition, indent=1) + "\n"
 
@@ -76,8 +77,15 @@ class DeclaredJoin:
             parts.append(Join(db, "_decisions", sources[lookup.source], self.roles[lookup.source], lookup).answers())
         return parts
 
+    def is_first_at_its_cutoff(self, partition: Partition) -> bool:
+        """Business days can give several partitions one cutoff. Its decisions fall due only once."""
+        if not isinstance(self.calendar.offset, BusinessOffset) or partition.label == self.start:
+            return True
+        before = self.calendar.before(partition)
+        return not before or before.cutoff != self.calendar.containing(partition.start).cutoff
+
     def _cutoffs(self, sealed: Mapping[str, datetime], last: datetime) -> list[datetime]:
         """Every cutoff up to `last`. A sealed partition keeps its own, though the zone's rules may have moved since."""
         partitions = self.calendar.following(self.calendar.first_from(self.start))
         cutoffs = (sealed.get(partition.key, partition.cutoff) for partition in partitions)
-        return list(takewhile(lambda cutoff: cutoff <= last, cutoffs))
+        return list(dict.fromkeys(takewhile(lambda cutoff: cutoff <= last, cutoffs)))

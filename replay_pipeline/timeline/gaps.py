@@ -68,7 +68,7 @@ def pressing_refusals(config: Config, name: str, history: History, now: datetime
     """The open refusals, without those whose gap a later dump has ended and holds up no partition."""
     pressing = []
     for refusal, begin, end in _refused_spans(config, name, history, now):
-        closed = config.calendar.between(None, None, now) if begin and end else []
+        closed = (each for calendar in config.calendars.values() for each in calendar.between(None, None, now))
         if not (begin and end) or any(begin <= each.cutoff < end and each.key not in history.sealed for each in closed):
             pressing.append(refusal)
     return pressing

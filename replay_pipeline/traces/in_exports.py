@@ -8,6 +8,7 @@ from replay_pipeline import duck
 from replay_pipeline.exports.destinations import open_destination
 from replay_pipeline.exports.parquet import ParquetFiles
 from replay_pipeline.exports.postgres import PostgresSchema
+from replay_pipeline.exports.selection import table_name
 from replay_pipeline.project.loading import Config
 from replay_pipeline.store import StoreView
 from replay_pipeline.traces import scanning
@@ -24,7 +25,7 @@ def holding(
             return sorted({f"the table {table}" for table, cell in cells if values.in_cell(cell)})
         assert isinstance(destination, ParquetFiles)
         found = list[str]()
-        for model in models:
+        for model in map(table_name, models):
             destination.delete_old_versions(model)
             with TemporaryDirectory(prefix="replay-") as folder:
                 files = destination.local_copies(model, Path(folder)) if values.all else {}

@@ -2,7 +2,7 @@
 
 from replay_pipeline.warehouse.file import WAREHOUSE, connect, refresh
 from replay_pipeline.warehouse.preview import clear_preview, write_preview
-from replay_pipeline.warehouse.views import LATEST, Models, Published, newest, published, view
+from replay_pipeline.warehouse.views import LATEST, Models, Published, newest, published, schemas, view
 
 __all__ = [
     "LATEST",
@@ -14,6 +14,7 @@ __all__ = [
     "newest",
     "published",
     "refresh",
+    "schemas",
     "view",
     "write_preview",
 ]

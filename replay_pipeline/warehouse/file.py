@@ -101,7 +101,9 @@ def built_file(wanted: list[View]) -> Iterator[Path]:
         file = Path(folder) / WAREHOUSE
         with duck.connect() as db:
             db.execute(f"ATTACH {duck.text(str(file))} AS warehouse (TYPE duckdb, STORAGE_VERSION 'v1.0.0')")
-            db.execute(f"USE warehouse; BEGIN; CREATE SCHEMA {LATEST}")
+            db.execute("USE warehouse; BEGIN")
+            for schema in sorted({LATEST, *(each.schema for each in wanted)} - {"main"}):
+                db.execute(f"CREATE SCHEMA {duck.name(schema)}")
             for each in wanted:
                 _create(db, each)
             db.execute("COMMIT; CHECKPOINT warehouse; USE memory; DETACH warehouse")
@@ -109,7 +111,7 @@ def built_file(wanted: list[View]) -> Iterator[Path]:
 
 
 def _create(db: duck.Connection, view: View) -> None:
-    name = f"{view.schema}.{duck.name(view.name)}"
+    name = f"{duck.name(view.schema)}.{duck.name(view.name)}"
     try:
         db.execute(f"CREATE VIEW {name} AS {view.query}")
     except duck.OutOfMemoryException:

@@ -7,6 +7,7 @@ from functools import partial
 
 from replay_pipeline import duck
 from replay_pipeline.errors import DamageError
+from replay_pipeline.project.keys import BASE, calendar_of, qualified, unqualified
 from replay_pipeline.store import StoreView, change_files, outputs
 from replay_pipeline.store.checksums import checksum
 from replay_pipeline.store.ledger import ModelVersion
@@ -38,9 +39,15 @@ def views(store: StoreView, models: Models) -> list[View]:
     """`models` has the columns of each model, where they are known, for the views that have nothing published yet."""
     found = []
     for name, versions in published(store, models).items():
-        found.append(_view_or_failure(store, "main", name, versions, models[name]))
-        found.append(_view_or_failure(store, LATEST, name, newest(versions), models[name]))
+        whole, last = schemas(name)
+        found.append(_view_or_failure(store, whole, name, versions, models[name]))
+        found.append(_view_or_failure(store, last, name, newest(versions), models[name]))
     return found
+
+
+def schemas(model: str) -> tuple[str, str]:
+    """That of the view of all a model's partitions, and that of its newest."""
+    return ("main", LATEST) if (calendar := calendar_of(model)) == BASE else (calendar, f"{LATEST}_{calendar}")
 
 
 def newest(versions: Mapping[str, ModelVersion]) -> dict[str, ModelVersion]:
@@ -52,13 +59,13 @@ def _view_or_failure(
     store: StoreView, schema: str, name: str, versions: Mapping[str, ModelVersion], columns: Mapping[str, str] | None
 ) -> View:
     try:
-        return View(name, view(store, name, versions, columns), schema=schema)
+        return View(unqualified(name), view(store, name, versions, columns), schema=schema)
     except DamageError as error:
         damage = DamageError(
             f"The warehouse cannot show {name}. {error.problem}",
             "Restore it from a backup, and run `replay backfill`. `replay fsck` lists what the damage touches.",
         )
-        return View(name, _failing(versions, str(damage)), damage, schema)
+        return View(unqualified(name), _failing(versions, str(damage)), damage, schema)
 
 
 def _failing(versions: Mapping[str, ModelVersion], message: str) -> str:
@@ -70,12 +77,16 @@ def _failing(versions: Mapping[str, ModelVersion], message: str) -> str:
 
 
 def published(store: StoreView, models: Iterable[str]) -> Published:
-    """Each model's newest version, by partition. A partition whose ledger is damaged stops everything."""
+    """Each model's newest version, by the partition's label. Another calendar's model is named CALENDAR.MODEL.
+
+    A partition whose ledger is damaged stops everything.
+    """
     found: Published = {name: {} for name in models}
     for key, ledger in store.current_ledgers().items():
+        calendar, label = calendar_of(key), unqualified(key)
         for name, version in ledger.latest().items():
-            if name in found and isinstance(version, ModelVersion):
-                found[name][key] = version
+            if (model := qualified(calendar, name)) in found and isinstance(version, ModelVersion):
+                found[model][label] = version
     return found
 
 
@@ -114,7 +125,8 @@ def view(store: StoreView, model: str, versions: Mapping[str, ModelVersion], col
 
 def _not_stored(model: str, versions: Mapping[str, ModelVersion], columns: Mapping[str, str]) -> str:
     """It fails unless a condition on `_partition`, which is applied before the aggregate, rules these out."""
-    advice = f". Filter on _partition, or use `replay show {model} KEY`, which computes them where it can."
+    command = f"replay show {unqualified(model)} {qualified(calendar_of(model), 'KEY')}"
+    advice = f". Filter on _partition, or use `{command}`, which computes them where it can."
     failure = (
         f"error({duck.text(f'The rows of {model} are not kept for ')} || max(_partition) || "
         f"{duck.text(advice)})::VARCHAR"
@@ -151,7 +163,9 @@ def _from_changes(store: StoreView, model: str, columns: dict[str, str], version
         f"{key},{each.version}": each.storage for key, each in versions.items() if isinstance(each.storage, ChangeRef)
     }
     labels = "split_part(_label, ',', 1) AS _partition, split_part(_label, ',', 2)::BIGINT AS _version"
-    return change_files.rows_query(columns, labelled, partial(store.parent_of, model), store.blobs.paths, labels)
+    return change_files.rows_query(
+        columns, labelled, partial(store.parent_of, unqualified(model)), store.blobs.paths, labels
+    )
 
 
 def _from_whole_files(store: StoreView, columns: dict[str, str], versions: dict[str, ModelVersion]) -> str:

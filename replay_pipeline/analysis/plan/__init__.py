@@ -12,6 +12,7 @@ from replay_pipeline.compute.evaluation import Evaluator
 from replay_pipeline.models.graph import Graph
 from replay_pipeline.options import RunOptions
 from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.keys import by_calendar, calendar_of, qualified, unqualified
 from replay_pipeline.runs.audit import versions as audit
 from replay_pipeline.runs.audit.removed import removed_assets
 from replay_pipeline.runs.libraries import moved_libraries
@@ -41,24 +42,32 @@ def make_plan(
     """
     graph, scratch = workspace.graph, workspace.store
     gone = {} if hindsight else removed_assets(graph, scratch, partitions)
-    present = [each for each in assets if each in graph]
+    present = [each for each in assets if each in graph.assets]
     noted = caveats(graph, scratch, partitions, present) if hindsight else []
     outcomes = (with_hindsight if hindsight else predict)(
         workspace, partitions, present, replace(options, details=False)
     )
-    by_asset: dict[str, list[Outcome]] = {name: [] for name in graph.order}
+    by_asset: dict[str, list[Outcome]] = {}
     for outcome in outcomes.all:
-        by_asset.setdefault(outcome.asset, []).append(outcome)
-    zone = graph.config.settings.project.timezone
-    with duck.connect(zone) as db, open_evaluator(workspace) as evaluator:
-        found = [_of_asset(db, graph, evaluator, name, by_asset[name], name in outcomes.new) for name in graph.order]
-    found = [each for each in found if each.asset in assets or each.change != "unchanged"]
-    changed = [each for each in found if each.change == "changed" and each.asset in graph.models]
+        by_asset.setdefault(qualified(calendar_of(outcome.partition), outcome.asset), []).append(outcome)
+    asked, found = {each.calendar for each in partitions} or set(graph.calendars.order), list[AssetPlan]()
+    with duck.connect(graph.config.calendar.zone.key) as db, open_evaluator(workspace) as evaluator:
+        for own in graph.on_each():
+            calendar = own.config.calendar.name
+            for name in (qualified(calendar, asset) for asset in own.order):
+                each = _of_asset(db, own, evaluator, unqualified(name), by_asset.get(name, []), name in outcomes.new)
+                if each.change != "unchanged" or (calendar in asked and each.asset in assets):
+                    found.append(replace(each, asset=name))
+    changed = [each for each in found if each.change == "changed" and unqualified(each.asset) in graph.models]
     for each in changed[: _SAMPLED_MODELS * options.details]:
-        _add_sample(workspace, each, by_asset[each.asset])
-    for name, keys in ((name, keys) for name, keys in gone.items() if name in assets):
-        rows = sum(scratch.ledger(key).latest()[name].rows for key in keys)
-        found.append(AssetPlan(name, "removed", spans_of(graph.config.calendar, keys), rows_removed=rows))
+        _add_sample(workspace.on(calendar_of(each.asset)), each, by_asset[each.asset])
+    for name in (name for name in gone if name in assets):
+        for calendar, keys in by_calendar(gone[name]).items():
+            rows, spans = (
+                sum(scratch.ledger(key).latest()[name].rows for key in keys),
+                spans_of(graph.config.calendars[calendar], keys),
+            )
+            found.append(AssetPlan(qualified(calendar, name), "removed", spans, rows_removed=rows))
     notes = (
         _unverified(scratch, outcomes.all)
         if partitions
@@ -113,7 +122,7 @@ def _add_sample(workspace: Workspace, plan: AssetPlan, outcomes: list[Outcome]) 
     ]:
         chosen = min(restated, key=lambda each: max(each.rows or 0, _QUICK_ROWS))
         partition, number = workspace.config.calendar.partition(chosen.partition), chosen.version or 0
-        (found,) = audit.diffs(workspace, [partition], plan.asset, (number - 1, number), limit=_SAMPLE_ROWS)
+        (found,) = audit.diffs(workspace, [partition], chosen.asset, (number - 1, number), limit=_SAMPLE_ROWS)
         plan.sample, plan.sample_key = found.table, chosen.partition
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 from replay_pipeline.analysis.plan.prediction import Predicted, Prediction
 from replay_pipeline.compute.recipes import Computed, EventTime, Recipe, Snapshot
@@ -10,7 +11,7 @@ from replay_pipeline.models.joins import JoinModel
 from replay_pipeline.options import RunOptions
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.loading import Config
-from replay_pipeline.project.settings import RECEIVED_AT
+from replay_pipeline.project.sources import RECEIVED_AT
 from replay_pipeline.runs.execution.builder import PartitionBuilder
 from replay_pipeline.runs.execution.decisions import Decision
 from replay_pipeline.runs.execution.engine import Work, builds_in_order, execute
@@ -25,18 +26,22 @@ from replay_pipeline.wording import format_list
 def with_hindsight(
     workspace: Workspace, partitions: Sequence[Partition], assets: list[str], options: RunOptions
 ) -> Predicted:
-    """Where a model reads earlier partitions, those get hindsight too, whatever the range."""
+    """Where a model reads other partitions, those get hindsight too, whatever the range."""
     graph, scratch = workspace.graph, workspace.store
     asked, wanted, reached = {each.key for each in partitions}, set(graph.with_ancestors(assets)), partitions
-    if partitions and builds_in_order(graph):
-        wanted, reached = set(graph.order), graph.config.calendar.among(scratch.partitions(), None, partitions[-1].key)
+    if any(builds_in_order(graph.on(calendar)) for calendar in {each.calendar for each in partitions}):
+        last, published = max(each.cutoff for each in partitions), graph.config.among(scratch.partitions())
+        wanted, reached = set(graph.assets), [each for each in published if each.cutoff <= last]
 
     def decide(builder: PartitionBuilder) -> Decision:
-        return Decision(_Hindsight(builder, set()).actions(wanted & builder.planner.latest.keys()), "restate")
+        seeds = {name for name in wanted if name in builder.graph and name in builder.planner.latest}
+        return Decision(_Hindsight(builder, set()).actions(seeds), "restate")
 
     times = {name: time for name in graph.config.sources if (time := _event_time(graph.config, name))}
     options = replace(options, checks=False)  # a failing check would hide the difference
-    outcomes = execute(workspace, reached, Work(decide, assets, hindsight=times), options)
+    outcomes = chain(
+        *(execute(*each, Work(decide, assets, hindsight=times), options) for each in workspace.split(reached))
+    )
     return Predicted([each for each in outcomes if each.partition in asked and each.asset in assets], set())
 
 
@@ -47,7 +52,8 @@ def caveats(graph: Graph, store: StoreView, partitions: Sequence[Partition], ass
         name
         for partition in partitions
         for name, version in store.ledger(partition.key).latest().items()
-        if name in graph.models and not graph.models[name].made(version) and not graph.is_superseded(name, partition)
+        if name in (own := graph.on(partition.calendar)).models
+        and not (own.models[name].made(version) or own.is_superseded(name, partition))
     }
     notes = [f"Without an event_time column, these stay as published: {format_list(undated)}."] if undated else []
     return [*notes, f"The differences include the edits to {format_list(sorted(edited))}."] if edited else notes

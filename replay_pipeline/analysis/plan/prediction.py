@@ -13,9 +13,9 @@ from replay_pipeline.models.python.data_files import names_data_files
 from replay_pipeline.models.python.model import PythonModel
 from replay_pipeline.options import RunOptions
 from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.keys import calendar_of, qualified
 from replay_pipeline.runs.execution.builder import PartitionBuilder
 from replay_pipeline.runs.execution.decisions import Decision, Publish
-from replay_pipeline.runs.execution.engine import builds_in_order
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.runs.restate import Restatement, carrying_forward
 from replay_pipeline.runs.workspace import Workspace
@@ -26,7 +26,7 @@ from replay_pipeline.traversal import inputs_first
 
 
 class Predicted(NamedTuple):
-    """An outcome that is a `match` with no digest was not computed. The assets in `new` are published nowhere."""
+    """An outcome that is a `match` with no digest was not computed. Those in `new` were never on their calendar."""
 
     all: list[Outcome]
     new: set[str]
@@ -34,24 +34,29 @@ class Predicted(NamedTuple):
 
 def predict(workspace: Workspace, partitions: Sequence[Partition], assets: list[str], options: RunOptions) -> Predicted:
     graph, scratch = workspace.graph, workspace.store
-    new, keys = set(graph.order), scratch.partitions()
+    keys, asked = scratch.partitions(), {each.key for each in partitions}
+    new = {name: set(members) for name, members in graph.calendars.members.items()}
     for key in [*(each.key for each in partitions), *reversed(keys)]:
-        new -= scratch.ledger(key).latest().keys() if new else set()
-    asked, earlier = {each.key for each in partitions}, []
-    read_later = {read.asset for name in graph.models for read in graph.earlier(name)} & new
-    if partitions and read_later and builds_in_order(graph):
-        earlier = graph.config.calendar.among(keys, None, partitions[0].key)[:-1]
-
+        own = new[calendar_of(key)]
+        own -= scratch.ledger(key).latest().keys() if own else set()
+    read_later: dict[str, set[str]] = {name: set() for name in new}
+    for calendar, members in graph.calendars.members.items():
+        for read in (read for name in members for read in graph.earlier(name)):
+            read_later[read.calendar or calendar] |= {read.asset} & new[read.calendar or calendar]
+    last = max((each.cutoff for each in partitions), default=None)
+    earlier = [each for each in graph.config.among(keys) if last and read_later[each.calendar] and each.cutoff <= last]
     pythons = (each for each in graph.models.values() if isinstance(each, PythonModel))
     file_readers = {each.name for each in pythons if names_data_files(each.source)}
 
     def decide(builder: PartitionBuilder, seeds: set[str]) -> Decision:
-        wanted = new & set(assets) if builder.partition.key in asked else set()
-        seeds = seeds | wanted | read_later if builder.planner.latest else set()
+        calendar = builder.partition.calendar
+        wanted = new[calendar] & set(assets) if builder.partition.key in asked else set()
+        seeds = seeds | wanted | read_later[calendar] if builder.planner.latest else set()
         return Decision(Prediction(builder, file_readers).actions(seeds), "restate")
 
     outcomes = carrying_forward(workspace, partitions, assets, options, decide, earlier)
-    return Predicted([each for each in outcomes if each.partition in asked or each.asset not in new], new)
+    told = [each for each in outcomes if each.partition in asked or each.asset not in new[calendar_of(each.partition)]]
+    return Predicted(told, {qualified(calendar, name) for calendar, own in new.items() for name in own})
 
 
 class Prediction(Restatement):

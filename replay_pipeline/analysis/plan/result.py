@@ -56,16 +56,19 @@ class Span:
 def spans_of(calendar: Calendar, keys: Iterable[str]) -> list[Span]:
     spans: list[Span] = []
     for partition in calendar.among(keys, None, None):
-        if spans and (before := calendar.before(partition)) and before.key == spans[-1].last:
-            spans[-1] = Span(spans[-1].first, partition.key, spans[-1].partitions + 1)
+        if spans and (before := calendar.before(partition)) and before.label == spans[-1].last:
+            spans[-1] = Span(spans[-1].first, partition.label, spans[-1].partitions + 1)
         else:
-            spans.append(Span(partition.key, partition.key, 1))
+            spans.append(Span(partition.label, partition.label, 1))
     return spans
 
 
 @dataclass
 class AssetPlan:
-    """`spans` has the partitions that differ or fail. `sample` has a few differing rows of the one at `sample_key`."""
+    """`spans` has the partitions that differ or fail. `sample` has a few differing rows of the one at `sample_key`.
+
+    An `asset` of another calendar is named CALENDAR.ASSET.
+    """
 
     asset: str
     change: Change

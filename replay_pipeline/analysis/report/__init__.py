@@ -6,7 +6,9 @@ template is given nothing else, so there is nothing for it to withhold.
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
+from itertools import chain
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -19,12 +21,13 @@ from replay_pipeline.analysis.report.tenants import tenants_of
 from replay_pipeline.analysis.report.text import cleaned
 from replay_pipeline.errors import UsageError
 from replay_pipeline.options import require_writable
-from replay_pipeline.project.times import format_duration
+from replay_pipeline.project.keys import BASE, by_calendar, unqualified
+from replay_pipeline.project.settings import format_offset
 from replay_pipeline.runs.audit.removed import removed_assets
 from replay_pipeline.runs.workspace import Workspace
 from replay_pipeline.wording import count, format_list
 
-_PROJECT_FIELDS = ("name", "start", "cadence", "timezone", "cutoff_offset")
+_PROJECT_FIELDS = ("name", "start", "timezone")
 
 
 def write_report(workspace: Workspace, tenants: Sequence[str], file: Path, *, hindsight: bool = False) -> None:
@@ -52,11 +55,23 @@ def _worded(seconds: float) -> str:
     return f"{number} {unit}{'' if number == '1' else 's'}"
 
 
+def _extent(keys: Collection[str]) -> str:
+    """
+    >>> _extent(["2026-03-09", "close.2026-03-01", "2026-03-10"])
+    '2 partitions, 2026-03-09 to 2026-03-10, and 1 partition of close, 2026-03-01'
+    """
+    return ", and ".join(
+        f"{count(len(own), 'partition')}{'' if name == BASE else f' of {name}'}, "
+        + " to ".join(dict.fromkeys(map(unqualified, (own[0], own[-1]))))
+        for name, own in by_calendar(sorted(keys)).items()
+    )
+
+
 def _render(workspace: Workspace, named: Sequence[str], hindsight: Hindsight | None) -> str:
     config, graph, store, now = workspace.config, workspace.graph, workspace.store, clock.now()
     tenants = tenants_of(config, store, named)
-    partitions = config.calendar.between(None, None, now)
-    removed = [] if named else sorted(removed_assets(graph, store, partitions))
+    closed = {name: calendar.between(None, None, now) for name, calendar in config.calendars.items()}
+    removed = [] if named else sorted(removed_assets(graph, store, [*chain(*closed.values())]))
     environment = Environment(
         loader=PackageLoader(__name__, "."),
         autoescape=True,
@@ -67,7 +82,8 @@ def _render(workspace: Workspace, named: Sequence[str], hindsight: Hindsight | N
     environment.filters.update(
         counted=count,
         listing=format_list,
-        duration=format_duration,
+        duration=format_offset,
+        extent=_extent,
         roughly=_worded,
         figure=wording.figure,
         percent=wording.percent,
@@ -81,7 +97,12 @@ def _render(workspace: Workspace, named: Sequence[str], hindsight: Hindsight | N
         tenants=tenants,
         states=states.STATES,
         charts=charts,
-        standing=states.partition_states(graph, store, partitions, removed),
+        calendars=[
+            states.partition_states(graph.on(name), store, own, removed)
+            for name, own in closed.items()
+            if own and graph.on(name).order
+        ],
+        no_states=Counter(),
         removed=removed,
         hindsight=hindsight,
         records=AuditTrail() if tenants else AuditTrail.read(config, store),

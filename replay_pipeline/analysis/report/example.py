@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 from replay_pipeline import duck
 from replay_pipeline.analysis.revisions import Revisions, change_of
-from replay_pipeline.project.settings import Source
+from replay_pipeline.project.sources import Source
 from replay_pipeline.project.times import from_microseconds
 from replay_pipeline.timeline.as_of import known_at
 

@@ -11,6 +11,7 @@ from replay_pipeline.analysis.plan.totals import NUMBER, sums_of_each
 from replay_pipeline.analysis.report.example import Points
 from replay_pipeline.compute.evaluation import Evaluator
 from replay_pipeline.options import RunOptions
+from replay_pipeline.project.keys import by_calendar, calendar_of, unqualified
 from replay_pipeline.runs.planning.evaluators import open_evaluator
 from replay_pipeline.runs.workspace import Workspace
 from replay_pipeline.store.ledger import AssetVersion, ModelVersion
@@ -37,20 +38,21 @@ class Hindsight:
 
 def measure(workspace: Workspace) -> Hindsight:
     graph, store = workspace.graph, workspace.store
-    partitions, zone = graph.config.calendar.among(store.partitions(), None, None), graph.config.calendar.zone
+    partitions, zone = graph.config.among(store.partitions()), graph.config.calendar.zone
     with workspace.scratch() as scratch, duck.connect(zone.key) as db:
         before = {each.key: scratch.store.ledger(each.key).latest() for each in partitions}
-        plan = make_plan(scratch, partitions, graph.order, RunOptions(), hindsight=True)
-        changed = [each for each in plan.assets if each.change == "changed" and each.asset in graph.models]
+        plan = make_plan(scratch, partitions, graph.assets, RunOptions(), hindsight=True)
+        changed = [each for each in plan.assets if each.change == "changed" and unqualified(each.asset) in graph.models]
         failed = [f"{each.asset} fails on the final data." for each in plan.assets if each.change == "failed"]
         more = ["More models differ. `replay plan --hindsight` has them all."] if len(changed) > _MODELS else []
         lines = []
         with open_evaluator(scratch) as evaluator:
             for each in changed[:_MODELS]:
-                published = _versions(each.asset, before.values())
-                final = _versions(each.asset, (scratch.store.ledger(key).latest() for key in before))
-                for column in _plotted(each, graph.key(each.asset)):
-                    both = (_line(db, evaluator, each.asset, side, column, zone) for side in (published, final))
+                name, keys = unqualified(each.asset), by_calendar(before)[calendar_of(each.asset)]
+                published = _versions(name, map(before.__getitem__, keys))
+                final = _versions(name, (scratch.store.ledger(key).latest() for key in keys))
+                for column in _plotted(each, graph.key(name)):
+                    both = (_line(db, evaluator, name, side, column, zone) for side in (published, final))
                     lines.append(Lines(each, column, *both))
     return Hindsight([*plan.notes, *failed, *more], lines)
 

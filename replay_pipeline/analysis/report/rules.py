@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from replay_pipeline.project.settings import RECEIVED_AT, Source
+from replay_pipeline.project.sources import RECEIVED_AT, Source
 from replay_pipeline.project.times import format_duration
 
 _BACKDATED = {

@@ -8,7 +8,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from replay_pipeline.models.graph import Graph
-from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.calendar import Calendar, Partition
+from replay_pipeline.project.keys import unqualified
 from replay_pipeline.runs.audit.status import status
 from replay_pipeline.store import StoreView
 
@@ -107,12 +108,18 @@ class PartitionStates:
     `runs` has, for each state, its ranges of consecutive partitions.
     """
 
+    calendar: Calendar
     keys: list[str]
     totals: Counter[str]
     assets: dict[str, Counter[str]]
     runs: dict[str, list[str]]
     layout: Layout
     cells: list[CalendarCell]
+
+    @property
+    def has_any(self) -> bool:
+        """Whether anything was published or sealed."""
+        return any(each["missing"] < len(self.keys) for each in self.assets.values())
 
 
 def partition_states(
@@ -125,19 +132,28 @@ def partition_states(
             continue
         state = "restated" if row["status"] == "published" and row["version"] > 1 else row["status"]
         assets[row["asset"]][state] += 1
-        states[row["partition"]] = _most_urgent(state, states.get(row["partition"], state))
+        label = unqualified(row["partition"])
+        states[label] = _most_urgent(state, states.get(label, state))
     runs: dict[str, list[str]] = {}
     for state, run in groupby(states, states.__getitem__):
         first, *rest = run
         runs.setdefault(state, []).append(f"{first} to {rest[-1]}" if rest else first)
     layout, cells = _layout(partitions), dict[tuple[str, int], CalendarCell]()
     for partition in partitions:
-        start, state = partition.start.astimezone(graph.config.calendar.zone), states[partition.key]
+        start, state = partition.start.astimezone(graph.config.calendar.zone), states[partition.label]
         place = layout.place(start)
         cells[place] = CalendarCell(
             *place, start.day, _most_urgent(state, cells[place].state if place in cells else state)
         )
-    return PartitionStates(list(states), Counter(states.values()), assets, runs, layout, list(cells.values()))
+    return PartitionStates(
+        graph.config.calendar,
+        list(states),
+        Counter(states.values()),
+        {name: each for name, each in assets.items() if each},
+        runs,
+        layout,
+        list(cells.values()),
+    )
 
 
 def _most_urgent(*states: str) -> str:

@@ -14,6 +14,7 @@ from replay_pipeline.models.graph import Graph
 from replay_pipeline.models.joins import JoinModel
 from replay_pipeline.models.model import Model, SqlModel
 from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.keys import BASE
 from replay_pipeline.runs.audit.versions import checked, version_of
 from replay_pipeline.runs.planning.evaluators import open_evaluator
 from replay_pipeline.runs.planning.planner import Planner
@@ -34,7 +35,7 @@ def draft(workspace: Workspace, name: str, partition: Partition, warn: Callable[
     if not (model := graph.models.get(name)):
         raise UsageError(f"There is no model {name!r}.", suggest(name, graph.models))
     version, partition = version_of(store, partition, name), store.as_recorded(partition)
-    shown = f"{TESTS}/{name}_{re.sub('[:+]', '', partition.key)}.toml"
+    shown = f"{TESTS}/{name}_{re.sub('[:+]', '', partition.key).replace('.', '_')}.toml"
     if (file := graph.config.root / shown).exists():
         raise UsageError(f"{shown} exists already.", "Rename or remove it.")
     planner, given, cut = Planner(RunState(workspace, [partition]), partition), {}, []
@@ -71,7 +72,7 @@ def draft(workspace: Workspace, name: str, partition: Partition, warn: Callable[
 def _used(graph: Graph, model: Model, plan: Plan | None, read: InputRef, result: Result) -> Rows:
     """The rows and columns that the model can use."""
     wanted, window = (plan.uses, plan.windows.get(read)) if plan else (None, None)
-    table, kinds = result.table(wanted, window), result.columns | {"_partition": "VARCHAR"}
+    table, kinds = result.table(wanted, window), result.columns | read.labels
     names = [each for each in table.column_names if not wanted or wanted(each)] or table.column_names[:1]
     source = graph.config.sources.get(read.asset)
     if source and (source.available_column in names or isinstance(model, JoinModel)):  # the snapshot rule needs its key
@@ -83,7 +84,9 @@ def _used(graph: Graph, model: Model, plan: Plan | None, read: InputRef, result:
 def _toml(test: UnitTest, cut: list[str]) -> str:
     note = f"# Only the first {_MOST_ROWS} rows of {format_list(cut)} are given"
     lines = [f"{note}, and expect is the model's result for those."] if cut else []
-    lines += ["[[test]]", f'name = "{test.name}"', f'model = "{test.model}"', f'partition = "{test.partition.key}"']
+    lines += ["[[test]]", f'name = "{test.name}"', f'model = "{test.model}"']
+    lines += [f'calendar = "{test.partition.calendar}"'] if test.partition.calendar != BASE else []
+    lines += [f'partition = "{test.partition.label}"']
     lines += [f"given.{read} = {_block(rows)}" for read, rows in test.given.items()]
     return "\n".join([*lines, f"expect = {_block(test.expect)}", ""])
 

@@ -1,7 +1,7 @@
 """The tests in `tests/*.toml`."""
 
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
 from fnmatch import fnmatchcase
@@ -15,7 +15,7 @@ from replay_pipeline.project.code_files import files_in, read
 from replay_pipeline.sql.inputs import LOOKBACKS, InputRef
 
 TESTS = "tests"
-_SETTINGS = ("name", "model", "partition", "given", "expect")
+_SETTINGS = ("name", "model", "calendar", "partition", "given", "expect")
 _AS_CSV = 'Write its rows as CSV, with a header, between """ and """.'
 
 
@@ -80,8 +80,9 @@ def _test(graph: Graph, file: str, name: str, table: dict[str, Any]) -> UnitTest
     if not isinstance(table["expect"], str):
         raise UsageError("expect is not text.", _AS_CSV)
     key = table["partition"]
+    graph = graph.on(str(table.get("calendar", graph.calendars.of(model)[0])))
     partition = graph.config.calendar.partition(key.isoformat() if isinstance(key, date) else str(key))
-    given = dict(_given(table.get("given", {})))
+    given = dict(_given(table.get("given", {}), [*LOOKBACKS, *graph.config.calendars]))
     used = reads_of(graph, model, given)
     for unused in (each for each in given if each not in used):
         problem = f"given.{unused} is not read by {model}, or only through another table that is given."
@@ -98,12 +99,12 @@ def reads_of(graph: Graph, model: str, given: Mapping[InputRef, str]) -> list[In
     return found
 
 
-def _given(table: object, prefix: str = "") -> Iterator[tuple[InputRef, str]]:
+def _given(table: object, schemas: Collection[str], prefix: str = "") -> Iterator[tuple[InputRef, str]]:
     if not isinstance(table, dict):
         raise UsageError("given names no source or model.", 'Write given.NAME = """...""".')
     for name, rows in table.items():
-        if name in LOOKBACKS and isinstance(rows, dict) and not prefix:
-            yield from _given(rows, f"{name}.")
+        if name in schemas and isinstance(rows, dict):
+            yield from _given(rows, (), f"{name}.")
         elif isinstance(rows, str):
             yield InputRef.parse(prefix + name), rows
         else:

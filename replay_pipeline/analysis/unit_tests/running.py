@@ -20,7 +20,7 @@ from replay_pipeline.models.graph import Graph
 from replay_pipeline.models.joins import JoinModel
 from replay_pipeline.models.model import Model, ModelInputs
 from replay_pipeline.project.calendar import Partition
-from replay_pipeline.project.settings import Availability, Source
+from replay_pipeline.project.sources import Availability, Source
 from replay_pipeline.runs.audit.differences import compare
 from replay_pipeline.runs.planning.evaluators import open_evaluator
 from replay_pipeline.runs.workspace import Workspace
@@ -48,7 +48,7 @@ class TestResult:
 
 def run(graph: Graph, test: UnitTest) -> TestResult:
     """Raises ProjectError if it is malformed."""
-    result = TestResult(test.file, test.name, test.model, "failed")
+    graph, result = graph.on(test.partition.calendar), TestResult(test.file, test.name, test.model, "failed")
     try:
         actual = computed(graph, test)
     except BuildError as error:
@@ -83,7 +83,7 @@ def computed(graph: Graph, test: UnitTest) -> Rows:
         store, recipes = Store.at("store", folder), dict[InputRef, Recipe]()
         built = [
             each
-            for each in graph.order
+            for each in graph.assets
             if each in graph.models and InputRef(each) in reads and InputRef(each) not in test.given
         ]
         joined = {
@@ -126,8 +126,7 @@ def _given(
 ) -> Recipe:
     config, columns = graph.config, graph.columns.get(read.asset)
     source = config.sources.get(read.asset)
-    if columns and read.lookback == "past":
-        columns = columns | {"_partition": "VARCHAR"}
+    columns = columns and columns | read.labels
     cells = Cells.parse(db, test.given[read], folder, columns) if read in test.given else None
     if source and not read.lookback and (as_history or (cells and source.available_column in cells.table.column_names)):
         return _ingested(db, graph, store, folder, read.asset, cells, test.partition)

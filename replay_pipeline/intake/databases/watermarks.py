@@ -4,7 +4,7 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from replay_pipeline import duck
-from replay_pipeline.project.settings import Source
+from replay_pipeline.project.sources import Source
 from replay_pipeline.project.times import from_microseconds, shifted, start_of_day
 from replay_pipeline.store.checksums import checksum
 from replay_pipeline.store.history import Delivery, History, Reread, Revocation, Watermark

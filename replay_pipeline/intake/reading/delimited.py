@@ -15,7 +15,7 @@ from replay_pipeline.intake.reading.decoding import CHUNK, copy_rest, empty_file
 from replay_pipeline.intake.reading.headers import HeaderMatcher, by_position, check_width, first_filled
 from replay_pipeline.intake.reading.raw import RawColumn, RawTable, ReadError, Scratch, TextScan, matches
 from replay_pipeline.intake.reading.records import lines_of, records
-from replay_pipeline.project.settings import ReadSettings
+from replay_pipeline.project.sources import ReadSettings
 
 # What str.strip takes, so that DuckDB and records.py count the same records.
 _BLANK = "[\t-\r\x1c- \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]*"

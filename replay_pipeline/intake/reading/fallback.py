@@ -18,7 +18,7 @@ from replay_pipeline.intake.reading.raw import IN_SETTINGS, RawTable, ReadError,
 from replay_pipeline.intake.reading.staging import RECORD, ROWS, StagedColumn, StagedTable
 from replay_pipeline.intake.reading.totals import is_label
 from replay_pipeline.project.columns import is_number
-from replay_pipeline.project.settings import ReadSettings
+from replay_pipeline.project.sources import ReadSettings
 
 T = TypeVar("T")
 _Found = tuple[int, str] | None  # the first record with some kind of value, and that value

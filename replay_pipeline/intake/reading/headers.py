@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from replay_pipeline.intake.reading import limits
 from replay_pipeline.intake.reading.raw import IN_SETTINGS, ReadError, excerpt
 from replay_pipeline.project.columns import exact_key, header_key
-from replay_pipeline.project.settings import ReadSettings
+from replay_pipeline.project.sources import ReadSettings
 from replay_pipeline.wording import count
 
 

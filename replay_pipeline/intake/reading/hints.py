@@ -7,7 +7,7 @@ from replay_pipeline.intake.reading import queries
 from replay_pipeline.intake.reading.headers import HeaderMatcher
 from replay_pipeline.intake.reading.raw import RawTable, ReadError
 from replay_pipeline.project.columns import header_key, is_number
-from replay_pipeline.project.settings import ReadSettings
+from replay_pipeline.project.sources import ReadSettings
 
 
 def query_hint(error: ReadError, cells: RawTable, settings: ReadSettings, path: str) -> str | None:

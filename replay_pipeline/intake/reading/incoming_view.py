@@ -16,7 +16,7 @@ from replay_pipeline.intake.reading.raw import IN_SETTINGS, RawTable, ReadError,
 from replay_pipeline.intake.reading.staging import RECORD, ROWS, StagedColumn, stage
 from replay_pipeline.intake.reading.totals import TotalsCheck, totals_hint
 from replay_pipeline.project.columns import is_number, sql_type
-from replay_pipeline.project.settings import ReadSettings
+from replay_pipeline.project.sources import ReadSettings
 from replay_pipeline.project.times import occurrences
 from replay_pipeline.sql.guard import Select
 

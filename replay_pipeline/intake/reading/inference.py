@@ -34,7 +34,7 @@ from replay_pipeline.intake.reading.staging import MISSING
 from replay_pipeline.intake.reading.unpacking import JSON_SUFFIXES, WORKBOOK_SUFFIXES, unpack
 from replay_pipeline.intake.reading.workbook import sheets
 from replay_pipeline.project.columns import decimal_digits, exact_key, header_key, is_reserved
-from replay_pipeline.project.settings import ReadSettings
+from replay_pipeline.project.sources import ReadSettings
 
 _UTC = ZoneInfo("UTC")
 _NUMBER = f"{numbers.number_pattern('.')}|{numbers.number_pattern(',')}"

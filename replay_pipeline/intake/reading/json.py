@@ -19,7 +19,7 @@ from replay_pipeline.intake.reading.json_documents import FORMS, records_in
 from replay_pipeline.intake.reading.raw import RawColumn, RawTable, ReadError, Scratch, not_together
 from replay_pipeline.intake.reading.written_numbers import FRACTION
 from replay_pipeline.project.columns import exact_key
-from replay_pipeline.project.settings import ReadSettings
+from replay_pipeline.project.sources import ReadSettings
 from replay_pipeline.sql.guard import Select
 
 _TEXTS = "reading_texts"

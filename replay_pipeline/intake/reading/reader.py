@@ -20,7 +20,7 @@ from replay_pipeline.intake.reading.raw import REJECTIONS, RawTable, ReadError, 
 from replay_pipeline.intake.reading.reshaping import reshaped
 from replay_pipeline.intake.reading.unpacking import JSON_SUFFIXES, WORKBOOK_SUFFIXES, unpack
 from replay_pipeline.intake.reading.workbook import workbook_cells
-from replay_pipeline.project.settings import ReadSettings
+from replay_pipeline.project.sources import ReadSettings
 from replay_pipeline.project.times import from_microseconds
 from replay_pipeline.sql.guard import Select
 

@@ -12,7 +12,7 @@ from replay_pipeline.intake.reading.dates import iso_kind, iso_value, native_tim
 from replay_pipeline.intake.reading.numbers import HINTS_AT_COMMA, as_scientific, plain_number
 from replay_pipeline.intake.reading.raw import RawColumn, RawTable, Scratch, none_of, trimmed
 from replay_pipeline.project.columns import TIME_TYPES, is_number, sql_type
-from replay_pipeline.project.settings import ReadSettings
+from replay_pipeline.project.sources import ReadSettings
 
 T = TypeVar("T")
 ROWS = "reading_rows"

@@ -10,7 +10,7 @@ from replay_pipeline.intake.reading import hints, queries
 from replay_pipeline.intake.reading.raw import IN_SETTINGS, RawTable, ReadError, excerpt, matches
 from replay_pipeline.intake.reading.staging import ROWS, StagedColumn
 from replay_pipeline.project.columns import is_number
-from replay_pipeline.project.settings import ReadSettings, Source
+from replay_pipeline.project.sources import ReadSettings, Source
 from replay_pipeline.sql.guard import Select
 
 _WORDS = (

@@ -31,7 +31,7 @@ from replay_pipeline.intake.reading.raw import (
 )
 from replay_pipeline.intake.reading.sheet_xml import SheetNotes, Workbook
 from replay_pipeline.intake.reading.written_numbers import FRACTION
-from replay_pipeline.project.settings import ReadSettings
+from replay_pipeline.project.sources import ReadSettings
 
 # On its way to DuckDB, each cell's text follows one letter that says what the cell was.
 _TEXT, _TYPED, _NUMBER, _ROUNDED, _ERROR, _UNCOMPUTED = "stnref"

@@ -15,7 +15,7 @@ from replay_pipeline.intake.scaffold.draft import SourceDraft, as_name, draft_so
 from replay_pipeline.intake.scaffold.templates import drafted_files, starter_files
 from replay_pipeline.project.dbt_files import DBT_PROJECT
 from replay_pipeline.project.loading import PROJECT_FILE
-from replay_pipeline.project.settings import ReadSettings
+from replay_pipeline.project.sources import ReadSettings
 from replay_pipeline.wording import count
 
 _IGNORED = (".dagster/", "warehouse.duckdb", ".warehouse.duckdb.lock")

@@ -17,7 +17,7 @@ from replay_pipeline.intake.scaffold.draft import SourceDraft, as_name, unquoted
 from replay_pipeline.intake.scaffold.roles import Roles
 from replay_pipeline.intake.scaffold.sample_files import UTC
 from replay_pipeline.intake.scaffold.samples import TABLE
-from replay_pipeline.project.settings import ReadSettings
+from replay_pipeline.project.sources import ReadSettings
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -15,7 +15,7 @@ from replay_pipeline.intake.reading.reader import input_cells, raising_input_err
 from replay_pipeline.intake.reading.reshaping import guarded
 from replay_pipeline.intake.scaffold.sample_files import UTC, SampleFiles
 from replay_pipeline.intake.scaffold.shapes import Shape
-from replay_pipeline.project.settings import ReadSettings
+from replay_pipeline.project.sources import ReadSettings
 
 Settings = dict[str, Any]
 Cells = set[tuple[str | None, str | None]]  # a column's values, each after the first value of its row

@@ -187,7 +187,7 @@ def _declared(file: ModelFile, decorator: ast.expr) -> Iterator[tuple[InputRef, 
         try:
             names = ast.literal_eval(keyword.value)
             for name in [names] if isinstance(names, str) else names:
-                yield InputRef.parse(f"{keyword.arg}.{name}"), keyword.lineno
+                yield InputRef.parse(f"{keyword.arg}.{name}".removeprefix("calendar.")), keyword.lineno
         except (ValueError, TypeError):
             place = f"{file.shown}, line {keyword.lineno}"
             raise ProjectError(
@@ -196,13 +196,15 @@ def _declared(file: ModelFile, decorator: ast.expr) -> Iterator[tuple[InputRef, 
 
 
 def _called(function: ast.FunctionDef, defined: list[ast.FunctionDef]) -> Iterator[tuple[InputRef, int]]:
-    """The calls of `previous` and `past` in a function, and in those of its file that it calls."""
+    """The calls of `previous`, `past` and `calendar` in a function, and in those of its file that it calls."""
     others, waiting = {each.name: each for each in defined if each is not function}, [function]
     while waiting:
         for node in ast.walk(waiting.pop()):
             match node:
                 case ast.Call(ast.Attribute(attr=kind), [ast.Constant(str(name))]) if kind in LOOKBACKS:
                     yield InputRef(name, kind), node.lineno
+                case ast.Call(ast.Attribute(attr="calendar"), [ast.Constant(str(calendar)), ast.Constant(str(name))]):
+                    yield InputRef(name, calendar), node.lineno
                 case ast.Call(ast.Name(id=name)) if name in others:
                     waiting.append(others.pop(name))
 

@@ -105,7 +105,8 @@ def run_model(call: Call) -> tuple[pa.Table, dict[str, str]]:
 
     def read(name: str) -> "pd.DataFrame":
         if (wanted := InputRef.parse(name)) not in call.tables:
-            remedy = f'List it in the decorator: @replay_pipeline.model({wanted.lookback}=["{wanted.asset}"]).'
+            listed = f'calendar=["{name}"]' if wanted.calendar else f'{wanted.lookback}=["{wanted.asset}"]'
+            remedy = f"List it in the decorator: @replay_pipeline.model({listed})."
             raise BuildError(f"{name} is not among what {model.name} is known to read.", remedy)
         schemas.append(call.tables[wanted].schema)
         return to_frame(call.tables[wanted], call.zone)
@@ -133,8 +134,8 @@ def _run(call: Call, read: Any) -> Run:
     partition = call.partition
     times = (pd.Timestamp(at).tz_convert(call.zone) for at in (partition.cutoff, partition.start, partition.end))
     as_of, start, end = times
-    seed = int.from_bytes(hashlib.sha256(partition.key.encode()).digest()[:4]) >> 1
-    return Run(partition.key, as_of, start, end, partition.date, seed, read)
+    seed = int.from_bytes(hashlib.sha256(partition.label.encode()).digest()[:4]) >> 1
+    return Run(partition.label, as_of, start, end, partition.date, seed, read)
 
 
 def _generators() -> dict[Any, Any]:

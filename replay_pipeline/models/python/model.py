@@ -46,9 +46,9 @@ class PythonModel(Model):
         wanted = (name for name, optional in function.parameters.items() if not optional or name in assets)
         reads = {InputRef(name): function.line for name in wanted if name != RUN} | function.earlier
         for read, line in reads.items():
-            if read.asset not in assets:
-                problem = f"{file.shown}, line {line}: there is no source or model {read.asset!r}."
-                raise ProjectError(problem, suggest(read.asset, [*assets, RUN]))
+            if (name := str(read) if read.calendar else read.asset) not in assets:
+                problem = f"{file.shown}, line {line}: there is no source or model {name!r}."
+                raise ProjectError(problem, suggest(name, [*assets, RUN]))
         own = (function.name, file.shown, source.text, list(reads), dict(declared))
         return cls(*own, source=source, takes_run=RUN in function.parameters, zone=zone)
 

@@ -9,6 +9,7 @@ from replay_pipeline import duck
 from replay_pipeline.compute.evaluation import Evaluation
 from replay_pipeline.compute.recipes import Recipe, Snapshot
 from replay_pipeline.compute.results import SeriesResult
+from replay_pipeline.project.keys import calendar_of, unqualified
 from replay_pipeline.sql.sandbox import Rows
 from replay_pipeline.timeline.arrays import repeated
 from replay_pipeline.wording import count
@@ -91,17 +92,23 @@ def compare(db: duck.Connection, old: Rows, new: Rows, key: Sequence[str], limit
     return Difference(table, added or 0, removed or 0, changed, _column_changes(old.columns, new.columns))
 
 
-def combined(db: duck.Connection, by_key: Mapping[str, Difference]) -> Difference:
-    """The differences of several partitions, with each row's key in `_partition`."""
+def combined(db: duck.Connection, by_key: Mapping[str, Difference], *, with_calendar: bool) -> Difference:
+    """The differences of several partitions, with each row's key in `_partition`, and perhaps its `calendar`."""
+    is_taken = any("calendar" in map(str.lower, each.table.column_names) for each in by_key.values())
+    labels = [f"{'_' * is_taken}calendar", "_partition"][not with_calendar :]
     shapes: dict[pa.Schema, list[pa.Table]] = {}
     for key, each in by_key.items():
-        table = each.table.add_column(0, "_partition", repeated(key, len(each.table)))
+        table = each.table.add_column(0, "_partition", repeated(unqualified(key), len(each.table)))
+        if with_calendar:
+            table = table.add_column(0, labels[0], repeated(calendar_of(key), len(table)))
         shapes.setdefault(table.schema, []).append(table)
     widest_first = sorted(shapes, key=len, reverse=True)
     tables = {f"_shape{n}": pa.concat_tables(shapes[schema]) for n, schema in enumerate(widest_first)}
     with duck.registered(db, tables):
         union = " UNION ALL BY NAME ".join(f"SELECT *, row_number() OVER () AS _version FROM {name}" for name in tables)
-        table = db.sql(f"SELECT * EXCLUDE (_version) FROM ({union}) ORDER BY _partition, _version").to_arrow_table()
+        table = db.sql(
+            f"SELECT * EXCLUDE (_version) FROM ({union}) ORDER BY {duck.names(labels)}, _version"
+        ).to_arrow_table()
     found = by_key.values()
     added, removed, changed = map(sum, zip(*((each.added, each.removed, each.changed) for each in found), strict=True))
     return Difference(

@@ -247,7 +247,8 @@ class _Inspector:
             yield from self._in_chain(asset, version.storage)
         for name, earlier in version.earlier.items():
             read = InputRef.parse(name).asset
-            for key, number in ({earlier.first: 1} if earlier.first else {}).items() | earlier.versions.items():
+            ends = dict.fromkeys(filter(None, (earlier.first, earlier.last)), 1)
+            for key, number in ends.items() | earlier.versions.items():
                 if not self._exists(key, read, number):
                     problem = f"The ledger of {key} lacks version {number} of {read}, which was built on."
                     yield self._report(f"ledger/{key}", problem)

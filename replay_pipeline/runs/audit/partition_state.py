@@ -163,9 +163,9 @@ class PartitionState:
 
 
 def readable_ledgers(config: Config, store: StoreView) -> dict[str, Ledger | None]:
-    """Every partition's ledger by key, in calendar order. A damaged one is None, so that it does not hide the rest."""
+    """Every partition's ledger by key, each calendar's in order. A damaged one is None, and hides no other."""
     store.read_ahead()
-    return {each.key: _readable(store, each.key) for each in config.calendar.among(store.partitions(), None, None)}
+    return {each.key: _readable(store, each.key) for each in config.among(store.partitions())}
 
 
 def may_be_published(store: StoreView, key: str, asset: str) -> bool:

@@ -7,8 +7,10 @@ from itertools import takewhile
 
 from replay_pipeline.errors import DamageError
 from replay_pipeline.models.graph import Graph
+from replay_pipeline.project.keys import qualified
 from replay_pipeline.runs.audit.partition_state import PartitionState
 from replay_pipeline.runs.audit.superseded import Superseded
+from replay_pipeline.sql.inputs import InputRef
 from replay_pipeline.store import StoreView
 
 
@@ -17,7 +19,7 @@ class Repair:
     """`select` differs from `first` to `last`.
 
     A restatement also publishes the `acknowledged` anew. Wherever they turn out to differ, it publishes the `readers`,
-    and in later partitions the `later` ones.
+    in later partitions the `later` ones, and the models `elsewhere`, on other calendars.
     """
 
     first: str
@@ -26,6 +28,7 @@ class Repair:
     acknowledged: list[str]
     readers: list[str]
     later: list[str]
+    elsewhere: list[str]
 
 
 class Repairs:
@@ -69,14 +72,28 @@ class Repairs:
         select = select.union(*reached.values())
         changed = select | acknowledged
         moved = self._with_readers(changed, earlier=True)
-        later = self._with_readers(name for name in moved if any(each.asset in moved for each in graph.earlier(name)))
+        later = self._with_readers(name for name in moved if moved.intersection(self._earlier(name)))
         groups = (
             select,
             acknowledged,
             self._with_readers(changed) - changed,
             later if keys[-1] != self._keys[-1] else (),
         )
-        return Repair(first, keys[-1], *([name for name in graph.order if name in each] for each in groups))
+        selected, accepted, readers, carried = ([name for name in graph.order if name in each] for each in groups)
+        return Repair(first, keys[-1], selected, accepted, readers, carried, self._readers_elsewhere(moved))
+
+    def _earlier(self, name: str) -> list[str]:
+        return [each.asset for each in self._graph.earlier(name) if not each.calendar]
+
+    def _readers_elsewhere(self, assets: Iterable[str]) -> list[str]:
+        moved, found = {InputRef(name, self._graph.config.calendar.name) for name in assets}, []
+        for graph in self._graph.on_each():
+            calendar, own = graph.config.calendar.name, set[str]()
+            for name in graph.order:
+                own.update([name] if moved.intersection(graph.earlier(name)) or own & {*graph.inputs(name)} else ())
+            moved |= {InputRef(name, calendar) for name in own}
+            found += [qualified(calendar, name) for name in graph.order if name in own]
+        return found
 
     @cached_property
     def _keys(self) -> list[str]:
@@ -122,6 +139,6 @@ class Repairs:
         found, size = set(assets), 0
         while size < (size := len(found)):
             for name in self._graph.order:
-                reads = [*self._graph.inputs(name), *(each.asset for each in self._graph.earlier(name) if earlier)]
+                reads = [*self._graph.inputs(name), *(self._earlier(name) if earlier else ())]
                 found.update([name] if found.intersection(reads) else ())
         return found

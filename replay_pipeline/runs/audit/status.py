@@ -29,26 +29,26 @@ def status(
     not_exported: Mapping[tuple[str, str], list[str]] | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Some assets may no longer be in the project. `not_exported` names the exports that lack an asset and key."""
-    removed, sources = {asset for asset in assets if asset not in graph}, graph.config.sources
+    sources = graph.config.sources
     store.read_ahead(partition.key for partition in partitions)
     superseded = Superseded(store)
     for partition in partitions:
-        state = PartitionState(store, partition.key, superseded)
+        state, own = PartitionState(store, partition.key, superseded), graph.on(partition.calendar)
         for asset in assets:
             row: dict[str, Any] = {"asset": asset, "partition": partition.key, "status": "missing", "not_exported": []}
             if version := state.latest.get(asset):
                 row |= {"version": version.version, "digest": version.digest, "rows": version.rows}
-                row["status"], row["note"] = state.status_of_removed(asset) if asset in removed else state.status(asset)
-                row["definition_changed"] = _is_edited(graph, asset, partition, version)
+                row["status"], row["note"] = state.status(asset) if asset in own else state.status_of_removed(asset)
+                row["definition_changed"] = _is_edited(own, asset, partition, version)
                 row["not_exported"] = exports = (not_exported or {}).get((asset, partition.key), [])
                 notes = (
                     row["note"],
-                    _failing(state.findings(graph, asset)),
+                    _failing(state.findings(own, asset)),
                     "its definition has changed" if row["definition_changed"] else None,
                     f"not exported to {', '.join(exports)}" if exports else None,
                 )
                 row["note"] = "; ".join(filter(None, notes)) or None
-            elif asset in removed:
+            elif asset not in own:
                 continue
             elif asset in sources and partition.key in store.history(asset).sealed:
                 row |= {"status": "sealed", "note": "a run sealed it and has not published it; backfill finishes that"}

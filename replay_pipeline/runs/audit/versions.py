@@ -1,6 +1,7 @@
 """Look at a published partition: its rows, its record, and how two states of it differ."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +11,7 @@ from replay_pipeline.compute.evaluation import Evaluation
 from replay_pipeline.compute.recipes import Recipe
 from replay_pipeline.errors import DamageError, UsageError, suggest
 from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.keys import by_calendar, ranges
 from replay_pipeline.project.loading import Config
 from replay_pipeline.runs.audit.differences import Difference, compare
 from replay_pipeline.runs.planning.evaluators import open_evaluator
@@ -40,11 +42,21 @@ def version_of(store: StoreView, partition: Partition, asset: str, number: int |
     versions = ledger.versions(asset)
     if not versions:
         publish = f"{suggest(asset, ledger.latest())} If the name is right, publish" if ledger.latest() else "Publish"
-        remedy = f"{publish} it with `replay backfill --from {partition.key} --to {partition.key}`."
+        remedy = f"{publish} it with `replay backfill {ranges([partition.key])[0]}`."
+        if others := [name for name, keys in by_calendar(store.partitions()).items() if _has(store, keys[-1], asset)]:
+            remedy = (
+                remedy if partition.calendar in others else f"It is on another calendar: add --calendar {others[0]}."
+            )
         raise UsageError(f"{asset} is not published for {partition.key}.", remedy)
     if number is not None and not 1 <= number <= len(versions):
         raise UsageError(f"{asset} has no version {number} for {partition.key}.", f"Its newest is {len(versions)}.")
     return versions[-1 if number is None else number - 1]
+
+
+def _has(store: StoreView, key: str, asset: str) -> bool:
+    with suppress(DamageError):
+        return asset in store.ledger(key).latest()
+    return False
 
 
 def checked(evaluation: Evaluation, asset: str, version: AssetVersion, pin: Pin | None = None) -> Recipe:

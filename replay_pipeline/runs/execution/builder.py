@@ -146,6 +146,7 @@ class PartitionBuilder:
             raise BuildError(problem)
         if isinstance(recipe, Computed):
             require_earlier_columns(self.graph, self.evaluation, recipe)
+            self._require_whole(recipe)
         self.measure(outcome, recipe)
         seconds = self.seconds.get(outcome.asset, 0) + time.perf_counter() - started
         outcome.checks = self.check(recipe, recipe_for)
@@ -186,6 +187,14 @@ class PartitionBuilder:
         if fault := self.graph.column_fault(recipe.asset, self.evaluation.columns(recipe)):
             raise BuildError(*fault)
         return run_checks(self.graph, self.evaluation, recipe, recipe_for, skipped) if self.options.checks else []
+
+    def _require_whole(self, recipe: Computed) -> None:
+        """A roll-up has all the partitions of another calendar that lie inside its window."""
+        calendars = self.graph.calendars
+        for read in recipe.model.earlier:
+            needed = calendars.last_needed(recipe.asset, read, self.partition)
+            if needed and self.state.store.as_recorded(needed).cutoff > self.partition.cutoff:
+                raise BuildError(*calendars.short(recipe.asset, read, self.partition, needed))
 
     def _allowed_gap(self, source: str) -> list[str]:
         reason = self.state.gap(source, self.partition)

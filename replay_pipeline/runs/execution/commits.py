@@ -8,12 +8,14 @@ from typing import NamedTuple
 from replay_pipeline.errors import DamageError, Outdated, StoreError
 from replay_pipeline.options import RunOptions
 from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.keys import BASE
 from replay_pipeline.runs.execution.decisions import Decision
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.runs.planning.state import RunState
-from replay_pipeline.store.format import ONE_ANSWER, PUSHDOWN
+from replay_pipeline.sql.inputs import InputRef
+from replay_pipeline.store.format import CALENDARS, ONE_ANSWER, PUSHDOWN
 from replay_pipeline.store.history import Seal, reaches
-from replay_pipeline.store.ledger import LedgerEntry, ModelVersion, SourceVersion
+from replay_pipeline.store.ledger import AssetVersion, LedgerEntry, ModelVersion, SourceVersion
 from replay_pipeline.store.locked_settings import lock_settings
 from replay_pipeline.store.storage import WholeFile
 
@@ -87,7 +89,9 @@ class Committer:
                 self._store.require(PUSHDOWN)
             if any(isinstance(each, ModelVersion) and each.one_answer for each in versions):
                 self._store.require(ONE_ANSWER)
-            lock_settings(self._store.locked_settings, self._state.config)
+            if self._state.config.calendar.name != BASE or any(map(_reads_a_calendar, versions)):
+                self._store.require(CALENDARS)
+            lock_settings(self._store, self._state.config)
         for (source, tenants, joins), sealed in seals.items():
             log, cutoffs = self._store.log(source), {partition.key: partition.cutoff for partition in sealed}
             while self._is_current(source, sealed):
@@ -109,8 +113,9 @@ class Committer:
             return [built for built, won in zip(batch, self._pool.map(self._append, batch), strict=True) if won]
         for place, built in enumerate(batch):
             before, versions = self._state.before(built.partition), built.decision.versions.values()
-            if before and any(isinstance(each, ModelVersion) and each.earlier for each in versions):
-                self._store.ledger(before.key).confirm()
+            reads = (read for each in versions if isinstance(each, ModelVersion) for read in each.earlier.values())
+            for key in filter(None, {read.last or (before.key if before else None) for read in reads}):
+                self._store.ledger(key).confirm()
             if not self._pool.submit(self._append, built).result():
                 # The later partitions were built on a version that is not the published one.
                 for later in batch[place + 1 :]:
@@ -154,6 +159,10 @@ class Committer:
         if fault:
             for outcome in map(built.outcomes.__getitem__, versions):
                 outcome.status, outcome.causes, outcome.explanation = "mismatch", ["storage_damaged"], [fault]
+
+
+def _reads_a_calendar(version: AssetVersion) -> bool:
+    return isinstance(version, ModelVersion) and any(InputRef.parse(name).calendar for name in version.earlier)
 
 
 def _seal_keys(decision: Decision) -> Iterator[_SealKey]:

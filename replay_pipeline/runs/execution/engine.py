@@ -59,6 +59,7 @@ class Work:
 def execute(workspace: Workspace, partitions: Sequence[Partition], work: Work, options: RunOptions) -> list[Outcome]:
     """Nothing is computed on this thread. Ctrl-C lands here, and inside DuckDB it would pass for a model's error."""
     graph, store = workspace.graph, workspace.store
+    assert all(partition.calendar == workspace.config.calendar.name for partition in partitions)
     graph.prepare(work.assets)
     store.read_ahead(partition.key for partition in partitions)
     partitions = [store.as_recorded(partition) for partition in partitions]
@@ -75,8 +76,8 @@ def execute(workspace: Workspace, partitions: Sequence[Partition], work: Work, o
 
 
 def builds_in_order(graph: Graph) -> bool:
-    """Whether a model reads earlier partitions."""
-    return any(map(graph.earlier, graph.models))
+    """Whether a model reads other partitions."""
+    return any(map(graph.earlier, graph.order))
 
 
 class _Run:

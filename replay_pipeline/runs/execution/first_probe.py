@@ -20,6 +20,7 @@ from replay_pipeline.models.python.hosting import first_worker
 from replay_pipeline.models.python.model import PythonModel
 from replay_pipeline.options import RunOptions
 from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.keys import calendar_of
 from replay_pipeline.runs.planning.planner import Planner
 from replay_pipeline.runs.planning.state import RunState
 from replay_pipeline.sql.inputs import InputRef
@@ -102,7 +103,7 @@ class FirstProbe:
 
     def _is_on_record(self, model: PythonModel, key: str) -> bool:
         """Each later version of a probed definition says so too, so a neighbour or the newest one tells."""
-        state, newest = self._state, self._state.store.partitions()[-_LEDGERS_SEARCHED:]
+        state, newest = self._state, self._state.store.partitions(calendar_of(key))[-_LEDGERS_SEARCHED:]
         keys = [key, state.preceding.key] if state.preceding else [key]
         with suppress(DamageError):
             found = [state.latest(each).get(model.name) for each in keys]

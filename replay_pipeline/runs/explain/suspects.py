@@ -142,6 +142,8 @@ def _earlier_partitions(asset: str, read: InputRef, then: ModelBuild, now: Earli
         return
     if keys := sorted(key for key, _ in set(now.restated) - before.versions.items()):
         yield f"{asset} reads {read}, which was restated for {format_list(keys)}."
+    if now.record.last != before.last:
+        yield f"{asset} reads {read}, which ended at {before.last} then and ends at {now.record.last} now."
     if now.record.first == before.first:
         return
     keys = [part.key for part in now.parts()]

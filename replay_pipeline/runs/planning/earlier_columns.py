@@ -1,4 +1,4 @@
-"""Refuse to publish from `previous` or `past` where a column would be NULL only because a partition never had it."""
+"""Refuse to publish from other partitions where a column would be NULL only because a partition never had it."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -11,7 +11,7 @@ from replay_pipeline.errors import BuildError
 from replay_pipeline.models.graph import Graph
 from replay_pipeline.models.model import SqlModel
 from replay_pipeline.project.parameters import with_parameters
-from replay_pipeline.sql.inputs import LOOKBACKS, InputRef
+from replay_pipeline.sql.inputs import InputRef
 from replay_pipeline.sql.passes.query import Columns
 from replay_pipeline.sql.sandbox import parameters
 from replay_pipeline.timeline.versions import empty
@@ -27,7 +27,9 @@ def require_earlier_columns(graph: Graph, evaluation: Evaluation, recipe: Comput
         today = dict(_columns(evaluation, earlier))
         for then, key in earlier.last.shapes.items():
             if isinstance(recipe.model, SqlModel):
-                found = (each for each in today if each != "_partition" and _lacks(dict(then).get(each), today[each]))
+                found = (
+                    each for each in today if each not in read.labels and _lacks(dict(then).get(each), today[each])
+                )
                 odd = [each for each in found if _is_read(evaluation, recipe, recipe.model, read, each)]
                 what = "was published without the column"
             else:
@@ -71,7 +73,7 @@ def _columns(evaluation: Evaluation, recipe: Recipe) -> Columns:
     if not isinstance(recipe, Earlier):
         return tuple(evaluation.columns(recipe).items())
     own = recipe.columns or (next(reversed(recipe.last.shapes), ()) if recipe.last else ())
-    return (*own, ("_partition", "VARCHAR")) if recipe.labelled else own
+    return (*own, *recipe.read.labels.items())
 
 
 def _is_read(evaluation: Evaluation, recipe: Computed, model: SqlModel, read: InputRef, column: str) -> bool:
@@ -91,13 +93,14 @@ def _is_scanned(query: str, inputs: tuple[tuple[InputRef, Columns], ...], read: 
             "SELECT string_agg(name, ',') FROM duckdb_optimizers() WHERE name NOT IN ('unused_columns', 'cte_inlining')"
         )
         db.execute(f"SET disabled_optimizers = {duck.text(duck.row(db, others)[0])}")
-        db.execute("; ".join(f"CREATE SCHEMA {each}" for each in (*LOOKBACKS, "scanned")))
+        schemas = {"scanned", *filter(None, (name.lookback for name, _ in inputs))}
+        db.execute("; ".join(f"CREATE SCHEMA {duck.name(each)}" for each in schemas))
         for number, (name, columns) in enumerate(inputs):
             stored = {each: _MARK if (name, each) == (read, column) else f"c{n}" for n, (each, _) in enumerate(columns)}
             table = {"unused": "INTEGER"} | {stored[each]: kind for each, kind in columns}
             listed = ", ".join(f"{own} AS {duck.name(each)}" for each, own in stored.items()) or "unused"
             db.execute(f"CREATE TABLE scanned.t{number} AS {empty(table)}")
-            view = f"{name.lookback or 'main'}.{duck.name(name.asset)}"
+            view = f"{duck.name(name.lookback or 'main')}.{duck.name(name.asset)}"
             db.execute(f"CREATE VIEW {view} AS SELECT {listed} FROM scanned.t{number}")
         try:
             return _MARK in str(duck.rows(db, f"EXPLAIN (FORMAT json) {query}"))

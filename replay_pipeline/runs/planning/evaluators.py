@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,6 +16,7 @@ from replay_pipeline.compute.recipes import Computed, Earlier, Recipe, Stored, c
 from replay_pipeline.compute.snapshots import SHARE, Snapshots
 from replay_pipeline.errors import DamageError
 from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.keys import calendar_of
 from replay_pipeline.runs.libraries import moved_libraries, upgrades
 from replay_pipeline.runs.planning.planner import Planner
 from replay_pipeline.runs.planning.state import RunState, recorded_partition
@@ -42,16 +43,16 @@ def open_evaluator(
 
     With their `partitions`, it can do so for most SQL too. A `plain` one takes no shortcut.
     """
-    store, settings = workspace.store, workspace.config.settings
+    store, settings, zone = workspace.store, workspace.config.settings, workspace.config.calendar.zone.key
     timeouts = {name: each.timeout for name, each in settings.models.items() if each.timeout}
     with ExitStack() as held:
-        db = held.enter_context(duck.connect(settings.project.timezone, share=SHARE))
+        db = held.enter_context(duck.connect(zone, share=SHARE))
         db.execute("SET GLOBAL parquet_metadata_cache = true")  # a stored file never changes
         db.execute("SET GLOBAL enable_external_file_cache = false")  # the system caches the files already
         yield Evaluator(
             store,
             Snapshots(db, store, cutoffs, partitions, plain),
-            lambda: held.enter_context(open_sandbox(settings.project.timezone, 0.25 / workers)),
+            lambda: held.enter_context(open_sandbox(zone, 0.25 / workers)),
             reproduce or _Reproducer(workspace, held),
             timeouts,
         )
@@ -65,6 +66,7 @@ class _Reproducer:
         self._held = held
         self._lock = threading.RLock()
         self._files: dict[_Wanted, Path] = {}
+        self._state, self._evaluator = cache(self._state_on), cache(self._evaluator_on)
 
     def __call__(self, asset: str, dropped: Dropped) -> pa.Table:
         with self._lock:
@@ -75,19 +77,17 @@ class _Reproducer:
             if wanted in self._files:
                 return pa.ipc.open_file(pa.memory_map(str(self._files[wanted]))).read_all()
             table = self._computed(*wanted)
-            if self._state.graph.may_be_read_later(asset):
+            if self._state(calendar_of(dropped.partition)).graph.may_be_read_later(asset):
                 self._keep(wanted, table)
             return table
 
-    @cached_property
-    def _state(self) -> RunState:
-        return RunState(self._workspace, [])
+    def _state_on(self, calendar: str) -> RunState:
+        return RunState(self._workspace.on(calendar), [])
 
-    @cached_property
-    def _evaluator(self) -> Evaluator:
+    def _evaluator_on(self, calendar: str) -> Evaluator:
         store = self._workspace.store
         cutoffs = {cutoff for source in store.sources() for cutoff in store.history(source).cutoffs.values()}
-        return self._held.enter_context(open_evaluator(self._workspace, cutoffs, reproduce=self))
+        return self._held.enter_context(open_evaluator(self._workspace.on(calendar), cutoffs, reproduce=self))
 
     @cached_property
     def _folder(self) -> Path:
@@ -101,8 +101,8 @@ class _Reproducer:
 
     def _planned(self, asset: str, dropped: Dropped) -> tuple[Partition, Recipe]:
         partition = recorded_partition(self._workspace, dropped.partition)
-        version = self._state.version(dropped.partition, asset, dropped.version)
-        return partition, Planner(self._state, partition).recorded(LineageNode(asset, version))
+        version = (state := self._state(partition.calendar)).version(dropped.partition, asset, dropped.version)
+        return partition, Planner(state, partition).recorded(LineageNode(asset, version))
 
     def _needs(self, wanted: _Wanted) -> list[_Wanted]:
         """The dropped versions of earlier partitions that it reads. They come first, since a chain may be long."""
@@ -114,8 +114,8 @@ class _Reproducer:
 
     def _computed(self, asset: str, dropped: Dropped) -> pa.Table:
         partition, recipe = self._planned(asset, dropped)
-        version = self._state.version(dropped.partition, asset, dropped.version)
-        with self._evaluator.partition(partition) as evaluation:
+        version = self._state(partition.calendar).version(dropped.partition, asset, dropped.version)
+        with self._evaluator(partition.calendar).partition(partition) as evaluation:
             if isinstance(recipe, Computed) and evaluation.digest(recipe).value == version.digest:
                 return evaluation.rows(recipe).table.select(list(version.columns))
         problem = (

@@ -9,7 +9,7 @@
 | `recorded`, with `edited`    | today's      | the pins that the version read              |
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -81,7 +81,7 @@ class Planner:
     With an `evaluation`, a first build may read an input in another way that gives its published digest.
     With `hindsight`, these sources' published snapshots get their rows' final values, each from its event time on.
     `drafted` has the versions that are about to be published.
-    `restatements` counts, for each `previous.NAME` and `past.NAME` that was read at its newest, those that it had.
+    `restatements` counts, for each read of other partitions that took their newest, those that it had.
     """
 
     def __init__(
@@ -123,19 +123,20 @@ class Planner:
     def earlier(
         self, read: InputRef, record: EarlierInput | None = None, columns: ColumnTypes | None = None
     ) -> Earlier:
-        """`previous.NAME` or `past.NAME`: the versions in a record, or else the newest."""
+        """An asset of other partitions: the versions in a record, or else the newest."""
         columns = columns or (record.columns if record else self._graph.columns.get(read.asset, {}))
         last = None
         with suppress(*[NotReady, DamageError] if record else ()):
             last = self.newest_parts(read, columns)
-        newest = Earlier(read.asset, last, tuple(columns.items()), read.lookback == "past")
+        newest = Earlier(read, last, tuple(columns.items()))
         if record is None and newest.restated:
             self.restatements[str(read)] = restatements(dict(newest.restated))
-        if record is None or (record.first, record.versions) == (newest.record.first, newest.record.versions):
+        if record is None or record.model_copy(update={"columns": columns}) == newest.record:
             return newest
         last = None
-        for key, version in reversed(self._recorded_versions(read, record).items()):
-            last = Part.after(last, key, version, published(read.asset, version, columns))
+        for partition in self._state.read_as_recorded(self.partition, read, record):
+            version = self._state.version(partition.key, read.asset, record.versions.get(partition.key, 1))
+            last = Part.after(last, partition, version, published(read.asset, version, columns))
         return replace(newest, last=last)
 
     def renew(self, assets: Iterable[str]) -> bool:
@@ -356,38 +357,19 @@ class Planner:
         """`past` goes on from that of the partition before, so that a run takes linear time."""
         name, versions, last = (read, *columns.items()), {}, None
         known = self._state.past.get(name)
-        for key in self._keys_before():
-            if known and known.key == key:
+        for partition in self._state.read_by(self.partition, read):
+            if known and known.key == partition.key:
                 last = known
                 break
-            if not (version := self._state.latest(key).get(read.asset)):
-                raise NotReady(f"it reads {read}, and {read.asset} is not published for {key}.", "Build that first.")
-            versions[key] = version
-            if read.lookback == "previous":
-                break
-        for key, version in reversed(versions.items()):
-            last = Part.after(last, key, version, self._published(read.asset, version, columns))
-        if last and read.lookback == "past":
+            if not (version := self._state.latest(partition.key).get(read.asset)):
+                problem = f"it reads {read}, and {read.asset} is not published for {partition.key}."
+                raise NotReady(problem, "Build that first.")
+            versions[partition] = version
+        for partition, version in reversed(versions.items()):
+            last = Part.after(last, partition, version, self._published(read.asset, version, columns))
+        if last and read.labels:
             self._state.past[name] = last
         return last
-
-    def _recorded_versions(self, read: InputRef, record: EarlierInput) -> dict[str, AssetVersion]:
-        keys = [record.first] if record.first else []
-        if record.first and read.lookback == "past":
-            keys = list(self._keys_before())
-            if record.first not in keys:  # the project's start was moved to after it
-                until = keys[-1] if keys else self.partition.key
-                keys += [key for key in reversed(self._state.store.partitions()) if record.first < key < until]
-                keys.append(record.first)
-            keys = keys[: keys.index(record.first) + 1]
-        return {key: self._state.version(key, read.asset, record.versions.get(key, 1)) for key in keys}
-
-    def _keys_before(self) -> Iterator[str]:
-        """Newest first."""
-        partition = self._state.before(self.partition)
-        while partition:
-            yield partition.key
-            partition = self._state.before(partition)
 
     def _at(self, snapshot: Snapshot, position: int) -> Snapshot:
         pin = self._state.store.pin(snapshot.asset, position, snapshot.pin.columns, snapshot.pin.tenants)

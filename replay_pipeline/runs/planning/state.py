@@ -1,6 +1,8 @@
 """The state that a run's partitions share: one pin per source, the ledger, and the versions not yet committed."""
 
-from collections.abc import Sequence
+import threading
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 
@@ -11,9 +13,29 @@ from replay_pipeline.models.python.model import PythonModel
 from replay_pipeline.models.python.recorded import recorded_python
 from replay_pipeline.models.recorded import recorded_model
 from replay_pipeline.project.calendar import Calendar, Partition
+from replay_pipeline.project.keys import calendar_of
 from replay_pipeline.runs.workspace import Workspace
-from replay_pipeline.store.ledger import AssetVersion, ModelBuild
+from replay_pipeline.sql.inputs import PREVIOUS, InputRef
+from replay_pipeline.store import StoreView
+from replay_pipeline.store.ledger import AssetVersion, EarlierInput, ModelBuild
 from replay_pipeline.timeline.gaps import gaps
+
+
+class SoFar:
+    """A calendar's partitions with their recorded cutoffs. They are listed only as far as they are asked for."""
+
+    def __init__(self, calendar: Calendar, store: StoreView) -> None:
+        self._coming = map(store.as_recorded, calendar.following(calendar.first))
+        self._listed: list[Partition] = []
+        self._reach: list[datetime] = []  # the latest cutoff up to each
+        self._lock = threading.Lock()
+
+    def up_to(self, cutoff: datetime) -> list[Partition]:
+        with self._lock:
+            while not (self._reach and self._reach[-1] > cutoff) and (partition := next(self._coming, None)):
+                self._listed.append(partition)
+                self._reach.append(max([partition.cutoff, *self._reach[-1:]]))
+            return self._listed[: bisect_right(self._reach, cutoff)]
 
 
 class RunState:
@@ -31,6 +53,7 @@ class RunState:
         self._gaps: dict[str, dict[bool, dict[datetime, str]]] = {}
         self._recorded: dict[object, Model] = {}
         self._before: dict[str, Partition | None] = {}
+        self._so_far = {name: SoFar(calendar, store) for name, calendar in self.config.calendars.items()}
         before = self.before(partitions[0]) if partitions else None
         self.preceding = before and store.as_recorded(before)
         for source in self.config.sources:
@@ -97,6 +120,29 @@ class RunState:
             self._before[partition.key] = self.config.calendar.before(partition)
         return self._before[partition.key]
 
+    def read_by(self, partition: Partition, read: InputRef) -> Iterator[Partition]:
+        """The other partitions that a read covers, newest first. None has a later cutoff."""
+        if read.calendar:
+            yield from reversed(self._so_far[read.calendar].up_to(partition.cutoff))
+            return
+        before = self.before(partition)
+        while before:
+            yield before
+            before = None if read.lookback == PREVIOUS else self.before(before)
+
+    def read_as_recorded(self, partition: Partition, read: InputRef, record: EarlierInput) -> list[Partition]:
+        """Those that it covered then, oldest first. A calendar's start or end may have been moved since."""
+        if not record.first:
+            return []
+        calendar, found = self.config.calendars[calendar_of(record.first)].starting_at(record.first), []
+        for each in calendar.following(calendar.first):
+            if not read.calendar and each.start >= partition.start:
+                break
+            found.append(self.store.as_recorded(each) if read.calendar else each)
+            if read.lookback == PREVIOUS or each.key == record.last:
+                break
+        return found
+
     def recorded_model(self, asset: str, version: ModelBuild) -> Model | None:
         """The definition that a version was built with, or None where that cannot be run any more."""
         today = self.graph.models.get(asset)
@@ -116,7 +162,6 @@ class RunState:
 
 def recorded_partition(workspace: Workspace, key: str) -> Partition:
     """Also one that lies outside the project's start and end."""
-    if found := workspace.config.calendar.among([key], None, None):
-        return workspace.store.as_recorded(found[0])
-    whole = workspace.config.settings.project.model_copy(update={"start": key, "end": None})
-    return workspace.store.as_recorded(Calendar(whole).first)
+    calendar = workspace.config.calendars[calendar_of(key)]
+    found = calendar.among([key], None, None) or [calendar.starting_at(key).first]
+    return workspace.store.as_recorded(found[0])

@@ -73,7 +73,7 @@ def _reruns(root: str, wanted: dict[str, list[str]], workers: int | None) -> dic
     """It takes and gives only plain values, since it may run on another Python."""
     config = load(root)
     store = Store.of(config)
-    partitions = config.calendar.among(list(wanted), None, None)
+    partitions = config.among(wanted)
     graph = graph_without_dbt(config, store, partitions) if config.settings.dbt else Graph(config, lenient=True)
 
     def decide(builder: PartitionBuilder) -> Decision:
@@ -84,6 +84,7 @@ def _reruns(root: str, wanted: dict[str, list[str]], workers: int | None) -> dic
     answers: dict[str, dict[str, dict[str, Any]]] = {}
     work = Work(decide, sorted({asset for own in wanted.values() for asset in own}))
     workspace = Workspace.of(graph, store, recorded_code=True)
-    for each in execute(workspace, partitions, work, RunOptions(workers=workers, record=False)):
-        answers.setdefault(each.partition, {})[each.asset] = {name: getattr(each, name) for name in _ANSWERED}
+    for one, own in workspace.split(partitions):
+        for each in execute(one, own, work, RunOptions(workers=workers, record=False)):
+            answers.setdefault(each.partition, {})[each.asset] = {name: getattr(each, name) for name in _ANSWERED}
     return answers

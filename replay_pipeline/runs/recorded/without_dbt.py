@@ -12,6 +12,7 @@ from replay_pipeline.models.python.discovery import Function, functions
 from replay_pipeline.models.seeds import SeedModel
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.code_files import model_files
+from replay_pipeline.project.keys import by_calendar
 from replay_pipeline.project.loading import PROJECT_FILE, Config
 from replay_pipeline.sql.inputs import InputRef
 from replay_pipeline.sql.macros import Library
@@ -29,7 +30,10 @@ def graph_without_dbt(config: Config, store: Store, partitions: Sequence[Partiti
     own |= {each.name for each in marked}
     store.read_ahead(partition.key for partition in partitions)
     newest: dict[str, ModelVersion] = {}
-    for key in [*(partition.key for partition in partitions), *store.partitions()[-1:]]:
+    for key in [
+        *(partition.key for partition in partitions),
+        *(keys[-1] for keys in by_calendar(store.partitions()).values()),
+    ]:
         with suppress(DamageError):  # it is raised again for whatever needs this ledger
             latest, retired = (ledger := store.ledger(key)).latest(), ledger.retired()
             newest |= {

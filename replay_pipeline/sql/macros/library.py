@@ -3,14 +3,17 @@
 import re
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, time
+from itertools import pairwise
 from pathlib import Path
 
 from replay_pipeline import duck
 from replay_pipeline.errors import ProjectError
+from replay_pipeline.project.business_days import SET_HOLIDAYS, BusinessDays
 from replay_pipeline.project.code_files import macro_files, read
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.parameters import TIME_PARAMETERS, with_parameters
 from replay_pipeline.sql.guard import Select, parse
+from replay_pipeline.sql.macros.business_days import NAMES, WITH_HOLIDAYS, definitions
 from replay_pipeline.sql.macros.expansion import BY_NAME, Expansion, integer
 from replay_pipeline.sql.macros.statements import Macro, is_macro, macro_of, statements
 
@@ -19,16 +22,24 @@ _SET = "SET VARIABLE"
 
 @dataclass
 class Library:
-    """`variables` has each value as SQL. `warnings` name the files that were passed over."""
+    """`variables` has each value as SQL. `warnings` name the files that were passed over.
+
+    The macros for business days are added when they are first named, from the `business_days`.
+    """
 
     macros: dict[str, Macro] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    business_days: BusinessDays | None = None
 
     @classmethod
     def of(cls, db: duck.Connection, config: Config, folder: Path | None = None) -> "Library":
         """Raises ProjectError, also for a macro that no model calls."""
         library = cls(variables={name.lower(): literal(value) for name, value in config.settings.vars.items()})
+        # A calendar without holidays still has to read the models of one that has them.
+        library.business_days = next(
+            filter(None, (each.business_days for each in (config.calendar, *config.calendars.values()))), None
+        )
         root = folder or config.root
         for path in macro_files(root):
             has_macro = re.search(rb"(?is)\bcreate\b.*\b(macro|function)\b", content := path.read_bytes())
@@ -39,7 +50,8 @@ class Library:
             else:
                 shown = path.relative_to(root).as_posix()
                 library.warnings.append(f"{shown} has no CREATE MACRO statement, so it is passed over.")
-        for macro in library.macros.values():
+        for macro in list(library.macros.values()):
+            library._add_built_in(macro.statement, macro.file)
             library._check(db, macro)
         return library
 
@@ -59,6 +71,7 @@ class Library:
 
     def parse(self, db: duck.Connection, sql: str, shown: str, *, reproducible: bool = True) -> tuple[Select, str]:
         """The query as plain SQL, and its definition: the variables and macros that it uses, and then its text."""
+        self._add_built_in(sql, shown)
         written = parse(db, sql, shown, reproducible=reproducible, known=self._parameters, macros=self.macros)
         if not written.macros and written.parameters <= set(TIME_PARAMETERS):
             return written, sql
@@ -73,6 +86,10 @@ class Library:
         parts += [self.macros[name].statement for name in sorted(expansion.used)]
         return replace(plain, reads=reads, macros=written.macros), ";\n".join([*parts, sql])
 
+    @staticmethod
+    def uses_holidays(definition: str) -> bool:
+        return WITH_HOLIDAYS in Library.split(definition)[0].macros
+
     @property
     def _parameters(self) -> list[str]:
         return [*TIME_PARAMETERS, *self.variables]
@@ -83,6 +100,18 @@ class Library:
                 f"{macro.file}: the macro {macro.name} is already defined in {other.file}.", "Rename one."
             )
         self.macros[macro.name] = macro
+
+    def _add_built_in(self, sql: str, shown: str) -> None:
+        """A project's own macro of such a name comes first."""
+        wanted = {name for name in NAMES if name in sql.lower() and name not in self.macros}
+        for tokens in statements(sql) if wanted else ():
+            for token in (each for each, after in pairwise(tokens) if each.name in wanted and after.text == "("):
+                if not self.business_days:
+                    place = f"{shown}, line {sql.count(chr(10), 0, token.start) + 1}"
+                    raise ProjectError(f"{place}: {token.name} needs holidays, and none are set.", SET_HOLIDAYS)
+                text = definitions(self.business_days)
+                found = (macro_of(text, each, "the business days") for each in statements(text))
+                self.macros = {each.name: each for each in found} | self.macros
 
     def _check(self, db: duck.Connection, macro: Macro) -> None:
         for overload in macro.overloads:

@@ -12,7 +12,7 @@ from replay_pipeline import duck
 from replay_pipeline.errors import InputError
 from replay_pipeline.intake.reading import ReadResult, read_input
 from replay_pipeline.intake.reading.reshaping import guarded
-from replay_pipeline.project.settings import ReadSettings
+from replay_pipeline.project.sources import ReadSettings
 
 
 @dataclass
