@@ -70,12 +70,14 @@ class Api(Project):
     def _frame(self, result, tabulate=None):
         return result
 
+    _by_calendar = _frame
+
     def __getattr__(self, name):
         return getattr(self.context, name)
 
-    def backfill(self, start=None, end=None, select=None, **options):
+    def backfill(self, start=None, end=None, select=None, calendar=None, **options):
         """From the history as it stands, and without exporting."""
-        selection = Selection(start, end, select)
+        selection = Selection(start, end, select, calendar=calendar)
         return commands.backfill(
             self.context, selection, RunOptions(**options), with_ingest=False, with_export=False
         ).outcomes

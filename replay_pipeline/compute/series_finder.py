@@ -103,7 +103,9 @@ class SeriesFinder:
             with self._snapshots.turn():
                 return making.plainly(self._times) if len(base.cutoffs) == 1 else making.in_one_pass()
 
-        series = base.once((model, *(each.relation for each in inputs.values())), make)
+        # With an offset in business days, partitions with other windows share a cutoff.
+        times = [self._times[name] for name in sorted(answer.select.parameters)] if len(base.cutoffs) == 1 else []
+        series = base.once((model, *times, *(each.relation for each in inputs.values())), make)
         return (series, cutoff) if series else None
 
     def _constant(self, base: Series, recipe: Computed) -> Series:

@@ -66,7 +66,7 @@ def backdating(ctx: IngestContext, history: History, plan: CommitPlan, *others: 
             joins.setdefault(join.name, set()).update(changed)
 
     def in_order(keys: set[str]) -> list[str]:
-        return sorted(keys, key=cutoffs.__getitem__)
+        return sorted(keys, key=lambda key: (cutoffs[key], key))
 
     by_join = {name: in_order(joins[name]) for name in sorted(joins)}
     return Backdating(in_order(snapshots.union(*joins.values())), in_order(snapshots), by_join)

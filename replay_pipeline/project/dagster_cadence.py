@@ -150,7 +150,7 @@ def _around(calendar: Calendar, change: datetime) -> list[Partition]:
 def _agree(calendar: Calendar, partitions: list[Partition]) -> bool:
     if not partitions:
         return True
-    now, keys = partitions[-1].end + _DAY, [partition.key for partition in partitions]
+    now, keys = partitions[-1].end + _DAY, [partition.label for partition in partitions]
     try:
         with warnings.catch_warnings(action="ignore"):
             theirs = time_windows(calendar, partitions[0], partitions[-1])
@@ -160,7 +160,7 @@ def _agree(calendar: Calendar, partitions: list[Partition]) -> bool:
         kinds = [(offset_at(each.start, calendar.zone), offset_at(each.end, calendar.zone)) for each in partitions]
         edges = [each for each, (begins, ends) in zip(partitions, kinds, strict=True) if begins != ends][:4]
         for partition in {*partitions[:: len(partitions) // 12 + 1], *edges}:
-            window = theirs.time_window_for_partition_key(partition.key)
+            window = theirs.time_window_for_partition.label(partition.key)
             before = theirs.get_prev_partition_window(window.start, respect_bounds=False)
             if (window.start.astimezone(UTC), window.end.astimezone(UTC)) != (partition.start, partition.end):
                 return False

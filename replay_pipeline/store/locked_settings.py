@@ -85,7 +85,7 @@ def _moved_by_holidays(store: StoreView, calendar: Calendar, fixed: Holidays) ->
             day = unqualified(key) if now.key != key else min(end, recorded_end)
             was_off = now.key == key and end < recorded_end
             problem = f"now make {day} {'a' if was_off else 'no'} business day, but {key} was published otherwise."
-            yield "holidays", problem, f"Add {day} to {'holidays' if was_off else 'workdays'} there, which take lists."
+            yield "holidays", problem, f"Add {day} to the list {'holidays' if was_off else 'workdays'} there."
         elif now.cutoff not in (recorded.cutoff, before.cutoff):
             problem = f"would move the cutoff of {key}, which was published at {format_time(recorded.cutoff)}."
             yield "holidays", problem, "Put them back, and change only days that no published partition has counted."

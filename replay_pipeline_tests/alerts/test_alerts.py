@@ -17,6 +17,8 @@ from replay_pipeline.api import commands
 from replay_pipeline.errors import ProjectError, missing_extra
 from replay_pipeline.project.listing import portable_config
 from replay_pipeline_tests.alerts.inbox import ALERTS, SECRET, Inbox
+from replay_pipeline_tests.calendars.helpers import LATE as LATE_ROW
+from replay_pipeline_tests.calendars.helpers import SETTLED, with_close
 from replay_pipeline_tests.orchestration.helpers import BACKDATED, DAYS, ROWS
 from replay_pipeline_tests.support import statuses
 
@@ -262,3 +264,17 @@ def test_a_wrong_setting_is_explained(folder, table, words):
     with pytest.raises(ProjectError, match=words) as raised:
         folder.with_events(tables=f"[alerts]\n{table}").api.ingest()
     assert SECRET not in str(raised.value)
+
+
+def test_each_calendar_has_its_own_next_step(folder, inbox):
+    with_close(folder, tables=ALERTS + SETTLED).backfill(calendar="base")
+    commands.check_alerts(folder.api.context, datetime.now(UTC))
+    for command in re.findall("`replay (backfill[^`]*)`", "".join(inbox.take().values())):
+        folder.replay(*command.split(), "--direct")
+    assert set(folder.api.status()["status"].to_pylist()) == {"published"}
+    folder.deliver("late.csv", LATE_ROW)
+    folder.api.ingest()
+    assert "`--calendar settled --from 2026-01-01 --to 2026-01-06`" in inbox.take()[LATE]
+    folder.api.verify(calendar="settled")
+    follow(folder, inbox.take()[MISMATCH], "restate")
+    assert set(statuses(folder.api.verify(calendar="settled"))) == {"match"}

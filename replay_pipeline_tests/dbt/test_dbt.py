@@ -229,3 +229,10 @@ def test_a_project_of_seeds_alone_with_models_left_out(folder):
     assert re.search(r"(?s)dbt parse failed.*models/bad.sql", folder.replay("check", status=2).stderr)
     edit(folder, "replay.toml", str(DBT), str(Path(sys.prefix, "nothing")))
     assert "dbt cannot be run as" in folder.replay("check", status=2).stderr
+
+
+def test_a_dbt_model_is_published_on_another_calendar_with_its_inputs(shop):
+    tables = '[calendars.settled]\ncutoff_offset = "2d"\n[models.stg_orders]\ncalendars = ["base", "settled"]\n'
+    edit(shop, "replay.toml", "[sources.prices]", f"{tables}[sources.prices]")
+    assert set(statuses(shop.api.backfill(DAYS[0], DAYS[0], calendar="settled"))) == {"published"}
+    assert shop.api.show("stg_orders", DAYS[0], calendar="settled") == shop.api.show("stg_orders", DAYS[2])

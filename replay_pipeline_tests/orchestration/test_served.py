@@ -14,6 +14,7 @@ from playwright.sync_api import expect
 
 from replay_pipeline.options import author
 from replay_pipeline.orchestration.instance import open_instance, prepare_home
+from replay_pipeline_tests.calendars.helpers import CLOSES, with_close
 from replay_pipeline_tests.orchestration import browser
 from replay_pipeline_tests.orchestration.helpers import (
     BACKDATED,
@@ -100,7 +101,7 @@ defs = dg.Definitions.merge(
     project("killed", "2026-01-06"),
     project("gapped", upstream={"events": "gapped_export"}),
     dg.Definitions(assets=[export("gapped", "2026-01-06"), orders], asset_checks=checks),
-    *map(project, ["retried", "extended", "repaired", "waiting", "cancelled", "shop"]),
+    *map(project, ["retried", "extended", "repaired", "waiting", "cancelled", "closed", "shop"]),
     dg.Definitions(executor=dg.in_process_executor),
 )
 """
@@ -164,6 +165,7 @@ def sites(tmp_path_factory):
         found["gapped"].folder.write(f"fail-{DAYS[1]}", "")
         shop = Folder(root.root / "shop").with_events(*ROWS, tables=BALANCE_COLUMNS)
         shop.write("models/balance.sql", BALANCE)
+        found["closed"] = Site(with_close(Folder(root.root / "closed"), name="closed"), instance, "closed")
         yield found | {"shop": Site(shop, instance)}
 
 
@@ -191,6 +193,13 @@ def backfills(server):
 
     watched = [key(name, "watched") for name in ("history/events", "events", "totals", "export/lake")]
     return {"chained": of_all("chained"), "gapped": of_all("gapped"), "watched": server.backfill(DAYS, assets=watched)}
+
+
+def test_a_backfill_of_a_close_publishes_and_shows_the_days_that_it_needs(server, sites):
+    site, labels = sites["closed"], [each.removeprefix("close.") for each in CLOSES]
+    assert server.backfilled(server.backfill(labels, assets=[key("close/rollup", "closed")])) == "COMPLETED_SUCCESS"
+    assert [server.partitions(key(each, "closed")) for each in ("close/rollup", "daily")] == [(2, 0), (6, 0)]
+    assert site.folder.api.show("rollup", CLOSES[1]).to_pylist() == [{"total": 56}]
 
 
 @pytest.mark.usefixtures("backfills")

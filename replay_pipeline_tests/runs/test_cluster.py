@@ -22,6 +22,7 @@ from replay_pipeline.errors import StoreError, UsageError
 from replay_pipeline.options import RunOptions
 from replay_pipeline.runs.backfill import backfill
 from replay_pipeline.runs.execution.cluster_task import WorkerPayload
+from replay_pipeline_tests.calendars.helpers import with_close
 from replay_pipeline_tests.examples import Shell
 from replay_pipeline_tests.runs.helpers import DAILY, DAYS, LATE, causes, edit, from_warehouse, shown, with_balance
 from replay_pipeline_tests.s3 import ENDPOINT, SERVER, environment
@@ -118,6 +119,13 @@ def cluster(running):
 def digests(folder):
     assert folder.api.fsck().damage == []
     return tuples(folder.api.status(), "asset", "partition", "version", "digest")
+
+
+def test_calendars_on_a_cluster_give_the_local_digests(folder, cluster, tmp_path):
+    local = with_close(Folder(tmp_path / "local"))
+    local.backfill(calendar="close")
+    assert set(statuses(with_close(folder).backfill(calendar="close", scheduler=cluster.address))) == {"published"}
+    assert digests(folder) == digests(local)
 
 
 def test_a_worker_is_killed_part_way_on_s3(folder, s3, cluster, tmp_path):

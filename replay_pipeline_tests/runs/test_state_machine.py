@@ -23,7 +23,7 @@ HISTORIES = int(os.environ.get("REPLAY_TEST_HISTORIES", "15"))
 STEPS = 14
 BRANCHES = 1 if HISTORIES < 1000 else 3
 CHANGES = ["deliver", "deliver", "revoke", "edit", "reorder", "remove_or_restore"]
-COMMANDS = ["backfill", "backfill", "restate", "restate", "verify", "acknowledge"]
+COMMANDS = ["backfill", "backfill", "restate", "restate", "verify", "acknowledge", "close", "close_books"]
 MAINTENANCE = ["erase", "compact"]
 DAYS = range(4)
 # events -> stg -> summed is a chain, `joined` a join, `balance` reads its previous partition, and `totals` may leave.
@@ -46,7 +46,15 @@ keep = "1d"
 
 [models.balance.columns]
 balance = "integer"
+
+[calendars.close]
+cadence = "0 0 */2 * *"
+
+[models.rollup]
+calendars = ["close"]
 """
+# On a second calendar, each close is of two days, and sums all the balances until then.
+CLOSES = {"close.2026-01-01": range(2), "close.2026-01-03": range(4)}
 
 
 @dataclass
@@ -70,6 +78,7 @@ class Simulation:
         self.files, self.history, self.rates = {}, [[]], {"totals": 1, "balance": 1}
         self.id_first, self.removed, self.erased = True, set(), set()
         self.versions = {(asset, day): [] for asset in ASSETS for day in DAYS}
+        self.closes, self.filed = {key: [] for key in CLOSES}, set()  # each version is the numbers of those it read
 
     def commit(self):
         """Returns the days that it backdates."""
@@ -164,6 +173,35 @@ class Simulation:
                     found[asset, day] = self.rerun(asset, day)
         return found
 
+    def rolled_up(self, numbers):
+        return sum(self.versions["balance", day][number - 1].value for day, number in enumerate(numbers))
+
+    def to_roll_up(self, key):
+        return [len(self.versions["balance", day]) for day in CLOSES[key]]
+
+    def close(self, key):
+        """A backfill of one close, which leaves out how a rerun of it went."""
+        if self.closes[key]:
+            return {}
+        found = {}
+        for each in [(asset, day) for day in CLOSES[key] for asset in ("events", "balance")]:
+            if not self.versions[each]:
+                self.publish(*each, keep_inputs=each[0] != "events")
+                found[each] = "published"
+        self.closes[key].append(self.to_roll_up(key))
+        return found | {("rollup", key): "published"}
+
+    def carry(self, first):
+        found = {}
+        for key, versions in self.closes.items():
+            if versions and versions[-1][first:] != self.to_roll_up(key)[first:]:
+                if key in self.filed:
+                    found["rollup", key] = "acknowledged"
+                elif self.rolled_up(versions[-1]) != self.rolled_up(self.to_roll_up(key)):
+                    versions.append(self.to_roll_up(key))
+                    found["rollup", key] = "restated"
+        return found
+
     def acknowledge(self, days):
         found = {each: self.rerun(*each, recorded=False) for each in self.published(days)}
         for each in [each for each, status in found.items() if status == "mismatch"]:
@@ -189,7 +227,12 @@ class Simulation:
             if differing and not keep_inputs and (day in days or ("events", day) in differing):
                 for each in present:
                     self.newest(*each).retired = False
-        return found
+        return found | (self.carry(days[0]) if self.published(days) else {})
+
+
+def by_place(outcomes):
+    days = {key: day for day, key in enumerate(KEYS)}
+    return {(each.asset, days.get(each.partition, each.partition)): each.status for each in outcomes}
 
 
 class CommandSequence:
@@ -202,6 +245,7 @@ class CommandSequence:
         folder.write(
             "models/summed.sql", f"SELECT coalesce(sum(({FLOATS}::DOUBLE[])[amount + 1]), 0) AS summed FROM stg"
         )
+        folder.write("models/rollup.sql", "SELECT sum(balance)::BIGINT AS rollup FROM base.balance")
         self.revisions = iter(self.random.sample(range(1000), 1000))
         self.delivered = 0
         self.write_models()
@@ -261,12 +305,10 @@ class CommandSequence:
         store.remove(lost)
         assert lost in [each.file for each in self.folder.api.fsck().damage]
         with suppress(DamageError):
-            published = {
-                (each.asset, KEYS.index(each.partition))
-                for each in self.folder.backfill()
-                if each.status == "published"
-            }
-            assert not any(self.simulation.versions[each] for each in published)
+            published = by_place(each for each in self.folder.backfill() if each.status == "published")
+            assert not any(
+                self.simulation.closes.get(each[1]) or self.simulation.versions.get(each) for each in published
+            )
         assert lost not in store.names() or store.read(lost) == content
 
     def edit(self):
@@ -275,6 +317,20 @@ class CommandSequence:
 
     def backfill(self):
         self.compare("backfill", {})
+
+    def close(self):
+        key = self.random.choice(list(CLOSES))
+        outcomes, simulation = self.folder.api.backfill(key, key), self.simulation
+        if versions := simulation.closes[key]:
+            is_same = simulation.rolled_up(versions[-1]) == simulation.rolled_up(simulation.to_roll_up(key))
+            assert [each.status == "match" for each in outcomes] == [is_same]
+        assert by_place(each for each in outcomes if each.status == "published") == simulation.close(key)
+
+    def close_books(self):
+        """Whether a close is acknowledged turns on the status of its days, which the simulation does not have."""
+        self.close()
+        outcomes = self.folder.api.acknowledge(all=True, calendar="close", reason="filed")
+        self.simulation.filed |= {each.partition for each in outcomes if each.status == "acknowledged"}
 
     def verify(self):
         self.compare("verify", {"pinned": self.random.random() < 0.4})
@@ -291,8 +347,7 @@ class CommandSequence:
         assert all(each.built for each in outcomes)
         assert {cause for each in outcomes for cause in each.causes} <= {"backdated_input", "code_changed"}
         reported = [each for each in outcomes if command != "restate" or each.status != "match"]
-        found = {(each.asset, KEYS.index(each.partition)): each.status for each in reported}
-        assert found == getattr(self.simulation, command)(DAYS[first : last + 1], **options), (
+        assert by_place(reported) == getattr(self.simulation, command)(DAYS[first : last + 1], **options), (
             command,
             first,
             last,
@@ -311,7 +366,7 @@ class CommandSequence:
     def inspect(self):
         simulation = self.simulation
         assert self.folder.api.fsck().damage == []
-        for asset, key, status in tuples(self.folder.api.status(), "asset", "partition", "status"):
+        for asset, key, status in tuples(self.folder.api.status(calendar="base"), "asset", "partition", "status"):
             each = asset, KEYS.index(key)
             assert (
                 status == "removed"
@@ -327,6 +382,9 @@ class CommandSequence:
                 (simulation.newest(asset, day).value, KEYS[day], len(simulation.versions[asset, day])) for day in days
             ]
             assert from_warehouse(self.folder, f"FROM {asset} ORDER BY _partition") == expected
+
+        expected = [(simulation.rolled_up(own[-1]), key[6:], len(own)) for key, own in simulation.closes.items() if own]
+        assert from_warehouse(self.folder, "FROM close.rollup ORDER BY _partition") == expected
 
     def audit(self):
         api, simulation = self.folder.api, self.simulation
@@ -351,6 +409,7 @@ class CommandSequence:
 def test_the_commands_agree_with_a_simulation_in_plain_python(folder, seed):
     sequence = CommandSequence(folder, seed)
     sequence.backfill()
+    sequence.close()
     steps = sequence.random.choices(["deliver", *CHANGES, *COMMANDS, *MAINTENANCE], k=STEPS - len(MAINTENANCE))
     for step in MAINTENANCE:
         steps.insert(sequence.random.randrange(3, len(steps)), step)

@@ -34,6 +34,13 @@ COMMANDS = {
 }
 
 
+def with_close(folder):
+    """A second calendar, whose one partition sums the balances of two days."""
+    tables = '[calendars.close]\ncadence = "0 0 */2 * *"\n[models.rollup]\ncalendars = ["close"]\n'
+    edit(folder, "replay.toml", "[models.b", f"{tables}[models.b")
+    folder.write("models/rollup.sql", "SELECT sum(balance) AS balances FROM base.balance")
+
+
 class Trial:
     """One command, about to run on a small project, with the states before and after an undisturbed run."""
 
@@ -43,7 +50,7 @@ class Trial:
         if command == "upgrade":
             copy_project("format_1", folder)
         else:
-            with_balance(folder, *DAILY[:2], end=DAYS[1])
+            with_close(with_balance(folder, *DAILY[:2], end=DAYS[1]))
         for earlier in [] if command == "upgrade" else list(COMMANDS)[: list(COMMANDS).index(command)]:
             COMMANDS[earlier](folder.api)
             if earlier == "publish":
@@ -81,7 +88,7 @@ class Trial:
         store = self.folder.api.store()
         state = {
             day: {name: (each.version, each.digest) for name, each in store.ledger(day).latest().items()}
-            for day in DAYS
+            for day in (*DAYS, f"close.{DAYS[0]}")
         }
         return state | {
             "history": [(each.kind, each.earliest, each.backdated) for each in store.history(self.source).changes],
@@ -160,6 +167,7 @@ class Deletion(Trial):
     def __init__(self, folder, command):
         self.folder, self.source, self.is_erasure = folder, "events", command == "erase"
         with_balance(folder, DAILY[0], end=DAYS[1]).deliver("more.csv", DAILY[1], f"{ANN},1,{DAYS[0]},100")
+        with_close(folder)
         folder.write("models/totals.sql", "FROM events").rename(folder.root / "models/copied.sql")
         edit(
             folder,

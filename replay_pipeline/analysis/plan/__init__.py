@@ -56,7 +56,7 @@ def make_plan(
             calendar = own.config.calendar.name
             for name in (qualified(calendar, asset) for asset in own.order):
                 each = _of_asset(db, own, evaluator, unqualified(name), by_asset.get(name, []), name in outcomes.new)
-                if each.change != "unchanged" or (calendar in asked and each.asset in assets):
+                if each.spans or name in graph.faults or (calendar in asked and each.asset in assets):
                     found.append(replace(each, asset=name))
     changed = [each for each in found if each.change == "changed" and unqualified(each.asset) in graph.models]
     for each in changed[: _SAMPLED_MODELS * options.details]:

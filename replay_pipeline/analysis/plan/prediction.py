@@ -37,8 +37,8 @@ def predict(workspace: Workspace, partitions: Sequence[Partition], assets: list[
     keys, asked = scratch.partitions(), {each.key for each in partitions}
     new = {name: set(members) for name, members in graph.calendars.members.items()}
     for key in [*(each.key for each in partitions), *reversed(keys)]:
-        own = new[calendar_of(key)]
-        own -= scratch.ledger(key).latest().keys() if own else set()
+        if own := new[calendar_of(key)]:
+            own.difference_update(scratch.ledger(key).latest())
     read_later: dict[str, set[str]] = {name: set() for name in new}
     for calendar, members in graph.calendars.members.items():
         for read in (read for name in members for read in graph.earlier(name)):
