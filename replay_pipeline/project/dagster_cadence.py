@@ -160,7 +160,7 @@ def _agree(calendar: Calendar, partitions: list[Partition]) -> bool:
         kinds = [(offset_at(each.start, calendar.zone), offset_at(each.end, calendar.zone)) for each in partitions]
         edges = [each for each, (begins, ends) in zip(partitions, kinds, strict=True) if begins != ends][:4]
         for partition in {*partitions[:: len(partitions) // 12 + 1], *edges}:
-            window = theirs.time_window_for_partition.label(partition.key)
+            window = theirs.time_window_for_partition_key(partition.label)
             before = theirs.get_prev_partition_window(window.start, respect_bounds=False)
             if (window.start.astimezone(UTC), window.end.astimezone(UTC)) != (partition.start, partition.end):
                 return False

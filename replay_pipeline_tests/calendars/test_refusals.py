@@ -27,7 +27,7 @@ EXPORT = '[exports.out]\nselect = "*"\nto = "out"\n[models.rollup]'
         (TOML, CADENCE, 'cadense = "daily"', r"line 20: .* Did you mean 'cadence'"),
         (TOML, CADENCE, 'cadence = "monthly"\nstart = "2026-01-02"', r"line 21: .* first of a month"),
         (TOML, '["close"]', '["close", "base"]', r"rollup.sql, line 1.* is itself published on base"),
-        (TOML, '["close"]', '["close"]\npartial = ["base.dayly"]', r"line 23: .* Did you mean 'base.daily'"),
+        (TOML, '["close"]', '["close"]\npartial = ["base.dayly"]', r"line 23: .*\nDid you mean 'base.daily'"),
         (
             TOML,
             CADENCE,

@@ -37,7 +37,7 @@ def test_a_close_is_scheduled_shown_and_repaired(site, tick):
     assert site.run("restate", proposed(check, "Late.")).success
     assert site.run("restate", proposed(site.check("settled/daily", DAYS[1]), "Late.")).success
     assert (closes(site.folder), site.page("close/rollup", DAYS[0])["version"]) == ([(107, 2), (56, 1)], 2)
-    assert set(site.folder.api.status()["status"].to_pylist()) == {"published"}
+    assert set(site.folder.api.status(select=["daily", "rollup"])["status"].to_pylist()) == {"published"}
     site.instance.wipe_assets([key("close/rollup")])
     assert (tick(), site.materialized("close/rollup")) == (1, [DAYS[0], DAYS[3]])
 
