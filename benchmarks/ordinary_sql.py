@@ -22,7 +22,7 @@ COMPARED = {
 
 
 def billing(bench: Bench) -> None:
-    folder = _project(bench, "billing")
+    folder = billing_project(bench, "billing")
     fresh = checkpoint(folder)
     direct = Contender("replay backfill --direct", folder, replay(*DIRECT), fresh)
     through = Contender("through Dagster", folder, replay(*THROUGH_DAGSTER), fresh)
@@ -45,7 +45,7 @@ def billing(bench: Bench) -> None:
 
 
 def billing_dagster(bench: Bench) -> None:
-    folder = _project(bench, "billing")
+    folder = billing_project(bench, "billing")
     fresh = checkpoint(folder)
     direct = Contender("replay backfill --direct", folder, replay(*DIRECT), fresh)
     postgres, through = (
@@ -63,7 +63,7 @@ def billing_dagster(bench: Bench) -> None:
 
 
 def billing_day(bench: Bench) -> None:
-    folder = _project(bench, "billing")
+    folder = billing_project(bench, "billing")
     do(folder, *DIRECT, "--to", "2023-12-30")
     ours = Contender("replay backfill --direct", folder, replay(*DIRECT, "--from", LAST_DAY), checkpoint(folder))
     race("Billing: one new day", bench.rounds, _loop(folder, LAST_DAY), ours)
@@ -71,7 +71,9 @@ def billing_day(bench: Bench) -> None:
 
 def billing_growth(bench: Bench) -> None:
     sizes = {"a year": (365, 300), "three years": (1095, 300), "ten times the invoices": (365, 3000)}
-    folders = {name: _project(bench, f"billing-{days}-{a_day}", days, a_day) for name, (days, a_day) in sizes.items()}
+    folders = {
+        name: billing_project(bench, f"billing-{days}-{a_day}", days, a_day) for name, (days, a_day) in sizes.items()
+    }
     contenders = [Contender(name, each, replay(*DIRECT, *LIMITED), checkpoint(each)) for name, each in folders.items()]
     race("Billing: a direct backfill under --memory-limit 2GB", bench.rounds, *contenders)
     for each in contenders:
@@ -88,7 +90,7 @@ def _different_rows(folder: Path) -> int:
     return int(duckdb.execute(f"SELECT count(DISTINCT row_hash) FROM ({hashes}) AS _(row_hash)").fetchall()[0][0])
 
 
-def _project(bench: Bench, name: str, days: int = 365, invoices_a_day: int = 300) -> Path:
+def billing_project(bench: Bench, name: str, days: int = 365, invoices_a_day: int = 300) -> Path:
     folder = bench.scratch / name
     python(HERE, f"from invoicing import *; write(Path({str(folder)!r}), {days}, {invoices_a_day})")
     do(folder, "ingest")

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from archives import commits, dumps, workbooks
+from calendars import calendars, hourly
 from cost import history, new_day, one_day_at_a_time, shop, volume, width
 from dbt_project import dbt
 from edits import plan
@@ -172,6 +173,8 @@ BENCHMARKS: dict[str, Callable[[Bench], None]] = {
     for each in (
         *_COST,
         *_SOURCES,
+        calendars,
+        hourly,
         dbt,
         plan,
         *_ERASURE,

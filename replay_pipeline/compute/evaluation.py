@@ -47,6 +47,7 @@ class Evaluator:
         self.reproduce = reproduce
         self.timeouts = timeouts
         self.earlier = EarlierTables()
+        self.written: dict[object, ChangeRef] = {}
         self._new_sandbox = new_sandbox
         self._local = threading.local()
 

@@ -12,9 +12,9 @@ from replay_pipeline.project.times import format_time
 class Sample:
     """The newest cutoff, and one other that varies from run to run. `faults` has a message for each failed asset."""
 
-    def __init__(self, cutoffs: Sequence[datetime]) -> None:
-        self.cutoffs = [cutoffs[-1], secrets.choice(cutoffs[:-1])] if len(cutoffs) > 1 else []
-        self.faults: dict[str, str] = {}
+    def __init__(self, cutoffs: Sequence[datetime], faults: dict[str, str] | None = None) -> None:
+        self.cutoffs = [cutoffs[-1], secrets.choice(cutoffs[:-1])] if len(cutoffs) > 1 else [*cutoffs]
+        self.faults = faults or {}
 
     def agrees(self, asset: str, cutoff: datetime, quick: Digest, plain: Digest) -> bool:
         if quick.value != plain.value:

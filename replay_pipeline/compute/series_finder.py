@@ -103,8 +103,9 @@ class SeriesFinder:
             with self._snapshots.turn():
                 return making.plainly(self._times) if len(base.cutoffs) == 1 else making.in_one_pass()
 
-        # With an offset in business days, partitions with other windows share a cutoff.
-        times = [self._times[name] for name in sorted(answer.select.parameters)] if len(base.cutoffs) == 1 else []
+        # Partitions with other windows may share a cutoff: on other calendars, or with an offset in business days.
+        windows = [self._times[name] for name in making.window_parameters]
+        times: list[object] = [*windows] if len(base.cutoffs) == 1 or not windows else [self._snapshots.runs]
         series = base.once((model, *times, *(each.relation for each in inputs.values())), make)
         return (series, cutoff) if series else None
 
@@ -129,6 +130,10 @@ class _Making:
     inputs: Mapping[InputRef, Series]
     base: Series
 
+    @property
+    def window_parameters(self) -> list[str]:
+        return sorted(self.answer.select.parameters - {"as_of"})
+
     def plainly(self, times: Parameters) -> Series | None:
         query = f"SELECT *, 0 AS {FROM}, 1 AS {TO} FROM ({self._plain_query(self.base.cutoffs[0])})"
         with suppress(*ROW_ERRORS):
@@ -137,7 +142,7 @@ class _Making:
 
     def in_one_pass(self) -> Series | None:
         snapshots, cutoffs, name = self.snapshots, self.base.cutoffs, self.model.name
-        partitions = snapshots.partitions if [each.cutoff for each in snapshots.partitions] == cutoffs else ()
+        partitions = snapshots.partitions_at(cutoffs, with_windows=bool(self.window_parameters))
         if not self.relational or name in snapshots.sample.faults:
             return None
         most_rows = _MOST_ROWS

@@ -1,6 +1,7 @@
 """The series of snapshots that a run has open, shared by its threads."""
 
 import threading
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -41,11 +42,11 @@ class Snapshots:
         db: duck.Connection,
         store: StoreView,
         cutoffs: Iterable[datetime],
-        partitions: Sequence[Partition],
         plain: bool,
     ) -> None:
         """A run of no more partitions than the sample has is `plain` too: a shortcut could only add to its work."""
-        self.partitions = partitions
+        self.partitions: Sequence[Partition] = ()
+        self.runs = 0
         # With a smaller buffer, one thread does most of a streamed query.
         self._cursors = duck.Cursors(db, "SET streaming_buffer_size = '16MB'")
         self._store = store
@@ -60,6 +61,26 @@ class Snapshots:
         self._bulks: dict[object, pa.Table] = {}
         self._users: Counter[_Key] = Counter()
         self._reach: dict[str, NDArray[np.int64]] = {}
+
+    def begin(self, partitions: Sequence[Partition]) -> None:
+        """A run, on some of the cutoffs. It has a sample of its own, and the series that earlier runs have made."""
+        self.partitions, self.runs, self._own_cutoffs = (
+            partitions,
+            self.runs + 1,
+            sorted({e.cutoff for e in partitions}),
+        )
+        self.sample = Sample([] if self.is_plain else self._own_cutoffs, self.sample.faults)
+
+    def partitions_at(self, cutoffs: Sequence[datetime], *, with_windows: bool) -> list[Partition]:
+        """One for each cutoff, for a pass over all. Where this run has none, the next stands in, and is never read.
+
+        It is empty where no pass can serve the run: with an offset in business days, several windows share a cutoff.
+        """
+        own = {each.cutoff: each for each in self.partitions}
+        if not own or {*cutoffs} != self._cutoffs or (with_windows and len(own) < len(self.partitions)):
+            return []
+        places = (min(bisect_left(self._own_cutoffs, cutoff), len(own) - 1) for cutoff in cutoffs)
+        return [replace(own[self._own_cutoffs[place]], cutoff=at) for place, at in zip(places, cutoffs, strict=True)]
 
     @property
     def _db(self) -> duck.Connection:

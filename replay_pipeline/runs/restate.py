@@ -44,7 +44,8 @@ def restate(
             planner.compared(asset, keep_inputs) if planner.partition.key in asked and asset in planner.latest else None
         )
 
-    outcomes = carrying_forward(workspace, partitions, assets, options, decide, expected=expected)
+    with workspace.sharing(partitions) as sharing:
+        outcomes = carrying_forward(sharing, partitions, assets, options, decide, expected=expected)
     return after_races(workspace, outcomes, options, decide)
 
 

@@ -129,7 +129,11 @@ def test_a_plan_follows_an_edit_into_other_calendars_as_a_restatement_does(folde
         "close.counted": ("new", DAYS[0], DAYS[3]),
     }
     assert [each.asset for each in folder.api.plan(calendar="close").notable] == ["close.counted"]
-    assert [each.asset for each in folder.api.plan(DAYS[4], DAYS[4], "daily").notable] == ["daily", "more", "close.rollup"]
+    assert [each.asset for each in folder.api.plan(DAYS[4], DAYS[4], "daily").notable] == [
+        "daily",
+        "more",
+        "close.rollup",
+    ]
     folder.api.restate(all=True, reason="edit")
     assert closes(folder) == [(7, 1), (57, 2)]
 

@@ -54,7 +54,8 @@ def predict(workspace: Workspace, partitions: Sequence[Partition], assets: list[
         seeds = seeds | wanted | read_later[calendar] if builder.planner.latest else set()
         return Decision(Prediction(builder, file_readers).actions(seeds), "restate")
 
-    outcomes = carrying_forward(workspace, partitions, assets, options, decide, earlier)
+    with workspace.sharing(partitions) as sharing:
+        outcomes = carrying_forward(sharing, partitions, assets, options, decide, earlier)
     told = [each for each in outcomes if each.partition in asked or each.asset not in new[calendar_of(each.partition)]]
     return Predicted(told, {qualified(calendar, name) for calendar, own in new.items() for name in own})
 

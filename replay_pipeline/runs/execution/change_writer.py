@@ -61,7 +61,7 @@ class _OpenFile:
     step: int = -1
     weight: int = 0
     restarts: list[int] = field(default_factory=list)
-    added: list[tuple[str, AssetVersion, int, int]] = field(default_factory=list)  # with the step and the weight
+    added: list[tuple[str, AssetVersion, int, int, object]] = field(default_factory=list)  # step, weight and identity
 
     @property
     def is_empty(self) -> bool:
@@ -69,9 +69,13 @@ class _OpenFile:
 
 
 class ChangeWriter:
-    """A model's partitions are added in order, by one thread at a time. `flush` tells where their rows are."""
+    """A model's partitions are added in order, by one thread at a time. `flush` tells where their rows are.
 
-    def __init__(self, state: RunState, db: duck.Connection) -> None:
+    `written` has the place of each series' rows at each cutoff. Another calendar's version of them takes the same.
+    """
+
+    def __init__(self, state: RunState, db: duck.Connection, written: dict[object, ChangeRef]) -> None:
+        self._written = written
         self._state = state
         self._store = state.store
         self._db = db
@@ -82,6 +86,9 @@ class ChangeWriter:
 
     def add(self, partition: Partition, asset: str, version: AssetVersion, result: Result, *, anew: bool) -> None:
         """A version that is stored `anew` continues only a chain that this writer made, so the old files can go."""
+        if not anew and (ref := self._written.get(_identity(result))):
+            self._places.setdefault(partition.key, {})[asset, version.version] = ref
+            return
         if asset in self._open and not _has_columns(version, self._open[asset].columns):
             self._close(asset)
         if asset not in self._open:
@@ -95,7 +102,7 @@ class ChangeWriter:
         if count:
             file.step, file.weight = file.step + 1, file.weight + count
         file.last, file.result = version, result
-        file.added.append((partition.key, version, file.step, file.weight))
+        file.added.append((partition.key, version, file.step, file.weight, _identity(result)))
 
     def interrupt(self) -> None:
         for each in list(self._cursors.values()):
@@ -168,7 +175,7 @@ class ChangeWriter:
         name, removes = ("", False) if file.is_empty else self._write(asset, file)
         file.steps.close()
         written = []
-        for key, version, step, weight in file.added:
+        for key, version, step, weight, _ in file.added:
             ref = _ref(file, name, step, weight, removes)
             self._places.setdefault(key, {})[asset, version.version] = ref
             written.append(version.model_copy(update={"storage": ref}))
@@ -180,6 +187,7 @@ class ChangeWriter:
                 "digest from their change file.",
                 "Nothing was published from it. This is a fault in replay-pipeline or in the disk.",
             )
+        self._written |= {own: self._places[key][asset, each.version] for key, each, _, _, own in file.added if own}
 
     def _write(self, asset: str, file: _OpenFile) -> tuple[str, bool]:
         before = partial(self._store.changed_rows, asset, file.columns, file.parent.ref) if file.parent else None
@@ -189,6 +197,10 @@ class ChangeWriter:
         self._store.require(CHANGE_FILES)
         query = f"FROM ({rows}) ORDER BY {order}"
         return put_rows(self._store.blobs, "outputs", self._cursors[asset], query, _PARQUET), removes
+
+
+def _identity(result: Result) -> object:
+    return (result.series, result.cutoff) if isinstance(result, SeriesResult) else None
 
 
 def _ref(file: _OpenFile, name: str, step: int, weight: int, removes: bool) -> ChangeRef:

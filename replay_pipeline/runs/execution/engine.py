@@ -28,7 +28,7 @@ from replay_pipeline.runs.execution.first_probe import FirstProbe
 from replay_pipeline.runs.execution.foresight import Expected, Foresight
 from replay_pipeline.runs.execution.pool import DaemonPool
 from replay_pipeline.runs.outcomes import Outcome
-from replay_pipeline.runs.planning.evaluators import open_evaluator
+from replay_pipeline.runs.planning.evaluators import run_evaluator
 from replay_pipeline.runs.planning.planner import Planner
 from replay_pipeline.runs.planning.state import RunState
 from replay_pipeline.runs.workspace import Workspace
@@ -66,8 +66,8 @@ def execute(workspace: Workspace, partitions: Sequence[Partition], work: Work, o
     work = replace(work, in_order=work.in_order or builds_in_order(graph))
     # One more than there are cores, since a worker also waits for the disk.
     workers = options.workers or min((os.cpu_count() or 1) + 1, 8)
-    state, cutoffs = RunState(workspace, partitions), [partition.cutoff for partition in partitions]
-    with open_evaluator(workspace, cutoffs, workers, partitions=partitions, plain=options.plain) as evaluator:
+    state = RunState(workspace, partitions)
+    with run_evaluator(workspace, partitions, workers, options.plain) as evaluator:
         run = _Run(state, evaluator, workers, work, options)
         try:
             return run.over(partitions)
@@ -87,7 +87,7 @@ class _Run:
         self._work = work
         self._options = options
         self._pool, self._writing = DaemonPool(1 if work.in_order else workers), DaemonPool(workers)
-        self._writer = ChangeWriter(state, evaluator.snapshots.cursor())
+        self._writer = ChangeWriter(state, evaluator.snapshots.cursor(), evaluator.written)
         self._committer = Committer(state, self._pool, options, in_order=work.in_order)
         self._probe = FirstProbe(state, options)
         self._ahead = 1 if work.in_order else 2 * workers

@@ -35,14 +35,10 @@ def open_evaluator(
     cutoffs: Iterable[datetime] = (),
     workers: int = 1,
     *,
-    partitions: Sequence[Partition] = (),
     plain: bool = False,
     reproduce: Callable[[str, Dropped], pa.Table] | None = None,
 ) -> Iterator[Evaluator]:
-    """It works out each source's rows once for all these cutoffs.
-
-    With their `partitions`, it can do so for most SQL too. A `plain` one takes no shortcut.
-    """
+    """It works out each source's rows once for all these cutoffs. A `plain` one takes no shortcut."""
     store, settings, zone = workspace.store, workspace.config.settings, workspace.config.calendar.zone.key
     timeouts = {name: each.timeout for name, each in settings.models.items() if each.timeout}
     with ExitStack() as held:
@@ -51,11 +47,29 @@ def open_evaluator(
         db.execute("SET GLOBAL enable_external_file_cache = false")  # the system caches the files already
         yield Evaluator(
             store,
-            Snapshots(db, store, cutoffs, partitions, plain),
+            Snapshots(db, store, cutoffs, plain),
             lambda: held.enter_context(open_sandbox(zone, 0.25 / workers)),
             reproduce or _Reproducer(workspace, held),
             timeouts,
         )
+
+
+@contextmanager
+def run_evaluator(
+    workspace: Workspace, partitions: Sequence[Partition], workers: int, plain: bool
+) -> Iterator[Evaluator]:
+    """It works out most SQL once for all the partitions, and for those that the workspace is `sharing` with."""
+    cutoffs, shared, zone = {each.cutoff for each in partitions}, workspace.shared, workspace.config.calendar.zone
+    with ExitStack() as held:
+        if plain or not shared or not cutoffs <= shared.cutoffs.get(zone, set()):
+            evaluator = held.enter_context(open_evaluator(workspace, cutoffs, workers, plain=plain))
+        else:
+            if zone not in shared.evaluators:
+                opened = open_evaluator(workspace, shared.cutoffs[zone], workers)
+                shared.evaluators[zone] = shared.held.enter_context(opened)
+            evaluator = shared.evaluators[zone]
+        evaluator.snapshots.begin(partitions)
+        yield evaluator
 
 
 class _Reproducer:
