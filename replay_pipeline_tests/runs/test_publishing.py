@@ -250,7 +250,7 @@ def test_a_grown_scope_applies_to_new_partitions_and_cannot_shrink(folder):
 @pytest.mark.parametrize("setting", [{"cadence": "weekly"}, {"timezone": "Europe/Oslo"}, {"cutoff_offset": "6h"}])
 def test_publishing_fixes_the_calendar(folder, setting):
     folder.with_events(*DAILY, source='timezone = "UTC"').backfill(None, DAYS[0])
-    with pytest.raises(ProjectError, match=f"project.{next(iter(setting))} comes to"):
+    with pytest.raises(ProjectError, match=f"line 5: project: {next(iter(setting))} comes to"):
         folder.with_events(source='timezone = "UTC"', **setting).backfill()
 
 
