@@ -108,7 +108,9 @@ def query(scope: ReadScope, sql: str) -> pa.Table:
         evaluator.partition(partition) as evaluation,
     ):
         db = evaluation.sandbox.db
-        select, _ = Library.of(db, config).parse(db, sql, _QUERY)
+        select, text = Library.of(db, config).parse(db, sql, _QUERY)
+        if not config.calendar.business_days and Library.uses_holidays(text):
+            raise UsageError(f"The calendar {config.calendar.name} has no holidays.", "Choose another with --calendar.")
         reads = _reads(select, [*config.sources, *models], "Models are read with --published or --partition.")
         sources, models = [each for each in reads if each in config.sources], [each for each in reads if each in models]
         pins = scope.pins(sources, models)

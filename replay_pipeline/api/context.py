@@ -17,7 +17,7 @@ from replay_pipeline.maintenance import sweeping
 from replay_pipeline.models.graph import Graph
 from replay_pipeline.options import Location, Selection
 from replay_pipeline.project.calendar import Calendar, Partition
-from replay_pipeline.project.keys import BASE, calendar_of, chosen_calendar, qualified, unqualified
+from replay_pipeline.project.keys import BASE, calendar_of, chosen_calendar, qualified, refuse_qualified, unqualified
 from replay_pipeline.project.loading import Config, load
 from replay_pipeline.store import Store, StoreView
 from replay_pipeline.store.cache import Cache
@@ -78,6 +78,7 @@ class ProjectContext:
         )
 
     def partition(self, key: str, asset: str | None = None, calendar: str | None = None) -> Partition:
+        refuse_qualified(asset or "")
         key = self.key(str(key), asset, calendar)
         return self.config.calendars[calendar_of(key)].partition(key)
 

@@ -15,8 +15,7 @@ from replay_pipeline.intake.commit_plan import CommitPlan
 from replay_pipeline.intake.context import IngestContext
 from replay_pipeline.intake.results import describe_partitions
 from replay_pipeline.project.columns import sql_type
-from replay_pipeline.project.keys import calendar_of
-from replay_pipeline.project.times import microseconds
+from replay_pipeline.project.keys import calendar_of, unqualified
 from replay_pipeline.store.history import History, in_reach
 from replay_pipeline.store.ledger import ModelVersion
 from replay_pipeline.timeline.as_of import RowVersions
@@ -134,8 +133,8 @@ def _changed_answers(
         return list(cutoffs)
     with duck.registered(ctx.db, {"_before": before, "_after": after}):
         differing = "(FROM _before EXCEPT ALL FROM _after) UNION ALL (FROM _after EXCEPT ALL FROM _before)"
-        changed = {cutoff for (cutoff,) in duck.rows(ctx.db, f"SELECT DISTINCT _cutoff FROM ({differing})")}
-    return [key for key, cutoff in cutoffs.items() if microseconds(cutoff) in changed]
+        changed = {label for (label,) in duck.rows(ctx.db, f"SELECT DISTINCT _partition FROM ({differing})")}
+    return [key for key in cutoffs if unqualified(key) in changed]
 
 
 def _current_versions(ctx: IngestContext, source: str, tenants: Scope) -> RowVersions:
@@ -150,13 +149,13 @@ def _current_versions(ctx: IngestContext, source: str, tenants: Scope) -> RowVer
 def _hashed_answers(
     db: duck.Connection, join: DeclaredJoin, sources: Mapping[str, RowVersions], cutoffs: Cutoffs
 ) -> pa.Table:
-    """Each row's cutoff and the hash that a digest takes of it, so that a rerun tells rows apart in the same way."""
+    """Each row's partition and the hash that a digest takes of it, so that a rerun tells rows apart in the same way."""
     parts = join.answers(db, sources, list(cutoffs.values()))
-    columns = [parts[0]["_cutoff"], *(column for part in parts for column in part.columns)]
-    answers = pa.Table.from_arrays(columns, names=["_cutoff", *(f"c{n}" for n in range(1, len(columns)))])
+    columns = [parts[0]["_partition"], *(column for part in parts for column in part.columns)]
+    answers = pa.Table.from_arrays(columns, names=["_partition", *(f"c{n}" for n in range(1, len(columns)))])
     with duck.registered(db, {"_answers": answers}):
         row_hash = Digester(db, "FROM _answers").row_hash
-        return db.sql(f"SELECT _cutoff, ({row_hash})::VARCHAR AS _hash FROM _answers").to_arrow_table()
+        return db.sql(f"SELECT _partition, ({row_hash})::VARCHAR AS _hash FROM _answers").to_arrow_table()
 
 
 def _scope(tenants: list[str] | None) -> Scope:

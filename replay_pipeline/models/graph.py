@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import copy
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -20,7 +20,7 @@ from replay_pipeline.models.selectors import selected
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.code_files import ModelFile, model_files
 from replay_pipeline.project.columns import sql_type
-from replay_pipeline.project.keys import qualified
+from replay_pipeline.project.keys import qualified, refuse_qualified
 from replay_pipeline.project.loading import PROJECT_FILE, Config
 from replay_pipeline.project.settings import ModelSettings
 from replay_pipeline.project.values import valid_name
@@ -226,6 +226,7 @@ class Graph:
         needs = {name: [read.asset for read in reads] for name, reads in self._needs.items()}
         wanted = set[str]()
         for selector in selectors or ():
+            refuse_qualified(selector.strip("+"))
             wanted |= (own := selected([selector], known, needs, f"{self.config.name}/"))
             if calendar and own.isdisjoint([*self.on(calendar).order, *removed]):
                 self.on(calendar).require(min(own))
@@ -363,11 +364,22 @@ class Graph:
         for name in filter(self.models.get, self.order):
             try:
                 if key := self.settings(name).applies_from:
-                    self._applies_from[name] = self.config.calendar.first_from(key)
+                    self._applies_from[name] = self._first_from(name, key)
             except UsageError as error:
                 raise ProjectError(
                     f"{PROJECT_FILE}: models.{name}.applies_from: {error.problem}", error.remedy
                 ) from None
+
+    def _first_from(self, name: str, key: str) -> Partition:
+        """It may lie beyond this calendar's end, if another of the model's calendars reaches that far."""
+        *others, last = (self.config.calendars[each] for each in self.calendars.of(name))
+        for calendar in others:
+            with suppress(UsageError):
+                calendar.first_from(key)
+                break
+        else:
+            last.first_from(key)
+        return self.config.calendar.starting_at(key).first
 
     def _check_names(self, models: list[tuple[str, str]]) -> None:
         owners: dict[str, str] = {}

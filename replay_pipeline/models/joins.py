@@ -22,6 +22,8 @@ from replay_pipeline.timeline.as_of import RowVersions
 from replay_pipeline.timeline.declared_joins import DeclaredJoin, definition_of
 from replay_pipeline.timeline.versions import empty, stored_columns
 
+_LABELS = ["_cutoff", "_partition"]
+
 
 @dataclass(eq=False)
 class JoinModel(Model):
@@ -44,9 +46,10 @@ class JoinModel(Model):
     def run(self, inputs: ModelInputs) -> Rows:
         answered = inputs.for_all_cutoffs(self._answer)
         cutoffs, cutoff = to_numpy(answered["_cutoff"]), microseconds(inputs.partition.cutoff)
-        is_own = self.join.is_first_at_its_cutoff(inputs.partition)
-        own = np.arange(*np.searchsorted(cutoffs, [cutoff, cutoff + is_own]))
-        return inputs.sandbox.normalize(answered.drop_columns("_cutoff").take(to_arrow(own)), {})
+        own = np.arange(*np.searchsorted(cutoffs, [cutoff, cutoff + 1]))
+        if len(own) and answered["_partition"][own[0]].as_py() != inputs.partition.label:
+            own = own[:0]
+        return inputs.sandbox.normalize(answered.drop_columns(_LABELS).take(to_arrow(own)), {})
 
     def columns(
         self, sandbox: Sandbox, inputs: Mapping[InputRef, Mapping[str, str]], partition: Partition
@@ -56,7 +59,7 @@ class JoinModel(Model):
         }
         try:
             answered = self._answer(sandbox.db, nothing, [partition.cutoff])
-            return sandbox.normalize(answered.drop_columns("_cutoff"), {}).columns
+            return sandbox.normalize(answered.drop_columns(_LABELS), {}).columns
         except BuildError as error:
             raise ProjectError(f"{self.file}: {error.problem}", error.remedy) from None
 

@@ -7,7 +7,7 @@ from itertools import islice
 from replay_pipeline.errors import ProjectError, suggest
 from replay_pipeline.models.model import Model, SqlModel
 from replay_pipeline.project.business_days import SET_HOLIDAYS
-from replay_pipeline.project.calendar import Partition
+from replay_pipeline.project.calendar import Calendar, Partition
 from replay_pipeline.project.keys import BASE, table_of
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.settings import ModelSettings
@@ -79,20 +79,13 @@ class Placement:
 
     @property
     def warnings(self) -> list[str]:
-        found = []
-        for calendar, name, read in self._crossings:
-            own, other = self._config.calendars[calendar], self._config.calendars[str(read.calendar)]
-            span, edges = other.first.end - other.first.start, [("begins", other.first.start, -1)]
-            edges += [("ends", other.last.end, 1)] if other.last else []
-            for verb, edge, side in edges if str(read) not in self._settings(name).partial else ():
-                window = own.containing(edge)  # it would hold one more partition on that side
-                if window.start < edge < window.end and window.start <= edge + side * span <= window.end:
-                    found.append(
-                        f"{name} reads {read}, and {other.name} {verb} inside the window of {window.key}, which is "
-                        f"therefore short. Move start or end under [{'.'.join(table_of(calendar))}], or set "
-                        f'partial = ["{read}"] under [models.{name}].'
-                    )
-        return found
+        """Of the roll-ups that are short although no partition inside their window is late."""
+        return [
+            f'{name} reads {read}, and {reason}, or set partial = ["{read}"] under [models.{name}].'
+            for calendar, name, read in self._crossings
+            if str(read) not in self._settings(name).partial
+            for reason in _cut_short(self._config.calendars[calendar], self._config.calendars[str(read.calendar)])
+        ]
 
     def _settings(self, name: str) -> ModelSettings:
         return self._config.settings.models.get(name) or _UNSET
@@ -145,3 +138,19 @@ class Placement:
             if (last := self.last_needed(name, read, partition)) and last.cutoff > partition.cutoff:
                 return self.short(name, read, partition, last)
         return None
+
+
+def _cut_short(own: Calendar, other: Calendar) -> Iterator[str]:
+    """Each reason, and the beginning of its remedy."""
+    span, table = other.length(other.first), f"[{'.'.join(table_of(own.name))}]"
+    if span > own.length(own.first):
+        return
+    if own.first.start + span <= other.first.start:
+        yield f"{other.name} begins too late for {own.first.key}, which is short. Move start under {table}"
+    if (last := other.last) and (not own.last or last.end + span <= own.last.end):
+        first = own.containing(last.end + span / 2)
+        yield f"{other.name} ends too early for {first.key}, which is short. Move end under {table}"
+    for window in islice(own.following(own.first), _SAMPLE if 2 * span <= own.length(own.first) else 0):
+        if (begun := other.last_begun(window)) and begun.cutoff > window.cutoff:
+            yield f"{begun.key} begins within {window.key}, but has a later cutoff. Move that of {own.name} later"
+            return

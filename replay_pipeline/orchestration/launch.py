@@ -25,6 +25,7 @@ from replay_pipeline.orchestration.op_environment import IncompleteBuild, OpEnvi
 from replay_pipeline.orchestration.partitions import range_tags
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.project.dagster_cadence import dagster_disagreement
+from replay_pipeline.project.keys import BASE
 from replay_pipeline.project.loading import Config
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.store import Store
@@ -54,8 +55,8 @@ def backfill(
             runs.append(_Run(own.config, keys, partitions))
     if runs:
         runs[-1].keys.extend(names.export_key(config, name) for name in plan.exports)
-    elif plan.sources:
-        runs.append(_Run(config, [], []))
+    if plan.sources and not (runs and runs[0].config.calendar.name == BASE):  # a close need not depend on any history
+        runs.insert(0, _Run(config, [], []))
     if runs:
         runs[0].keys.extend(names.history_key(config, source) for source in plan.sources)
         _execute_all(project, graph, runs, result, options, with_export, home or home_of(config))
@@ -105,7 +106,9 @@ def _execute_all(
         jobs = [definitions.resolve_job_def(names.publish_job(run.config)) for run in runs]
     with open_instance(home) as instance:
         for run, job in zip(runs, jobs, strict=True):
-            build = BuildConfig.of(options, ingest=False, export=with_export and run is runs[-1])
+            build = BuildConfig.of(
+                options, ingest=bool(result.sources) and run is runs[0], export=with_export and run is runs[-1]
+            )
             ops = {names.partitions_op(run.config): {"config": dict(build)}} if run.partitions else {}
             with suppress(IncompleteBuild):
                 execute(job, instance, {"ops": ops}, range_tags(run.partitions) if run.partitions else {})

@@ -21,7 +21,7 @@ if TYPE_CHECKING:  # a model's worker needs only `Partition`, and would wait for
 
 MAX_PARTITIONS = 100_000
 BUSINESS_DAILY = "business_daily"
-_SECOND = timedelta(seconds=1)
+_SECOND, _LONGEST_DAY = timedelta(seconds=1), timedelta(hours=25)
 # Partitions lie well inside the years that Python can hold. A later `end`, such as 9999-12-31, is no end.
 _EARLIEST, _LATEST = datetime(1000, 1, 2, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
 
@@ -164,11 +164,22 @@ class Calendar:
         return self.first if moment <= self.first.start else self._at_or_before(min(moment, self._last_start))
 
     def last_inside(self, window: Partition) -> Partition | None:
-        """The last partition that lies wholly within another's window."""
-        found: Partition | None = self.containing(window.end - _SECOND)
-        if found and found.end > window.end:
+        """The last partition that lies within another's window.
+
+        One day of a longer window counts even if it ends later, as in another zone, or as a Friday with its weekend.
+        """
+        found = self.last_begun(window)
+        if found and found.end > window.end and not self.length(found) <= _LONGEST_DAY < window.end - window.start:
             found = self.before(found)
-        return found if found and window.start <= found.start and found.end <= window.end else None
+        return found if found and window.start <= found.start else None
+
+    def last_begun(self, window: Partition) -> Partition | None:
+        found = self.containing(window.end - _SECOND)
+        return found if window.start <= found.start < window.end else None
+
+    def length(self, partition: Partition) -> timedelta:
+        """A business day's is a day."""
+        return timedelta(days=1) if self.is_business_daily else partition.end - partition.start
 
     def closes_at(self, partition: Partition) -> datetime:
         return partition.cutoff + MICROSECOND + self.settle

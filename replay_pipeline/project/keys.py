@@ -53,6 +53,12 @@ def unqualified(name: str) -> str:
     return split(name)[1]
 
 
+def refuse_qualified(asset: str) -> None:
+    """Tables name a model as the warehouse does, and a command takes its calendar apart."""
+    if (found := split(asset))[0] and found[1]:
+        raise UsageError(f"There is no source or model {asset!r}.", f"Write {found[1]}, and add --calendar {found[0]}.")
+
+
 def in_time_order(key: str) -> tuple[str, bool, str]:
     """For sorting one calendar's keys. In the hour that the clocks repeat, the second round's have an offset.
 

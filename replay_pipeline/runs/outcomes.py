@@ -15,7 +15,10 @@ if TYPE_CHECKING:
     from replay_pipeline.compute.checks import CheckResult
 
 CauseFound = tuple[Cause, str]
-STOPS_HERE = "it is acknowledged, so the restatement of what it reads stops there. To carry it on, restate that itself."
+STOPS_HERE = (
+    "it is acknowledged, so the restatement of what it reads stops there. It is backdated until you restate that "
+    "partition itself, or acknowledge it again."
+)
 
 
 @dataclass

@@ -61,13 +61,15 @@ def _accept(builder: PartitionBuilder, asset: str) -> Iterator[Compare]:
 
 def _reads_what_differs(builder: PartitionBuilder, asset: str) -> bool:
     """Whether a restatement is due in another calendar, which would be carried into this asset."""
-    repairs, reads = Repairs(builder.graph, builder.state.store), builder.graph.earlier(asset)
-    return any(
-        repairs.state(part.key).status(read.asset).status in ("backdated", "mismatch")
-        for read in reads
-        if read.calendar
-        for part in builder.planner.earlier(read).parts()
-    )
+    repairs, store = Repairs(builder.graph, builder.state.store), builder.state.store
+    for read in builder.graph.earlier(asset):
+        for part in builder.planner.earlier(read).parts() if read.calendar else ():
+            state, models = repairs.state(part.key), builder.graph.on(str(read.calendar)).models
+            lineage = store.ledger(part.key).lineage(read.asset, state.latest[read.asset])
+            is_edited = any(each.asset in models and not models[each.asset].made(each.version) for each in lineage)
+            if is_edited or state.status(read.asset).status in ("backdated", "mismatch"):
+                return True
+    return False
 
 
 def _retire(builder: PartitionBuilder, asset: str) -> list[Retire]:

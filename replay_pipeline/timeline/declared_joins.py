@@ -10,8 +10,7 @@ import pyarrow as pa
 
 from replay_pipeline import duck
 from replay_pipeline.errors import BuildError
-from replay_pipeline.project.business_days import BusinessOffset
-from replay_pipeline.project.calendar import Calendar, Partition
+from replay_pipeline.project.calendar import Calendar
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.settings import ColumnRoles, JoinSettings
 from replay_pipeline.project.times import microseconds
@@ -53,14 +52,16 @@ class DeclaredJoin:
     ) -> list[pa.Table]:
         """The decisions of these cutoffs in order of `_cutoff`, and then, row for row, what each lookup adds.
 
-        No answer depends on another decision, so all are found at once.
+        `_partition` is the first with that cutoff, since business days can give several one. No answer depends
+        on another decision, so all are found at once.
         """
         decisions, last = sources[self.table.decisions], max(cutoffs)
         if self.table.at not in decisions.columns:
             raise BuildError(f"{self.table.decisions} has no column {self.table.at}.", "Declare it again.")
-        every = self._cutoffs(decisions.sealed, last)
+        every = list(labels := self._cutoffs(decisions.sealed, last))
         at = instant(self.table.at, decisions.columns[self.table.at], self.roles[self.table.decisions], end_of_day=True)
         decisions.write_intervals(db, "_due", [*decisions.columns, *decisions.identity], [*every[:1], last])
+        wanted = ({"_cutoff": microseconds(each), "_partition": labels[each]} for each in labels.keys() & {*cutoffs})
         db.execute(f"""
             CREATE OR REPLACE TEMP TABLE _decisions AS
             SELECT *, row_number() OVER (ORDER BY _cutoff) - 1 AS _row FROM (
@@ -70,22 +71,17 @@ class DeclaredJoin:
                     ON greatest(_known_from, _at) <= _cutoff
                 QUALIFY _cutoff < _known_to AND _cutoff = min(_cutoff) FILTER (_cutoff < _known_to) OVER (
                     PARTITION BY {duck.names(decisions.identity)}))
-            SEMI JOIN unnest({list(map(microseconds, cutoffs))}) AS _wanted(_cutoff) USING (_cutoff)
+            JOIN ({duck.values(wanted, {"_cutoff": "BIGINT", "_partition": "VARCHAR"})}) USING (_cutoff)
         """)
         parts = [db.sql("SELECT * EXCLUDE (_at, _row) FROM _decisions ORDER BY _row").to_arrow_table()]
         for lookup in self.table.lookups:
             parts.append(Join(db, "_decisions", sources[lookup.source], self.roles[lookup.source], lookup).answers())
         return parts
 
-    def is_first_at_its_cutoff(self, partition: Partition) -> bool:
-        """Business days can give several partitions one cutoff. Its decisions fall due only once."""
-        if not isinstance(self.calendar.offset, BusinessOffset) or partition.label == self.start:
-            return True
-        before = self.calendar.before(partition)
-        return not before or before.cutoff != self.calendar.containing(partition.start).cutoff
-
-    def _cutoffs(self, sealed: Mapping[str, datetime], last: datetime) -> list[datetime]:
-        """Every cutoff up to `last`. A sealed partition keeps its own, though the zone's rules may have moved since."""
+    def _cutoffs(self, sealed: Mapping[str, datetime], last: datetime) -> dict[datetime, str]:
+        """Every cutoff up to `last`, with its first label. A sealed partition keeps its own, whatever has moved."""
         partitions = self.calendar.following(self.calendar.first_from(self.start))
-        cutoffs = (sealed.get(partition.key, partition.cutoff) for partition in partitions)
-        return list(dict.fromkeys(takewhile(lambda cutoff: cutoff <= last, cutoffs)))
+        found: dict[datetime, str] = {}
+        for partition in takewhile(lambda each: sealed.get(each.key, each.cutoff) <= last, partitions):
+            found.setdefault(sealed.get(partition.key, partition.cutoff), partition.label)
+        return found

@@ -87,8 +87,31 @@ def test_a_restatement_stops_at_an_acknowledged_close_until_that_is_restated_its
     assert f"rollup has a warning for {CLOSES[0]}: it is acknowledged" in done.stderr
     assert closes(late) == [(7, 1), (56, 1)]
     assert late.api.status(calendar="close")["status"].to_pylist() == ["backdated", "published"]
+    late.api.acknowledge(CLOSES[0], CLOSES[0], reason="still filed")
+    assert statuses(late.api.verify(calendar="close")) == ["acknowledged", "match"]
     late.api.restate(CLOSES[0], CLOSES[0], reason="reopened")
     assert closes(late) == [(107, 2), (56, 1)]
+
+
+def test_a_close_can_be_kept_through_an_edit_to_its_days(folder):
+    with_close(folder).backfill()
+    edit(folder, "models/daily.sql", "sum(amount)", "2 * sum(amount)")
+    folder.api.acknowledge(CLOSES[0], CLOSES[0], reason="filed")
+    folder.api.restate(DAYS[0], reason="edit")
+    assert closes(folder) == [(7, 1), (112, 2)]
+
+
+@pytest.mark.usefixtures("change_files")
+def test_calendars_share_stored_rows_and_each_goes_on_from_them(folder):
+    with_close(folder, '[models.copied]\ncalendars = ["base", "close"]\n', end=DAYS[2])
+    folder.write("models/copied.sql", "SELECT id, amount FROM events")
+    folder.backfill()
+    store = folder.api.store()
+    assert store.ledger(CLOSES[0]).latest()["copied"].storage == store.ledger(DAYS[2]).latest()["copied"].storage
+    edit(folder, "replay.toml", DAYS[2], DAYS[5])
+    folder.backfill(calendar="close"), folder.backfill()
+    sums = "SELECT sum(amount) FROM close.copied GROUP BY _partition ORDER BY 1"
+    assert (from_warehouse(folder, sums), folder.api.fsck().damage) == ([(7,), (63,)], [])
 
 
 def test_rows_name_their_calendar_and_the_warehouse_and_exports_name_its_models(late):

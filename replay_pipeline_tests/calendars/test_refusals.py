@@ -74,9 +74,33 @@ def test_a_short_roll_up_that_check_did_not_see_fails_its_own_partition(folder, 
     assert closes(folder) == []
 
 
-def test_a_roll_up_that_the_projects_end_cuts_short_is_named(folder):
-    with pytest.warns(UserWarning, match="base ends inside the window of close.2026-01-04, which is therefore short"):
-        with_close(folder, end=DAYS[4]).api.check()
+@pytest.mark.parametrize(
+    ("project", "close", "message"),
+    [
+        ({"end": DAYS[4]}, CADENCE, "base ends too early for close.2026-01-04"),
+        ({"end": DAYS[2]}, f'{CADENCE}\nend = "{DAYS[3]}"', "base ends too early for close.2026-01-04"),
+        ({"start": DAYS[3]}, f'{CADENCE}\nstart = "{DAYS[0]}"', "base begins too late for close.2026-01-01"),
+        ({"cadence": "weekly", "end": None}, 'cadence = "monthly"', "2026-01-29 begins within close.2026-01-01"),
+    ],
+)
+def test_a_roll_up_that_is_short_for_another_reason_is_named(folder, project, close, message):
+    edit(with_close(folder, **project), TOML, CADENCE, close)
+    with pytest.warns(UserWarning, match=message):
+        folder.api.check()
+
+
+@pytest.mark.parametrize("project", [{"cadence": "business_daily", "holidays": []}, {"timezone": "America/New_York"}])
+def test_a_last_day_that_ends_after_the_month_is_not_lost(folder, project):
+    edit(with_close(folder, end=None, **project), TOML, CADENCE, 'cadence = "monthly"\ntimezone = "UTC"')
+    with pytest.raises(ProjectError, match=r"2026-01-3. lies inside that window"):
+        folder.api.check()
+
+
+def test_applies_from_may_lie_beyond_the_end_of_one_of_a_models_calendars(folder):
+    with_close(folder, '[models.daily]\ncalendars = ["base", "close"]\n').backfill()
+    edit(folder, "models/daily.sql", "sum(amount)", "-sum(amount)")
+    edit(folder, TOML, "[models.daily]", f'[models.daily]\napplies_from = "{DAYS[5]}"')
+    assert [each.partition for each in folder.api.verify() if not each.passed] == [DAYS[5]]
 
 
 def test_a_calendar_is_fixed_once_it_has_published_and_not_before(folder):
@@ -105,6 +129,8 @@ def test_a_key_is_of_the_projects_own_calendar_unless_another_is_named(folder):
             ask()
     with pytest.raises(UsageError, match="Did you mean 'close'"):
         api.status(calendar="clos")
+    with pytest.raises(UsageError, match="Write rollup, and add --calendar close"):
+        api.show("close.rollup", DAYS[0])
     with pytest.raises(UsageError, match="both named"):
         api.show("rollup", CLOSES[0], calendar="base")
     assert api.show("rollup", "latest", calendar="close") == api.show("rollup", CLOSES[1])

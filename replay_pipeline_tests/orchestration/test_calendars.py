@@ -42,6 +42,13 @@ def test_a_close_is_scheduled_shown_and_repaired(site, tick):
     assert (tick(), site.materialized("close/rollup")) == (1, [DAYS[0], DAYS[3]])
 
 
+def test_a_backfill_of_a_close_alone_ingests_first(site):
+    with_close(site.folder).api.ingest()
+    site.folder.deliver("late.csv", LATE)
+    assert "backdated" not in site.folder.replay("backfill", "--calendar", "close").stderr
+    assert closes(site.folder) == [(107, 1), (56, 1)]
+
+
 def test_a_close_waits_for_the_upstream_days_that_it_needs(site):
     @dg.asset(partitions_def=dg.DailyPartitionsDefinition(DAYS[0], "2026-01-07"))
     def written():

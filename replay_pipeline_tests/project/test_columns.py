@@ -6,6 +6,7 @@ from replay_pipeline_tests.support import REPOSITORY
 
 # They begin like the product's own columns, and are Python's names, files' or parts of longer ones.
 NOT_COLUMNS = {
+    "_window_start",
     "_delta_log",
     "_id",
     "_key",
