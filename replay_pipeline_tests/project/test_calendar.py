@@ -151,7 +151,7 @@ def test_the_calendar_is_fixed_once_anything_is_published(folder, change):
     folder.with_events("a,1,2026-01-01,5", source=own_zone).api.ingest()
     folder.with_events(source=own_zone, **change).api.check()
     folder.with_events(source=own_zone).backfill("2026-01-01", "2026-01-01")
-    with pytest.raises(ProjectError, match=f"(?s)project.{next(iter(change))}.*Put it back"):
+    with pytest.raises(ProjectError, match=f"(?s)line 5: project: {next(iter(change))}.*Put it back"):
         folder.with_events(source=own_zone, **change).backfill()
     assert statuses(folder.with_events(source=own_zone, settle="1h", end="2026-01-02").backfill(), "totals") == [
         "match",
