@@ -13,6 +13,7 @@ from cost import history, new_day, one_day_at_a_time, shop, volume, width
 from dbt_project import dbt
 from edits import plan
 from erasure import erase, erasures
+from explaining import explain
 from harness import DIRECT, HERE, LIMITED, Bench, agree, agree_by_day, baseline, python
 from ordinary_sql import billing, billing_dagster, billing_day, billing_growth
 from python_models import python_models
@@ -75,7 +76,7 @@ def skew(bench: Bench) -> None:
         race(f"The join, {'with' if retractions else 'without'} retractions and aggregates", bench.rounds, even, hot)
 
 
-def explain(bench: Bench) -> None:
+def causes(bench: Bench) -> None:
     plain, backdated = (bench.project(name, "400_000", files=1, kind="csv") for name in ("plain", "backdated"))
     for folder in (plain, backdated):
         do(folder, *DIRECT)
@@ -183,6 +184,7 @@ BENCHMARKS: dict[str, Callable[[Bench], None]] = {
         join,
         sparse,
         skew,
+        causes,
         explain,
         scale,
         daily,

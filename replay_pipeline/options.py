@@ -14,6 +14,8 @@ from replay_pipeline.errors import UsageError
 Location = str | os.PathLike[str]
 Names = str | Sequence[str] | None
 Moment = str | date | datetime
+# How many of each step's source rows `explain` finds, unless it is told otherwise.
+SOURCE_ROWS = 5
 
 
 def names_of(names: Names) -> list[str]:

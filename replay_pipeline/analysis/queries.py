@@ -1,9 +1,7 @@
 """What was known: a snapshot, a query over snapshots or over what is published, and a row's versions."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, suppress
-from decimal import Decimal, InvalidOperation
+from contextlib import closing
 from typing import Any
 
 import pyarrow as pa
@@ -20,6 +18,7 @@ from replay_pipeline.project.keys import unqualified
 from replay_pipeline.project.loading import Config
 from replay_pipeline.runs.audit.versions import checked
 from replay_pipeline.runs.planning.evaluators import open_evaluator
+from replay_pipeline.sql.conditions import equals
 from replay_pipeline.sql.guard import Select
 from replay_pipeline.sql.inputs import InputRef
 from replay_pipeline.sql.macros import Library
@@ -32,7 +31,6 @@ from replay_pipeline.timeline.tenants import tenant_filter
 from replay_pipeline.timeline.versions import INSTANT
 
 _QUERY = "the query"
-_TYPE_NAMES = {"BIGINT": "integer", "DOUBLE": "float", INSTANT: "timestamp", "TIMESTAMP": "timestamp_ntz"}
 DELIVERY_COLUMNS = {
     "delivery": "BIGINT",
     "file": "VARCHAR",
@@ -62,7 +60,7 @@ def history(scope: ReadScope, source: str, where: Mapping[str, object]) -> pa.Ta
     files = duck.tabulate(paths, {"_delivery": "BIGINT", "_file": "VARCHAR"})
     zone = scope.config.settings.zone_of(scope.config.sources[source]).key
     with duck.connect(zone) as db, duck.registered(db, {"files": files}):
-        matches = " AND ".join(_equals(db, versions.columns, *each) for each in where.items()) or "true"
+        matches = " AND ".join(equals(db, versions.columns, *each) for each in where.items()) or "true"
         return db.sql(f"""
             WITH known AS (FROM ({versions.distinct()}) WHERE {known})
             SELECT {duck.names(declared)}, _retracted, _available_at, _received_at, _file, _delivery
@@ -162,22 +160,3 @@ def _run(sandbox: Sandbox, select: Select, tables: Mapping[str, pa.Table], value
         return sandbox.run(select, {InputRef(name): table for name, table in tables.items()}, values, sort=False).table
     except BuildError as error:
         raise UsageError(f"{_QUERY}: {error.problem}", error.remedy) from None
-
-
-def _equals(db: duck.Connection, columns: Mapping[str, str], column: str, value: object) -> str:
-    if column not in columns:
-        raise UsageError(f"There is no column {column!r}.", suggest(column, columns))
-    if value in (None, ""):
-        return f"{duck.name(column)} IS NULL"
-    kind, text = columns[column], str(value)
-    literal = f"TRY_CAST({duck.text(text)} AS {kind})"
-    (held,) = duck.row(db, f"SELECT {literal}::VARCHAR")
-    if held is None:
-        raise UsageError(f"{value!r} is not a value of {column}, which is {_TYPE_NAMES.get(kind, kind.lower())}.")
-    if kind == INSTANT and re.fullmatch(r"\d{4}-\d\d-\d\d", text):
-        return f"{duck.name(column)}::DATE = DATE '{text}'"
-    # A cast to a number rounds, and 1.5 must not find the rows with 2.
-    with suppress(InvalidOperation):
-        if kind.startswith(("BIGINT", "DECIMAL")) and Decimal(text) != Decimal(held):
-            return "false"
-    return f"{duck.name(column)} = {literal}"

@@ -1,5 +1,6 @@
 """The commands for Python programs: keyword arguments in, DataFrames out."""
 
+import json
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
@@ -9,11 +10,20 @@ from typing import Self, TypeVar
 import pandas as pd
 import pyarrow as pa
 
-from replay_pipeline.api import commands, edits, erasing, maintenance, queries, tables
+from replay_pipeline.api import commands, edits, erasing, explaining, maintenance, queries, tables
 from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.exports import failures
 from replay_pipeline.models.python.frames import to_frame
-from replay_pipeline.options import JoinOptions, Location, Moment, Names, ReadOptions, RunOptions, Selection
+from replay_pipeline.options import (
+    SOURCE_ROWS,
+    JoinOptions,
+    Location,
+    Moment,
+    Names,
+    ReadOptions,
+    RunOptions,
+    Selection,
+)
 
 R = TypeVar("R")
 
@@ -243,6 +253,25 @@ class Project:
             tenant,
         )
         return self._frame(found, lambda found: found.table)
+
+    def explain(
+        self,
+        asset: str,
+        key: str,
+        where: Mapping[str, object] | None = None,
+        *,
+        versions: tuple[int, int] | None = None,
+        rows: int = SOURCE_ROWS,
+        tenant: Names = None,
+        recorded_code: bool = False,
+        calendar: str | None = None,
+    ) -> pd.DataFrame:
+        """Each edit and delivery that moved the rows that match `where`, up to a rerun or between two versions."""
+        context = self.context.allowing(recorded_code)
+        bridge = explaining.explain(
+            context, asset, key, where or {}, versions=versions, rows=rows, tenant=tenant, calendar=calendar
+        )
+        return self._frame(bridge, explaining.as_table)
 
     def plan(
         self,
@@ -475,4 +504,6 @@ class Project:
                 frame[field.name] = table[field.name].cast(pa.timestamp("s")).to_pandas()
             if pa.types.is_list(field.type) and (pa.types.is_string(field.type.value_type) or as_lists):
                 frame[field.name] = pd.Series(table[field.name].to_pylist(), dtype=object)
+            if isinstance(field.type, pa.JsonType):
+                frame[field.name] = pd.Series([*map(json.loads, table[field.name].to_pylist())], dtype=object)
         return frame

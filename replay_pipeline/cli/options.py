@@ -55,6 +55,15 @@ def writable(file: Path | None) -> Path | None:
     return file
 
 
+def parse_conditions(conditions: list[str] | None) -> dict[str, str]:
+    where: dict[str, str] = {}
+    for condition in conditions or ():
+        column, equals, value = condition.partition("=")
+        if not equals or where.setdefault(column, value) != value:
+            raise UsageError(f"{condition!r} is not a valid condition.", "Write COLUMN=VALUE, once for each column.")
+    return where
+
+
 def _limit_memory(limit: str | None) -> None:
     if limit:
         from replay_pipeline import duck
@@ -68,6 +77,8 @@ Asset = Annotated[str, Argument(metavar="ASSET", help="A source's or model's nam
 Key = Annotated[
     str, Argument(metavar="KEY", help="A partition: 2026-01-10, 2026-01-10-12:03 if shorter than a day, or latest.")
 ]
+Conditions = Annotated[list[str] | None, Argument(metavar="[COLUMN=VALUE]...", help="Which rows.")]
+Versions = Annotated[tuple[int, int] | None, Option(metavar="A B", help="Compare two versions.")]
 
 Formatted = Annotated[Format, Option("--format", help="How to print the rows.")]
 _OUTPUT_HELP = "Write the rows to a .csv, .json, .parquet or .xlsx file."

@@ -6,7 +6,6 @@ import typer
 
 from replay_pipeline.cli import options as o
 from replay_pipeline.cli.app import Command, open_project
-from replay_pipeline.errors import UsageError
 
 
 def asof(context: typer.Context, source: o.Source, options: o.AsOf, out: o.Out) -> None:
@@ -43,7 +42,7 @@ def query(
 def history(
     context: typer.Context,
     source: o.Source,
-    conditions: Annotated[list[str] | None, typer.Argument(metavar="[COLUMN=VALUE]...", help="Which rows.")] = None,
+    conditions: o.Conditions = None,
     *,
     options: o.AsOf,
     out: o.Out,
@@ -54,11 +53,7 @@ def history(
     """
     from replay_pipeline.api import queries
 
-    where: dict[str, str] = {}
-    for condition in conditions or ():
-        column, equals, value = condition.partition("=")
-        if not equals or where.setdefault(column, value) != value:
-            raise UsageError(f"{condition!r} is not a valid condition.", "Write COLUMN=VALUE, once for each column.")
+    where = o.parse_conditions(conditions)
     with open_project(context) as project:
         table = queries.history(project, source, where, options)
     out.emit(table)

@@ -6,6 +6,7 @@ import typer
 
 from replay_pipeline.cli import options as o
 from replay_pipeline.cli.app import Command, exit_with, open_project
+from replay_pipeline.cli.explain import explain
 from replay_pipeline.cli.option_groups import OptionGroup
 from replay_pipeline.cli.publish import NOTHING_PUBLISHED
 from replay_pipeline.cli.terminal import print_stderr
@@ -37,7 +38,7 @@ def diff(
     start: o.Start = None,
     end: o.End = None,
     calendar: o.Calendar = None,
-    versions: Annotated[tuple[int, int] | None, typer.Option(metavar="A B", help="Compare two versions.")] = None,
+    versions: o.Versions = None,
     tenant: o.Tenant = None,
     recorded_code: o.RecordedCode = False,
     out: o.Out,
@@ -142,4 +143,4 @@ def fsck(
     exit_with(1 if found.damage else 0)
 
 
-COMMANDS: list[Command] = [log, diff, restate, acknowledge, fsck]
+COMMANDS: list[Command] = [explain, log, diff, restate, acknowledge, fsck]

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import assert_never
@@ -58,6 +59,12 @@ class Evaluator:
             self._local.sandbox = self._new_sandbox()
         sandbox: Sandbox = self._local.sandbox
         return sandbox
+
+    def reading(self, snapshots: Snapshots) -> "Evaluator":
+        """One that has these snapshots, and shares all else."""
+        other = copy(self)
+        other.snapshots = snapshots
+        return other
 
     @contextmanager
     def partition(

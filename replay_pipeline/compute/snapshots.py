@@ -111,7 +111,7 @@ class Snapshots:
         with self._lock(None):
             if key not in self._bulks:
                 self._bulks = dict(list(self._bulks.items())[-_KEPT_BULKS:])
-                versions = {name: self._versions(recipe, positions[name]) for name, recipe in recipes.items()}
+                versions = {name: self.versions(recipe, positions[name]) for name, recipe in recipes.items()}
                 self._bulks[key] = compute(self._db, versions, cutoffs)
             return self._bulks[key]
 
@@ -144,7 +144,7 @@ class Snapshots:
             if outside and not alone:
                 sealed = self._store.history(recipe.asset).sealed
                 cutoffs = {recipe.cutoff, *(seal.cutoffs[each] for each, seal in sealed.items())}
-            versions = self._versions(recipe, position)
+            versions = self.versions(recipe, position)
             with self.turn():
                 self._allow_for_width(versions)
                 series = SnapshotSeries(self._cursors.own, versions, cutoffs)
@@ -164,7 +164,7 @@ class Snapshots:
             self._share = max(self._share, min(_LARGEST_SHARE, _VECTOR_COPIES * vector / limit))
             self._db.execute(f"SET memory_limit = '{int(limit * self._share)}B'")
 
-    def _versions(self, recipe: Snapshot, position: int) -> RowVersions:
+    def versions(self, recipe: Snapshot, position: int) -> RowVersions:
         history = self._store.history(recipe.asset, position)
         columns, final = dict(recipe.columns), recipe.final
         read = {final.column: final.type} | columns if final else columns  # it may have been declared since

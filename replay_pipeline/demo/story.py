@@ -17,7 +17,7 @@ from rich.table import Table
 from rich.text import Text
 
 from replay_pipeline import clock
-from replay_pipeline.api import queries
+from replay_pipeline.api import explaining, queries
 from replay_pipeline.api.commands import BackfillResult
 from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.demo import orders
@@ -29,6 +29,7 @@ from replay_pipeline.orchestration import launch, names
 from replay_pipeline.orchestration.check_results import last_evaluation
 from replay_pipeline.orchestration.code_location import load_definitions
 from replay_pipeline.orchestration.instance import open_instance, prepare_home
+from replay_pipeline.runs.explain.text import lines
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.wording import count, short_digest
 
@@ -135,6 +136,15 @@ class _Story:
         sample = check.metadata["differing_rows"]
         assert isinstance(sample, dg.TableMetadataValue)
         self._show(_table([dict(record.data) for record in sample.records]))
+        self._bridge(self._lost_day.key)
+
+    def _bridge(self, key: str) -> None:
+        bridge = explaining.explain(self._project, "daily_revenue", key, {"region": "west"})
+        (step,) = bridge.steps
+        (row,) = step.source_rows
+        _expect(bool(row.after and row.after["order_id"] == "A-0999"), "the lost order is the row that did it")
+        self._say(f"\n`replay explain daily_revenue {key} region=west` goes from the old figure to the new:")
+        self._say("\n".join(lines(bridge, self._config.calendar.zone, min(self._console.width, 100) - 3)))
 
     def restate(self) -> None:
         self._heading("6. Restate")

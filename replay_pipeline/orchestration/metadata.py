@@ -11,6 +11,8 @@ from replay_pipeline.project.keys import BASE, calendar_of, unqualified
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.times import format_time
 from replay_pipeline.runs.audit.repairs import Repair
+from replay_pipeline.runs.explain.chosen import Sums
+from replay_pipeline.runs.explain.steps import Bridge
 from replay_pipeline.runs.outcomes import Outcome
 from replay_pipeline.store.history import Revocation
 from replay_pipeline.store.ledger import LedgerEntry
@@ -18,6 +20,7 @@ from replay_pipeline.store.maintenance import Erasure
 from replay_pipeline.wording import format_list
 
 Metadata = dict[str, Any]
+_STEPS = 5
 
 
 def of_decision(entry: LedgerEntry | Revocation | None) -> Metadata:
@@ -60,7 +63,24 @@ def of_comparison(outcome: Outcome, next_step: str | None, context: Metadata) ->
 def of_difference(outcome: Outcome) -> Metadata:
     """What a rerun has seen, and the ledger does not hold."""
     rows = display.sample(outcome.sample) if outcome.sample else None
-    return without_none({"error": outcome.error, "explanation": _explanation(outcome), "differing_rows": rows})
+    steps = _steps(outcome.bridge) if outcome.bridge and outcome.bridge.steps else None
+    found = {"error": outcome.error, "largest_steps": steps, "explanation": _explanation(outcome)}
+    return without_none(found | {"differing_rows": rows})
+
+
+def _steps(bridge: Bridge) -> dg.TableMetadataValue:
+    def line(label: str, sums: Sums, rows: str, *, signed: bool = False) -> Metadata:
+        figures = {f"sum of {name}": bridge.spelled(name, sums.get(name, 0), signed=signed) for name in bridge.moved}
+        return {"step": label, **figures, "rows": rows}
+
+    old, new = bridge.ends
+    return display.table(
+        [
+            line(old, bridge.before, f"{bridge.rows_before:,}"),
+            *(line(each.label, each.effects, each.rows, signed=True) for each in bridge.largest(_STEPS)),
+            line(new, bridge.after, f"{bridge.rows_after:,}"),
+        ]
+    )
 
 
 def of_check(check: CheckResult) -> Metadata:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from replay_pipeline.compute.checks import CheckResult
+    from replay_pipeline.runs.explain.steps import Bridge
 
 CauseFound = tuple[Cause, str]
 STOPS_HERE = (
@@ -28,7 +29,7 @@ class Outcome:
     `digest`, `rows`, `columns` and `preview` describe the rows that were just computed.
     `version` and `published_digest` describe the published version.
     `explanation` has a paragraph for each cause, and `sample` has the first rows that differ.
-    `preview` and `sample` are filled only if the run was asked for details.
+    `preview`, `sample` and the `bridge` to the rerun are filled only if the run was asked for details.
     `unrecorded` says why a rerun could not be written to the ledger, and `caution` what a probe could not try.
     """
 
@@ -47,6 +48,7 @@ class Outcome:
     checks: "list[CheckResult]" = field(default_factory=list)
     preview: "pa.Table | None" = None
     sample: "pa.Table | None" = None
+    bridge: "Bridge | None" = None
     unrecorded: str | None = None
     caution: str | None = None
 
@@ -118,7 +120,8 @@ def _steps(outcomes: list[Outcome]) -> list[str]:
             kept
         )
         steps.append(
-            f"The published version is unchanged. See the rows with `replay diff {first.asset} {first.partition}`. "
+            f"The published version is unchanged. See the rows with `replay diff {first.asset} {first.partition}`, "
+            "and what moved them with `replay explain`. "
             f"To publish them, run `replay restate {_range(changed)} --reason ...`; "
             f"to keep what is published, run `replay acknowledge` with the same options.{also}"
         )

@@ -27,6 +27,7 @@ class RowVersions:
     """Stored versions, as a query, with what it takes to rank them. Without a `meaning` there are none.
 
     `sealed` has the cutoff with which each partition of the source was sealed. With `epochs`, the query has `_epoch`.
+    Where it holds several histories, the columns `apart` tell which one a version is of.
     """
 
     query: str
@@ -35,6 +36,7 @@ class RowVersions:
     may_overlap: bool = True
     sealed: Mapping[str, datetime] = field(default_factory=dict)
     epochs: bool = False
+    apart: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -65,7 +67,7 @@ class RowVersions:
 
     @property
     def identity(self) -> list[str]:
-        return self.meaning.identity if self.meaning else ["_record"]
+        return [*(self.meaning.identity if self.meaning else ["_record"]), *self.apart]
 
     @property
     def locator(self) -> dict[str, str]:
@@ -202,7 +204,7 @@ class RowVersions:
     @property
     def _version(self) -> str:
         assert self.meaning is not None
-        return duck.names([*self.meaning.version, "_epoch"] if self.epochs else self.meaning.version)
+        return duck.names([*self.meaning.version, *self.apart, *(["_epoch"] if self.epochs else [])])
 
     @property
     def _overlapping(self) -> bool:

@@ -5,7 +5,6 @@ change, and from there it holds for all the partitions that follow. The counts a
 """
 
 import math
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,12 +13,11 @@ from typing import NamedTuple
 
 from replay_pipeline import duck
 from replay_pipeline.analysis.plan.result import ColumnChange
+from replay_pipeline.models.measures import NUMBER
 from replay_pipeline.runs.audit.differences import aligned
 from replay_pipeline.store import StoreView, change_files, outputs
 from replay_pipeline.store.ledger import ModelVersion
 from replay_pipeline.store.storage import in_files
-
-NUMBER = re.compile(r"U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\([\d, ]+\)")
 
 
 class Pair(NamedTuple):

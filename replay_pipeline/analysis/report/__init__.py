@@ -8,6 +8,7 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import Collection, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from replay_pipeline import clock, wording
 from replay_pipeline.analysis.report import charts, sources, states
 from replay_pipeline.analysis.report.audit_trail import AuditTrail
+from replay_pipeline.analysis.report.bridges import waterfalls
 from replay_pipeline.analysis.report.hindsight import Hindsight, measure
 from replay_pipeline.analysis.report.tenants import tenants_of
 from replay_pipeline.analysis.report.text import cleaned
@@ -106,5 +108,6 @@ def _render(workspace: Workspace, named: Sequence[str], hindsight: Hindsight | N
         removed=removed,
         hindsight=hindsight,
         records=AuditTrail() if tenants else AuditTrail.read(config, store),
+        waterfalls=partial(waterfalls, workspace),
         sources=[sources.profile(workspace, name, tenants) for name in config.sources],
     )

@@ -11,6 +11,7 @@ from replay_pipeline.project.loading import Config
 from replay_pipeline.project.s3 import is_s3
 from replay_pipeline.store import StoreView
 from replay_pipeline.store.history import Commit, Delivery, History, Refusal, Reread, Revocation
+from replay_pipeline.store.ledger import AssetVersion
 from replay_pipeline.store.maintenance import Erasure
 from replay_pipeline.store.refusals import problem_of
 from replay_pipeline.timeline.gaps import open_refusals
@@ -18,7 +19,10 @@ from replay_pipeline.timeline.gaps import open_refusals
 
 @dataclass
 class Amendment:
-    """The ledger's entries of one day that share a kind, an author and a reason: as a rule, one command."""
+    """The ledger's entries of one day that share a kind, an author and a reason: as a rule, one command.
+
+    `versions` has what they published, by partition and asset.
+    """
 
     state: str
     author: str
@@ -26,6 +30,7 @@ class Amendment:
     at: datetime
     partitions: set[str] = field(default_factory=set)
     assets: set[str] = field(default_factory=set)
+    versions: dict[tuple[str, str], AssetVersion] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,7 @@ def _amendments(config: Config, store: StoreView) -> list[Amendment]:
                 amendment = add(state, entry.author, entry.reason, entry.at)
                 amendment.partitions.add(key)
                 amendment.assets.update(assets)
+                amendment.versions |= {(key, name): each for name, each in entry.versions.items()}
     return sorted(found.values(), key=lambda each: each.at, reverse=True)
 
 
@@ -106,6 +112,10 @@ def _files(history: History, commit: Commit) -> str:
         return ", ".join(dict.fromkeys(_files(history, history.commits[at - 1]) for at in commit.revokes))
     if not isinstance(commit, Delivery | Refusal):
         return "all deliveries" if isinstance(commit, Reread) else f"delivery {commit.position}"
-    path = PurePosixPath(commit.origin.path)
-    # A folder outside the project is the machine's business, and may have come from the environment.
-    return path.name if is_s3(commit.origin.path) or path.is_absolute() or ".." in path.parts else str(path)
+    return shown_path(commit.origin.path)
+
+
+def shown_path(text: str) -> str:
+    """A folder outside the project is the machine's business, and may have come from the environment."""
+    path = PurePosixPath(text)
+    return path.name if is_s3(text) or path.is_absolute() or ".." in path.parts else str(path)

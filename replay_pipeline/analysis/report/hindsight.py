@@ -7,9 +7,10 @@ from zoneinfo import ZoneInfo
 
 from replay_pipeline import duck
 from replay_pipeline.analysis.plan import AssetPlan, make_plan, with_rows
-from replay_pipeline.analysis.plan.totals import NUMBER, sums_of_each
+from replay_pipeline.analysis.plan.totals import sums_of_each
 from replay_pipeline.analysis.report.example import Points
 from replay_pipeline.compute.evaluation import Evaluator
+from replay_pipeline.models.measures import NUMBER
 from replay_pipeline.options import RunOptions
 from replay_pipeline.project.keys import by_calendar, calendar_of, unqualified
 from replay_pipeline.runs.planning.evaluators import open_evaluator

@@ -1,5 +1,6 @@
 """Why a rerun differs, found by experiment: compute twice, then change one thing at a time (engine, code, history)."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -12,7 +13,10 @@ from replay_pipeline.lazy import unshared_property
 from replay_pipeline.models.joins import JoinModel
 from replay_pipeline.runs.audit.differences import difference
 from replay_pipeline.runs.audit.versions import checked
+from replay_pipeline.runs.explain.bridge import Bridging
+from replay_pipeline.runs.explain.chosen import Choice
 from replay_pipeline.runs.explain.reproduction import Reproduction
+from replay_pipeline.runs.explain.steps import Bridge
 from replay_pipeline.runs.explain.suspects import ChangeFinder
 from replay_pipeline.runs.outcomes import CauseFound, Outcome
 from replay_pipeline.runs.planning.planner import Planner
@@ -20,6 +24,9 @@ from replay_pipeline.runs.planning.state import RunState
 from replay_pipeline.store.ledger import AssetVersion, Cause, LineageNode
 from replay_pipeline.traversal import inputs_first
 from replay_pipeline.wording import format_list
+
+# One late row can turn thousands of checks red. A run of several partitions spends at most this on their steps.
+_BRIDGING_SECONDS = 15
 
 
 class Explainer:
@@ -61,6 +68,17 @@ class Explainer:
                 found = difference(self.evaluation, old, recipe, key, SAMPLE_ROWS)
                 outcome.sample = found.table
                 outcome.explanation.append(found.summary)
+                if {"backdated_input", "code_changed"} & {*outcome.causes}:
+                    outcome.bridge = self._bridge(outcome.asset, version, recipe)
+
+    def _bridge(self, asset: str, version: AssetVersion, recipe: Recipe) -> Bridge | None:
+        state, started = self.state, time.monotonic()
+        if len(state.partitions) > 1 and sum(state.bridging_seconds) > _BRIDGING_SECONDS:
+            return None
+        try:
+            return Bridging(state, self.planner, self.evaluation, Choice(state.graph, asset)).between(version, recipe)
+        finally:
+            state.bridging_seconds.append(time.monotonic() - started)
 
     def _findings(self, outcome: Outcome, version: AssetVersion, recipe: Recipe) -> Iterator[CauseFound]:
         try:

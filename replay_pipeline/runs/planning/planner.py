@@ -185,7 +185,7 @@ class Planner:
             end = self._state.pin(snapshot.asset)
             since = self._state.store.log(snapshot.asset).entries[snapshot.position : end]
             if any(reaches(each, snapshot.cutoff) for each in since):
-                return self._if_as_published(snapshot.asset, [self._at(snapshot, end)]) or snapshot
+                return self._if_as_published(snapshot.asset, [self.at(snapshot, end)]) or snapshot
         return snapshot
 
     def _computed_again(self, asset: str) -> Recipe | None:
@@ -263,7 +263,7 @@ class Planner:
         self._state.store.check_pin(source, snapshot.position, snapshot.checksum)
         changes = self._state.store.history(source, end).backdating(self.partition.key, snapshot.position)
         unchanged, *later = (
-            self._at(snapshot, position) for position in [*(each.position - 1 for each in changes), end]
+            self.at(snapshot, position) for position in [*(each.position - 1 for each in changes), end]
         )
         return self._if_as_published(source, later[::-1]) or unchanged
 
@@ -294,7 +294,7 @@ class Planner:
         """What today's definitions read of a published version."""
         found = published(asset, version, columns)
         if isinstance(found, Snapshot) and asset in self._hindsight:
-            return replace(self._at(found, self._state.pin(asset)), final=self._hindsight[asset])
+            return replace(self.at(found, self._state.pin(asset)), final=self._hindsight[asset])
         return found
 
     def _todays_model(self, asset: str, keep_inputs: bool) -> _Plan:
@@ -307,7 +307,7 @@ class Planner:
         # A join can be restated for history that leaves the snapshot, and so the source's own pin, as it was.
         for source, pin in version.own_pins(asset).items() if version and keep_inputs else ():
             if isinstance(each := inputs.get(InputRef(source)), Snapshot) and pin.position > each.position:
-                inputs[InputRef(source)] = self._at(each, pin.position)
+                inputs[InputRef(source)] = self.at(each, pin.position)
         return _Plan(model, inputs, None if asset in self._renewed else version)
 
     def _recorded_input(self, node: LineageNode, edited: bool) -> Recipe | _Deferred:
@@ -371,7 +371,8 @@ class Planner:
             self._state.past[name] = last
         return last
 
-    def _at(self, snapshot: Snapshot, position: int) -> Snapshot:
+    def at(self, snapshot: Snapshot, position: int) -> Snapshot:
+        """The same snapshot, from another position in its source's log."""
         pin = self._state.store.pin(snapshot.asset, position, snapshot.pin.columns, snapshot.pin.tenants)
         return Snapshot.of(snapshot.asset, pin, snapshot.cutoff)
 

@@ -48,6 +48,7 @@ class RunState:
         self.uncommitted: dict[str, dict[str, AssetVersion]] = {}
         self.past: dict[object, Part] = {}
         self.empty_files: dict[object, str] = {}
+        self.bridging_seconds: list[float] = []
         self._cutoffs = [partition.cutoff for partition in partitions]
         self._pins: dict[str, int | DamageError] = {}
         self._gaps: dict[str, dict[bool, dict[datetime, str]]] = {}

@@ -1,0 +1,123 @@
+"""The rows of an asset that a question is about, and how they differ between two results."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from functools import partial
+from typing import NamedTuple
+
+from replay_pipeline import duck
+from replay_pipeline.compute.results import Result, SeriesResult, TableResult
+from replay_pipeline.models.graph import Graph
+from replay_pipeline.models.measures import measures
+from replay_pipeline.runs.audit.differences import compare
+from replay_pipeline.sql.conditions import equals
+from replay_pipeline.sql.sandbox import Rows
+from replay_pipeline.timeline.series import DerivedSeries
+from replay_pipeline.timeline.tenants import tenant_filter
+
+Number = int | float | Decimal
+Sums = dict[str, Number]
+
+
+class Effect(NamedTuple):
+    """`sums` has the change of each figure's sum. The rows are counted as `diff` counts them."""
+
+    sums: Sums
+    added: int
+    removed: int
+    changed: int
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The rows with these values, of these tenants."""
+
+    graph: Graph
+    asset: str
+    where: Mapping[str, object] = field(default_factory=dict)
+    tenants: Sequence[str] = ()
+    _conditions: dict[object, str] = field(default_factory=dict, init=False)
+
+    def of(self, result: Result) -> Result:
+        db, columns = result.sandbox.db, result.columns
+        if (condition := self._condition(db, columns)) == "true":
+            return result
+        if isinstance(result, SeriesResult):
+            rows = f"SELECT {duck.names(columns)}, _known_from, _known_to FROM {result.series.relation}"
+            narrowed = partial(DerivedSeries, result.series, f"{rows} WHERE {condition}", columns)
+            return replace(result, series=result.series.once(("chosen", condition), narrowed))
+        with duck.registered(db, {"_rows": result.rows.table}):
+            table = duck.fetch(db, f"FROM _rows WHERE {condition}")
+        return TableResult(columns, result.sandbox, result.times, Rows(table, columns))
+
+    def _condition(self, db: duck.Connection, columns: Mapping[str, str]) -> str:
+        """No row has a value in a column that it lacks."""
+        if (shape := (*columns.items(),)) not in self._conditions:
+            own = (equals(db, columns, *each) if each[0] in columns else "false" for each in self.where.items())
+            tenants = tenant_filter(self.graph.config, self.asset, list(columns), self.tenants)
+            self._conditions[shape] = " AND ".join([tenants, *own])
+        return self._conditions[shape]
+
+    def scope(self, tenant_column: str | None) -> Sequence[str] | None:
+        """The tenants whose source rows may be shown. To choose a tenant's rows by their column is to name it."""
+        if tenant_column and tenant_column in self.where:
+            return [str(self.where[tenant_column])]
+        return self.tenants or self.graph.config.settings.project.tenants
+
+    def totals(self, chosen: Result) -> Sums:
+        return self._sums(chosen.sandbox.db, Rows(chosen.head(0), chosen.columns), chosen.rows)
+
+    def effect(self, before: Result, after: Result) -> Effect:
+        old, new = _unshared(before, after)
+        with after.sandbox.contained():
+            found = compare(after.sandbox.db, old, new, self.graph.key(self.asset), 0)
+            return Effect(self._sums(after.sandbox.db, old, new), found.added, found.removed, found.changed)
+
+    def _sums(self, db: duck.Connection, old: Rows, new: Rows) -> Sums:
+        """Values that both sides have cancel before anything is added, so a figure that stays has exactly 0."""
+        figures: dict[str, dict[str, tuple[str, int]]] = {}
+        for table, rows, sign in ("_new", new, 1), ("_old", old, -1):
+            for name in measures(self.graph, self.asset, rows.columns):
+                figures.setdefault(name, {})[table] = rows.columns[name], sign
+        sums = []
+        for name, sides in figures.items():
+            kinds = {kind for kind, _ in sides.values()}
+            signed = (f"SELECT {duck.name(name)} AS _value, {sign} AS _nth FROM {t}" for t, (_, sign) in sides.items())
+            netted = f"SELECT _value, sum(_nth) AS _copies FROM ({' UNION ALL '.join(signed)}) GROUP BY _value"
+            total = "sum(_value * _copies)"
+            if kinds & {"FLOAT", "DOUBLE"}:
+                total = "fsum(_value::DOUBLE * _copies ORDER BY abs(_value), _value)"
+            elif any(kind.startswith("DECIMAL") for kind in kinds):
+                total = "sum(_value * _copies::BIGINT)"
+            sums.append(f"(SELECT coalesce({total}, 0) FROM ({netted}) WHERE _copies <> 0)")
+        if not sums:
+            return {}
+        with duck.registered(db, {"_old": old.table, "_new": new.table}):
+            return dict(zip(figures, duck.row(db, f"SELECT {', '.join(sums)}"), strict=True))
+
+
+def add(values: Sequence[Number]) -> Number:
+    """
+    >>> add([Decimal("1.10"), 2]), add([0.1] * 10), add([Decimal("0.5"), 0.25])
+    (Decimal('3.10'), 1.0, 0.75)
+    """
+    if not any(isinstance(each, float) for each in values):
+        return (
+            sum(map(Decimal, values), Decimal()) if any(isinstance(each, Decimal) for each in values) else sum(values)
+        )
+    floats = list(map(float, values))
+    return math.fsum(floats) if all(map(math.isfinite, floats)) else sum(floats)
+
+
+def _unshared(before: Result, after: Result) -> tuple[Rows, Rows]:
+    """Without the rows that are known to be in both."""
+    if not (isinstance(before, SeriesResult) and isinstance(after, SeriesResult) and before.series is after.series):
+        return before.rows, after.rows
+    series = before.series
+    old, new = (
+        Rows(series.fetch(f"{series.at(one.cutoff)} AND NOT {series.holds(other.cutoff)}"), one.columns)
+        for one, other in ((before, after), (after, before))
+    )
+    return old, new

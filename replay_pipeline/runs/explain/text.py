@@ -1,0 +1,86 @@
+"""A bridge as lines of text."""
+
+import textwrap
+from collections.abc import Callable, Iterator
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from replay_pipeline.runs.explain.steps import Bridge, Step
+
+_STEPS, _NARROWEST = 10, 30
+
+
+def lines(bridge: Bridge, zone: ZoneInfo, width: int) -> Iterator[str]:
+    steps = bridge.largest(_STEPS)
+    yield from _table(bridge, steps, zone, width)
+    for step in steps:
+        if own := list(_details(step)):
+            yield f"\n{step.label}"
+            yield from (textwrap.fill(each, width, initial_indent="  ", subsequent_indent="    ") for each in own)
+    if len(steps) < len(bridge.steps):
+        yield f"\n--format json has all {len(bridge.steps):,} steps."
+
+
+def _table(bridge: Bridge, steps: list[Step], zone: ZoneInfo, width: int) -> Iterator[str]:
+    """Figures that find no room beside the others get a table of their own."""
+    old, new = bridge.ends
+    labels = ["", old, *(f"  {each.label}" for each in steps), new]
+    times = (f"{each.received_at.astimezone(zone):%Y-%m-%d %H:%M}" if each.received_at else "" for each in steps)
+    rows = ["rows", f"{bridge.rows_before:,}", *(each.rows for each in steps), f"{bridge.rows_after:,}"]
+    figures = (
+        [
+            name,
+            bridge.spelled(name, bridge.before.get(name, 0)),
+            *(bridge.spelled(name, each.effects.get(name, 0), signed=True) for each in steps),
+            bridge.spelled(name, bridge.after.get(name, 0)),
+        ]
+        for name in bridge.moved
+    )
+    columns = [_padded(each, str.rjust) for each in (*figures, rows)]
+    if any(each.received_at for each in steps):
+        columns.append(_padded(["received", "", *times, ""], str.ljust))
+    room = max(_NARROWEST, width - sum(len(each[0]) + 2 for each in columns[:2]))
+    table = first = _padded([each if len(each) <= room else _shortened(each, room) for each in labels], str.ljust)
+    for column in columns:
+        if table is not first and len(table[0]) + 2 + len(column[0]) > width:
+            yield from (*map(str.rstrip, table), "")
+            table = first
+        table = [f"{line}  {cell}" for line, cell in zip(table, column, strict=True)]
+    yield from map(str.rstrip, table)
+
+
+def _padded(cells: list[str], pad: Callable[[str, int], str]) -> list[str]:
+    cells = [each.replace("\n", " ") for each in cells]
+    return [pad(each, max(map(len, cells))) for each in cells]
+
+
+def _shortened(text: str, room: int) -> str:
+    """
+    >>> _shortened("orders: data/2026/late.csv", 21)
+    'orders...026/late.csv'
+    """
+    head = (room - 3) // 3
+    return f"{text[:head]}...{text[-(room - 3 - head) :]}"
+
+
+def _details(step: Step) -> Iterator[str]:
+    if step.note and step.cause != "earlier_partition":
+        yield step.note
+    for before, after, key in step.source_rows:
+        if before and after:
+            moved = (
+                f"{name} {_shown(before[name])} -> {_shown(now)}" for name, now in after.items() if before[name] != now
+            )
+            yield f"changed {_listed({name: after[name] for name in key if name in after})}: {', '.join(moved)}"
+        else:
+            yield f"{'added  ' if after else 'removed'} {_listed(after or before or {})}"
+    if step.has_more_rows:
+        yield "More rows had an effect. --rows N finds them."
+
+
+def _listed(row: dict[str, Any]) -> str:
+    return ", ".join(f"{name} {_shown(value)}" for name, value in row.items())
+
+
+def _shown(value: object) -> str:
+    return "NULL" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
