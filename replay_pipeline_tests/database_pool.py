@@ -14,7 +14,6 @@ from functools import partial
 
 from replay_pipeline import duck
 from replay_pipeline.sql import sandbox
-from replay_pipeline.sql.inputs import LOOKBACKS
 
 _connect, _execute, _new_sandbox = duck.connect, duck.Connection.execute, sandbox._in_memory
 _CATALOGS = "SELECT count(*) FROM duckdb_databases()"
@@ -45,7 +44,7 @@ class _Database:
     def reset(self):
         """Whether it is as good as new."""
         with suppress(duck.Error):
-            self.db.execute(self._empty)
+            self._empty(self.db)
             return duck.row(self.db, _CATALOGS) == self._catalogs and self._reset_settings()
         return False
 
@@ -67,6 +66,23 @@ class _Database:
         """As a new connection finds them."""
         with self.db.cursor() as cursor:
             return dict(duck.rows(cursor, "SELECT name, value FROM duckdb_settings()"))
+
+
+def _new_catalog(db):
+    db.execute(_NEW_CATALOG)
+
+
+def _drop_schemas(db):
+    for (schema,) in duck.rows(db, "SELECT schema_name FROM duckdb_schemas() WHERE NOT internal"):
+        db.execute(f"DROP SCHEMA {duck.name(schema)} CASCADE")
+
+
+def _have_ended(threads):
+    """A run does not wait for its idle workers. One that is left behind may still be using the database."""
+    for thread in threads:
+        if thread.name == "replay" and thread is not threading.current_thread():
+            thread.join(0.1)
+    return not any(thread.is_alive() for thread in threads)
 
 
 def _locked(zone, held):
@@ -112,12 +128,11 @@ class DatabasePool:
             database = self._idle[kind].pop()
         except IndexError:
             database = _Database(start, empty)
-        threads, reusable = threading.active_count(), False
+        threads, reusable = {*threading.enumerate()}, False
         self._lent.add(database)
         try:
             yield database.db.cursor()
-            # A thread that was left behind may still be using it.
-            reusable = threading.active_count() <= threads and database.reset()
+            reusable = _have_ended({*threading.enumerate()} - threads) and database.reset()
         finally:
             self._lent.remove(database)
             if reusable:
@@ -131,15 +146,14 @@ class DatabasePool:
             with _connect(zone, share, **settings) as db:
                 yield db
             return
-        borrowed = self._borrow(("plain", zone), lambda held: held.enter_context(_connect(zone)), _NEW_CATALOG)
+        borrowed = self._borrow(("plain", zone), lambda held: held.enter_context(_connect(zone)), _new_catalog)
         with borrowed as cursor, duck._in_use(cursor) as db:
             yield db
 
     def _sandbox(self, held, zone, share=None):
         if not self._applies():
             return _new_sandbox(held, zone, share)
-        empty = "".join(f"DROP SCHEMA {schema} CASCADE; CREATE SCHEMA {schema};" for schema in LOOKBACKS)
-        cursor = held.enter_context(self._borrow(("sandbox", zone), partial(_locked, zone), empty))
+        cursor = held.enter_context(self._borrow(("sandbox", zone), partial(_locked, zone), _drop_schemas))
         held.enter_context(closing(cursor))
         found = held.enter_context(closing(sandbox.Sandbox(cursor)))
         found._reconnect = partial(sandbox._connect, held, zone, share, temp_directory="")

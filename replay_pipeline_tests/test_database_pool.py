@@ -1,10 +1,12 @@
 from contextlib import closing
 
+import duckdb
 import pytest
 
 from replay_pipeline import duck
 from replay_pipeline.sql.sandbox import open_sandbox
 from replay_pipeline_tests.database_pool import DatabasePool
+from replay_pipeline_tests.runs.helpers import DAILY, with_balance
 
 pytestmark = pytest.mark.fresh_databases
 
@@ -50,3 +52,12 @@ def test_no_changed_setting_reaches_the_next_use(change, is_reused):
 def test_a_sandbox_can_change_no_setting():
     with open_sandbox("UTC") as sandbox, pytest.raises(duck.Error, match="locked"):
         sandbox.db.execute("SET GLOBAL default_order = 'DESC'")
+
+
+def test_a_rerun_starts_no_database(folder, monkeypatch):
+    """Without reuse every test would still pass, and all of them would take half as long again."""
+    with_balance(folder, *DAILY).backfill(workers=1)
+    started, connect = [], duckdb.connect
+    monkeypatch.setattr(duckdb, "connect", lambda **options: started.append(options) or connect(**options))
+    folder.api.verify(workers=1)
+    assert started == []
