@@ -1,6 +1,7 @@
 """What it costs to explain one figure."""
 
 import json
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -26,8 +27,8 @@ def deliver_late(folder: Path) -> None:
     """)
     (folder / "data/lines/late").mkdir()
     for number in range(100):
-        own = f"FROM lines WHERE id % 100 = {number}"
-        rows = f"({own} AND NOT matters ORDER BY hash(id) LIMIT 20)"
+        own = f"FROM lines WHERE hash(id) % 100 = {number}"
+        rows = f"({own} AND NOT matters ORDER BY id LIMIT 20)"
         if number in MATTERING:
             rows += f" UNION ALL ({own} AND matters ORDER BY id LIMIT 1)"
         corrected = "* EXCLUDE (matters) REPLACE (cents + 700 AS cents, synced_at + INTERVAL 1 DAY AS synced_at)"
@@ -38,15 +39,15 @@ def explain(bench: Bench) -> None:
     folder = billing_project(bench, "billing")
     do(folder, *DIRECT)
     verify = replay("verify", "--from", DAY)
-    matching = Contender("verify, before the deliveries", folder, verify)
-    race("Rerunning the last partition of billing", bench.rounds, matching)
+    before = shutil.copytree(folder, bench.scratch / "before")
     python(HERE, f"from explaining import *; deliver_late(Path({str(folder)!r}))")
     do(folder, "ingest")
     command = replay("explain", "monthly_revenue", DAY, f"month={MONTH}")
     race(
         "One month's revenue, after 100 late deliveries",
         bench.rounds,
-        Contender("verify", folder, verify, status=1),
+        Contender("verify, without the deliveries", before, verify),
+        Contender("verify, which finds the causes", folder, verify, status=1),
         Contender("explain", folder, command),
     )
     steps = json.loads(subprocess.run([*command, "--format=json"], cwd=folder, check=True, capture_output=True).stdout)

@@ -418,8 +418,9 @@ def test_a_run_of_a_renamed_check_asks_for_a_reload_which_reaches_the_daemon_tha
     assert "reload the definitions" in site.logs(run)
     assert "framework error" not in site.logs(run)
     server.reload()
-    backfill = server.backfill(DAYS[3:], assets=[key("events", "extended"), key("totals", "extended")])
-    assert server.backfilled(backfill) == "COMPLETED_SUCCESS"
+    # The daemon looks for a reload once a second, so a backfill that is launched at once can come before it.
+    backfills = (server.backfill(DAYS[3:], assets=[key("events", "extended"), totals]) for _ in range(3))
+    assert "COMPLETED_SUCCESS" in map(server.backfilled, backfills)
     assert site.totals() == {DAYS[3]: 70, DAYS[4]: 70}
     assert site.colours("totals", "some") == "...++"
 

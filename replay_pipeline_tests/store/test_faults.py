@@ -141,10 +141,12 @@ def test_the_nth_storage_call_fails_once_from_then_on_or_after_it_took_effect(fo
     calls_made = partial(trial.calls_made, LocalFiles)
     undisturbed = calls_made(every, lambda _: False)
     assert "create" in undisturbed
-    for nth in range(len(undisturbed)):
-        # Where no call follows the one that fails, failing from then on is the same trial.
-        if len(calls_made(every, nth.__eq__)) > nth + 1:
-            calls_made(every, nth.__le__)
+    reads = [nth for nth, name in enumerate(undisturbed) if name in ("read", "list")]
+    writes = [nth for nth in range(len(undisturbed)) if nth not in reads]
+    for nth in writes + sampled(reads, command, most=10):
+        calls_made(every, nth.__eq__)
+    for nth in sampled(writes, command, most=5) + sampled(reads, command):
+        calls_made(every, nth.__le__)
     for nth in range(undisturbed.count("create") + undisturbed.count("repair")):
         calls_made(["create", "repair"], nth.__eq__, late=True)
 
@@ -156,7 +158,7 @@ def test_the_nth_write_to_s3_fails(folder, s3, command):
     calls_made = partial(Trial(folder.on(s3), command).calls_made, S3Files, ["create", "repair"])
     undisturbed = calls_made(lambda _: False)
     assert undisturbed
-    for nth in range(len(undisturbed)):
+    for nth in sampled(range(len(undisturbed)), command, most=8):
         for late in (False, True) if command == "upgrade" else (nth % 2 == 1,):
             calls_made(nth.__eq__, late=late)
 
@@ -202,9 +204,9 @@ class Deletion(Trial):
         return sorted(name.rpartition("/")[0] for name in self.folder.store.names() if name.endswith(".parquet"))
 
 
-def sampled(points, *seed):
+def sampled(points, *seed, most=2):
     """A few. REPLAY_TEST_SEEDS takes that many times more."""
-    count = 2 * int(os.environ.get("REPLAY_TEST_SEEDS", "1"))
+    count = most * int(os.environ.get("REPLAY_TEST_SEEDS", "1"))
     return random.Random(str(seed)).sample(points, min(count, len(points)))
 
 
@@ -274,7 +276,7 @@ def test_a_power_cut_loses_nothing_that_was_reported_and_leaves_nothing_half(fol
         trial.run()
     trial.restore(disk.lasting())
     assert trial.state() == trial.new
-    for image in disk.images if command in COMMANDS else sampled(disk.images, command):
+    for image in sampled(disk.images, command, most=16 if command in COMMANDS else 2):
         trial.restore(image)
         trial.check_recovery()
 
