@@ -43,6 +43,8 @@ def test_a_backdated_row_turns_its_partitions_red_and_says_why(red):
     assert "data/late.csv" in told["explanation"]
     assert "shop_restate" in told["next_step"]
     assert {row["total"] for row in records(check.metadata["differing_rows"])} == {70, 1070}
+    steps = [(row["step"], row["sum of total"]) for row in records(check.metadata["largest_steps"])]
+    assert steps == [("version 1", "70"), ("events: data/late.csv", "+1,000"), ("rerun", "1,070")]
     assert values(red.materializations("totals")[-2])["digest"] == told["published_digest"]
     warning = red.check("history/events", name="no_backdating")
     assert (warning.passed, warning.severity) == (False, dg.AssetCheckSeverity.WARN)

@@ -17,7 +17,7 @@ from replay_pipeline.runs.planning.state import recorded_partition
 from replay_pipeline.runs.workspace import Workspace
 from replay_pipeline.store.ledger import ModelVersion
 
-_ASSETS, _FIGURES, _STEPS = 2, 2, 6
+_FIGURES, _STEPS = 2, 6
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,9 @@ class Waterfall:
     bars: list[Bar]
 
 
-def waterfalls(workspace: Workspace, restatement: Amendment) -> Iterator[Waterfall]:
-    """Of the assets at the end of what it changed, each in the last partition in which it changed."""
-    for asset, key, number in islice(_ends(workspace, restatement), _ASSETS):
+def waterfalls(workspace: Workspace, restatement: Amendment, assets: int) -> Iterator[Waterfall]:
+    """Of so many assets at the end of what it changed, each in the last partition in which it changed."""
+    for asset, key, number in islice(_ends(workspace, restatement), assets):
         with suppress(BuildError, DamageError):  # `replay explain` says why, and the page is of use without
             own = workspace.on(calendar_of(key))
             bridge = bridge_of(own, recorded_partition(own, key), Choice(own.graph, asset), (number - 1, number), 0)

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 from replay_pipeline.runs.explain.steps import Bridge, Step
 
 _STEPS, _NARROWEST = 10, 30
+_UNBROKEN = "\N{NO-BREAK SPACE}"
 
 
 def lines(bridge: Bridge, zone: ZoneInfo, width: int) -> Iterator[str]:
@@ -16,7 +17,8 @@ def lines(bridge: Bridge, zone: ZoneInfo, width: int) -> Iterator[str]:
     for step in steps:
         if own := list(_details(step)):
             yield f"\n{step.label}"
-            yield from (textwrap.fill(each, width, initial_indent="  ", subsequent_indent="    ") for each in own)
+            wrapper = textwrap.TextWrapper(width, "  ", "    ", break_on_hyphens=False)
+            yield from (wrapper.fill(each).replace(_UNBROKEN, " ") for each in own)
     if len(steps) < len(bridge.steps):
         yield f"\n--format json has all {len(bridge.steps):,} steps."
 
@@ -69,7 +71,9 @@ def _details(step: Step) -> Iterator[str]:
     for before, after, key in step.source_rows:
         if before and after:
             moved = (
-                f"{name} {_shown(before[name])} -> {_shown(now)}" for name, now in after.items() if before[name] != now
+                _UNBROKEN.join([name, _shown(before[name]), "->", _shown(now)])
+                for name, now in after.items()
+                if before[name] != now
             )
             yield f"changed {_listed({name: after[name] for name in key if name in after})}: {', '.join(moved)}"
         else:
@@ -79,7 +83,7 @@ def _details(step: Step) -> Iterator[str]:
 
 
 def _listed(row: dict[str, Any]) -> str:
-    return ", ".join(f"{name} {_shown(value)}" for name, value in row.items())
+    return ", ".join(f"{name}{_UNBROKEN}{_shown(value)}" for name, value in row.items())
 
 
 def _shown(value: object) -> str:
