@@ -55,7 +55,7 @@ def test_the_command_gives_each_step_with_its_rows_and_stores_nothing(published)
     assert (delivered["file"], delivered["effects"]) == ("data/late.csv", {"n": 1, "total": 210})
     assert delivered["received_at"] == published.json("deliveries", "events")[1]["received_at"]
     assert [delivered[f"rows_{how}"] for how in ("added", "removed", "changed")] == [1, 1, 0]
-    corrected, added = delivered["source_rows"]
+    added, corrected = delivered["source_rows"]
     assert (corrected["before"]["amount"], corrected["after"]["amount"]) == (1, 6)
     assert added == {
         "before": None,
@@ -209,7 +209,7 @@ def test_a_reread_is_a_step(folder, setting):
     late(folder, "late.csv", LATE)
     reread, delivered = folder.api.explain("totals", LAST).steps
     assert (reread.cause, reread.effects["total"]) == ("reread", 1 if setting == "key" else -24)
-    assert (ids(reread), ids(delivered)) == ([] if setting == "key" else ["e3", "e4"], ["late"])
+    assert (ids(reread), ids(delivered)) == ([] if setting == "key" else ["e4", "e3"], ["late"])
 
 
 def test_a_join_is_moved_by_a_version_that_the_cutoff_no_longer_sees(folder):
@@ -276,6 +276,13 @@ def test_rows_that_hide_each_other_are_all_found_in_a_large_delivery(folder, mon
     assert (set(ids(step)), step.has_more_rows) == (highest, False)
     (step,) = folder.api.explain("totals", LAST, rows=2).steps
     assert (len(ids(step)), step.has_more_rows) == (2, True)
+
+
+def test_the_largest_rows_of_a_large_delivery_are_the_ones_shown(published):
+    amounts = {700: -9000, 1500: 5000}
+    late(published, "late.csv", *(f"x{n:04},1,2026-01-02,{amounts.get(n, 1)}" for n in range(2000)))
+    (step,) = published.api.explain("totals", LAST, rows=2).steps
+    assert (ids(step), step.has_more_rows) == (["x0700", "x1500"], True)
 
 
 def test_many_small_steps_are_summed_up_for_a_person(published):

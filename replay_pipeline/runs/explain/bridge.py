@@ -15,7 +15,7 @@ from replay_pipeline.errors import BuildError, UsageError, suggest
 from replay_pipeline.models.model import SqlModel
 from replay_pipeline.project.calendar import Partition
 from replay_pipeline.runs.audit.versions import checked, version_of
-from replay_pipeline.runs.explain.chosen import Choice
+from replay_pipeline.runs.explain.chosen import Choice, Level
 from replay_pipeline.runs.explain.route import Change, Route
 from replay_pipeline.runs.explain.row_search import RowSearch
 from replay_pipeline.runs.explain.steps import Bridge, SourceRow, Step
@@ -112,30 +112,30 @@ class Bridging:
             done += len(changes)
 
     def _cross(self, leg: Leg, changes: list[Change], end: Result | BuildError) -> None:
-        digests, found, points = list[str](), dict[int, Step](), _ONE_BY_ONE
+        levels, found, points = list[Level](), dict[int, Step](), _ONE_BY_ONE
         with closing(leg.results([Point(step) for step in range(len(changes) + 1)])) as results:
             for step, chosen in enumerate(map(self._chosen, islice(results, len(changes) + 1))):
-                digests.append(_digest(chosen))
+                levels.append(self.choice.level(leg.db, chosen))
                 points = _IN_ONE_PASS if isinstance(chosen, SeriesResult) else _ONE_BY_ONE
                 is_alone = not self._pending
-                if not step and is_alone and digests[0] != _digest(self._at):
+                if not step and is_alone and levels[0].digest != _digest(self._at):
                     raise _Unstable
                 if step and (made := self._reach(chosen, changes[step - 1])) and is_alone:
                     found[step] = made
-            if digests[-1] != _digest(end):
+            if levels[-1].digest != _digest(end):
                 raise _Unstable
             at = self._at  # its tables are about to go
             self._at = end if isinstance(end, Result) else TableResult(at.columns, at.sandbox, at.times, at.rows)
-        self._find_rows(leg, found, digests, points)
+        self._find_rows(leg, found, levels, points)
 
-    def _find_rows(self, leg: Leg, steps: dict[int, Step], digests: list[str], points: int) -> None:
+    def _find_rows(self, leg: Leg, steps: dict[int, Step], levels: list[Level], points: int) -> None:
         searches, shown = dict[int, RowSearch](), dict[int, Hashes]()
         for number, step in steps.items():
             hashes, shown[number] = self._candidates(leg, number)
             if len(hashes) and not len(shown[number]):  # even its name may say whose it is
                 step.file = step.note = None
             elif self.rows and len(hashes):
-                searches[number] = RowSearch(hashes, digests[number - 1], digests[number], self.rows)
+                searches[number] = RowSearch(hashes, levels[number - 1], levels[number], self.rows)
         self._search(leg, searches, points)
         for number, search in searches.items():
             found = np.array(search.found, np.uint64)
@@ -166,9 +166,9 @@ class Bridging:
             searches = {step: searches[step] for step in asked}
             results = leg.results([Point(step, hashes) for step, own in asked.items() for hashes in own])
             with closing(results):
-                digests = map(_digest, map(self._chosen, results))
+                levels = (self.choice.level(leg.db, self._chosen(each)) for each in results)
                 for step, own in asked.items():
-                    searches[step].tell(islice(digests, len(own)))
+                    searches[step].tell(islice(levels, len(own)))
 
     def _reach(self, chosen: Result | BuildError, change: Change) -> Step | None:
         """Where nothing can be computed, a change shares a step with those that follow it."""

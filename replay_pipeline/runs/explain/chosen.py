@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from replay_pipeline import duck
 from replay_pipeline.compute.results import Result, SeriesResult, TableResult
+from replay_pipeline.errors import BuildError
 from replay_pipeline.models.graph import Graph
 from replay_pipeline.models.measures import measures
 from replay_pipeline.runs.audit.differences import compare
@@ -28,6 +29,16 @@ class Effect(NamedTuple):
     added: int
     removed: int
     changed: int
+
+
+class Level(NamedTuple):
+    """Enough of a result to tell whether another is the same, and about how far it is."""
+
+    digest: str
+    sums: dict[str, float]
+
+    def distance(self, other: "Level") -> dict[str, float]:
+        return {name: abs(each - other.sums.get(name, each)) for name, each in self.sums.items()}
 
 
 @dataclass(frozen=True)
@@ -65,6 +76,16 @@ class Choice:
         if tenant_column and tenant_column in self.where:
             return [str(self.where[tenant_column])]
         return self.tenants or self.graph.config.settings.project.tenants
+
+    def level(self, db: duck.Connection, chosen: Result | BuildError) -> Level:
+        """`db` is the database of the run's series."""
+        if isinstance(chosen, BuildError):
+            return Level("", {})
+        names = measures(self.graph, self.asset, chosen.columns)
+        sums = (f"coalesce(sum({name}::DOUBLE) FILTER (isfinite({name}::DOUBLE)), 0)" for name in map(duck.name, names))
+        with chosen.query(db) as rows:
+            _, *found = duck.row(db, f"SELECT {', '.join(['count(*)', *sums])} FROM ({rows})")
+        return Level(chosen.digest.value, dict(zip(names, found, strict=True)))
 
     def totals(self, chosen: Result) -> Sums:
         return self._sums(chosen.sandbox.db, Rows(chosen.head(0), chosen.columns), chosen.rows)

@@ -10,17 +10,21 @@ from itertools import pairwise
 
 import numpy as np
 
+from replay_pipeline.runs.explain.chosen import Level
 from replay_pipeline.runs.explain.trials import Hashes
+
+# With fewer experiments in a round, it would take too many rounds to find the largest rows. Any will do then.
+_TO_FIND_THE_LARGEST = 16
 
 
 class RowSearch:
-    """`before` and `after` are the digests without and with all the rows. `has_more` than the `limit` were `found`."""
+    """`before` and `after` are the results without and with all the rows. `has_more` than the `limit` were `found`."""
 
-    def __init__(self, hashes: Hashes, before: str, after: str, limit: int) -> None:
+    def __init__(self, hashes: Hashes, before: Level, after: Level, limit: int) -> None:
         self.found: list[int] = []
         self.has_more = False
         self._rest, self._limit = hashes, limit
-        self._digests = {0: before, len(hashes): after} if len(hashes) else {0: before}
+        self._levels = {0: before, len(hashes): after}
         self._asked: list[int] = []
 
     def ask(self, points: int) -> list[Hashes]:
@@ -28,25 +32,35 @@ class RowSearch:
         self._asked = self._cuts(points)
         return [self._rest[start:end] for start, end in pairwise([0, *self._asked])]
 
-    def tell(self, digests: Iterable[str]) -> None:
-        self._digests.update(zip(self._asked, digests, strict=True))
+    def tell(self, levels: Iterable[Level]) -> None:
+        self._levels.update(zip(self._asked, levels, strict=True))
 
     def _cuts(self, points: int) -> list[int]:
         while not self.has_more:
-            digests, room = self._digests, self._limit - len(self.found)
-            if len(self._rest) not in digests:
+            levels, room, moved = self._levels, self._limit - len(self.found), self._moved()
+            if len(self._rest) not in levels:
                 return [len(self._rest)]
-            if digests[0] == digests[len(self._rest)]:
+            if levels[0].digest == levels[len(self._rest)].digest:
                 break
-            moved = [(start, end) for start, end in pairwise(sorted(digests)) if digests[start] != digests[end]]
+            cuts = set[int]()
+            if points < _TO_FIND_THE_LARGEST:  # often every row matters, and so the first few are tried alone
+                moved.sort(key=lambda each: each[1] - each[0] > 1)
+                cuts.update(range(min(room + 1, len(self._rest))))
             if wide := [(start, end) for start, end in moved[:room] if end - start > 1]:
                 pieces = max(2, points // len(wide))
-                cuts = {start + (end - start) * n // pieces for start, end in wide for n in range(1, pieces)}
-                if len(digests) == 2:  # often every row matters, and then the first few will do
-                    cuts.update(range(1, min(room + 1, len(self._rest))))
-                return sorted(cuts - digests.keys())
+                cuts.update(start + (end - start) * n // pieces for start, end in wide for n in range(1, pieces))
+                return sorted(cuts - levels.keys())
             places = [start for start, _ in moved[:room]]
             self.found += self._rest[places].tolist()
             self.has_more = len(moved) > room
-            self._rest, self._digests = np.delete(self._rest, places), {0: digests[0]}
+            self._rest, self._levels = np.delete(self._rest, places), {0: levels[0]}
         return []
+
+    def _moved(self) -> list[tuple[int, int]]:
+        """The stretches over which the result changes, those with the largest share in any figure's movement first."""
+        levels = self._levels
+        moved = [(start, end) for start, end in pairwise(sorted(levels)) if levels[start].digest != levels[end].digest]
+        moves = [levels[end].distance(levels[start]) for start, end in moved]
+        totals = {name: sum(each.get(name, 0) for each in moves) for name in levels[0].sums}
+        sizes = [max((each.get(name, 0) / all_ for name, all_ in totals.items() if all_), default=0) for each in moves]
+        return [each for _, each in sorted(zip((-round(size, 9) for size in sizes), moved, strict=True))]

@@ -7,27 +7,27 @@ from zoneinfo import ZoneInfo
 
 from replay_pipeline.runs.explain.steps import Bridge, Step
 
-_STEPS, _NARROWEST = 10, 30
+_STEPS, _NARROWEST = 10, 36
 _UNBROKEN = "\N{NO-BREAK SPACE}"
 
 
 def lines(bridge: Bridge, zone: ZoneInfo, width: int) -> Iterator[str]:
     steps = bridge.largest(_STEPS)
-    yield from _table(bridge, steps, zone, width)
+    yield from _table(bridge, steps, width)
     for step in steps:
         if own := list(_details(step)):
-            yield f"\n{step.label}"
+            at = f", at {step.received_at.astimezone(zone):%Y-%m-%d %H:%M %Z}" if step.received_at else ""
+            yield "\n" + textwrap.fill(step.label + at, width, break_on_hyphens=False)
             wrapper = textwrap.TextWrapper(width, "  ", "    ", break_on_hyphens=False)
             yield from (wrapper.fill(each).replace(_UNBROKEN, " ") for each in own)
     if len(steps) < len(bridge.steps):
         yield f"\n--format json has all {len(bridge.steps):,} steps."
 
 
-def _table(bridge: Bridge, steps: list[Step], zone: ZoneInfo, width: int) -> Iterator[str]:
+def _table(bridge: Bridge, steps: list[Step], width: int) -> Iterator[str]:
     """Figures that find no room beside the others get a table of their own."""
     old, new = bridge.ends
     labels = ["", old, *(f"  {each.label}" for each in steps), new]
-    times = (f"{each.received_at.astimezone(zone):%Y-%m-%d %H:%M}" if each.received_at else "" for each in steps)
     rows = ["rows", f"{bridge.rows_before:,}", *(each.rows for each in steps), f"{bridge.rows_after:,}"]
     figures = (
         [
@@ -39,9 +39,7 @@ def _table(bridge: Bridge, steps: list[Step], zone: ZoneInfo, width: int) -> Ite
         for name in bridge.moved
     )
     columns = [_padded(each, str.rjust) for each in (*figures, rows)]
-    if any(each.received_at for each in steps):
-        columns.append(_padded(["received", "", *times, ""], str.ljust))
-    room = max(_NARROWEST, width - sum(len(each[0]) + 2 for each in columns[:2]))
+    room = max(_NARROWEST, width - sum(len(each[0]) + 2 for each in columns))
     table = first = _padded([each if len(each) <= room else _shortened(each, room) for each in labels], str.ljust)
     for column in columns:
         if table is not first and len(table[0]) + 2 + len(column[0]) > width:
