@@ -11,6 +11,7 @@ from replay_pipeline.runs.explain import bridge as bridging
 from replay_pipeline.runs.explain.tracks import Track
 from replay_pipeline_tests.maintenance.helpers import ANN, deliver, erase, with_people
 from replay_pipeline_tests.runs.helpers import DAILY, DAYS, LATE, edit, stored, with_balance
+from replay_pipeline_tests.store.formats import copy_project
 
 LAST = DAYS[-1]
 PANDAS = """
@@ -333,3 +334,26 @@ def test_no_erased_value_is_shown(folder):
     (step,) = found = folder.json("explain", "totals", LAST, "--versions", 1, 2)
     assert (step["effects"], len(step["source_rows"])) == ({"total": 7}, 1)
     assert "zq7" not in json.dumps(found).lower()
+
+
+def test_a_row_that_another_file_repeats_is_not_taken_away_by_a_revocation(published):
+    late(published, "late.csv", LATE, "x,1,2026-01-02,7")
+    late(published, "again.csv", LATE)
+    published.api.revoke("events", published.root / "data/late.csv", reason="wrong")
+    late(published, "back.csv", "x,1,2026-01-02,7", LATE)
+    found = published.api.explain("totals", LAST).steps
+    assert [(each.effects["total"], ids(each)) for each in found] == [(107, ["late", "x"]), (-7, ["x"]), (7, ["x"])]
+
+
+def test_a_first_delivery_that_comes_late_has_its_rows(folder):
+    folder.with_events().backfill(allow_gaps=True)
+    late(folder, "late.csv", LATE)
+    (step,) = folder.api.explain("totals", LAST).steps
+    assert (step.effects, ids(step)) == ({"n": 1, "total": 100}, ["late"])
+
+
+def test_what_the_first_release_restated_is_explained(folder):
+    old = copy_project("format_1", folder)
+    (step,) = old.api.explain("balance", DAYS[1], versions=(1, 2)).steps
+    assert (step.cause, step.note, step.effects) == ("revocation", "another company's file", {"balance": -900})
+    assert [(row.before["amount"], row.after) for row in step.source_rows] == [("900.00", None)]
