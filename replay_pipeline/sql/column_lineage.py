@@ -20,7 +20,7 @@ _ONE_COLUMN = ("range", "generate_series", "unnest")
 _MAKING_LISTS = ("list_value", "range", "generate_series", "split", "str_split", "string_split", "string_to_array")
 _SCHEMAS = ("main", "system", "pg_catalog")
 # DuckDB's trees have more forms than are known here.
-_UNREADABLE = (NotUnderstood, LookupError, RecursionError)
+UNREADABLE = (NotUnderstood, LookupError, RecursionError)
 
 
 class Origin(NamedTuple):
@@ -48,10 +48,10 @@ def column_lineage(
     >>> print(*column_lineage(select, {InputRef("sales"): sales}, ["total"])["total"])
     sales.fee sales.price
     """
-    tracer = _Tracer(inputs)
+    tracer = Tracer(inputs)
     try:
-        columns = tracer.query(select, _Scope(tracer.tables))
-    except _UNREADABLE:
+        columns = tracer.query(select, Scope(tracer.tables))
+    except UNREADABLE:
         return {}
     if len(columns) != len(output):
         return {}
@@ -66,17 +66,17 @@ def column_lineage(
 
 
 @dataclass(frozen=True)
-class _Scope:
+class Scope:
     """What a name can mean. A CTE that is not understood is None in `tables`."""
 
     tables: Mapping[str, list[Column] | None]
     columns: list[Column] = field(default_factory=list)
     aliases: Sequence[Column] = ()
     parameters: frozenset[str] = frozenset()
-    outer: "_Scope | None" = None
+    outer: "Scope | None" = None
 
-    def inner(self, columns: list[Column]) -> "_Scope":
-        return _Scope(self.tables, columns, outer=self)
+    def inner(self, columns: list[Column]) -> "Scope":
+        return Scope(self.tables, columns, outer=self)
 
     def meant(self, parts: list[str]) -> list[Column] | None:
         """The columns that a dotted name stands for: one, a whole row, or none for a lambda's parameter."""
@@ -96,7 +96,7 @@ class _Scope:
         return outside
 
 
-class _Tracer:
+class Tracer:
     """A `Column` is stored under the place of its origins, which are None where they are not known."""
 
     def __init__(self, inputs: Mapping[InputRef, Mapping[str, str]]) -> None:
@@ -110,7 +110,7 @@ class _Tracer:
     def origins(self, column: Column) -> Origins:
         return self._origins[int(column.stored)]
 
-    def query(self, query: Tree, scope: _Scope) -> list[Column]:
+    def query(self, query: Tree, scope: Scope) -> list[Column]:
         for cte in query["cte_map"]["map"]:
             scope = replace(scope, tables={**scope.tables, cte["key"].lower(): self._cte(cte["value"], scope)})
         match query["type"]:
@@ -129,13 +129,13 @@ class _Tracer:
     def _of(self, columns: Iterable[Column]) -> Origins:
         return _union(map(self.origins, columns))
 
-    def _cte(self, cte: Tree, scope: _Scope) -> list[Column] | None:
+    def _cte(self, cte: Tree, scope: Scope) -> list[Column] | None:
         try:
             return as_table(self.query(cte["query_node"], scope), {"column_name_alias": cte["aliases"]})
         except NotUnderstood:
             return None
 
-    def _recursive(self, query: Tree, scope: _Scope) -> list[Column]:
+    def _recursive(self, query: Tree, scope: Scope) -> list[Column]:
         if query.get("key_targets"):
             raise NotUnderstood("USING KEY")
         columns = as_table(self.query(query["left"], scope), {"column_name_alias": query["aliases"]})
@@ -162,7 +162,7 @@ class _Tracer:
             raise NotUnderstood("the number of columns")
         return [self._column(each[0].name, self._of(each)) for each in zip(*branches, strict=True)]
 
-    def _from(self, table: Tree, scope: _Scope) -> list[Column]:
+    def _from(self, table: Tree, scope: Scope) -> list[Column]:
         match table["type"]:
             case "EMPTY":
                 return []
@@ -184,7 +184,7 @@ class _Tracer:
                 return self._join(table, scope)
         raise NotUnderstood("this kind of table")
 
-    def _join(self, join: Tree, scope: _Scope) -> list[Column]:
+    def _join(self, join: Tree, scope: Scope) -> list[Column]:
         left = self._from(join["left"], scope)
         if join["join_type"] in ("SEMI", "ANTI"):
             return left
@@ -195,7 +195,7 @@ class _Tracer:
             columns = merged(columns, pair, self._column("", self._of(sides)).stored)
         return columns
 
-    def _select(self, select: Tree, scope: _Scope) -> list[Column]:
+    def _select(self, select: Tree, scope: Scope) -> list[Column]:
         columns: list[Column] = []
         aliases: list[Column] = []
         scope = replace(scope, aliases=aliases)
@@ -224,11 +224,11 @@ class _Tracer:
         is_list = bool(kinds) and all(kind.endswith("]") for kind in kinds)
         return not (unnested["class"] == "COLUMN_REF" and is_list) or any("STRUCT" in kind for kind in kinds)
 
-    def _value(self, expression: Any, scope: _Scope) -> Origins:
+    def _value(self, expression: Any, scope: Scope) -> Origins:
         """Raises NotUnderstood if it may stand for several columns."""
         return _union([*self._parts(expression, scope)])
 
-    def _parts(self, expression: Any, scope: _Scope) -> Iterator[Origins]:
+    def _parts(self, expression: Any, scope: Scope) -> Iterator[Origins]:
         waiting = [expression]
         while waiting:
             if isinstance(node := waiting.pop(), list):
@@ -255,14 +255,14 @@ class _Tracer:
                         yield self._named(path, scope)
                     waiting += (each for each in node.values() if each and isinstance(each, dict | list))
 
-    def _named(self, parts: list[str], scope: _Scope) -> Origins:
+    def _named(self, parts: list[str], scope: Scope) -> Origins:
         try:
             columns = scope.meant(parts)
         except NotUnderstood:
             return None
         return None if columns is None else self._of(columns)
 
-    def _subquery(self, subquery: Tree, scope: _Scope) -> Origins:
+    def _subquery(self, subquery: Tree, scope: Scope) -> Origins:
         if subquery["subquery_type"] in ("EXISTS", "NOT_EXISTS"):
             return frozenset()
         try:

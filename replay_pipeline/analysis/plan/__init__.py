@@ -102,7 +102,7 @@ def _of_asset(
     if pairs:
         totals = row_changes(db, store, name, pairs, graph.key(name))
         plan.rows_added, plan.rows_removed, plan.rows_changed = totals.added, totals.removed, totals.changed
-        plan.columns = column_changes(db, store, name, pairs, totals.moved)
+        plan.columns = column_changes(db, graph, store, name, pairs, totals.moved)
     return plan
 
 

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from replay_pipeline import duck
 from replay_pipeline.analysis.plan.result import ColumnChange
-from replay_pipeline.models.measures import NUMBER
+from replay_pipeline.models.graph import Graph
+from replay_pipeline.models.measures import NUMBER, measures
 from replay_pipeline.runs.audit.differences import aligned
 from replay_pipeline.store import StoreView, change_files, outputs
 from replay_pipeline.store.ledger import ModelVersion
@@ -61,9 +62,12 @@ def row_changes(
 
 
 def column_changes(
-    db: duck.Connection, store: StoreView, asset: str, pairs: Sequence[Pair], moved: Collection[str]
+    db: duck.Connection, graph: Graph, store: StoreView, asset: str, pairs: Sequence[Pair], moved: Collection[str]
 ) -> list[ColumnChange]:
-    """A column's type is the last that it had, or that it gets, where the two differ."""
+    """A column's type is the last that it had, or that it gets, where the two differ.
+
+    A number that only labels the rows has no sum, and is said to move only if no other column changes.
+    """
     kinds: dict[str, tuple[str | None, str | None]] = {}
     compared = [pair for pair in pairs if pair.old] or pairs
     for old, new in compared:
@@ -71,7 +75,15 @@ def column_changes(
             both = before.get(name), new.columns.get(name)
             kinds[name] = both if both[0] != both[1] else kinds.get(name, both)
     listed = {name: both for name, both in kinds.items() if both[0] != both[1] or name in moved}
-    sums = [_sums(db, store, asset, version, listed) if version else {} for version in compared[-1]]
+    shapes = {tuple(each.columns.items()): each.columns for pair in compared for each in pair if each}.values()
+    labels = {
+        name
+        for columns in shapes
+        for name in columns.keys() - measures(graph, asset, columns)
+        if NUMBER.fullmatch(columns[name])
+    }
+    listed = {name: both for name, both in listed.items() if both[0] != both[1] or name not in labels} or listed
+    sums = [_sums(db, store, asset, version, listed.keys() - labels) if version else {} for version in compared[-1]]
     return [
         ColumnChange(
             name,

@@ -10,7 +10,7 @@ from replay_pipeline.analysis.plan import AssetPlan, make_plan, with_rows
 from replay_pipeline.analysis.plan.totals import sums_of_each
 from replay_pipeline.analysis.report.example import Points
 from replay_pipeline.compute.evaluation import Evaluator
-from replay_pipeline.models.measures import NUMBER
+from replay_pipeline.models.measures import NUMBER, measures
 from replay_pipeline.options import RunOptions
 from replay_pipeline.project.keys import by_calendar, calendar_of, unqualified
 from replay_pipeline.runs.planning.evaluators import open_evaluator
@@ -52,7 +52,7 @@ def measure(workspace: Workspace) -> Hindsight:
                 name, keys = unqualified(each.asset), by_calendar(before)[calendar_of(each.asset)]
                 published = _versions(name, map(before.__getitem__, keys))
                 final = _versions(name, (scratch.store.ledger(key).latest() for key in keys))
-                for column in _plotted(each, graph.key(name)):
+                for column in _plotted(each, measures(graph, name, final[-1].columns if final else {})):
                     both = (_line(db, evaluator, name, side, column, zone) for side in (published, final))
                     lines.append(Lines(each, column, *both))
     return Hindsight([*plan.notes, *failed, *more], lines)
@@ -63,9 +63,8 @@ def _versions(asset: str, partitions: Iterable[Mapping[str, AssetVersion]]) -> l
     return [each for each in found if isinstance(each, ModelVersion) and not isinstance(each.storage, GivenUp)]
 
 
-def _plotted(plan: AssetPlan, key: list[str]) -> Sequence[str | None]:
-    numbers = [each.column for each in plan.columns if NUMBER.fullmatch(each.type_after or "")]
-    return [name for name in numbers if name not in key][:_COLUMNS] or [None]
+def _plotted(plan: AssetPlan, figures: list[str]) -> Sequence[str | None]:
+    return [each.column for each in plan.columns if each.column in figures][:_COLUMNS] or [None]
 
 
 def _line(
