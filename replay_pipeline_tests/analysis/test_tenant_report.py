@@ -6,6 +6,7 @@ import pytest
 
 from replay_pipeline.errors import UsageError
 from replay_pipeline_tests.analysis.test_report import SERIES, deliver, report, revised
+from replay_pipeline_tests.runs.helpers import edit
 from replay_pipeline_tests.support import Folder
 
 OTHERS = """
@@ -25,6 +26,7 @@ tenant = "tenant"
 available = { filename = "%%Y-%%m-%%d" }
 columns = { tenant = "text", item = "text" }
 """
+TWO = ("acme", "globex")
 FIELDS = ("description", "rates", "late", "wrong", "bad", "cell", "revoked", "restated", "accepted", "author")
 
 
@@ -73,6 +75,32 @@ def test_a_projects_own_scope_is_held_to_the_same(tmp_path, monkeypatch):
     page = report(lived(tmp_path, monkeypatch, "zqx", 1, tenants=["acme"]))
     assert "zqx" not in page.html
     assert "name ours" in page.text
+
+
+def headlines(folder):
+    """Acme's and Globex's counts of backdated partitions, as their headlines give them."""
+    found = (re.match(r"Backdated input touches (\d)", report(folder, tenant=each).headline) for each in TWO)
+    return [int(each[1]) if each else 0 for each in found]
+
+
+@pytest.mark.slow
+def test_only_its_own_backdating_counts(folder):
+    folder.configure(SERIES % ("", "value")).write("models/total.sql", "SELECT sum(value) AS total FROM facts")
+    deliver(folder, "acme.csv", "value", ("acme", "a", "2026-01-01", "2026-01-01T10:00Z", 1))
+    deliver(folder, "globex.csv", "value", ("globex", "g", "2026-01-01", "2026-01-01T10:00Z", 2))
+    deliver(folder, "wrong.csv", "value", ("globex", "w", "2026-01-01", "2026-01-04T10:00Z", 3))
+    folder.backfill()
+    folder.api.revoke("facts", folder.root / "data" / "wrong.csv", reason="wrong")
+    assert headlines(folder) == [0, 2]
+
+    late = [("acme", "b", "2026-01-01", "2026-01-05T10:00Z", 4), ("globex", "h", "2026-01-01", "2026-01-03T10:00Z", 5)]
+    deliver(folder, "late.csv", "value", *late)
+    folder.api.ingest()
+    assert headlines(folder) == [1, 3]
+
+    edit(folder, "replay.toml", 'kind = "log"', 'kind = "log"\nnull = ["2"]')
+    folder.api.ingest(reread=True)
+    assert headlines(folder) == [1, 5]
 
 
 @pytest.mark.parametrize("project", [{}, {"tenants": ["acme", "globex"]}])

@@ -19,6 +19,7 @@ from replay_pipeline.analysis.report import charts, sources, states
 from replay_pipeline.analysis.report.audit_trail import AuditTrail
 from replay_pipeline.analysis.report.bridges import waterfalls
 from replay_pipeline.analysis.report.hindsight import Hindsight, measure
+from replay_pipeline.analysis.report.own_backdating import OwnBackdating
 from replay_pipeline.analysis.report.tenants import tenants_of
 from replay_pipeline.analysis.report.text import cleaned
 from replay_pipeline.errors import UsageError
@@ -74,6 +75,7 @@ def _render(workspace: Workspace, named: Sequence[str], hindsight: Hindsight | N
     tenants = tenants_of(config, store, named)
     closed = {name: calendar.between(None, None, now) for name, calendar in config.calendars.items()}
     removed = [] if named else sorted(removed_assets(graph, store, [*chain(*closed.values())]))
+    counts = OwnBackdating(workspace, tenants) if tenants else None
     environment = Environment(
         loader=PackageLoader(__name__, "."),
         autoescape=True,
@@ -100,7 +102,7 @@ def _render(workspace: Workspace, named: Sequence[str], hindsight: Hindsight | N
         states=states.STATES,
         charts=charts,
         calendars=[
-            states.partition_states(graph.on(name), store, own, removed)
+            states.partition_states(graph.on(name), store, own, removed, counts)
             for name, own in closed.items()
             if own and graph.on(name).order
         ],

@@ -19,16 +19,18 @@ from replay_pipeline.wording import percent
 _WIDTH = 420
 _BLUE, _MUTED, _FAINT = "#24598f", "#5b6672", "#e4e7ea"
 _AGES = ("#f5b83d", "#d9772b", "#8db9dc", "#4a86bd", "#14304f")
+# The reader's font may be wider than the one that the layout measures. So labels get room for a larger size.
+_LAID_OUT, _SHOWN = 15, 12
 _CONFIG = {
     "font": "Helvetica, Arial, Liberation Sans, sans-serif",
     "background": "transparent",
     "padding": 2,
     "aria": False,
     "view": {"stroke": None},
-    "text": {"fontSize": 12, "color": _MUTED},
-    "axis": {"labelFontSize": 12, "labelColor": _MUTED, "labelPadding": 6, "gridColor": _FAINT}
-    | {"domain": False, "ticks": False, "title": None},
-    "legend": {"labelFontSize": 12, "labelColor": _MUTED, "orient": "bottom", "columns": 3, "title": None},
+    "text": {"fontSize": _LAID_OUT, "color": _MUTED},
+    "axis": {"labelFontSize": _LAID_OUT, "labelColor": _MUTED, "labelPadding": 6, "gridColor": _FAINT}
+    | {"domain": False, "ticks": False, "title": None, "labelLimit": 0},
+    "legend": {"labelFontSize": _LAID_OUT, "labelColor": _MUTED, "orient": "bottom", "columns": 3, "title": None},
 }
 
 
@@ -101,12 +103,21 @@ def vintages(lines: Mapping[datetime, Points]) -> Markup:
 
 def against_final(published: Points, final: Points) -> Markup:
     lines = {"with final data": final, "as published": published}
-    points = [{"time": _wall(time), "value": value, "line": name} for name in lines for time, value in lines[name]]
+    points = [
+        {"time": _wall(time), "value": value, "line": name, "dot": len(final) < 60 or _is_alone(line, at)}
+        for name, line in lines.items()
+        for at, (time, value) in enumerate(line)
+    ]
     times = [time for time, _ in [*published, *final]]
     colours = alt.Scale(domain=list(lines)[::-1], range=[_BLUE, _AGES[1]])
     base = _over_time(max(times) - min(times)).encode(color=alt.Color("line:N", scale=colours))
-    dots = [base.mark_circle(opacity=1, size=28)] if len(final) < 60 else []
-    return _svg(alt.layer(base.mark_line(strokeWidth=1.6), *dots, data={"values": points}), 180)
+    dots = base.mark_circle(opacity=1, size=28).transform_filter("datum.dot")
+    return _svg(alt.layer(base.mark_line(strokeWidth=1.6), dots, data={"values": points}), 180)
+
+
+def _is_alone(line: Points, at: int) -> bool:
+    """No line leads to a value that has no other beside it."""
+    return all(line[near][1] is None for near in (at - 1, at + 1) if 0 <= near < len(line))
 
 
 def _over_time(span: timedelta) -> alt.Chart:
@@ -126,6 +137,7 @@ def _wall(moment: datetime) -> int:
 def _svg(chart: Any, height: float) -> Markup:
     sized = chart.properties(width=_WIDTH, height=height, autosize={"type": "fit-x", "contains": "padding"})
     svg = vl_convert.vegalite_to_svg(sized.to_dict() | {"config": _CONFIG}, allowed_base_urls=[])
+    svg = svg.replace(f'font-size="{_LAID_OUT}px"', f'font-size="{_SHOWN}px"')
     # HTML needs no namespaces, and a hundredth of a pixel is enough.
     svg = re.sub(r' xmlns(:\w+)?="[^"]*"', "", svg)
     return Markup(re.sub(r"<[^>]+>", lambda tag: re.sub(r"(\.\d\d)\d+", r"\1", tag[0]), svg))

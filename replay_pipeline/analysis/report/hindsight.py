@@ -33,8 +33,12 @@ class Lines:
 
 @dataclass(frozen=True)
 class Hindsight:
+    """It `is_same` if models were compared, and each gave what is published."""
+
     notes: list[str]
     lines: list[Lines]
+    failed: list[str]
+    is_same: bool
 
 
 def measure(workspace: Workspace) -> Hindsight:
@@ -44,7 +48,7 @@ def measure(workspace: Workspace) -> Hindsight:
         before = {each.key: scratch.store.ledger(each.key).latest() for each in partitions}
         plan = make_plan(scratch, partitions, graph.assets, RunOptions(), hindsight=True)
         changed = [each for each in plan.assets if each.change == "changed" and unqualified(each.asset) in graph.models]
-        failed = [f"{each.asset} fails on the final data." for each in plan.assets if each.change == "failed"]
+        failed = [each.asset for each in plan.assets if each.change == "failed"]
         more = ["More models differ. `replay plan --hindsight` has them all."] if len(changed) > _MODELS else []
         lines = []
         with open_evaluator(scratch) as evaluator:
@@ -55,7 +59,8 @@ def measure(workspace: Workspace) -> Hindsight:
                 for column in _plotted(each, measures(graph, name, final[-1].columns if final else {})):
                     both = (_line(db, evaluator, name, side, column, zone) for side in (published, final))
                     lines.append(Lines(each, column, *both))
-    return Hindsight([*plan.notes, *failed, *more], lines)
+    is_compared = any(name in graph.models for latest in before.values() for name in latest)
+    return Hindsight([*plan.notes, *more], lines, failed, is_compared and not (changed or failed))
 
 
 def _versions(asset: str, partitions: Iterable[Mapping[str, AssetVersion]]) -> list[ModelVersion]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from replay_pipeline.models.graph import Graph
 from replay_pipeline.project.calendar import Calendar, Partition
 from replay_pipeline.project.keys import unqualified
+from replay_pipeline.runs.audit.partition_state import Counts
 from replay_pipeline.runs.audit.status import status
 from replay_pipeline.store import StoreView
 
@@ -123,11 +124,15 @@ class PartitionStates:
 
 
 def partition_states(
-    graph: Graph, store: StoreView, partitions: Sequence[Partition], removed: Collection[str] = ()
+    graph: Graph,
+    store: StoreView,
+    partitions: Sequence[Partition],
+    removed: Collection[str] = (),
+    counts: Counts | None = None,
 ) -> PartitionStates:
     assets = {asset: Counter[str]() for asset in [*graph.order, *removed]}
     states: dict[str, str] = {}
-    for row in status(graph, store, partitions, list(assets)):
+    for row in status(graph, store, partitions, list(assets), counts=counts):
         if row["status"] == "retired":
             continue
         state = "restated" if row["status"] == "published" and row["version"] > 1 else row["status"]

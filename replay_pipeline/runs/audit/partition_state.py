@@ -3,6 +3,7 @@
 `replay status`, the report and Dagster all get it from here.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,12 +17,14 @@ from replay_pipeline.project.loading import Config
 from replay_pipeline.project.times import format_time
 from replay_pipeline.runs.audit.superseded import Superseded, SupersededRead
 from replay_pipeline.store import StoreView
-from replay_pipeline.store.history import Delivery, Reread, Revocation
+from replay_pipeline.store.history import Change, Delivery, Reread, Revocation
 from replay_pipeline.store.ledger import AssetVersion, Ledger, LedgerEntry, LineageNode, ModelBuild, Rerun, Status
 from replay_pipeline.traversal import inputs_first
 from replay_pipeline.wording import format_list
 
 _Commits = dict[tuple[str, int], Delivery | Revocation | Reread]
+# Whether a source's backdated commit counts for a partition, and for the join of this name if there is one.
+Counts = Callable[[str, Change, str, str | None], bool]
 _FAILED = "its last rerun could not be computed"
 
 
@@ -46,10 +49,16 @@ class Verdict:
 
 
 class PartitionState:
-    """Raises DamageError if the partition's ledger cannot be read. The states of many may share `superseded`."""
+    """Raises DamageError if the partition's ledger cannot be read. The states of many may share `superseded`.
 
-    def __init__(self, store: StoreView, key: str, superseded: Superseded | None = None) -> None:
+    With `counts`, the other backdated commits are passed over.
+    """
+
+    def __init__(
+        self, store: StoreView, key: str, superseded: Superseded | None = None, counts: Counts | None = None
+    ) -> None:
         self._store = store
+        self._counts = counts
         self._superseded = superseded or Superseded(store)
         self._key = key
         self._ledger = store.ledger(key)
@@ -151,6 +160,7 @@ class PartitionState:
                 (source, commit.position): commit
                 for source, pin in each.version.own_pins(each.asset).items()
                 for commit in self._store.history(source).backdating(self._key, pin.position, join)
+                if not self._counts or self._counts(source, commit, self._key, join)
             }
             for read in self._ledger.built_from(each):
                 commits |= self._unchecked[read]

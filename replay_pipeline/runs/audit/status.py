@@ -5,7 +5,7 @@ from typing import Any
 
 from replay_pipeline.models.graph import Graph
 from replay_pipeline.project.calendar import Partition
-from replay_pipeline.runs.audit.partition_state import PartitionState
+from replay_pipeline.runs.audit.partition_state import Counts, PartitionState
 from replay_pipeline.runs.audit.superseded import Superseded
 from replay_pipeline.store import StoreView
 from replay_pipeline.store.ledger import AssetVersion
@@ -27,13 +27,14 @@ def status(
     partitions: Sequence[Partition],
     assets: list[str],
     not_exported: Mapping[tuple[str, str], list[str]] | None = None,
+    counts: Counts | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Some assets may no longer be in the project. `not_exported` names the exports that lack an asset and key."""
     sources = graph.config.sources
     store.read_ahead(partition.key for partition in partitions)
     superseded = Superseded(store)
     for partition in partitions:
-        state, own = PartitionState(store, partition.key, superseded), graph.on(partition.calendar)
+        state, own = PartitionState(store, partition.key, superseded, counts), graph.on(partition.calendar)
         for asset in assets:
             row: dict[str, Any] = {"asset": asset, "partition": partition.key, "status": "missing", "not_exported": []}
             if version := state.latest.get(asset):
