@@ -53,8 +53,11 @@ class RefusedFile(NamedTuple):
     problem: str
 
 
-def check(project: ProjectContext) -> pa.Table:
-    """Validate the project file and the models, and list the assets. Builds nothing."""
+def check(project: ProjectContext, *, checks_apart: bool = False) -> pa.Table:
+    """Validate the project file and the models, and list the assets. Builds nothing.
+
+    With `checks_apart`, what only a model's checks read is in `checks_read`, and not in `reads`.
+    """
     config = project.config
     for calendar in config.calendars.values():
         require_dagster_keys(calendar)
@@ -66,9 +69,11 @@ def check(project: ProjectContext) -> pa.Table:
     store = project.view()
     how = {name: way for each in reversed(graph.on_each()) for name, way in each.ways().items()}
     for name in graph.assets:
+        reads = graph.models[name].reads if checks_apart and name in graph.models else graph.reads(name)
         row: dict[str, object] = {
             "asset": name,
-            "reads": [*map(str, graph.reads(name))],
+            "reads": [*map(str, reads)],
+            "checks_read": [str(each) for each in graph.reads(name) if each not in reads],
             "columns": [*graph.columns.get(name, ())],
             "calendars": graph.calendars.of(name),
         }
@@ -90,7 +95,8 @@ def check(project: ProjectContext) -> pa.Table:
     kinds = {"asset": "VARCHAR", "kind": "VARCHAR", "files": "BIGINT", "reads": "VARCHAR[]", "columns": "VARCHAR[]"}
     kinds |= {"calendars": "VARCHAR[]"} if config.settings.calendars else {}
     texts = ["computed", "because", *(["stands_in_for"] if graph.dbt.stand_ins else [])]
-    return duck.tabulate(rows, kinds | dict.fromkeys(texts, "VARCHAR"))
+    apart = {"checks_read": "VARCHAR[]"} if checks_apart else {}
+    return duck.tabulate(rows, kinds | dict.fromkeys(texts, "VARCHAR") | apart)
 
 
 @attempted

@@ -13,6 +13,7 @@ from replay_pipeline.cli.app import Command, exit_with, open_project
 from replay_pipeline.cli.terminal import Format, print_stderr, printable
 from replay_pipeline.errors import UsageError
 from replay_pipeline.options import RunOptions, require_writable
+from replay_pipeline.wording import format_list
 
 if TYPE_CHECKING:
     from replay_pipeline.analysis.plan import Plan
@@ -137,16 +138,14 @@ def print_plan(found: "Plan") -> None:
 
     if found.notable:
         emit(tables.of_plan(Plan(found.notable, [])).drop_columns(["spans", "columns", "error"]), Format.TABLE)
-    for each in (
-        each for each in found.notable if each.error or (each.change == "changed" and each.rows_added is not None)
-    ):
+    for each, names in found.explained:
         lines = [
             *filter(None, [each.where]),
             *(each.error or "").splitlines(),
             *map(str, each.columns[:_COLUMNS_SHOWN]),
         ]
         lines += [f"... and {len(each.columns) - _COLUMNS_SHOWN:,} more"] if each.columns[_COLUMNS_SHOWN:] else []
-        print(printable("\n  ".join([f"\n{each.asset}:", *lines])), flush=True)
+        print(printable("\n  ".join([f"\n{format_list(names)}:", *lines])), flush=True)
         if each.sample:
             print(f"\nSome rows of {each.sample_key}:")
             emit(each.sample, Format.TABLE)

@@ -33,7 +33,7 @@ def ingest(
     `replay ingest prices drops/late.csv --available-at 2026-01-10T09:00`
     """
     from replay_pipeline.api import commands, tables
-    from replay_pipeline.cli.reports import report_ingested
+    from replay_pipeline.cli.reports import emit_ingested, report_ingested
 
     with open_project(context) as project:
         results = commands.ingest(
@@ -41,8 +41,8 @@ def ingest(
         )
     if not out.is_for_reading:
         out.emit(tables.of_ingested(results))
-    elif news := [result for result in results if result.status != "unchanged"]:
-        out.emit(tables.of_ingested(news).select(["source", "file", "status", "rows", "added"]))
+    else:
+        emit_ingested(results)
     status = report_ingested(results, [source] if source else project.config.sources)
     if dry_run:
         print_stderr("This was a dry run: nothing was stored.")
@@ -64,7 +64,7 @@ def revoke(
     `replay revoke prices drops/2026-01-10.csv --reason "test data"`
     """
     from replay_pipeline.api import commands
-    from replay_pipeline.intake.results import describe_partitions
+    from replay_pipeline.intake.results import NAMED, describe_partitions
 
     with open_project(context) as project:
         revoked = commands.revoke(project, source, file, reason=reason, delivery=delivery)
@@ -76,7 +76,7 @@ def revoke(
         )
     if revoked.backdated:
         print_stderr(
-            f"That changes what was known for {describe_partitions(revoked.backdated, most=40)}.\n"
+            f"That changes what was known for {describe_partitions(revoked.backdated, NAMED)}.\n"
             "They stay as published until you run `replay restate`."
         )
 

@@ -7,13 +7,14 @@ import os
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
 from replay_pipeline import duck
-from replay_pipeline.cli.terminal import Format, print_stderr
+from replay_pipeline.cli.terminal import Format, print_stderr, terminal_width
 from replay_pipeline.errors import UsageError
 from replay_pipeline.json_values import for_json
 
@@ -24,7 +25,8 @@ _WIDEST, _WIDEST_LAST = 200, 1000
 Columns = dict[str, DuckDBPyType]
 
 
-def emit(table: pa.Table, style: Format, file: Path | None = None) -> None:
+def emit(table: pa.Table, style: Format, file: Path | None = None, *, piped_width: int | None = None) -> None:
+    """A table fits the terminal. Without one it fits `piped_width`, or else has one line for each row."""
     with duck.shared() as db, duck.registered(db, {"_rows": table}):
         relation = db.sql("FROM _rows")
         columns = dict(zip(relation.columns, relation.types, strict=True))
@@ -32,7 +34,7 @@ def emit(table: pa.Table, style: Format, file: Path | None = None) -> None:
             with tempfile.TemporaryDirectory(prefix=".replay-", dir=file.parent) as scratch:
                 os.replace(_write(db, columns, file.suffix.lower()[1:], Path(scratch)), file)
         elif style is Format.TABLE:
-            _print_table(db, columns)
+            _print_table(db, columns, terminal_width() or piped_width)
         else:
             with tempfile.TemporaryDirectory(prefix="replay-") as scratch:
                 sys.stdout.flush()
@@ -77,7 +79,7 @@ def _defused(text: str) -> str:
     return f"CASE WHEN {risky} THEN '''' || {text} ELSE {text} END"
 
 
-def _print_table(db: duck.Connection, columns: Columns) -> None:
+def _print_table(db: duck.Connection, columns: Columns, room: int | None) -> None:
     def printable(text: str) -> str:
         return rf"regexp_replace(replace({text}, chr(10), '\n'), '[\x00-\x1f\x7f-\x9f]', '?', 'g')"
 
@@ -87,23 +89,59 @@ def _print_table(db: duck.Connection, columns: Columns) -> None:
     longest = duck.row(db, f"SELECT {', '.join(lengths)} FROM _rows")
     widths = [*(min(length, _WIDEST) for length in longest[:-1]), min(longest[-1], _WIDEST_LAST)]
     numeric = ("int", "float", "double", "decimal")
-    pads = ["lpad" if kind.id.endswith(numeric) or "integer" in kind.id else "rpad" for kind in columns.values()]
-
-    def line(texts: list[str]) -> str:
-        fitted = (
+    numbers = [kind.id.endswith(numeric) or "integer" in kind.id for kind in columns.values()]
+    heads, cells = (
+        [
             text if length == width else _cut(text, width)
             for text, length, width in zip(texts, longest, widths, strict=True)
+        ]
+        for texts in (heads, cells)
+    )
+    # A character beyond ASCII may take two places.
+    is_wide = " OR ".join(f"strlen({text}) > length({text})" for text in (*heads, *cells))
+    if room and (
+        sum(widths) + 2 * (len(widths) - 1) > room or duck.rows(db, f"SELECT 1 FROM _rows WHERE {is_wide} LIMIT 1")
+    ):
+        _print_fitted(db, heads, cells, numbers, room)
+    else:
+        _print_plain(db, heads, cells, numbers, widths)
+    if widths != list(longest):
+        sys.stdout.flush()
+        print_stderr("Long cells are cut. --format csv or --format json prints them in full.")
+
+
+def _print_plain(
+    db: duck.Connection, heads: list[str], cells: list[str], numbers: list[bool], widths: list[int]
+) -> None:
+    def line(texts: list[str]) -> str:
+        padded = (
+            f"{'lpad' if is_number else 'rpad'}({text}, {width}, ' ')"
+            for is_number, text, width in zip(numbers, texts, widths, strict=True)
         )
-        padded = (f"{pad}({text}, {width}, ' ')" for pad, text, width in zip(pads, fitted, widths, strict=True))
         return f"rtrim(concat_ws('  ', {', '.join(padded)})) || chr(10)"
 
     sys.stdout.write(duck.row(db, f"SELECT {line(heads)}")[0])
     sys.stdout.write("  ".join("-" * width for width in widths) + "\n")
     for batch in db.sql(f"SELECT {line(cells)} FROM _rows").to_arrow_reader(10_000):
         sys.stdout.write("".join(batch.column(0).to_pylist()))
-    if widths != list(longest):
-        sys.stdout.flush()
-        print_stderr("Long cells are cut. --format csv or --format json prints them in full.")
+
+
+def _print_fitted(db: duck.Connection, heads: list[str], cells: list[str], numbers: list[bool], room: int) -> None:
+    from replay_pipeline.cli.fitting import Column, Layout
+
+    def batches() -> Iterator[list[list[str]]]:
+        selected = ", ".join(f"{cell} AS _cell{at}" for at, cell in enumerate(cells))
+        for batch in db.sql(f"SELECT {selected} FROM _rows").to_arrow_reader(10_000):
+            yield [each.to_pylist() for each in batch.columns]
+
+    names = duck.row(db, f"SELECT {', '.join(heads)}")
+    columns = [Column(name, is_number).holding([name]) for name, is_number in zip(names, numbers, strict=True)]
+    for batch in batches():
+        columns = [each.holding(texts) for each, texts in zip(columns, batch, strict=True)]
+    layout = Layout(columns, room)
+    sys.stdout.writelines(f"{line}\n" for line in layout.head())
+    for batch in batches():
+        sys.stdout.write("".join(f"{line}\n" for row in zip(*batch, strict=True) for line in layout.row(row)))
 
 
 def _cut(text: str, width: int) -> str:

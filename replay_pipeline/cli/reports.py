@@ -1,8 +1,8 @@
 """What a run or an ingest did: rows on standard output, and what needs attention on standard error."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from itertools import groupby
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import chain, groupby, product
 from typing import Any
 
 from replay_pipeline import duck
@@ -12,33 +12,58 @@ from replay_pipeline.cli.printing import emit
 from replay_pipeline.cli.terminal import Format, print_stderr, printable
 from replay_pipeline.exports import Exported, failures
 from replay_pipeline.intake.ingest import Ingested
-from replay_pipeline.project.keys import calendar_of, qualified, unqualified
+from replay_pipeline.intake.results import backdated
+from replay_pipeline.models.faults import gist
+from replay_pipeline.project.keys import BASE, calendar_of, qualified, unqualified
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.times import format_time
 from replay_pipeline.runs.outcomes import Outcome, next_steps, warnings_of
 from replay_pipeline.wording import count, format_list, short_digest
 
 _MESSAGES = 8
+_LINES = 10  # beyond these, what went well is summed up
+
+
+def emit_ingested(results: list[Ingested]) -> None:
+    """Of many deliveries, only those that need a look. `report_ingested` counts them all."""
+    news = [each for each in results if each.status != "unchanged"]
+    if len(news) > _LINES:
+        news = [each for each in news if each.status not in ("stored", "reread")]
+    if news:
+        emit(tables.of_ingested(news).select(["source", "file", "status", "rows", "added"]), Format.TABLE)
 
 
 def report_ingested(results: list[Ingested], sources: Iterable[str]) -> int:
     """Returns the exit status."""
-    remedies = Counter[str]()
-    for result in results:
-        if result.error:
-            remedies[remedy := result.error.partition("\n")[2]] += 1
-            if remedies[remedy] > _MESSAGES and not result.clock:
-                continue
-        for message in filter(None, (result.warning, result.note and f"{result.file}: {result.note}")):
-            print_stderr(message)
-    if more := sum(number - _MESSAGES for number in remedies.values() if number > _MESSAGES):
-        print_stderr(f"... and {more:,} more with the same remedy. --format json has them all.")
-    for source in sources:
-        own = [result for result in results if result.source == source]
+    for message in _messages(results):
+        print_stderr(message)
+    by_source = {source: [each for each in results if each.source == source] for source in sources}
+    fine = [name for name, own in by_source.items() if own and not any(each.error for each in own)]
+    if len(fine) > _LINES:
+        by_source[count(len(fine), "source")] = [each for name in fine for each in by_source.pop(name)]
+    for source, own in by_source.items():
         tally = ", ".join(f"{number:,} {status}" for status, number in Counter(each.status for each in own).items())
         added = count(sum(result.added for result in own), "new version")
         print_stderr(f"{source}: {tally}; {added}." if own else f"{source}: no file matches its path.")
     return 2 if any(result.status == "refused" for result in results) else 0
+
+
+def _messages(results: list[Ingested]) -> Iterator[str]:
+    """Each remedy, note and warning once, with the files that it is about."""
+    problems, notes = dict[str, list[str]](), dict[str, list[str]]()
+    for each in results:
+        if each.error and not each.backdated:
+            problem, _, remedy = each.error.partition("\n")
+            problems.setdefault(remedy, []).append(problem)
+        if each.note:
+            notes.setdefault(each.note, []).append(each.file)
+    for remedy, own in problems.items():
+        more = f"... and {len(own) - _MESSAGES:,} more with the same remedy. --format json has them all."
+        yield "\n".join(filter(None, [*own[:_MESSAGES], more if own[_MESSAGES:] else None, remedy]))
+    if late := [each for each in results if each.backdated]:
+        yield backdated(late)
+    yield from dict.fromkeys(each.clock for each in results if each.clock)
+    yield from (f"{format_list(files)}: {note}" for note, files in notes.items())
 
 
 def report_outcomes(config: Config, outcomes: list[Outcome], out: Destination, nothing: str) -> int:
@@ -46,11 +71,12 @@ def report_outcomes(config: Config, outcomes: list[Outcome], out: Destination, n
     if not out.is_for_reading:
         out.emit(tables.with_calendar(tables.of_outcomes(outcomes), config))
     elif outcomes:
-        emit_ranges(vars(outcome) | {"note": ", ".join(outcome.causes)} for outcome in outcomes)
+        emit_ranges((vars(each) | {"note": ", ".join(each.causes)} for each in outcomes), ("published", "match"))
     notable: dict[tuple[object, ...], list[Outcome]] = {}
     for outcome in outcomes:
         if outcome.error or outcome.explanation:
-            notable.setdefault((outcome.status, outcome.error, *outcome.explanation), []).append(outcome)
+            error = gist(outcome.asset, outcome.error or "")
+            notable.setdefault((outcome.status, error, *outcome.explanation), []).append(outcome)
     for alike in list(notable.values())[:_MESSAGES]:
         first = alike[0]
         assets, keys = (list(dict.fromkeys(getattr(each, name) for each in alike)) for name in ("asset", "partition"))
@@ -77,22 +103,43 @@ def report_exported(results: list[Exported]) -> int:
     return max((each.exit_status for each in results), default=0)
 
 
-def emit_ranges(rows: Iterable[Mapping[str, Any]]) -> None:
-    """One line for each run of an asset's partitions that have the same status and note."""
+def emit_ranges(rows: Iterable[Mapping[str, Any]], fine: Collection[str] = ()) -> None:
+    """One line for each run of an asset's partitions that have the same status and note.
+
+    If those are many, the ones whose status is `fine` are summed up.
+    """
     by_asset: dict[str, list[Mapping[str, Any]]] = {}
     for row in rows:
-        asset = qualified(calendar_of(row["partition"]), row["asset"])
-        by_asset.setdefault(asset, []).append({**row, "asset": asset, "partition": unqualified(row["partition"])})
-    ranges = []
-    for own in by_asset.values():
-        for _, group in groupby(own, lambda row: (row["status"], row["version"], row["note"])):
-            run = list(group)
-            ranges.append({**run[0], "from": run[0]["partition"], "to": run[-1]["partition"], "partitions": len(run)})
+        by_asset.setdefault(qualified(calendar_of(row["partition"]), row["asset"]), []).append(row)
+    ranges = [
+        _line(asset, [*run])
+        for asset, own in by_asset.items()
+        for _, run in groupby(own, lambda row: (row["status"], row["version"], row["note"]))
+    ]
+    if len(ranges) > _LINES:
+        ranges = [*_summed_up(by_asset, fine), *(each for each in ranges if each["status"] not in fine)]
     names = ["asset", "from", "to", "partitions", "status", "version"]
     if any(row["note"] for row in ranges):
         names.append("note")
     columns = {name: "BIGINT" if name in ("partitions", "version") else "VARCHAR" for name in names}
     emit(duck.tabulate(ranges, columns), Format.TABLE)
+
+
+def _line(asset: str, rows: list[Mapping[str, Any]]) -> dict[str, Any]:
+    keys, versions = [*dict.fromkeys(row["partition"] for row in rows)], {row["version"] for row in rows}
+    span = {"from": unqualified(keys[0]), "to": unqualified(keys[-1]), "partitions": len(keys)}
+    return {**rows[0], **span, "asset": asset, "version": versions.pop() if len(versions) == 1 else None}
+
+
+def _summed_up(by_asset: Mapping[str, list[Mapping[str, Any]]], statuses: Collection[str]) -> Iterator[dict[str, Any]]:
+    """One line for the assets that have a status in the very same partitions."""
+    alike: dict[tuple[str, ...], dict[str, list[Mapping[str, Any]]]] = {}
+    for (asset, rows), status in product(by_asset.items(), statuses):
+        if own := [row for row in rows if row["status"] == status]:
+            alike.setdefault((status, *(row["partition"] for row in own)), {})[asset] = own
+    for (_, key, *_), assets in alike.items():
+        label = count(len(assets), "asset") + ("" if calendar_of(key) == BASE else f" of {calendar_of(key)}")
+        yield _line(label if len(assets) > 1 else next(iter(assets)), [*chain(*assets.values())])
 
 
 def print_log(entries: list[dict[str, Any]]) -> None:

@@ -7,7 +7,7 @@ import typer
 
 from replay_pipeline.cli.app import Command, exit_with, open_project
 from replay_pipeline.cli.options import Out
-from replay_pipeline.cli.terminal import print_stderr, printable
+from replay_pipeline.cli.terminal import ORDINARY_WIDTH, Format, print_stderr, printable
 from replay_pipeline.errors import UsageError
 
 
@@ -62,10 +62,15 @@ def init(
 def check(context: typer.Context, out: Out) -> None:
     """Validate the project file and the models. Builds nothing."""
     from replay_pipeline.api import queries
+    from replay_pipeline.cli.printing import emit
 
     with open_project(context) as project:
-        assets = queries.check(project)
-    out.emit(assets)
+        assets = queries.check(project, checks_apart=out.is_for_reading)
+    if out.is_for_reading:
+        filled = [name for name, cells in assets.to_pydict().items() if any(each not in (None, []) for each in cells)]
+        emit(assets.select(filled or ["asset"]), Format.TABLE, piped_width=ORDINARY_WIDTH)
+    else:
+        out.emit(assets)
     for row in assets.to_pylist():
         if row["files"] == 0:
             print_stderr(f"{row['asset']}: no file matches {project.config.sources[row['asset']].path} yet.")

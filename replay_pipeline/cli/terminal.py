@@ -1,8 +1,12 @@
 """What a command says beside its rows, and the formats that those come in."""
 
+import os
 import re
+import shutil
 import sys
 from enum import StrEnum
+
+ORDINARY_WIDTH, _LEAST_WIDTH = 80, 20
 
 
 class Format(StrEnum):
@@ -14,6 +18,13 @@ class Format(StrEnum):
 def printable(text: str) -> str:
     """Escape control characters: messages quote users' text, which must not control the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+
+
+def terminal_width() -> int | None:
+    """None if standard output is no terminal, unless COLUMNS asks for a width."""
+    if not (sys.stdout.isatty() or os.environ.get("COLUMNS", "").lstrip("0").isdecimal()):
+        return None
+    return max(shutil.get_terminal_size((ORDINARY_WIDTH, 0)).columns, _LEAST_WIDTH)
 
 
 def print_stderr(message: str) -> None:

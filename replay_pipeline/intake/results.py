@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from replay_pipeline.project.keys import BASE, by_calendar, unqualified
+from replay_pipeline.project.keys import BASE, by_calendar, in_time_order, unqualified
 from replay_pipeline.wording import format_list
+
+NAMED, _APART = 12, 4
 
 
 @dataclass(frozen=True)
@@ -30,12 +32,20 @@ class Ingested:
     @property
     def warning(self) -> str | None:
         """The message that the user must see, if there is one."""
-        subject = f"The reread of {self.source}" if self.status == "reread" else self.file
-        backdated = (
-            f"{subject} is backdated: it changes what was known for {describe_partitions(self.backdated, most=40)}."
-            "\nWhat is published stays as it is. `replay verify` shows what now differs."
-        )
-        return "\n".join(filter(None, (backdated if self.backdated else self.error, self.clock))) or None
+        return "\n".join(filter(None, (backdated([self]) if self.backdated else self.error, self.clock))) or None
+
+
+def backdated(results: Sequence[Ingested]) -> str:
+    """One warning for some backdated deliveries. If there are many, it does not say which changed what."""
+    subjects = [f"The reread of {each.source}" if each.status == "reread" else each.file for each in results]
+    lines = [
+        f"{subject} is backdated: it changes what was known for {describe_partitions(each.backdated, NAMED)}."
+        for subject, each in zip(subjects, results, strict=True)
+    ]
+    if len(lines) > _APART:
+        keys = sorted({key for each in results for key in each.backdated}, key=in_time_order)
+        lines = [f"{format_list(subjects)} are backdated: they change what was known for {describe_partitions(keys)}."]
+    return "\n".join([*lines, "What is published stays as it is. `replay verify` shows what now differs."])
 
 
 def describe_partitions(keys: Sequence[str], most: int = 6) -> str:

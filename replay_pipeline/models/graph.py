@@ -10,6 +10,7 @@ from pathlib import Path
 from replay_pipeline import duck
 from replay_pipeline.errors import ProjectError, UsageError, suggest
 from replay_pipeline.models.dbt import About, DbtModel, DbtProject, DbtTest, compiled, stand_in_remedy
+from replay_pipeline.models.faults import alike
 from replay_pipeline.models.joins import JoinModel
 from replay_pipeline.models.model import Model, RefusedModel, SqlModel
 from replay_pipeline.models.placement import Placement
@@ -175,7 +176,11 @@ class Graph:
             for name in refused
             if self.faults[name].remedy or not any(map(self.faults.get, self.models[name].inputs))
         ]
-        lines = [f"{name} is refused. {self.faults[name]}" for name in first]
+        lines = [
+            f"{name} is refused. {self.faults[name]}"
+            + (f"\nThe same holds for {', '.join(self.models[each].file for each in others)}." if others else "")
+            for name, *others in alike({name: str(self.faults[name]) for name in first})
+        ]
         lines += (
             [f"So are those that read them: {', '.join(rest)}."]
             if (rest := [each for each in refused if each not in first])

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from replay_pipeline import duck
 from replay_pipeline.analysis.plan.result import AssetPlan, Plan
-from replay_pipeline.wording import count, markdown_text
+from replay_pipeline.wording import count, format_list, markdown_text
 
 _LISTED, _EXPLAINED, _COLUMNS, _CELL, _MESSAGE = 25, 5, 8, 60, 400
 _URGENCY = {"failed": 0, "changed": 1, "removed": 2, "new": 3}
@@ -18,10 +18,8 @@ def markdown(plan: Plan) -> str:
         blocks.append(_table(head, map(_row, notable[:_LISTED])))
     if notable[_LISTED:]:
         blocks.append(f"And {len(notable) - _LISTED:,} more. `replay plan --format json` lists them all.")
-    for each in [each for each in notable if each.error or (each.change == "changed" and each.rows_added is not None)][
-        :_EXPLAINED
-    ]:
-        blocks += _details(each)
+    for each, names in Plan(notable, []).explained[:_EXPLAINED]:
+        blocks += _details(each, names)
     return "\n\n".join(blocks) + "\n"
 
 
@@ -30,8 +28,8 @@ def _row(plan: AssetPlan) -> list[str | None]:
     return [plan.asset, plan.change, f"{plan.partitions:,}", plan.first, plan.last, *rows]
 
 
-def _details(plan: AssetPlan) -> Iterator[str]:
-    yield f"#### {_text(plan.asset, _CELL)}"
+def _details(plan: AssetPlan, names: list[str]) -> Iterator[str]:
+    yield f"#### {format_list([_text(name, _CELL) for name in names])}"
     if plan.where:
         yield f"{_text(plan.where, _MESSAGE)}."
     if plan.error:

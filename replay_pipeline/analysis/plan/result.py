@@ -7,7 +7,9 @@ from typing import Literal
 
 import pyarrow as pa
 
+from replay_pipeline.models.faults import gist
 from replay_pipeline.project.calendar import Calendar
+from replay_pipeline.project.keys import unqualified
 from replay_pipeline.wording import count, format_list
 
 Change = Literal["unchanged", "changed", "new", "removed", "failed"]
@@ -116,6 +118,17 @@ class Plan:
     @property
     def notable(self) -> list[AssetPlan]:
         return [each for each in self.assets if each.change != "unchanged"]
+
+    @property
+    def explained(self) -> list[tuple[AssetPlan, list[str]]]:
+        """The assets that there is more to say of, each with the names of those that its error stands for."""
+        failed = [each for each in self.notable if each.error]
+        keys = {each.asset: (gist(unqualified(each.asset), str(each.error)), each.where) for each in failed}
+        found: dict[object, tuple[AssetPlan, list[str]]] = {}
+        for each in self.notable:
+            if each.error or (each.change == "changed" and each.rows_added is not None):
+                found.setdefault(keys.get(each.asset, each.asset), (each, []))[1].append(each.asset)
+        return [*found.values()]
 
     @property
     def is_harmless(self) -> bool:
