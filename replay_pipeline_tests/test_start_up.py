@@ -14,6 +14,7 @@ from replay_pipeline_tests.support import Folder
 RUNS = [
     ("init new", 0, "replay.toml"),
     ("check", 0, "valid"),
+    ("schema", 0, "#:schema"),
     ("ingest", 0, "events"),
     ("revoke events data/late.csv --reason wrong", 0, "late.csv"),
     ("deliveries events", 0, "late.csv"),

@@ -21,7 +21,6 @@ Command = Callable[..., None]
 def build_app(panels: Mapping[str, Sequence[Command]]) -> typer.Typer:
     app = typer.Typer(
         no_args_is_help=True,
-        add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode="markdown",
         context_settings={"help_option_names": ["-h", "--help"]},
@@ -33,8 +32,8 @@ def build_app(panels: Mapping[str, Sequence[Command]]) -> typer.Typer:
     return app
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
+def _print_version(context: typer.Context, wanted: bool) -> None:
+    if wanted and not context.resilient_parsing:
         from importlib.metadata import version
 
         print(f"replay-pipeline {version('replay-pipeline')}")

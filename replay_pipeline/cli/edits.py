@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from replay_pipeline.cli import completion
 from replay_pipeline.cli import options as o
 from replay_pipeline.cli.app import Command, exit_with, open_project
 from replay_pipeline.cli.terminal import Format, print_stderr, printable
@@ -38,16 +39,24 @@ def _writable(file: Path | None) -> Path | None:
 def test(
     context: typer.Context,
     name: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="Only the tests of this name, model or file.")
+        str | None,
+        typer.Argument(
+            metavar="[NAME]", autocompletion=completion.assets, help="Only the tests of this name, model or file."
+        ),
     ] = None,
     *,
     create: Annotated[
-        tuple[str, str] | None, typer.Option(metavar="MODEL KEY", help="Draft a test from a published partition.")
+        tuple[str, str] | None,
+        typer.Option(
+            metavar="MODEL KEY", autocompletion=completion.assets, help="Draft a test from a published partition."
+        ),
     ] = None,
     calendar: o.Calendar = None,
     out: o.Out,
 ) -> None:
     """Run the unit tests in `tests/*.toml`, on made-up rows and with no store.
+
+    To validate the project, use `check`. To rerun what is published, use `verify`, and for damage in the store, `fsck`.
 
     `replay test --create daily_totals latest`
     """

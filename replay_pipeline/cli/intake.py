@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from replay_pipeline.cli import completion
 from replay_pipeline.cli.app import Command, exit_with, open_project
 from replay_pipeline.cli.options import DryRun, MemoryLimit, Out, Reason, Source
 from replay_pipeline.cli.terminal import print_stderr
@@ -12,7 +13,9 @@ from replay_pipeline.cli.terminal import print_stderr
 
 def ingest(
     context: typer.Context,
-    source: Annotated[str | None, typer.Argument(metavar="[SOURCE]", help="Only this source.")] = None,
+    source: Annotated[
+        str | None, typer.Argument(metavar="[SOURCE]", autocompletion=completion.sources, help="Only this source.")
+    ] = None,
     files: Annotated[list[Path] | None, typer.Argument(metavar="[FILE]...", help="Only these files.")] = None,
     *,
     available_at: Annotated[
@@ -82,7 +85,10 @@ def revoke(
 
 
 def deliveries(context: typer.Context, source: Source, out: Out) -> None:
-    """List everything that arrived for a source, with its status."""
+    """List everything that arrived for a source, with its status.
+
+    For the versions of a source's rows, use `history`. For the versions of a published partition, use `log`.
+    """
     from replay_pipeline.api import queries
 
     with open_project(context) as project:

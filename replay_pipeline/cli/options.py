@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from replay_pipeline.cli import completion
 from replay_pipeline.cli.option_groups import OptionGroup
 from replay_pipeline.cli.terminal import Format
 from replay_pipeline.errors import UsageError
@@ -72,8 +73,8 @@ def _limit_memory(limit: str | None) -> None:
         duck.memory_limit()
 
 
-Source = Annotated[str, Argument(metavar="SOURCE", help="A source's name.")]
-Asset = Annotated[str, Argument(metavar="ASSET", help="A source's or model's name.")]
+Source = Annotated[str, Argument(metavar="SOURCE", autocompletion=completion.sources, help="A source's name.")]
+Asset = Annotated[str, Argument(metavar="ASSET", autocompletion=completion.assets, help="A source's or model's name.")]
 Key = Annotated[
     str, Argument(metavar="KEY", help="A partition: 2026-01-10, 2026-01-10-12:03 if shorter than a day, or latest.")
 ]
@@ -99,11 +100,20 @@ MemoryLimit = Annotated[
 Start = Annotated[str | None, Option("--from", metavar="KEY", help="The first partition.")]
 End = Annotated[str | None, Option("--to", metavar="KEY", help="The last partition. Default: the newest closed one.")]
 Calendar = Annotated[
-    str | None, Option(metavar="NAME", help="The calendar. Default: base for a key or a range, and else all.")
+    str | None,
+    Option(
+        metavar="NAME",
+        autocompletion=completion.calendars,
+        help="The calendar. Default: base for a key or a range, and else all.",
+    ),
 ]
 Select = Annotated[
     list[str] | None,
-    Option(metavar="ASSET", help="Only this asset, or those of `+x`, `x+` or `stg_*`. Repeat for more."),
+    Option(
+        metavar="ASSET",
+        autocompletion=completion.selectors,
+        help="Only this asset, or those of `+x`, `x+` or `stg_*`. Repeat for more.",
+    ),
 ]
 Everything = Annotated[bool, Option("--all", help="Every published partition of every asset.")]
 Workers = Annotated[int | None, Option(min=1, metavar="N", help="How many partitions to compute in parallel.")]
@@ -119,7 +129,12 @@ AllTenants = Annotated[bool, Option("--all-tenants", help="Every tenant in the p
 ReceivedBy = Annotated[str | None, Option(metavar="T", help="Only what the store held at this time.")]
 Partition = Annotated[str | None, Option(metavar="KEY", help="Use a published partition's cutoff and pin.")]
 Version = Annotated[int | None, Option(metavar="N", help="Read this version instead of the newest.")]
-Of = Annotated[str | None, Option(metavar="ASSET", help="The asset that --version refers to, such as a model.")]
+Of = Annotated[
+    str | None,
+    Option(
+        metavar="ASSET", autocompletion=completion.assets, help="The asset that --version refers to, such as a model."
+    ),
+]
 Verbose = Annotated[
     bool, Option("-v", "--verbose", callback=_log_steps, help="Log each step, and how long each model took.")
 ]

@@ -20,7 +20,7 @@ from replay_pipeline.json_values import for_json
 
 _FORMULA = r"^\s*[=+\-@\t\r]"
 _NUMBER = r"[+\-]?\d+([.,]\d+)?"
-# Every row is padded to its column's widest cell. The last column is not, and holds the tool's own messages.
+# Every row is padded to its column's widest cell. The last column is not, nor a wide one in a table that is fitted.
 _WIDEST, _WIDEST_LAST = 200, 1000
 Columns = dict[str, DuckDBPyType]
 
@@ -87,7 +87,10 @@ def _print_table(db: duck.Connection, columns: Columns, room: int | None) -> Non
     heads = [printable(duck.text(name)) for name in columns]
     lengths = (f"greatest(length({head}), max(length({cell})))" for head, cell in zip(heads, cells, strict=True))
     longest = duck.row(db, f"SELECT {', '.join(lengths)} FROM _rows")
-    widths = [*(min(length, _WIDEST) for length in longest[:-1]), min(longest[-1], _WIDEST_LAST)]
+    widths = [
+        *(min(length, _WIDEST_LAST if room else _WIDEST) for length in longest[:-1]),
+        min(longest[-1], _WIDEST_LAST),
+    ]
     numeric = ("int", "float", "double", "decimal")
     numbers = [kind.id.endswith(numeric) or "integer" in kind.id for kind in columns.values()]
     heads, cells = (

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from replay_pipeline.cli import completion
 from replay_pipeline.cli import options as o
 from replay_pipeline.cli.app import Command, exit_with, open_project
 from replay_pipeline.cli.option_groups import OptionGroup
@@ -66,6 +67,8 @@ def verify(
 ) -> None:
     """Rerun what is published and compare, without ingesting or a Dagster run.
 
+    To look for damage in the store, use `fsck`. To validate the project, use `check`, and for unit tests, `test`.
+
     `replay verify --from 2026-01-01 --format json`
     """
     from replay_pipeline.api import commands
@@ -89,7 +92,10 @@ def verify(
 
 def export(
     context: typer.Context,
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="An export. Without one, all.")] = None,
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="[NAME]", autocompletion=completion.exports, help="An export. Without one, all."),
+    ] = None,
     *,
     recorded_code: o.RecordedCode = False,
     memory_limit: o.MemoryLimit = None,

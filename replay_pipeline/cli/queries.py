@@ -49,6 +49,8 @@ def history(
 ) -> None:
     """Print every version of the matching rows, with its times and file.
 
+    For the files that arrived, use `deliveries`. For the versions of a published partition, use `log`.
+
     `replay history events event_id=E-01`
     """
     from replay_pipeline.api import queries

@@ -17,6 +17,8 @@ from replay_pipeline.wording import count, format_list
 def log(context: typer.Context, asset: o.Asset, key: o.Key, *, calendar: o.Calendar = None, out: o.Out) -> None:
     """Print each version's digest, pin, definition, time, author and reason, and the reruns since.
 
+    For the versions of a source's rows, use `history`. For the files that arrived, use `deliveries`.
+
     `replay log daily_totals 2026-01-10`
     """
     from replay_pipeline.api import queries
@@ -46,6 +48,7 @@ def diff(
     """Print the rows added, removed and changed between a published partition and a rerun, or two versions.
 
     A rerun that differs is a finding, with exit status 1. For a range, each row has its `_partition`.
+    For the edits and deliveries that made the difference, use `explain`.
 
     `replay diff daily_totals 2026-01-10 --versions 1 2`
     """
@@ -123,7 +126,10 @@ def fsck(
     recorded_code: o.RecordedCode = False,
     out: o.Out,
 ) -> None:
-    """Check every file against its checksum, every record against its chain, and stored rows against their digest."""
+    """Check every file against its checksum, every record against its chain, and stored rows against their digest.
+
+    To rerun what is published, use `verify`. To validate the project, use `check`, and for unit tests, `test`.
+    """
     from replay_pipeline.api import maintenance, queries, tables
 
     with open_project(context) as project:

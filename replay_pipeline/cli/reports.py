@@ -71,7 +71,7 @@ def report_outcomes(config: Config, outcomes: list[Outcome], out: Destination, n
     if not out.is_for_reading:
         out.emit(tables.with_calendar(tables.of_outcomes(outcomes), config))
     elif outcomes:
-        emit_ranges((vars(each) | {"note": ", ".join(each.causes)} for each in outcomes), ("published", "match"))
+        emit_ranges((vars(each) | {"note": ", ".join(each.causes)} for each in outcomes), ("match", "published"))
     notable: dict[tuple[object, ...], list[Outcome]] = {}
     for outcome in outcomes:
         if outcome.error or outcome.explanation:

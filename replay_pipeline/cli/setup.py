@@ -60,7 +60,10 @@ def init(
 
 
 def check(context: typer.Context, out: Out) -> None:
-    """Validate the project file and the models. Builds nothing."""
+    """Validate the project file and the models. Builds nothing.
+
+    For unit tests, use `test`. To rerun what is published, use `verify`, and to look for damage in the store, `fsck`.
+    """
     from replay_pipeline.api import queries
     from replay_pipeline.cli.printing import emit
 
@@ -79,6 +82,20 @@ def check(context: typer.Context, out: Out) -> None:
     print_stderr("The project file and the models are valid.")
 
 
+def schema(context: typer.Context) -> None:
+    """Write the JSON Schema of replay.toml into the project, so that editors complete and check that file.
+
+    `init` writes it too. Run this again after an upgrade.
+    """
+    from replay_pipeline.project.loading import PROJECT_FILE, root_of
+    from replay_pipeline.project.schema import LINK, SCHEMA_FILE, write_schema
+
+    is_linked = write_schema(root_of(context.obj))
+    print_stderr(
+        f"Wrote {SCHEMA_FILE}." + ("" if is_linked else f" Make this the first line of {PROJECT_FILE}:\n{LINK}")
+    )
+
+
 def ui(
     context: typer.Context, port: Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="The port.")] = 3000
 ) -> None:
@@ -90,4 +107,4 @@ def ui(
     exit_with(serve(project.config, port))
 
 
-COMMANDS: list[Command] = [demo, init, check, ui]
+COMMANDS: list[Command] = [demo, init, check, schema, ui]

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import sys
 from enum import StrEnum
 
@@ -22,9 +21,11 @@ def printable(text: str) -> str:
 
 def terminal_width() -> int | None:
     """None if standard output is no terminal, unless COLUMNS asks for a width."""
-    if not (sys.stdout.isatty() or os.environ.get("COLUMNS", "").lstrip("0").isdecimal()):
-        return None
-    return max(shutil.get_terminal_size((ORDINARY_WIDTH, 0)).columns, _LEAST_WIDTH)
+    if (asked := os.environ.get("COLUMNS", "").lstrip("0")).isdecimal():
+        return max(int(asked), _LEAST_WIDTH)
+    if sys.stdout.isatty():
+        return max(os.get_terminal_size(sys.stdout.fileno()).columns or ORDINARY_WIDTH, _LEAST_WIDTH)
+    return None
 
 
 def print_stderr(message: str) -> None:

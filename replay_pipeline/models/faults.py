@@ -12,7 +12,7 @@ def gist(name: str, error: str) -> str:
     """
     own = re.escape(name)
     file = rf"(?<!\S)(\S*[/(])?{own}\.(sql|py)(, line \d+(, column \d+)?)?"
-    return re.sub(rf"\b(model|snapshot) {own} \([^)\n]*\)|{file}|Write a stand-in,.*", "", error)
+    return re.sub(rf"\b(model|snapshot|test) {own} \([^)\n]*\)|{file}|^\S+\.ya?ml(?=:)|Write a stand-in,.*", "", error)
 
 
 def alike(errors: Mapping[str, str]) -> list[list[str]]:

@@ -13,6 +13,7 @@ _SQL_TYPES = {
     "timestamp": "TIMESTAMP WITH TIME ZONE",
     "timestamp_ntz": "TIMESTAMP",
 }
+DECLARABLE = (*_SQL_TYPES, "decimal(18,2)")
 TIME_TYPES = ("date", "timestamp", "timestamp_ntz")
 
 _ELSEWHERE_CALLED = {
@@ -64,6 +65,12 @@ def normal_type(declared: str) -> str:
         nearest = suggest(_ELSEWHERE_CALLED.get(normal.partition("(")[0], normal), [*_SQL_TYPES, "decimal(p,s)"])
         raise ValueError(f"{declared!r} is not a type. {nearest}")
     return normal
+
+
+def type_pattern() -> str:
+    """What `normal_type` takes, for a JSON Schema, whose patterns have no flag for ignoring case."""
+    names = (re.sub("[a-z]", lambda each: f"[{each[0]}{each[0].upper()}]", name) for name in (*_SQL_TYPES, "decimal"))
+    return rf"^ *({'|'.join(names)} *\( *\d+ *, *\d+ *\)) *$"
 
 
 def sql_type(declared: str) -> str:

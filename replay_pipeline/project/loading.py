@@ -98,17 +98,25 @@ class Config:
         return _located(location, message, text)
 
 
-def load(path: str | os.PathLike[str]) -> Config:
+def root_of(path: str | os.PathLike[str]) -> Path:
     given = Path(path).resolve()
-    root = given.parent if given.name == PROJECT_FILE else given
+    return given.parent if given.name == PROJECT_FILE else given
+
+
+def missing_project(root: Path) -> ProjectError:
+    return ProjectError(
+        f"There is no {PROJECT_FILE} in {root}.",
+        "Name the project's folder with `replay -C DIR`, or start one with `replay init DIR`.",
+    )
+
+
+def load(path: str | os.PathLike[str]) -> Config:
+    root = root_of(path)
     try:
         text = (root / PROJECT_FILE).read_text(encoding="utf-8-sig")
         document = tomllib.loads(text)
     except (FileNotFoundError, NotADirectoryError):
-        raise ProjectError(
-            f"There is no {PROJECT_FILE} in {root}.",
-            "Name the project's folder with `replay -C DIR`, or start one with `replay init DIR`.",
-        ) from None
+        raise missing_project(root) from None
     except tomllib.TOMLDecodeError as error:
         raise ProjectError(
             f"{PROJECT_FILE} is not valid TOML: {error}.",

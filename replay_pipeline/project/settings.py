@@ -17,11 +17,25 @@ from replay_pipeline.project.columns import (
     is_number,
 )
 from replay_pipeline.project.joins import Aggregate, entity_columns
-from replay_pipeline.project.keys import BASE, valid_calendar
+from replay_pipeline.project.keys import BASE, CALENDAR, valid_calendar
 from replay_pipeline.project.parameters import TIME_PARAMETERS
 from replay_pipeline.project.sources import ReadSettings, Source
 from replay_pipeline.project.times import format_duration, parse_duration, parse_time, start_of_day
-from replay_pipeline.project.values import Columns, Key, Name, Offset, Span, StrictSettings, Texts, Zone
+from replay_pipeline.project.values import (
+    TEXT,
+    TEXT_OR_DATE,
+    Columns,
+    Key,
+    Name,
+    Offset,
+    SomeTexts,
+    Span,
+    StrictSettings,
+    Texts,
+    Zone,
+    duration,
+    written_as,
+)
 
 
 def _a_minute_or_more(span: timedelta) -> timedelta:
@@ -67,8 +81,13 @@ def _holidays(value: Any) -> Any:
     return [valid_holiday(each) for each in (value if isinstance(value, list) else [value])]
 
 
-CutoffOffset = Annotated[timedelta | InstanceOf[BusinessOffset], BeforeValidator(_cutoff_offset)]
-Holidays = Annotated[list[date | str], BeforeValidator(_holidays)]
+_BUSINESS_DAYS = TEXT | {"pattern": r"^\s*\+?\d+\s*bd\s*$"}
+_DAYS = written_as(TEXT_OR_DATE, {"type": "array", "items": TEXT_OR_DATE})
+_CADENCES = TEXT | {"examples": ["hourly", "daily", "business_daily", "weekly", "monthly"]}
+CutoffOffset = Annotated[
+    timedelta | InstanceOf[BusinessOffset], BeforeValidator(_cutoff_offset), written_as(duration("+-"), _BUSINESS_DAYS)
+]
+Holidays = Annotated[list[date | str], BeforeValidator(_holidays), _DAYS]
 
 
 class CalendarSettings(StrictSettings):
@@ -76,12 +95,12 @@ class CalendarSettings(StrictSettings):
 
     start: Key | None = None
     end: Key | None = None
-    cadence: str = "daily"
+    cadence: Annotated[str, written_as(_CADENCES)] = "daily"
     timezone: Zone = "UTC"
     cutoff_offset: CutoffOffset = timedelta()
     settle: Span = timedelta()
     holidays: Holidays | None = None
-    workdays: Annotated[list[date], BeforeValidator(_holidays)] = []
+    workdays: Annotated[list[date], BeforeValidator(_holidays), _DAYS] = []
 
 
 class ProjectSettings(CalendarSettings):
@@ -89,7 +108,7 @@ class ProjectSettings(CalendarSettings):
     start: Key
     poll: Annotated[Offset, AfterValidator(_a_minute_or_more)] | None = None
     compact: Annotated[str, AfterValidator(_cron)] | None = None
-    tenants: Annotated[Texts, Field(min_length=1)] | None = None
+    tenants: SomeTexts | None = None
     store: Annotated[str, AfterValidator(s3.valid_store)] = ".replay"
 
 
@@ -107,10 +126,17 @@ class ModelSettings(StrictSettings):
     optional: Texts = []
     checks: dict[Name, str] = {}
     warnings: dict[Name, str] = {}
-    calendars: Annotated[Texts, Field(min_length=1)] = [BASE]
+    calendars: SomeTexts = [BASE]
     partial: Texts = []
     applies_from: Key | None = None
-    keep: Annotated[Span, BeforeValidator(lambda value: "0s" if value == "none" else value)] | None = None
+    keep: (
+        Annotated[
+            Span,
+            BeforeValidator(lambda value: "0s" if value == "none" else value),
+            written_as(duration("+"), {"const": "none"}),
+        ]
+        | None
+    ) = None
     timeout: Annotated[Span, AfterValidator(_some_time)] | None = None
     probe: bool = True
     columns: Columns = {}
@@ -195,18 +221,21 @@ class DbtSettings(StrictSettings):
 
 
 class ExportSettings(StrictSettings):
-    select: Annotated[Texts, Field(min_length=1)]
+    select: SomeTexts
     to: str = Field(repr=False)
 
 
 class AlertSettings(StrictSettings):
-    urls: Annotated[Texts, Field(min_length=1, repr=False)]
+    urls: Annotated[SomeTexts, Field(repr=False)]
     overdue_after: Span = timedelta(hours=2)
 
 
 class Settings(StrictSettings):
     project: ProjectSettings
-    calendars: dict[Annotated[str, AfterValidator(valid_calendar)], CalendarSettings] = {}
+    calendars: dict[
+        Annotated[str, AfterValidator(valid_calendar), written_as(TEXT | {"pattern": f"^{CALENDAR}$"})],
+        CalendarSettings,
+    ] = {}
     sources: Annotated[dict[Name, Source], Field(min_length=1)] = {}
     dbt: DbtSettings | None = None
     models: dict[Name, ModelSettings] = {}

@@ -19,20 +19,32 @@ from replay_pipeline.project.columns import (
 from replay_pipeline.project.parameters import with_parameter
 from replay_pipeline.project.times import parse_time
 from replay_pipeline.project.values import (
+    FALSE,
+    TEXT,
+    TEXT_OR_DATE,
     Character,
     Columns,
     Key,
     Location,
     NoneIfFalse,
+    SomeTexts,
     Span,
     StrictSettings,
+    TextOrFalse,
     Texts,
     Zone,
     valid_name,
+    written_as,
 )
 
 RECEIVED_AT = "_received_at"
 AVAILABLE_AT = "_available_at"
+_RULES = ("git", "delta", "receipt", "always")
+_FORMS = {"column": {"column"}, "filename": {"filename"}, "manifest": {"manifest", "file", "column"}}
+_TABLES = [
+    {"type": "object", "properties": dict.fromkeys(names, TEXT), "required": names, "additionalProperties": False}
+    for names in map(sorted, _FORMS.values())
+]
 
 
 def _former_name(value: Any) -> Any:
@@ -69,10 +81,9 @@ class Availability(StrictSettings):
     @model_validator(mode="before")
     @classmethod
     def _from_setting(cls, value: Any) -> Any:
-        if value in ("git", "delta", "receipt", "always"):
+        if value in _RULES:
             return {"rule": value}
-        forms = {"column": {"column"}, "filename": {"filename"}, "manifest": {"manifest", "file", "column"}}
-        for rule, settings in forms.items():
+        for rule, settings in _FORMS.items():
             if isinstance(value, dict) and set(value) == settings:
                 return {"rule": rule, **value}
         raise ValueError(
@@ -88,7 +99,7 @@ class ReadSettings(StrictSettings):
     headers: dict[str, Texts] = {}
     optional: Texts = []
     null: Texts = []
-    formats: dict[str, Annotated[Texts, Field(min_length=1)]] = {}
+    formats: dict[str, SomeTexts] = {}
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
     separator: Character | None = None
     escape: Character | None = None
@@ -137,20 +148,22 @@ class Source(ReadSettings):
     path: Location | None = None
     url: str | None = Field(default=None, repr=False)
     query: str | None = None
-    keys: Annotated[str | None, NoneIfFalse] = None
+    keys: TextOrFalse = None
     overlap: Span = timedelta()
     kind: Literal["log", "dump"]
     key: Texts = []
-    available: Availability
+    available: Annotated[Availability, written_as({"enum": [*_RULES]}, *_TABLES)]
     tenant: str | None = None
     event_time: str | None = None
-    revision: Annotated[str | None, NoneIfFalse] = None
+    revision: TextOrFalse = None
     description: str | None = None
     descriptions: dict[str, str] = {}
     exclude: Texts = []
     parts: bool = False
-    since: Annotated[Annotated[Key, AfterValidator(_moment)] | None, NoneIfFalse] = None
-    retracted: Annotated[str | None, NoneIfFalse] = None
+    since: Annotated[Annotated[Key, AfterValidator(_moment)] | None, NoneIfFalse, written_as(TEXT_OR_DATE, FALSE)] = (
+        None
+    )
+    retracted: TextOrFalse = None
     valid_to: str | None = None
     delay: Span = timedelta()
     precedence: Literal["revision", "availability"] = "revision"
@@ -160,7 +173,7 @@ class Source(ReadSettings):
     max_silence: Span | None = None
     stamps: bool = False
     questions: Texts = []
-    renamed_from: Annotated[Any, AfterValidator(_former_name)] = None
+    renamed_from: Annotated[Any, AfterValidator(_former_name), written_as(TEXT, FALSE)] = None
 
     @property
     def identity(self) -> list[str]:

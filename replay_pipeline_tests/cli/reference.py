@@ -41,10 +41,23 @@ Commands that print rows take `--format table|csv|json`, and `-o FILE` for .csv,
   a zone are in UTC, and their cells show that. Times are cut to the millisecond, with a notice. These are written as
   text: integers and decimals of over 15 digits, NaN, the infinities, dates before March 1900 or after 9999, intervals
   and nested values. Over 1,048,575 rows, 16,384 columns or 32,767 characters in a cell is an error, and writes no file.
-- **A table** is for reading. It cuts cells at 200 characters, or 1,000 in the last column, and says so. For
-  `backfill`, `verify`, `restate`, `acknowledge` and `status` it joins neighbouring
-  partitions into ranges. The other formats have a row for each asset and partition, with `asset`, `partition`,
-  `status`, `digest`, `rows` and `version`; all but `status` add `causes`, `error` and `explanation`.
+- **A table** is for reading. It fits the terminal, or `COLUMNS`: a column that is too wide is wrapped, or goes below
+  its row as `name: value`. Without either, `check` fits 80 characters, and other tables have one line for each row. A
+  cell is cut at 1,000 characters, or at 200 before the last column of such a line, and the table says so.
+
+For `backfill`, `verify`, `restate`, `acknowledge` and `status`, a table joins neighbouring partitions into ranges. The
+other formats have a row for each asset and partition, with `asset`, `partition`, `status`, `digest`, `rows` and
+`version`; all but `status` add `causes`, `error` and `explanation`.
+
+Where a run's table would have over 10 rows, what is `published` or a `match` is summed up, as in `84 assets`, and
+`ingest` only counts the files that it stored. The table of `check` has no empty columns, and shows what only a model's
+checks read as `checks_read`. The other formats list everything, and have those in `reads`.
+
+## Shell completion
+
+Run `replay --install-completion` once in bash, zsh or fish, and open a new shell. `--show-completion` prints the script
+instead. Tab then completes commands, options, and the names of assets, sources, calendars and exports. It runs no
+model and no dbt, so it works in a broken project, and does not offer the models of dbt's packages.
 """
 
 

@@ -110,7 +110,7 @@ def test_quick_commands_import_neither_dagster_nor_pandas(folder, command):
 @pytest.mark.slow
 def test_python_has_the_same_verbs_and_warns_of_what_the_command_would_tell(folder):
     commands = set(re.findall(r"^## `(\w+)", reference(), re.MULTILINE))
-    assert commands - set(dir(Project)) == {"demo", "init", "ui"}
+    assert commands - set(dir(Project)) == {"demo", "init", "schema", "ui"}
     project = Project.load(folder.with_events(*ROWS).root)
     project.backfill()
     folder.deliver("late.csv", "c,1,2026-01-05,1")

@@ -15,6 +15,7 @@ from replay_pipeline.intake.scaffold.draft import SourceDraft, as_name, draft_so
 from replay_pipeline.intake.scaffold.templates import drafted_files, starter_files
 from replay_pipeline.project.dbt_files import DBT_PROJECT
 from replay_pipeline.project.loading import PROJECT_FILE
+from replay_pipeline.project.schema import LINK, SCHEMA_FILE, write_schema
 from replay_pipeline.project.sources import ReadSettings
 from replay_pipeline.wording import count
 
@@ -99,6 +100,7 @@ def _write(folder: Path, files: dict[str, str]) -> str:
     for name in files:
         _require_absent(folder, name)
     ignore = folder / ".gitignore"
+    files = files | {PROJECT_FILE: f"{LINK}\n\n{files[PROJECT_FILE]}"}
     try:
         present = ignore.read_bytes() if ignore.is_file() else b""
         missing = "".join(f"{line}\n" for line in _IGNORED if line.encode() not in present.split())
@@ -112,7 +114,8 @@ def _write(folder: Path, files: dict[str, str]) -> str:
         raise UsageError(f"The file's path is not UTF-8, so {PROJECT_FILE} cannot name it.", "Rename it.") from None
     except OSError as error:
         raise UsageError(f"{error.filename} cannot be written: {error.strerror}.", "Choose another folder.") from None
-    return _wrapped(f"Wrote {', '.join(reversed(contents))} in {folder}.")
+    write_schema(folder)
+    return _wrapped(f"Wrote {', '.join([*reversed(contents), SCHEMA_FILE])} in {folder}.")
 
 
 def _review(draft: SourceDraft) -> list[str]:

@@ -13,6 +13,7 @@ from replay_pipeline.models.dbt.manifest import Node
 from replay_pipeline.models.dbt.program import table
 from replay_pipeline.models.dbt.refusals import Compilation
 from replay_pipeline.models.dbt.result import About, DbtModel, DbtProject, DbtTest, Warehouse
+from replay_pipeline.models.faults import alike
 from replay_pipeline.models.seeds import seed_text
 from replay_pipeline.project.loading import PROJECT_FILE
 from replay_pipeline.sql.guard import USE_AS_OF, parse
@@ -36,6 +37,7 @@ class Translation:
         self._models: dict[str, DbtModel] = {}
         self._excluded: set[str] = set()
         self._unusable: set[str] = set()
+        self._unrun: dict[str, str] = {}
 
     def project(self) -> DbtProject:
         nodes, reads, stand_ins = self._nodes, self._compilation.reads, self._names.stand_ins
@@ -54,6 +56,9 @@ class Translation:
             self._models[name] = model
         for node in self._manifest.of_kind("test"):
             self._add_test(project, node)
+        for name, *others in alike(self._unrun):
+            also = f"\nThe same holds for {', '.join(others)}." if others else ""
+            project.warnings.append(f"The dbt test {name} is not run. {self._unrun[name]}{also}")
         usable = {each.name: nodes[each.name] for each in project.models if not each.refusal}
         for name, node in (usable | {name: nodes[name] for name in stand_ins}).items():
             project.tests += self._contract(name, node) if (node["contract"] or {}).get("enforced") else ()
@@ -127,7 +132,7 @@ class Translation:
             queries = [(suffix, warns, self._sql(node, sql)) for suffix, warns, sql in checks.of_test(node)]
         except ProjectError as error:
             if not self._unusable >= set(models):
-                project.warnings.append(f"The dbt test {node['name']} is not run. {error}")
+                self._unrun[node["name"]] = str(error)
             return
         name, file = re.sub(r"\W", "_", node["name"], flags=re.ASCII), self._compilation.file(node)
         unique = checks.unique_column(node) if node["attached_node"] in self._names.models else None
