@@ -10,9 +10,10 @@ import typer
 from replay_pipeline.cli import options as o
 from replay_pipeline.cli.app import Command, exit_with, open_project, open_project_reading
 from replay_pipeline.cli.option_groups import OptionGroup
-from replay_pipeline.cli.terminal import print_stderr, printable
+from replay_pipeline.cli.terminal import print_stderr, printable, worth_a_line
 from replay_pipeline.errors import UsageError
 from replay_pipeline.options import JoinOptions, ReadOptions
+from replay_pipeline.wording import count
 
 _EXAMPLES = 10
 Decisions = Annotated[Path, typer.Argument(metavar="DECISIONS", help="A file with one decision in each row.")]
@@ -79,10 +80,13 @@ def probe(
     if not out.is_for_reading:
         out.emit(table)
     else:
-        for finding in findings:
+        shown = worth_a_line(findings, lambda each: each.status == "stable" and not each.explanation)
+        for finding in shown:
             factors = ", ".join(factor.replace("_", " ") for factor in finding.depends_on)
             verdict = f"{finding.asset}: {finding.status}{f', depends on {factors}' if factors else ''}"
             print(printable("\n  ".join([verdict, *finding.explanation, *(f"  {row}" for row in finding.sample)])))
+        if len(shown) < len(findings):
+            print(f"{count(len(findings) - len(shown), 'other model' if shown else 'model')}: stable")
     exit_with(0 if all(finding.status == "stable" for finding in findings) else 1)
 
 

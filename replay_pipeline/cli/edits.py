@@ -11,7 +11,7 @@ import typer
 from replay_pipeline.cli import completion
 from replay_pipeline.cli import options as o
 from replay_pipeline.cli.app import Command, exit_with, open_project
-from replay_pipeline.cli.terminal import Format, print_stderr, printable
+from replay_pipeline.cli.terminal import Format, print_stderr, printable, worth_a_line
 from replay_pipeline.errors import UsageError
 from replay_pipeline.options import RunOptions, require_writable
 from replay_pipeline.wording import format_list
@@ -70,9 +70,11 @@ def test(
             print(f"Wrote {edits.create_test(project, *create, calendar).relative_to(project.config.root)}.")
             return
         results = edits.run_tests(project, name, calendar)
-    table, failed = tables.of_tests(results), [each for each in results if each.status == "failed"]
-    if results or not out.is_for_reading:
-        out.emit(table.drop_columns("problem") if out.is_for_reading else table)
+    failed = [each for each in results if each.status == "failed"]
+    if not out.is_for_reading:
+        out.emit(tables.of_tests(results))
+    elif shown := worth_a_line(results, lambda each: each.status != "failed"):
+        out.emit(tables.of_tests(shown).drop_columns("problem"))
     for each in failed if out.is_for_reading else ():
         print(printable(f"\n{each.file}: {each.name}\n{each.problem}"))
         if each.rows:

@@ -9,7 +9,7 @@ from replay_pipeline.cli import completion
 from replay_pipeline.cli import options as o
 from replay_pipeline.cli.app import Command, exit_with, open_project
 from replay_pipeline.cli.option_groups import OptionGroup
-from replay_pipeline.cli.terminal import print_stderr
+from replay_pipeline.cli.terminal import print_stderr, worth_a_line
 from replay_pipeline.options import RunOptions
 
 NOTHING_PUBLISHED = "Nothing is published in this range, so nothing was compared. Run `replay backfill` to publish."
@@ -110,8 +110,10 @@ def export(
 
     with open_project(context) as project:
         results = commands.export(project, name)
-    table = tables.with_calendar(tables.of_exported(results), project.config)
-    out.emit(table.drop_columns("error") if out.is_for_reading else table)
+    if not out.is_for_reading:
+        out.emit(tables.with_calendar(tables.of_exported(results), project.config))
+    elif shown := worth_a_line(results, lambda each: not each.error):
+        out.emit(tables.with_calendar(tables.of_exported(shown), project.config).drop_columns("error"))
     if not results:
         print_stderr("There are no exports. Add [exports.NAME] to replay.toml, with select and to.")
     exit_with(report_exported(results))

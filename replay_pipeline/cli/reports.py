@@ -9,7 +9,7 @@ from replay_pipeline import duck
 from replay_pipeline.api import tables
 from replay_pipeline.cli.options import Destination
 from replay_pipeline.cli.printing import emit
-from replay_pipeline.cli.terminal import Format, print_stderr, printable
+from replay_pipeline.cli.terminal import FEW_LINES, Format, print_stderr, printable, worth_a_line
 from replay_pipeline.exports import Exported, failures
 from replay_pipeline.intake.ingest import Ingested
 from replay_pipeline.intake.results import backdated
@@ -21,15 +21,12 @@ from replay_pipeline.runs.outcomes import Outcome, next_steps, warnings_of
 from replay_pipeline.wording import count, format_list, short_digest
 
 _MESSAGES = 8
-_LINES = 10  # beyond these, what went well is summed up
 
 
 def emit_ingested(results: list[Ingested]) -> None:
-    """Of many deliveries, only those that need a look. `report_ingested` counts them all."""
+    """`report_ingested` counts those that this leaves out."""
     news = [each for each in results if each.status != "unchanged"]
-    if len(news) > _LINES:
-        news = [each for each in news if each.status not in ("stored", "reread")]
-    if news:
+    if news := worth_a_line(news, lambda each: each.status in ("stored", "reread")):
         emit(tables.of_ingested(news).select(["source", "file", "status", "rows", "added"]), Format.TABLE)
 
 
@@ -39,7 +36,7 @@ def report_ingested(results: list[Ingested], sources: Iterable[str]) -> int:
         print_stderr(message)
     by_source = {source: [each for each in results if each.source == source] for source in sources}
     fine = [name for name, own in by_source.items() if own and not any(each.error for each in own)]
-    if len(fine) > _LINES:
+    if len(fine) > FEW_LINES:
         by_source[count(len(fine), "source")] = [each for name in fine for each in by_source.pop(name)]
     for source, own in by_source.items():
         tally = ", ".join(f"{number:,} {status}" for status, number in Counter(each.status for each in own).items())
@@ -116,7 +113,7 @@ def emit_ranges(rows: Iterable[Mapping[str, Any]], fine: Collection[str] = ()) -
         for asset, own in by_asset.items()
         for _, run in groupby(own, lambda row: (row["status"], row["version"], row["note"]))
     ]
-    if len(ranges) > _LINES:
+    if len(ranges) > FEW_LINES:
         ranges = [*_summed_up(by_asset, fine), *(each for each in ranges if each["status"] not in fine)]
     names = ["asset", "from", "to", "partitions", "status", "version"]
     if any(row["note"] for row in ranges):

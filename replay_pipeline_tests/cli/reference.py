@@ -50,8 +50,8 @@ other formats have a row for each asset and partition, with `asset`, `partition`
 `version`; all but `status` add `causes`, `error` and `explanation`.
 
 Where a run's table would have over 10 rows, what is `published` or a `match` is summed up, as in `84 assets`, and
-`ingest` only counts the files that it stored. The table of `check` has no empty columns, and shows what only a model's
-checks read as `checks_read`. The other formats list everything, and have those in `reads`.
+`ingest`, `export`, `test` and `probe` only count what went well. The table of `check` has no empty columns, and shows
+what only a model's checks read as `checks_read`. The other formats list everything, and have those in `reads`.
 
 ## Shell completion
 

@@ -23,8 +23,8 @@ def test_check_fits_without_a_terminal_and_tells_what_only_checks_read(folder):
     printed = folder.replay("check")
     assert max(map(len, printed.stdout.splitlines())) <= 80
     assert re.findall(r"a_long\w+", printed.stdout) == names
-    assert lines(printed)[0] == "asset kind files reads computed checks_read"
-    assert "wide sql events once totals" in lines(printed)
+    assert lines(printed)[0] == "asset kind files reads columns computed checks_read"
+    assert re.search(r"\nwide +sql +events +a_long_column_0,.* once +totals\n", printed.stdout)
     *_, wide = folder.json("check")
     assert [*wide] == ["asset", "kind", "files", "reads", "columns", "computed", "because"]
     assert wide["reads"] == ["events", "totals"]
@@ -40,6 +40,8 @@ def test_many_assets_that_are_well_are_one_line_and_hide_none_that_is_not(folder
         "events: 1 stored; 1 new version.",
         "12 published.",
     ]
+    folder.with_events(end="2026-01-02", tables='[exports.files]\nselect = ["m*", "totals"]\nto = "out"')
+    assert lines(folder.replay("export")) == ["Export files: 11 partitions written."]
     folder.write("models/m3.sql", "SELECT 2 AS n")
     assert lines(folder.replay("backfill", "--direct", status=1))[2:6] == [
         "11 assets 2026-01-01 2026-01-01 1 match 1",
