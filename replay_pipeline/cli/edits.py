@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from replay_pipeline.cli import completion
 from replay_pipeline.cli import options as o
 from replay_pipeline.cli.app import Command, exit_with, open_project
-from replay_pipeline.cli.terminal import Format, print_stderr, printable
+from replay_pipeline.cli.terminal import Format, print_stderr, printable, worth_a_line
 from replay_pipeline.errors import UsageError
 from replay_pipeline.options import RunOptions, require_writable
+from replay_pipeline.wording import format_list
 
 if TYPE_CHECKING:
     from replay_pipeline.analysis.plan import Plan
@@ -37,16 +39,24 @@ def _writable(file: Path | None) -> Path | None:
 def test(
     context: typer.Context,
     name: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="Only the tests of this name, model or file.")
+        str | None,
+        typer.Argument(
+            metavar="[NAME]", autocompletion=completion.assets, help="Only the tests of this name, model or file."
+        ),
     ] = None,
     *,
     create: Annotated[
-        tuple[str, str] | None, typer.Option(metavar="MODEL KEY", help="Draft a test from a published partition.")
+        tuple[str, str] | None,
+        typer.Option(
+            metavar="MODEL KEY", autocompletion=completion.assets, help="Draft a test from a published partition."
+        ),
     ] = None,
     calendar: o.Calendar = None,
     out: o.Out,
 ) -> None:
     """Run the unit tests in `tests/*.toml`, on made-up rows and with no store.
+
+    To validate the project, use `check`. To rerun what is published, use `verify`, and for damage in the store, `fsck`.
 
     `replay test --create daily_totals latest`
     """
@@ -60,9 +70,11 @@ def test(
             print(f"Wrote {edits.create_test(project, *create, calendar).relative_to(project.config.root)}.")
             return
         results = edits.run_tests(project, name, calendar)
-    table, failed = tables.of_tests(results), [each for each in results if each.status == "failed"]
-    if results or not out.is_for_reading:
-        out.emit(table.drop_columns("problem") if out.is_for_reading else table)
+    failed = [each for each in results if each.status == "failed"]
+    if not out.is_for_reading:
+        out.emit(tables.of_tests(results))
+    elif shown := worth_a_line(results, lambda each: each.status != "failed"):
+        out.emit(tables.of_tests(shown).drop_columns("problem"))
     for each in failed if out.is_for_reading else ():
         print(printable(f"\n{each.file}: {each.name}\n{each.problem}"))
         if each.rows:
@@ -137,16 +149,14 @@ def print_plan(found: "Plan") -> None:
 
     if found.notable:
         emit(tables.of_plan(Plan(found.notable, [])).drop_columns(["spans", "columns", "error"]), Format.TABLE)
-    for each in (
-        each for each in found.notable if each.error or (each.change == "changed" and each.rows_added is not None)
-    ):
+    for each, names in found.explained:
         lines = [
             *filter(None, [each.where]),
             *(each.error or "").splitlines(),
             *map(str, each.columns[:_COLUMNS_SHOWN]),
         ]
         lines += [f"... and {len(each.columns) - _COLUMNS_SHOWN:,} more"] if each.columns[_COLUMNS_SHOWN:] else []
-        print(printable("\n  ".join([f"\n{each.asset}:", *lines])), flush=True)
+        print(printable("\n  ".join([f"\n{format_list(names)}:", *lines])), flush=True)
         if each.sample:
             print(f"\nSome rows of {each.sample_key}:")
             emit(each.sample, Format.TABLE)

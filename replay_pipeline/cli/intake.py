@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from replay_pipeline.cli import completion
 from replay_pipeline.cli.app import Command, exit_with, open_project
 from replay_pipeline.cli.options import DryRun, MemoryLimit, Out, Reason, Source
 from replay_pipeline.cli.terminal import print_stderr
@@ -12,7 +13,9 @@ from replay_pipeline.cli.terminal import print_stderr
 
 def ingest(
     context: typer.Context,
-    source: Annotated[str | None, typer.Argument(metavar="[SOURCE]", help="Only this source.")] = None,
+    source: Annotated[
+        str | None, typer.Argument(metavar="[SOURCE]", autocompletion=completion.sources, help="Only this source.")
+    ] = None,
     files: Annotated[list[Path] | None, typer.Argument(metavar="[FILE]...", help="Only these files.")] = None,
     *,
     available_at: Annotated[
@@ -33,7 +36,7 @@ def ingest(
     `replay ingest prices drops/late.csv --available-at 2026-01-10T09:00`
     """
     from replay_pipeline.api import commands, tables
-    from replay_pipeline.cli.reports import report_ingested
+    from replay_pipeline.cli.reports import emit_ingested, report_ingested
 
     with open_project(context) as project:
         results = commands.ingest(
@@ -41,8 +44,8 @@ def ingest(
         )
     if not out.is_for_reading:
         out.emit(tables.of_ingested(results))
-    elif news := [result for result in results if result.status != "unchanged"]:
-        out.emit(tables.of_ingested(news).select(["source", "file", "status", "rows", "added"]))
+    else:
+        emit_ingested(results)
     status = report_ingested(results, [source] if source else project.config.sources)
     if dry_run:
         print_stderr("This was a dry run: nothing was stored.")
@@ -64,7 +67,7 @@ def revoke(
     `replay revoke prices drops/2026-01-10.csv --reason "test data"`
     """
     from replay_pipeline.api import commands
-    from replay_pipeline.intake.results import describe_partitions
+    from replay_pipeline.intake.results import NAMED, describe_partitions
 
     with open_project(context) as project:
         revoked = commands.revoke(project, source, file, reason=reason, delivery=delivery)
@@ -76,13 +79,16 @@ def revoke(
         )
     if revoked.backdated:
         print_stderr(
-            f"That changes what was known for {describe_partitions(revoked.backdated, most=40)}.\n"
+            f"That changes what was known for {describe_partitions(revoked.backdated, NAMED)}.\n"
             "They stay as published until you run `replay restate`."
         )
 
 
 def deliveries(context: typer.Context, source: Source, out: Out) -> None:
-    """List everything that arrived for a source, with its status."""
+    """List everything that arrived for a source, with its status.
+
+    For the versions of a source's rows, use `history`. For the versions of a published partition, use `log`.
+    """
     from replay_pipeline.api import queries
 
     with open_project(context) as project:

@@ -5,10 +5,11 @@ from typing import Annotated
 
 import typer
 
+from replay_pipeline.cli import completion
 from replay_pipeline.cli import options as o
 from replay_pipeline.cli.app import Command, exit_with, open_project
 from replay_pipeline.cli.option_groups import OptionGroup
-from replay_pipeline.cli.terminal import print_stderr
+from replay_pipeline.cli.terminal import print_stderr, worth_a_line
 from replay_pipeline.options import RunOptions
 
 NOTHING_PUBLISHED = "Nothing is published in this range, so nothing was compared. Run `replay backfill` to publish."
@@ -66,6 +67,8 @@ def verify(
 ) -> None:
     """Rerun what is published and compare, without ingesting or a Dagster run.
 
+    To look for damage in the store, use `fsck`. To validate the project, use `check`, and for unit tests, `test`.
+
     `replay verify --from 2026-01-01 --format json`
     """
     from replay_pipeline.api import commands
@@ -89,7 +92,10 @@ def verify(
 
 def export(
     context: typer.Context,
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="An export. Without one, all.")] = None,
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="[NAME]", autocompletion=completion.exports, help="An export. Without one, all."),
+    ] = None,
     *,
     recorded_code: o.RecordedCode = False,
     memory_limit: o.MemoryLimit = None,
@@ -104,8 +110,10 @@ def export(
 
     with open_project(context) as project:
         results = commands.export(project, name)
-    table = tables.with_calendar(tables.of_exported(results), project.config)
-    out.emit(table.drop_columns("error") if out.is_for_reading else table)
+    if not out.is_for_reading:
+        out.emit(tables.with_calendar(tables.of_exported(results), project.config))
+    elif shown := worth_a_line(results, lambda each: not each.error):
+        out.emit(tables.with_calendar(tables.of_exported(shown), project.config).drop_columns("error"))
     if not results:
         print_stderr("There are no exports. Add [exports.NAME] to replay.toml, with select and to.")
     exit_with(report_exported(results))

@@ -7,7 +7,7 @@ import typer
 
 from replay_pipeline.cli.app import Command, exit_with, open_project
 from replay_pipeline.cli.options import Out
-from replay_pipeline.cli.terminal import print_stderr, printable
+from replay_pipeline.cli.terminal import ORDINARY_WIDTH, Format, print_stderr, printable
 from replay_pipeline.errors import UsageError
 
 
@@ -60,18 +60,40 @@ def init(
 
 
 def check(context: typer.Context, out: Out) -> None:
-    """Validate the project file and the models. Builds nothing."""
+    """Validate the project file and the models. Builds nothing.
+
+    For unit tests, use `test`. To rerun what is published, use `verify`, and to look for damage in the store, `fsck`.
+    """
     from replay_pipeline.api import queries
+    from replay_pipeline.cli.printing import emit
 
     with open_project(context) as project:
-        assets = queries.check(project)
-    out.emit(assets)
+        assets = queries.check(project, checks_apart=out.is_for_reading)
+    if out.is_for_reading:
+        filled = [name for name, cells in assets.to_pydict().items() if any(each not in (None, []) for each in cells)]
+        emit(assets.select(filled or ["asset"]), Format.TABLE, piped_width=ORDINARY_WIDTH)
+    else:
+        out.emit(assets)
     for row in assets.to_pylist():
         if row["files"] == 0:
             print_stderr(f"{row['asset']}: no file matches {project.config.sources[row['asset']].path} yet.")
         if row.get("stands_in_for"):
             print_stderr(f"{row['asset']} is a stand-in for {row['stands_in_for']}.")
     print_stderr("The project file and the models are valid.")
+
+
+def schema(context: typer.Context) -> None:
+    """Write the JSON Schema of replay.toml into the project, so that editors complete and check that file.
+
+    `init` writes it too. Run this again after an upgrade.
+    """
+    from replay_pipeline.project.loading import PROJECT_FILE, root_of
+    from replay_pipeline.project.schema import LINK, SCHEMA_FILE, write_schema
+
+    is_linked = write_schema(root_of(context.obj))
+    print_stderr(
+        f"Wrote {SCHEMA_FILE}." + ("" if is_linked else f" Make this the first line of {PROJECT_FILE}:\n{LINK}")
+    )
 
 
 def ui(
@@ -85,4 +107,4 @@ def ui(
     exit_with(serve(project.config, port))
 
 
-COMMANDS: list[Command] = [demo, init, check, ui]
+COMMANDS: list[Command] = [demo, init, check, schema, ui]
