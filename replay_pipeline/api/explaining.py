@@ -11,8 +11,8 @@ from replay_pipeline.api.attempts import attempted
 from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.options import SOURCE_ROWS, Names, names_of
 from replay_pipeline.runs.explain.bridge import bridge_of
-from replay_pipeline.runs.explain.chosen import Choice, Number
-from replay_pipeline.runs.explain.steps import Bridge
+from replay_pipeline.runs.explain.chosen import Choice
+from replay_pipeline.runs.steps import Bridge, Number
 from replay_pipeline.runs.workspace import Workspace
 from replay_pipeline.timeline.versions import INSTANT
 

@@ -1,15 +1,16 @@
 """The command that says why a figure moved."""
 
-import shutil
 from typing import Annotated
 
 import typer
 
 from replay_pipeline.cli import options as o
 from replay_pipeline.cli.app import open_project
-from replay_pipeline.cli.terminal import print_stderr, printable
+from replay_pipeline.cli.terminal import print_stderr, printable, terminal_width
 from replay_pipeline.options import SOURCE_ROWS
 from replay_pipeline.wording import count
+
+_PIPED_WIDTH = 100
 
 
 def explain(
@@ -42,11 +43,7 @@ def explain(
     if not out.is_for_reading:
         out.emit(explaining.as_table(bridge))
     elif bridge.steps:
-        print(
-            printable(
-                "\n".join(lines(bridge, project.config.calendar.zone, shutil.get_terminal_size((100, 0)).columns))
-            )
-        )
+        print(printable("\n".join(lines(bridge, project.config.calendar.zone, terminal_width() or _PIPED_WIDTH))))
     if not bridge.steps:
         old, new = bridge.ends
         same = f"{count(bridge.rows_after, 'row')} chosen, and no change from {old} to {'a ' * (not bridge.new)}{new}."

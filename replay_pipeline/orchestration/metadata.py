@@ -11,9 +11,8 @@ from replay_pipeline.project.keys import BASE, calendar_of, unqualified
 from replay_pipeline.project.loading import Config
 from replay_pipeline.project.times import format_time
 from replay_pipeline.runs.audit.repairs import Repair
-from replay_pipeline.runs.explain.chosen import Sums
-from replay_pipeline.runs.explain.steps import Bridge
 from replay_pipeline.runs.outcomes import Outcome
+from replay_pipeline.runs.steps import Bridge, Sums
 from replay_pipeline.store.history import Revocation
 from replay_pipeline.store.ledger import LedgerEntry
 from replay_pipeline.store.maintenance import Erasure

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from replay_pipeline.compute.checks import CheckResult
-    from replay_pipeline.runs.explain.steps import Bridge
+    from replay_pipeline.runs.steps import Bridge
 
 CauseFound = tuple[Cause, str]
 STOPS_HERE = (

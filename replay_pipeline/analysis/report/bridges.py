@@ -12,8 +12,8 @@ from replay_pipeline.models.measures import measures
 from replay_pipeline.project.keys import calendar_of
 from replay_pipeline.runs.explain.bridge import bridge_of
 from replay_pipeline.runs.explain.chosen import Choice
-from replay_pipeline.runs.explain.steps import Bridge
 from replay_pipeline.runs.planning.state import recorded_partition
+from replay_pipeline.runs.steps import Bridge
 from replay_pipeline.runs.workspace import Workspace
 from replay_pipeline.store.ledger import ModelVersion
 

@@ -18,11 +18,11 @@ from replay_pipeline.runs.audit.versions import checked, version_of
 from replay_pipeline.runs.explain.chosen import Choice, Level
 from replay_pipeline.runs.explain.route import Change, Route
 from replay_pipeline.runs.explain.row_search import RowSearch
-from replay_pipeline.runs.explain.steps import Bridge, SourceRow, Step
 from replay_pipeline.runs.explain.trials import Hashes, Leg, Point
 from replay_pipeline.runs.planning.evaluators import open_evaluator
 from replay_pipeline.runs.planning.planner import Planner
 from replay_pipeline.runs.planning.state import RunState
+from replay_pipeline.runs.steps import Bridge, SourceRow, Step
 from replay_pipeline.runs.workspace import Workspace
 from replay_pipeline.store.ledger import AssetVersion, LineageNode, ModelBuild, ModelVersion, SourceVersion
 from replay_pipeline.timeline.as_of import in_scope

@@ -16,11 +16,11 @@ from replay_pipeline.runs.audit.versions import checked
 from replay_pipeline.runs.explain.bridge import Bridging
 from replay_pipeline.runs.explain.chosen import Choice
 from replay_pipeline.runs.explain.reproduction import Reproduction
-from replay_pipeline.runs.explain.steps import Bridge
 from replay_pipeline.runs.explain.suspects import ChangeFinder
 from replay_pipeline.runs.outcomes import CauseFound, Outcome
 from replay_pipeline.runs.planning.planner import Planner
 from replay_pipeline.runs.planning.state import RunState
+from replay_pipeline.runs.steps import Bridge
 from replay_pipeline.store.ledger import AssetVersion, Cause, LineageNode
 from replay_pipeline.traversal import inputs_first
 from replay_pipeline.wording import format_list

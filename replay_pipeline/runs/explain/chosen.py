@@ -1,9 +1,7 @@
 """The rows of an asset that a question is about, and how they differ between two results."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
 from functools import partial
 from typing import NamedTuple
 
@@ -13,13 +11,11 @@ from replay_pipeline.errors import BuildError
 from replay_pipeline.models.graph import Graph
 from replay_pipeline.models.measures import measures
 from replay_pipeline.runs.audit.differences import compare
+from replay_pipeline.runs.steps import Sums
 from replay_pipeline.sql.conditions import equals
 from replay_pipeline.sql.sandbox import Rows
 from replay_pipeline.timeline.series import DerivedSeries
 from replay_pipeline.timeline.tenants import tenant_filter
-
-Number = int | float | Decimal
-Sums = dict[str, Number]
 
 
 class Effect(NamedTuple):
@@ -117,19 +113,6 @@ class Choice:
             return {}
         with duck.registered(db, {"_old": old.table, "_new": new.table}):
             return dict(zip(figures, duck.row(db, f"SELECT {', '.join(sums)}"), strict=True))
-
-
-def add(values: Sequence[Number]) -> Number:
-    """
-    >>> add([Decimal("1.10"), 2]), add([0.1] * 10), add([Decimal("0.5"), 0.25])
-    (Decimal('3.10'), 1.0, 0.75)
-    """
-    if not any(isinstance(each, float) for each in values):
-        return (
-            sum(map(Decimal, values), Decimal()) if any(isinstance(each, Decimal) for each in values) else sum(values)
-        )
-    floats = list(map(float, values))
-    return math.fsum(floats) if all(map(math.isfinite, floats)) else sum(floats)
 
 
 def _unshared(before: Result, after: Result) -> tuple[Rows, Rows]:

@@ -4,18 +4,18 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache
-from typing import Literal, cast
+from typing import cast
 
 from replay_pipeline.compute.recipes import Computed, Earlier, Recipe, Snapshot
 from replay_pipeline.runs.planning.planner import Planner
 from replay_pipeline.runs.planning.state import RunState
+from replay_pipeline.runs.steps import StepCause
 from replay_pipeline.sql.inputs import InputRef
 from replay_pipeline.store.history import Commit, Delivery, Refusal, Reread, Revocation, reaches
 from replay_pipeline.store.ledger import LineageNode
 from replay_pipeline.traversal import inputs_first
 from replay_pipeline.wording import format_list
 
-StepCause = Literal["edit", "delivery", "revocation", "reread", "earlier_partition", "undetermined"]
 # Each experiment on `past.NAME` puts all of it together again. So beyond this many, restated partitions go in groups.
 _MOST_RESTATED = 64
 Pair = tuple[Recipe | None, Recipe | None]

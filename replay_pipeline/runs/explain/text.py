@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from replay_pipeline.runs.explain.steps import Bridge, Step
+from replay_pipeline.runs.steps import Bridge, Step
 
 _STEPS, _NARROWEST = 10, 36
 _UNBROKEN = "\N{NO-BREAK SPACE}"

@@ -1,15 +1,17 @@
 """What `explain` finds, and how it is put for a person."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from replay_pipeline.runs.explain.chosen import Number, Sums, add
-from replay_pipeline.runs.explain.route import StepCause
 from replay_pipeline.wording import count
 
+StepCause = Literal["edit", "delivery", "revocation", "reread", "earlier_partition", "undetermined"]
+Number = int | float | Decimal
+Sums = dict[str, Number]
 _NOUNS = {"earlier_partition": "restatement", "undetermined": "step"}
 
 
@@ -113,7 +115,7 @@ class Bridge:
     def _summed(self, steps: list[Step]) -> Step:
         if len(steps) == 1:
             return steps[0]
-        effects = {name: add([each.effects.get(name, 0) for each in steps]) for name in self.figures}
+        effects = {name: _total([each.effects.get(name, 0) for each in steps]) for name in self.figures}
         added, removed, changed = (
             sum(getattr(each, name) for each in steps) for name in ("rows_added", "rows_removed", "rows_changed")
         )
@@ -132,3 +134,16 @@ class Bridge:
             places = min(places, max(2, 1 - smallest), 6)
         text = f"{value:{'+' if signed else ''},.{max(places, 0)}f}"
         return text if not value or text.strip("+-0.,") else f"{value:{'+' if signed else ''}.1e}"
+
+
+def _total(values: Sequence[Number]) -> Number:
+    """
+    >>> _total([Decimal("1.10"), 2]), _total([0.1] * 10), _total([Decimal("0.5"), 0.25])
+    (Decimal('3.10'), 1.0, 0.75)
+    """
+    if not any(isinstance(each, float) for each in values):
+        return (
+            sum(map(Decimal, values), Decimal()) if any(isinstance(each, Decimal) for each in values) else sum(values)
+        )
+    floats = list(map(float, values))
+    return math.fsum(floats) if all(map(math.isfinite, floats)) else sum(floats)
