@@ -9,6 +9,7 @@ from replay_pipeline.models.model import SqlModel
 from replay_pipeline.sql.labels import labels_of
 
 NUMBER = re.compile(r"U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\([\d, ]+\)")
+_WHOLE = re.compile(r"\w*INT\w*|DECIMAL\(\d+, ?0\)")
 _found = WeakKeyDictionary[Graph, dict[tuple[str, ...], set[str]]]()
 
 
@@ -16,11 +17,13 @@ def measures(graph: Graph, asset: str, columns: Mapping[str, str]) -> list[str]:
     """The numbers among these columns that do not label the asset's rows.
 
     Its key labels them. If it has none, the columns that it groups by do, and its inputs' labels that it passes on.
+    That is only taken of whole numbers: a query often groups by an amount just to carry it along.
     """
     found = _found.setdefault(graph, {})
     if (shape := (asset, *columns)) not in found:
         found[shape] = _labels(graph, asset, [*columns], _upstream_labels(graph, asset))
-    return [name for name, kind in columns.items() if NUMBER.fullmatch(kind) and name not in found[shape]]
+    labels = {*graph.key(asset), *(name for name in found[shape] if _WHOLE.fullmatch(columns.get(name, "")))}
+    return [name for name, kind in columns.items() if NUMBER.fullmatch(kind) and name not in labels]
 
 
 def _upstream_labels(graph: Graph, asset: str) -> dict[str, set[str]]:

@@ -43,6 +43,7 @@ MODELS = {
     "not_understood": ("SELECT e.id, count(*) AS n FROM json_each('[1]') e GROUP BY e.id", "n"),
     "carried": ("FROM previous.by_name UNION ALL FROM downstream", "v"),
     "ungrouped": ("SELECT DISTINCT id, store, amount FROM sales", "store amount"),
+    "carried_along": ("SELECT id, amount / 100 AS euros, count(*) AS n FROM sales GROUP BY ALL", "euros n"),
     "keyed": ("SELECT id, amount, count(*) AS n FROM sales GROUP BY ALL", "amount n"),
 }
 
