@@ -27,6 +27,7 @@ RUNS = [
     ("history events id=late", 0, "late.csv"),
     (f"log totals {DAYS[2]}", 0, "version 1"),
     (f"diff totals {DAYS[2]}", 1, "107"),
+    (f"evidence totals {DAYS[2]} -o evidence", 0, "check.py"),
     ("restate --all --reason late", 0, "restated"),
     ("acknowledge --all --reason late", 0, "acknowledged"),
     ("plan", 0, "unchanged"),

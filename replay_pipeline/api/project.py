@@ -10,7 +10,7 @@ from typing import Self, TypeVar
 import pandas as pd
 import pyarrow as pa
 
-from replay_pipeline.api import commands, edits, erasing, explaining, maintenance, queries, tables
+from replay_pipeline.api import commands, edits, erasing, evidence, explaining, maintenance, queries, tables
 from replay_pipeline.api.context import ProjectContext
 from replay_pipeline.exports import failures
 from replay_pipeline.models.python.frames import to_frame
@@ -272,6 +272,21 @@ class Project:
             context, asset, key, where or {}, versions=versions, rows=rows, tenant=tenant, calendar=calendar
         )
         return self._frame(bridge, explaining.as_table)
+
+    def evidence(
+        self,
+        asset: str,
+        key: str,
+        output: Location,
+        *,
+        version: int | None = None,
+        tenant: Names = None,
+        recorded_code: bool = False,
+        calendar: str | None = None,
+    ) -> Path:
+        """Write a new folder or .zip in which a reviewer can recompute a published version, and return its path."""
+        context = self.context.allowing(recorded_code)
+        return evidence.evidence(context, asset, key, output, version=version, tenant=tenant, calendar=calendar).path
 
     def plan(
         self,

@@ -7,6 +7,7 @@ import sys
 
 from replay_pipeline.cli import analysis, edits, intake, maintenance, publish, queries, repair, setup, statistics
 from replay_pipeline.cli.app import build_app
+from replay_pipeline.cli.evidence import evidence
 from replay_pipeline.cli.terminal import print_stderr
 from replay_pipeline.errors import ReplayError, StoreError
 
@@ -17,7 +18,7 @@ app = build_app(
         "Publish and rerun": publish.COMMANDS,
         "Try an edit": edits.COMMANDS,
         "Ask what was known": queries.COMMANDS,
-        "Explain and repair": repair.COMMANDS,
+        "Explain and repair": [*repair.COMMANDS, evidence],
         "Delete": maintenance.COMMANDS,
         "Analyse": [*analysis.COMMANDS, *statistics.COMMANDS],
     }

@@ -3,14 +3,10 @@
 A row's hash is the MD5 of its values' text, because DuckDB's `hash()` changes between versions.
 """
 
-import hashlib
-import json
 from dataclasses import dataclass
 
 from replay_pipeline import duck
-from replay_pipeline.digest.encoding import encode_row
-
-_VERSION = "v1"
+from replay_pipeline.digest.encoding import digest_from, encode_row
 
 
 @dataclass(frozen=True)
@@ -51,5 +47,4 @@ class Digester:
         return self.finish(rows, (low or 0) + ((high or 0) << 64))
 
     def finish(self, rows: int, total: int) -> Digest:
-        summary = json.dumps([self._schema, rows, f"{total % 2**128:032x}"], separators=(",", ":"))
-        return Digest(f"{_VERSION}:{hashlib.sha256(summary.encode()).hexdigest()}", rows, total % 2**128)
+        return Digest(digest_from(self._schema, rows, total), rows, total % 2**128)

@@ -1,11 +1,14 @@
-"""One spelling for every value, as a SQL expression. None of them rests on how an engine prints a float or a time."""
+"""One spelling for every value, as a SQL expression. None of them rests on how an engine prints a float or a time.
 
+Each evidence folder has a copy of this file in its check.py, so it imports nothing but DuckDB.
+"""
+
+import hashlib
+import json
 from collections.abc import Mapping
 from typing import Any, cast
 
 from duckdb.sqltypes import DuckDBPyType
-
-from replay_pipeline import duck
 
 _INTEGERS = [sign + size for sign in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint")]
 _NAN = 0x7FF8000000000000
@@ -34,7 +37,21 @@ _SCALARS = {
 
 def encode_row(columns: Mapping[str, DuckDBPyType]) -> tuple[list[Any], str]:
     """The logical schema of a row, and the expression that spells it."""
-    return _fields({name: (duck.name(name), kind) for name, kind in columns.items()}, 0)
+    return _fields({name: (quoted(name), kind) for name, kind in columns.items()}, 0)
+
+
+def digest_from(schema: list[Any], rows: int, total: int) -> str:
+    """`total` is the sum of the rows' hashes."""
+    summary = json.dumps([schema, rows, f"{total % 2**128:032x}"], separators=(",", ":"))
+    return f"v1:{hashlib.sha256(summary.encode()).hexdigest()}"
+
+
+def quoted(identifier: str) -> str:
+    return '"' + identifier.replace('"', '""') + '"'
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
 
 
 def _fields(fields: Mapping[str, tuple[str, DuckDBPyType]], depth: int) -> tuple[list[Any], str]:
@@ -59,7 +76,7 @@ def _encode(value: str, kind: DuckDBPyType, depth: int) -> tuple[Any, str]:
     else:
         children = cast(dict[str, DuckDBPyType], dict(kind.children))
         if kind.id == "struct":
-            fields = {name: (f"struct_extract({value}, {duck.text(name)})", each) for name, each in children.items()}
+            fields = {name: (f"struct_extract({value}, {literal(name)})", each) for name, each in children.items()}
             schema, inner = _fields(fields, depth + 1)
             logical = ["struct", schema]
         elif kind.id == "map":

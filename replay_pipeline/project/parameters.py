@@ -1,4 +1,4 @@
-"""The `$name` parameters in a query."""
+"""The `$name` parameters in a query. Each evidence folder has a copy of this file in its check.py."""
 
 import re
 from collections.abc import Mapping

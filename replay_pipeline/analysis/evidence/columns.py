@@ -1,0 +1,64 @@
+"""The columns of each table that a result depends on. No other value may leave the store."""
+
+import json
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+
+from replay_pipeline import duck
+from replay_pipeline.analysis.evidence.lineage import Node, Sql
+from replay_pipeline.project.parameters import with_parameters
+from replay_pipeline.sql import tree as t
+from replay_pipeline.sql.passes.query import PARAMETER_TYPES, TIE, in_order
+
+# Any other would see that the tables are empty, and drop whole scans.
+_OPTIMIZERS = ("unused_columns", "cte_inlining")
+_Column = tuple[Node, str]
+
+
+def needed_columns(nodes: Sequence[Node]) -> dict[Node, list[str]]:
+    """`nodes` has each table after its inputs, and the result last."""
+    wanted: set[_Column] = {(nodes[-1], name) for name in nodes[-1].columns}
+    ordered, found = set[Node](), {}
+    for node in reversed(nodes):
+        names = [name for name in node.columns if (node, name) in wanted]
+        if node.sql and not node.sql.answer:
+            names = [*node.columns]  # another select list might give another plan
+        elif node.sql and node in ordered and names:
+            names = [*node.columns][: [*node.columns].index(names[-1]) + 1]  # its rows are sorted by all columns
+        found[node] = names
+        if sql := node.sql:
+            wanted |= _read_by(node, sql, names)
+            ordered.update(each for read, each in node.inputs.items() if not sql.answer or read in sql.answer.ordered)
+        else:
+            wanted.update((each, name) for each in node.inputs.values() for name in each.columns)
+    return found
+
+
+def _read_by(node: Node, sql: Sql, outputs: Collection[str]) -> set[_Column]:
+    with suppress(duck.Error), duck.connect(threads=1) as db:
+        return _scanned(db, node, sql, outputs)
+    return {(each, name) for each in node.inputs.values() for name in each.columns if sql.plan.uses(name)}
+
+
+def _scanned(db: duck.Connection, node: Node, sql: Sql, outputs: Collection[str]) -> set[_Column]:
+    """DuckDB's plan for these outputs says which columns it scans. Each is stored under a number, to be recognized."""
+    columns: list[_Column] = []
+    for place, (read, each) in enumerate(node.inputs.items()):
+        numbered = {name: f"column{len(columns) + at}" for at, name in enumerate(each.columns)}
+        columns += [(each, name) for name in each.columns]
+        table, schema = duck.name(f"input {place}"), duck.name(read.lookback or "main")
+        db.execute(f"CREATE TABLE {table} ({', '.join(f'{own} {each.columns[n]}' for n, own in numbered.items())})")
+        renamed = ", ".join(f"{own} AS {duck.name(name)}" for name, own in numbered.items())
+        db.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}")
+        db.execute(f"CREATE VIEW {schema}.{duck.name(read.asset)} AS SELECT {renamed} FROM main.{table}")
+        db.execute(f"CREATE VIEW {duck.name(in_order(str(read)))} AS SELECT {renamed}, rowid AS {TIE} FROM {table}")
+    body = sql.answer.select.body if sql.answer else sql.model.select.body
+    with suppress(t.NotUnderstood):  # a CTE that is used twice would be computed whole
+        body = t.to_sql(db, sql.answer.tree) if sql.answer else body
+    times = {name: f"('2000-01-01'::{kind})" for name, kind in PARAMETER_TYPES.items()}
+    others = [name for (name,) in duck.rows(db, "FROM duckdb_optimizers()") if name not in _OPTIMIZERS]
+    db.execute(f"SET disabled_optimizers = {duck.text(','.join(others))}")
+    query = f"SELECT {duck.names(outputs) or 'true'} FROM ({with_parameters(body, times)[0]}\n)"
+    scans = (each for each in t.nodes(json.loads(duck.row(db, f"EXPLAIN (FORMAT json) {query}")[1])) if "Table" in each)
+    return {columns[int(number)] for scan in scans for number in re.findall(r"\bcolumn(\d+)", json.dumps(scan))}

@@ -1,0 +1,123 @@
+"""Who published what and why, without what may not leave the store.
+
+That is a digest from before an erasure, against which a guess could be tested; an erasure's reason; the text of a gap,
+which may quote rows; Python code, which may hold a password; and whatever may be about other tenants.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import PurePosixPath
+
+from replay_pipeline.analysis.evidence.lineage import Lineage, Node
+from replay_pipeline.analysis.evidence.tables import Item
+from replay_pipeline.analysis.evidence.tenants import tenant_column
+from replay_pipeline.analysis.report.audit_trail import shown_path
+from replay_pipeline.analysis.report.text import cleaned
+from replay_pipeline.compute.recipes import Earlier, Snapshot
+from replay_pipeline.store.history import reaches
+from replay_pipeline.store.ledger import LedgerEntry, ModelBuild, ModelVersion, Rerun
+from replay_pipeline.store.storage import GivenUp
+
+
+@dataclass(frozen=True)
+class Event:
+    at: datetime
+    status: str
+    version: int
+    author: str
+    reason: str | None = None
+    digest: str | None = None
+
+
+@dataclass(frozen=True)
+class Received:
+    file: str
+    at: datetime
+    sha256: str
+
+
+@dataclass
+class Record:
+    """Of one table. `definition` is the SHA-256 of a model's text, and `pin` how many commits of a source were read.
+
+    `tenants` is empty if a source has no tenant column, and None if it has one and all were read.
+    `deliveries` is None where they are withheld. `partitions` has the versions that an earlier table is made of.
+    """
+
+    published: Event | None = None
+    erasures: list[Event] = field(default_factory=list)
+    libraries: dict[str, str] = field(default_factory=dict)
+    allowed_gaps: int = 0
+    definition: str | None = None
+    pin: int | None = None
+    tenants: list[str] | None = field(default_factory=list)
+    deliveries: list[Received] | None = None
+    partitions: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Records:
+    """`history` is that of the result's asset in its partition, oldest first."""
+
+    history: list[Event]
+    tables: dict[str, Record]
+
+    @classmethod
+    def read(cls, lineage: Lineage, items: Sequence[Item], tenants: Sequence[str]) -> "Records":
+        tables = {each.table.name: _record(lineage, each.node, tenants) for each in items}
+        return cls([*_history(lineage.ledger.entries, lineage.ledger.name(lineage.root.read.asset), tenants)], tables)
+
+
+def _event(entry: LedgerEntry, status: str, version: int, digest: str | None, tenants: Sequence[str]) -> Event:
+    reason = None if tenants or entry.kind == "erase" or not entry.reason else cleaned(entry.reason)
+    return Event(entry.at, status, version, cleaned(entry.author), reason, None if tenants else digest)
+
+
+def _history(entries: Sequence[LedgerEntry], asset: str, tenants: Sequence[str]) -> Iterator[Event]:
+    """Of the reruns in a row that had one outcome, only the last is kept."""
+    events: list[Event] = []
+    for entry in entries:
+        if version := entry.versions.get(asset):
+            status = "published" if version.version == 1 else "restated"
+            is_given_up = isinstance(version, ModelVersion) and isinstance(version.storage, GivenUp)
+            events.append(_event(entry, status, version.version, None if is_given_up else version.digest, tenants))
+        elif (rerun := entry.reruns.get(asset)) and _gives_verdict(rerun):
+            events.append(_event(entry, rerun.status, rerun.version, None, tenants))
+        events += [_event(entry, "erased", number, None, tenants) for name, number in entry.erased if name == asset]
+    for event, following in zip(events, [*events[1:], None], strict=True):
+        if not (following and event.status == following.status and event.status in ("match", "mismatch")):
+            yield event
+
+
+def _gives_verdict(rerun: Rerun) -> bool:
+    """A pinned rerun that matches says nothing about what has arrived since."""
+    return rerun.status in ("mismatch", "acknowledged") or (rerun.status == "match" and not rerun.pinned)
+
+
+def _record(lineage: Lineage, node: Node, tenants: Sequence[str]) -> Record:
+    found, asset, entries = Record(), lineage.ledger.name(node.read.asset), lineage.ledger.entries
+    if record := node.record:
+        entry = next(each for each in entries if record in (each.versions.get(asset), each.rebuilds.get(asset)))
+        status = "recomputed" if asset in entry.rebuilds else "published" if record.version == 1 else "restated"
+        is_erased = [each for each in entries if (asset, record.version) in each.erased]
+        found.erasures = [_event(each, "erased", record.version, None, tenants) for each in is_erased]
+        found.published = _event(entry, status, record.version, None if is_erased else record.digest, tenants)
+        found.libraries, found.allowed_gaps = record.libraries, len(record.allowed_gaps)
+    if isinstance(record, ModelBuild):
+        found.definition = PurePosixPath(record.definition).stem
+    if isinstance(earlier := node.recipe, Earlier):
+        restated = dict(earlier.restated)
+        found.partitions = {part.key: restated.get(part.key, 1) for part in earlier.parts()}
+    if isinstance(snapshot := node.recipe, Snapshot):
+        store, found.pin = lineage.state.store, snapshot.position
+        if tenant_column(lineage, node):
+            found.tenants = [*(tenants or snapshot.tenants or ())] or None
+        if not (found.tenants or store.erasures(snapshot.asset)):  # a file may be named after a tenant or a person
+            live = store.history(snapshot.asset, snapshot.position).live
+            found.deliveries = [
+                Received(cleaned(shown_path(each.origin.path)), each.at, each.origin.sha256)
+                for each in live
+                if reaches(each, snapshot.cutoff)
+            ]
+    return found
