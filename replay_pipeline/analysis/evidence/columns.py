@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 
 from replay_pipeline import duck
@@ -11,8 +11,7 @@ from replay_pipeline.project.parameters import with_parameters
 from replay_pipeline.sql import tree as t
 from replay_pipeline.sql.passes.query import PARAMETER_TYPES, TIE, in_order
 
-# Any other would see that the tables are empty, and drop whole scans.
-_OPTIMIZERS = ("unused_columns", "cte_inlining")
+_PRUNING = ("unused_columns", "cte_inlining")
 _Column = tuple[Node, str]
 
 
@@ -57,8 +56,15 @@ def _scanned(db: duck.Connection, node: Node, sql: Sql, outputs: Collection[str]
     with suppress(t.NotUnderstood):  # a CTE that is used twice would be computed whole
         body = t.to_sql(db, sql.answer.tree) if sql.answer else body
     times = {name: f"('2000-01-01'::{kind})" for name, kind in PARAMETER_TYPES.items()}
-    others = [name for (name,) in duck.rows(db, "FROM duckdb_optimizers()") if name not in _OPTIMIZERS]
-    db.execute(f"SET disabled_optimizers = {duck.text(','.join(others))}")
     query = f"SELECT {duck.names(outputs) or 'true'} FROM ({with_parameters(body, times)[0]}\n)"
-    scans = (each for each in t.nodes(json.loads(duck.row(db, f"EXPLAIN (FORMAT json) {query}")[1])) if "Table" in each)
-    return {columns[int(number)] for scan in scans for number in re.findall(r"\bcolumn(\d+)", json.dumps(scan))}
+    return {columns[number] for number in _numbers_scanned(db, query)}
+
+
+def _numbers_scanned(db: duck.Connection, query: str) -> Iterator[int]:
+    """The plainest plan has all that the query means. An optimized one may compute more before it drops some."""
+    others = [name for (name,) in duck.rows(db, "FROM duckdb_optimizers()") if name not in _PRUNING]
+    for disabled in (others, ["statistics_propagation"]):
+        db.execute(f"SET disabled_optimizers = {duck.text(','.join(disabled))}")
+        for step in t.nodes(json.loads(duck.row(db, f"EXPLAIN (FORMAT json) {query}")[1])):
+            if "Table" in step:
+                yield from map(int, re.findall(r"\bcolumn(\d+)", json.dumps(step)))

@@ -2,18 +2,17 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from replay_pipeline import duck
 from replay_pipeline.analysis.evidence import check
 from replay_pipeline.analysis.evidence.columns import needed_columns
+from replay_pipeline.analysis.evidence.layout import in_lines
 from replay_pipeline.analysis.evidence.lineage import Kind, Lineage, Node, Sql
 from replay_pipeline.analysis.evidence.tenants import LEAVE_OUT, narrowing
 from replay_pipeline.errors import BuildError, StoreError, UsageError
 from replay_pipeline.runs.libraries import moved_libraries, upgrades
-from replay_pipeline.sql import tree as t
 from replay_pipeline.store.ledger import ModelBuild, ModelVersion
 from replay_pipeline.store.storage import GivenUp
 from replay_pipeline.wording import format_list
@@ -111,7 +110,7 @@ class TableWriter:
         body = sql.answer.select.body if sql.answer else sql.model.select.body
         if body.replace(";", " ") != sql.model.text.replace(";", " "):
             table.run = f"sql/{table.name}.run.sql"
-            self._path(table.run).write_bytes(f"{_MADE_FROM}{_laid_out(self._engine.db, body)}\n".encode())
+            self._path(table.run).write_bytes(f"{_MADE_FROM}{in_lines(body)}\n".encode())
         table.digest, table.rows = self._engine.compute(table, table.run, table.name)
         if expected and table.digest != expected:
             self._take_as_given(item)
@@ -155,12 +154,3 @@ class TableWriter:
     def _path(self, file: str) -> Path:
         (path := self._engine.folder / file).parent.mkdir(exist_ok=True)
         return path
-
-
-def _laid_out(db: duck.Connection, sql: str) -> str:
-    """Rewritten SQL is one long line."""
-    with suppress(duck.Error, LookupError, RecursionError):
-        (lines,) = duck.row(db, f"SELECT duckdb_format_sql({duck.text(sql)})")
-        if t.essence(t.serialized(db, lines)) == t.essence(t.serialized(db, sql)):
-            return str(lines)
-    return sql
