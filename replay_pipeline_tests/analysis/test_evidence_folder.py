@@ -24,7 +24,7 @@ from replay_pipeline_tests.support import Folder, statuses
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.filterwarnings("ignore:(Taken as|For |This version|A later|An erasure|These are|Some input)"),
+    pytest.mark.filterwarnings("ignore:(Taken as given|For tied|A later rerun|An erasure|These are only)"),
 ]
 DAY = DAYS[0]
 SALES = """
@@ -150,7 +150,7 @@ def test_it_holds_only_the_columns_and_tenants_that_the_result_read(shop, revenu
     ("asset", "key", "said"),
     [
         ("sales", DAY, "but were NOT recomputed"),
-        ("tied", DAY, "Recomputed      tied, 4 rows\n +NOT SHOWN: the SQL as written gives 4 rows"),
+        ("tied", DAY, "Recomputed      tied, 4 rows\n.*lacks . of these 4\n\nPASSED.*\nNOT SHOWN"),
         ("declared", DAY, "Recomputed      declared, 2 rows\n\nPASSED"),
         ("pivoted", DAY, "Recomputed      pivoted, 2 rows\n\nPASSED"),
         ("odd", DAY, check.SAME + "\n"),
@@ -289,6 +289,7 @@ def test_versions_of_a_removed_model_keep_their_own_rows_and_records(folder, tmp
     assert "secret" not in everything_in(second)
 
 
+@pytest.mark.filterwarnings("ignore:(events.*1 stored row|Rows that are not kept)")
 def test_it_says_that_an_erasure_changed_the_version_and_holds_nothing_of_it(folder, tmp_path):
     folder.with_events("bo,1,2026-01-01T10:00,1", tables='[models.ids]\nkeep = "none"', end=DAYS[1])
     folder.deliver("annika.csv", "annika,1,2026-01-01T10:00,2")

@@ -70,6 +70,15 @@ def shop(published, tmp_path):
     return Folder(shutil.copytree(published.root.parent, tmp_path / "copy") / "shop")
 
 
+def test_evidence_recomputes_a_model_from_its_sources_and_seeds(published, tmp_path):
+    evidence = published.api.evidence("by_country", DAYS[4], tmp_path / "evidence")
+    printed = subprocess.check_output([sys.executable, evidence / "check.py"], text=True)
+    assert re.search("(?s)Taken as given  countries, 3 rows: a fixed table.*Recomputed      by_country", printed)
+    assert [
+        file for file, content in files_of(evidence).items() if str(published.root.parent).encode() in content
+    ] == []
+
+
 def test_each_model_equals_dbt_build_on_a_day_that_the_comparison_did_not_see(published, tmp_path):
     day = DAYS[2]
     api, project = published.api, Folder(shutil.copytree(ORIGINAL, tmp_path / "dbt"))

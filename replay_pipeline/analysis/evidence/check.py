@@ -77,6 +77,7 @@ def verify(db: duckdb.DuckDBPyConnection, folder: Path) -> Iterator[str]:
             raise Failed(f"The rows in {table.file} do not have the digest that is recorded for {table.name}.")
     db.execute("SET enable_external_access = false")  # from here on, SQL can read no file
 
+    unshown = []
     for table in tables:
         size = f"{table.name}, {table.rows:,} row{'' if table.rows == 1 else 's'}"
         if table.run:
@@ -88,13 +89,17 @@ def verify(db: duckdb.DuckDBPyConnection, folder: Path) -> Iterator[str]:
             yield f"Taken as given  {size}: {table.given}"
         if table.written and table.written != table.run:
             digest, finding = engine.compare_written(table)
-            if finding not in (SAME, ROUNDED) and digest != table.written_digest:
-                raise Failed(f"{table.written} does not give the rows of {table.name}: {finding}.")
-            yield f"                {finding if finding in (SAME, ROUNDED) else f'NOT SHOWN: {finding}'}"
+            if finding not in (SAME, ROUNDED):
+                if digest != table.written_digest:
+                    raise Failed(f"{table.written} does not give the rows of {table.name}: {finding}.")
+                unshown.append(table.name)
+            yield f"                {finding}"
 
     result = tables[-1]
     claim = "The recomputed rows are the published ones" if result.run else "The published rows have their digest"
     yield f"\nPASSED. {claim}{'' if result.run else ', but were NOT recomputed'}."
+    if unshown:
+        yield f"NOT SHOWN: that the SQL as written accounts for the rows of {', '.join(unshown)}."
     yield from contents["notes"]
     yield f"Digest of the rows:     {result.digest}\nChecksum of the folder: {sha256(folder / CHECKSUMS)}"
 
@@ -184,7 +189,7 @@ class Engine:
         """Of a table that holds no column, only the number of rows is kept."""
         self.tables[table.name] = table
         found = db.sql(f"FROM {rows}")
-        kinds = {name.lower(): str(kind) for name, kind in zip(found.columns, found.types)}  # noqa: B905
+        kinds = {name.lower(): str(kind) for name, kind in zip(found.columns, found.types, strict=True)}
         held = {name: table.columns[name] for name in table.held}
         values = (
             quoted(name) + ("" if kinds.get(name.lower()) == kind else f"::{kind}") for name, kind in held.items()
@@ -197,7 +202,7 @@ class Engine:
     def digest(self, rows: str) -> tuple[str, int]:
         """It is made from the columns' names and types, the number of rows, and the sum of the rows' MD5 hashes."""
         found = self.db.sql(f"FROM {rows}")
-        schema, spelling = encode_row(dict(zip(found.columns, found.types)))  # noqa: B905
+        schema, spelling = encode_row(dict(zip(found.columns, found.types, strict=True)))
         halves = f"sum((h & {2**64 - 1}::UHUGEINT)::UBIGINT), sum((h >> 64)::UBIGINT)"
         size, low, high = self.row(f"SELECT count(*), {halves} FROM (SELECT md5_number({spelling}) AS h FROM {rows})")
         return digest_from(schema, size, (low or 0) + ((high or 0) << 64)), size

@@ -35,7 +35,7 @@ def needed_columns(nodes: Sequence[Node]) -> dict[Node, list[str]]:
 
 
 def _read_by(node: Node, sql: Sql, outputs: Collection[str]) -> set[_Column]:
-    with suppress(duck.Error), duck.connect(threads=1) as db:
+    with suppress(duck.Error, RecursionError), duck.connect(threads=1) as db:
         return _scanned(db, node, sql, outputs)
     return {(each, name) for each in node.inputs.values() for name in each.columns if sql.plan.uses(name)}
 

@@ -1,7 +1,7 @@
 """Who published what and why, without what may not leave the store.
 
-That is a digest from before an erasure, against which a guess could be tested; an erasure's reason; the text of a gap,
-which may quote rows; Python code, which may hold a password; and whatever may be about other tenants.
+That is a digest of values that are erased or left out, against which a guess could be tested; an erasure's reason; the
+text of a gap, which may quote rows; Python code, which may hold a password; and whatever may be about other tenants.
 """
 
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import PurePosixPath
 
-from replay_pipeline.analysis.evidence.lineage import Lineage, Node
+from replay_pipeline.analysis.evidence.lineage import Lineage
 from replay_pipeline.analysis.evidence.tables import Item
 from replay_pipeline.analysis.evidence.tenants import tenant_column
 from replay_pipeline.analysis.report.audit_trail import shown_path
@@ -65,7 +65,7 @@ class Records:
 
     @classmethod
     def read(cls, lineage: Lineage, items: Sequence[Item], tenants: Sequence[str]) -> "Records":
-        tables = {each.table.name: _record(lineage, each.node, tenants) for each in items}
+        tables = {each.table.name: _record(lineage, each, tenants) for each in items}
         return cls([*_history(lineage.ledger.entries, lineage.ledger.name(lineage.root.read.asset), tenants)], tables)
 
 
@@ -95,14 +95,15 @@ def _gives_verdict(rerun: Rerun) -> bool:
     return rerun.status in ("mismatch", "acknowledged") or (rerun.status == "match" and not rerun.pinned)
 
 
-def _record(lineage: Lineage, node: Node, tenants: Sequence[str]) -> Record:
-    found, asset, entries = Record(), lineage.ledger.name(node.read.asset), lineage.ledger.entries
+def _record(lineage: Lineage, item: Item, tenants: Sequence[str]) -> Record:
+    node, found = item.node, Record()
+    asset, entries = lineage.ledger.name(node.read.asset), lineage.ledger.entries
     if record := node.record:
         entry = next(each for each in entries if record in (each.versions.get(asset), each.rebuilds.get(asset)))
         status = "recomputed" if asset in entry.rebuilds else "published" if record.version == 1 else "restated"
-        is_erased = [each for each in entries if (asset, record.version) in each.erased]
-        found.erasures = [_event(each, "erased", record.version, None, tenants) for each in is_erased]
-        found.published = _event(entry, status, record.version, None if is_erased else record.digest, tenants)
+        erasing = (each for each in entries if (asset, record.version) in each.erased)
+        found.erasures = [_event(each, "erased", record.version, None, tenants) for each in erasing]
+        found.published = _event(entry, status, record.version, record.digest if item.is_whole else None, tenants)
         found.libraries, found.allowed_gaps = record.libraries, len(record.allowed_gaps)
     if isinstance(record, ModelBuild):
         found.definition = PurePosixPath(record.definition).stem
