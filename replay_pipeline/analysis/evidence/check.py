@@ -43,6 +43,7 @@ class Table:
     Its rows are in `file`, or are computed by the SQL in `run`, or both. Either way they must have `digest`.
     `written` is the SQL as its author wrote it. If that gives other rows, they must have `written_digest`.
     `reads` maps the names in the SQL to earlier tables. `given` says why the rows cannot be recomputed.
+    If it `is_streamed`, what its SQL gives depends on DuckDB's plan, and so it gets each input as a `Stream`.
     """
 
     name: str
@@ -55,7 +56,7 @@ class Table:
     written: str | None = None
     written_digest: str | None = None
     reads: dict[str, str] = field(default_factory=dict)
-    depends_on_plan: bool = False
+    is_streamed: bool = False
     given: str | None = None
 
 
@@ -170,7 +171,7 @@ class Engine:
             db.execute(f"SET enable_progress_bar = false; ATTACH ':memory:' AS {catalog}; USE {catalog}")
             for name, read in ((name, self.tables[each]) for name, each in table.reads.items()):
                 origin = stored(read.name)
-                if table.depends_on_plan:
+                if table.is_streamed:
                     db.register(f"{name} streamed", Stream(self.db, f"FROM {origin}"))
                     origin = quoted(f"{name} streamed")
                 columns = (

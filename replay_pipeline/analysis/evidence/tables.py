@@ -103,23 +103,27 @@ class TableWriter:
             raise StoreError(f"{table.file} could not be written: {duck.reason(error)}", remedy) from None
 
     def _write_sql(self, item: Item, sql: Sql) -> None:
-        table, expected = item.table, self._expected(item)
-        table.depends_on_plan = sql.answer is None
+        table, expected = item.table, self._expected(item, sql)
+        table.is_streamed = sql.answer is None
         table.written = table.run = f"sql/{table.name}.sql"
         self._path(table.written).write_bytes(sql.model.text.encode())
         body = sql.answer.select.body if sql.answer else sql.model.select.body
         if body.replace(";", " ") != sql.model.text.replace(";", " "):
             table.run = f"sql/{table.name}.run.sql"
             self._path(table.run).write_bytes(f"{_MADE_FROM}{in_lines(body)}\n".encode())
-        table.digest, table.rows = self._engine.compute(table, table.run, table.name)
+        try:
+            table.digest, table.rows = self._engine.compute(table, table.run, table.name)
+        except duck.Error:  # under another plan, an expression may meet a row that a filter had dropped
+            table.is_streamed = True
+            table.digest, table.rows = self._engine.compute(table, table.run, table.name)
         if expected and table.digest != expected:
-            self._take_as_given(item)
+            self._take_as_given(item, sql)
         if table.written != table.run:
             table.written_digest, item.finding = self._engine.compare_written(table)
         if table.given and not (item.is_shown or self._lineage.is_reproduced(item.node)):
             raise self._not_reproduced(item)
 
-    def _expected(self, item: Item) -> str | None:
+    def _expected(self, item: Item, sql: Sql) -> str | None:
         """The digest that its SQL must give, if the ledger has one for these rows and columns."""
         node, table = item.node, item.table
         if node is self._lineage.root:
@@ -129,14 +133,14 @@ class TableWriter:
         # An erasure amends only the versions that have rows of their own.
         if isinstance(node.record, ModelVersion):
             return None if isinstance(node.record.storage, GivenUp) else node.record.digest
-        return node.record.digest if node.record and table.depends_on_plan else None
+        return node.record.digest if node.record and not sql.answer else None
 
-    def _take_as_given(self, item: Item) -> None:
+    def _take_as_given(self, item: Item, sql: Sql) -> None:
         table = item.table
         if self._tenants:
             problem = f"{item.node.read} cannot be recomputed from the rows of {format_list(self._tenants)} alone."
             raise UsageError(problem, LEAVE_OUT)
-        if not table.depends_on_plan:
+        if sql.answer:
             raise self._not_reproduced(item)
         if table.run and table.run != table.written:
             self._path(table.run).unlink()
