@@ -29,6 +29,7 @@ RUNS = [
     (f"log totals {DAYS[2]}", 0, "version 1"),
     (f"diff totals {DAYS[2]}", 1, "107"),
     (f"explain totals {DAYS[2]}", 0, "+100"),
+    (f"evidence totals {DAYS[2]} -o evidence", 0, "check.py"),
     ("restate --all --reason late", 0, "restated"),
     ("acknowledge --all --reason late", 0, "acknowledged"),
     ("plan", 0, "unchanged"),
