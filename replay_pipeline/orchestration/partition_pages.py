@@ -208,4 +208,5 @@ class PartitionPages:
         if {"storage_damaged", "nondeterministic"} & set(outcome.causes):
             return outcome.next_step
         step = metadata.repair_step(self._graph.config, self._repairs.around(outcome.asset, outcome.partition))
-        return f"{step} `replay diff {outcome.asset} {outcome.partition}` prints every row that differs."
+        named = f"{outcome.asset} {outcome.partition}"
+        return f"{step} `replay explain {named}` names the source rows, and `replay diff {named}` all that differ."
