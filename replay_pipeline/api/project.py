@@ -395,6 +395,7 @@ class Project:
         *,
         at: Moment | None = None,
         tenant: Names = None,
+        all_tenants: bool = False,
         received_by: Moment | None = None,
         partition: str | None = None,
         version: int | None = None,
@@ -402,7 +403,7 @@ class Project:
         calendar: str | None = None,
     ) -> pd.DataFrame:
         """Every version of the rows that match `where`, a mapping from column to value, with its times and file."""
-        options = ReadOptions(at, tenant, False, received_by, partition, version, of, calendar)
+        options = ReadOptions(at, tenant, all_tenants, received_by, partition, version, of, calendar)
         return self._frame(queries.history(self.context, source, where or {}, options))
 
     def join(

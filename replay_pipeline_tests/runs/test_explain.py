@@ -249,6 +249,10 @@ def test_edited_python_needs_its_recorded_code(folder):
     assert steps(folder, "doubled") == [delivery, ("undetermined", "doubled", None, 31)]
     assert "--recorded-code" in folder.replay("explain", "doubled", LAST).stdout
     assert steps(folder, "doubled", recorded_code=True) == [("edit", "doubled", None, 31), delivery]
+    folder.api.restate(all=True, reason="both")
+    edit(folder, "models/doubled.py", "* 3", "* 100")
+    assert steps(folder, "doubled", versions=(1, 2)) == [("undetermined", "doubled", None, 331)]
+    assert steps(folder, "doubled", versions=(1, 2), recorded_code=True) == [("edit", "doubled", None, 31), delivery]
 
 
 @pytest.mark.parametrize("rows", [0, 5])

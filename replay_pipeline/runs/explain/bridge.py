@@ -83,7 +83,9 @@ class Bridging:
         route = Route(self.state, self.planner, self.planner.recorded(node), recipe, since)
         self._at, self._steps, self._pending = first, [], []
         try:
-            self._walk(route, self._unexplained(old))
+            # Steps that lead somewhere else would say nothing about this version.
+            if _digest(self._plainly(recipe)) == last.digest.value:
+                self._walk(route, self._unexplained(old))
             self._reach(last, self._unexplained(later))
             if self._steps and self._is_unstable(recipe):
                 raise _Unstable
