@@ -162,7 +162,7 @@ class Evaluation:
         return self.plan_of(recipe.model, recipe.inputs) if isinstance(recipe.model, SqlModel) else None
 
     def plan_of(self, model: SqlModel, inputs: Sequence[tuple[InputRef, Recipe]]) -> Plan:
-        columns = {read: (*self.columns(each).items(),) for read, each in inputs}
+        columns = {read: (*(self.columns(each) | read.labels).items(),) for read, each in inputs}
         return model.plan(self.sandbox.db, columns, is_reversed=self.conditions.shuffle == 0)
 
     def _has_window_to_check(self, recipe: Computed) -> bool:

@@ -137,10 +137,10 @@ def test_a_project_that_has_not_begun_says_so(folder):
 
 @pytest.mark.slow
 def test_the_headline_says_that_reruns_failed(folder):
-    folder.with_events("a,1,2026-01-04,5").backfill()
+    folder.with_events("a,1,2026-01-01,5").backfill()
     folder.write("models/totals.sql", "SELECT sum(id::INT) AS total FROM events")
     folder.api.verify()
-    assert report(folder).headline == "2 of 5 partitions could not be computed when rerun"
+    assert report(folder).headline == "5 of 5 partitions could not be computed when rerun"
 
 
 def test_users_text_stays_text(folder, monkeypatch):

@@ -123,3 +123,14 @@ def test_previous_reads_the_store_in_proportion_to_the_partitions(tmp_path, monk
         with_balance(Folder(tmp_path / end), *DAILY, end=end).backfill(end, end, "balance")
         counts.append(len(reads) - sum(counts))
     assert counts[1] <= 4.4 * counts[0]
+
+
+def test_a_float_sum_has_one_answer_where_the_sql_reads_the_partitions_label(folder):
+    folder.with_events("a,1,2026-01-01,1", end="2026-01-11").write(
+        "models/tenth.sql", "SELECT amount / 10 AS a FROM events"
+    )
+    folder.write("models/rolled.sql", "SELECT sum(a) AS total FROM past.tenth WHERE _partition >= '2026'")
+    folder.backfill()
+    assert shown(folder, "rolled", "total", ["2026-01-11"]) == [1.0]  # added in turn, they give 0.9999999999999999
+    folder.api.evidence("rolled", "2026-01-11", folder.root / "evidence")
+    assert (folder.root / "evidence/sql/rolled.run.sql").is_file()

@@ -22,7 +22,7 @@ STRATEGIES = [
     (f"SELECT e.id FROM events e {ASOF} WHERE e.{TODAY}", "whole", "an ASOF JOIN"),
     (f"SELECT id FROM events JOIN m7 USING (id) WHERE {TODAY}", "window", "its input m7, which is computed for each"),
     ("SELECT id || '!' AS id FROM m8", "whole", "its input m8"),
-    ("SELECT count(*) AS n FROM previous.events", "whole", "an earlier partition"),
+    ("SELECT count(*) AS n FROM previous.events", "whole", "a read of other partitions"),
     ("SELECT geomean(amount) AS g FROM events", "whole", "geomean, so ties and float sums follow DuckDB's plan on one"),
     ("SELECT DISTINCT id COLLATE nocase AS id FROM events", "whole", "COLLATE, so ties"),
 ]

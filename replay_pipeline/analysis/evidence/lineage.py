@@ -88,10 +88,7 @@ class Lineage:
         if not isinstance(model, SqlModel):
             return Node(read, "refused", build.columns, build)
         inputs = self._inputs(build)
-        planned = {
-            name: each.recipe.columns if isinstance(each.recipe, Earlier) else (*each.columns.items(),)
-            for name, each in inputs.items()
-        }
+        planned = {name: (*(each.columns | name.labels).items(),) for name, each in inputs.items()}
         plan = model.plan(self.evaluation.sandbox.db, planned)
         answer = plan.answer_by(Rules.ONE_ANSWER if build.one_answer else Rules.WHOLE)
         return Node(read, "sql", build.columns, build, sql=Sql(model, plan, answer), inputs=inputs)

@@ -25,7 +25,7 @@ def relational(query: Query, answer: OneAnswer) -> Relational:
     if not query.inputs:
         raise NotUnderstood("no input")
     if any(read.lookback for read in query.inputs):
-        raise NotUnderstood("an earlier partition")
+        raise NotUnderstood("a read of other partitions")
     width = len(query.output)
     step, columns = Translator(query).query(answer.tree)
     if len(columns) != width:
