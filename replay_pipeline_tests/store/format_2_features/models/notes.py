@@ -1,0 +1,6 @@
+from replay_pipeline import model
+
+
+@model
+def notes(stock):
+    return stock[["note"]]

@@ -1,0 +1,1 @@
+SELECT sum(amount) AS total, arg_max(payer, amount) AS largest FROM payments
