@@ -143,8 +143,9 @@ class Carrier:
         if any(signature.is_whole or erasure.nulled for erasure, signature in signatures):
             raise self._ctx.screen.refusal(
                 f"{pending.shown} has erased rows, which the new query, sheet or records does not show as they were",
-                "Take those rows out of the file, or let the key's values stay as they were. If you have only renamed "
-                "a column, give its former name under headers.",
+                "Let the key's values stay as they were. If you have only renamed a column, give its former name under "
+                "headers. Or take those rows out of the file. Its stored rows then keep their old keys, beside the new "
+                "ones, until you revoke that delivery.",
             )
 
     def _require_nobody_else(self, pending: PendingDelivery, before: Layout) -> None:

@@ -142,7 +142,7 @@ REFUSED = {
         {"columns": TEXT},
         {},
         {"columns": TEXT, "more": "query = \"SELECT 'C' || id AS id, * EXCLUDE (id) FROM file\""},
-        "let the key's values stay",
+        "Let the key's values stay",
         {"columns": TEXT, "more": 'query = "FROM file"'},
     ),
     "a key that is NULL": ({}, {"columns": "email"}, {"key": "email"}, "cannot identify", {}),
