@@ -125,6 +125,7 @@ def test_previous_reads_the_store_in_proportion_to_the_partitions(tmp_path, monk
     assert counts[1] <= 4.4 * counts[0]
 
 
+@pytest.mark.filterwarnings("ignore:Taken as given")
 def test_a_float_sum_has_one_answer_where_the_sql_reads_the_partitions_label(folder):
     folder.with_events("a,1,2026-01-01,1", end="2026-01-11").write(
         "models/tenth.sql", "SELECT amount / 10 AS a FROM events"
