@@ -69,16 +69,16 @@ def report_outcomes(config: Config, outcomes: list[Outcome], out: Destination, n
         out.emit(tables.with_calendar(tables.of_outcomes(outcomes), config))
     elif outcomes:
         emit_ranges((vars(each) | {"note": ", ".join(each.causes)} for each in outcomes), ("match", "published"))
-    notable: dict[tuple[object, ...], list[Outcome]] = {}
-    for outcome in outcomes:
-        if outcome.error or outcome.explanation:
-            error = gist(outcome.asset, outcome.error or "")
-            notable.setdefault((outcome.status, error, *outcome.explanation), []).append(outcome)
-    for alike in list(notable.values())[:_MESSAGES]:
+    notable = _notable(outcomes)
+    for alike in notable[:_MESSAGES]:
         first = alike[0]
         assets, keys = (list(dict.fromkeys(getattr(each, name) for each in alike)) for name in ("asset", "partition"))
         causes = f" ({', '.join(first.causes)})" if first.causes else ""
         text = "\n".join([first.error] if first.error else first.explanation).replace("\n", "\n  ")
+        if places := [
+            *dict.fromkeys(str(each.error).partition(": ")[0] for each in alike if each.error != first.error)
+        ]:
+            text += f"\n  The same holds for {format_list([each.replace(',', '') for each in places])}."
         print_stderr(f"\n{format_list(assets)} {first.status}{causes} for {format_list(keys)}:\n  {text}")
     if len(notable) > _MESSAGES:
         print_stderr(f"\n... and {len(notable) - _MESSAGES:,} more. --format json has them all.")
@@ -87,6 +87,17 @@ def report_outcomes(config: Config, outcomes: list[Outcome], out: Destination, n
     tally = ", ".join(f"{number:,} {status}" for status, number in Counter(each.status for each in outcomes).items())
     print_stderr(f"{chr(10) if notable else ''}{tally}." if outcomes else nothing)
     return 0 if all(outcome.passed for outcome in outcomes) else 1
+
+
+def _notable(outcomes: list[Outcome]) -> list[list[Outcome]]:
+    """Those with something to say, by what that is. One fault in several models is one, if in the same partitions."""
+    same, alike = dict[tuple[object, ...], list[Outcome]](), dict[tuple[object, ...], list[Outcome]]()
+    for each in (each for each in outcomes if each.error or each.explanation):
+        same.setdefault((each.status, each.error, *each.explanation), []).append(each)
+    for own in same.values():
+        first, keys = own[0], frozenset(each.partition for each in own)
+        alike.setdefault((first.status, gist(first.asset, first.error or ""), keys, *first.explanation), []).extend(own)
+    return [*alike.values()]
 
 
 def report_exported(results: list[Exported]) -> int:

@@ -6,11 +6,12 @@ from weakref import WeakKeyDictionary
 
 from replay_pipeline.models.graph import Graph
 from replay_pipeline.models.model import SqlModel
-from replay_pipeline.sql.labels import labels_of
+from replay_pipeline.sql.labels import Role, roles_of
 
 NUMBER = re.compile(r"U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\([\d, ]+\)")
+Roles = dict[str, Role]
 _WHOLE = re.compile(r"\w*INT\w*|DECIMAL\(\d+, ?0\)")
-_found = WeakKeyDictionary[Graph, dict[tuple[str, ...], set[str]]]()
+_found = WeakKeyDictionary[Graph, dict[tuple[str, ...], Roles]]()
 
 
 def measures(graph: Graph, asset: str, columns: Mapping[str, str]) -> list[str]:
@@ -21,27 +22,32 @@ def measures(graph: Graph, asset: str, columns: Mapping[str, str]) -> list[str]:
     """
     found = _found.setdefault(graph, {})
     if (shape := (asset, *columns)) not in found:
-        found[shape] = _labels(graph, asset, [*columns], _upstream_labels(graph, asset))
-    labels = {*graph.key(asset), *(name for name in found[shape] if _WHOLE.fullmatch(columns.get(name, "")))}
+        found[shape] = _roles(graph, asset, [*columns], _upstream_roles(graph, asset))
+    labels = {
+        name for name, role in found[shape].items() if role == "label" and _WHOLE.fullmatch(columns.get(name, ""))
+    }
+    labels.update(graph.key(asset))
     return [name for name, kind in columns.items() if NUMBER.fullmatch(kind) and name not in labels]
 
 
-def _upstream_labels(graph: Graph, asset: str) -> dict[str, set[str]]:
+def _upstream_roles(graph: Graph, asset: str) -> dict[str, Roles]:
     """An earlier partition that is read may be of an asset that comes later in the order. That takes a second round."""
-    upstream, known = graph.upstream([asset]), dict[str, set[str]]()
+    upstream, known = graph.upstream([asset]), dict[str, Roles]()
     for _ in range(2 if any(map(graph.earlier, upstream)) else 1):
         for name in (name for name in graph.assets if name in upstream):
-            known[name] = _labels(graph, name, [*graph.columns.get(name, ())], known)
+            known[name] = _roles(graph, name, [*graph.columns.get(name, ())], known)
     return known
 
 
-def _labels(graph: Graph, asset: str, columns: Sequence[str], known: Mapping[str, set[str]]) -> set[str]:
+def _roles(graph: Graph, asset: str, columns: Sequence[str], known: Mapping[str, Roles]) -> Roles:
     model = graph.models.get(asset)
-    if (key := graph.key(asset)) or not isinstance(model, SqlModel):
-        return set(key)
+    key: Roles = dict.fromkeys(graph.key(asset), "label")
+    if not isinstance(model, SqlModel):
+        return key
     inputs = {
-        read: {name: name in known.get(read.asset, ()) for name in graph.columns[read.asset] | read.labels}
+        read: {name: known.get(read.asset, {}).get(name) for name in graph.columns[read.asset] | read.labels}
         for read in model.reads
         if read.asset in graph.columns
     }
-    return labels_of(model.select.tree, inputs, columns) | known.get(asset, set())
+    found = known.get(asset, {}) | roles_of(model.select.tree, inputs, columns)
+    return {name: role for name, role in found.items() if role != "label" or not key} | key

@@ -1,11 +1,12 @@
 """Which columns of a query label its rows: those that it groups by, and its inputs' labels that it passes on.
 
-Where the SQL is not understood, a column is no label.
+An aggregate is no label, even where a later query groups by it. Where the SQL is not understood,
+a column is no label.
 """
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from replay_pipeline.sql import aggregates as a
 from replay_pipeline.sql import clauses as c
@@ -15,41 +16,48 @@ from replay_pipeline.sql.inputs import InputRef
 from replay_pipeline.sql.passes.relational.names import Column, as_table, starred
 from replay_pipeline.sql.tree import NotUnderstood, Tree
 
-_LABEL = frozenset([Origin(InputRef(""), "label")])
+Role = Literal["label", "aggregate"]
+_MARKS: dict[Role | None, Origins] = {
+    "label": (_LABEL := frozenset([Origin(InputRef(""), "label")])),
+    "aggregate": (_AGGREGATE := frozenset([Origin(InputRef(""), "aggregate")])),
+}
+Inputs = Mapping[InputRef, Mapping[str, Role | None]]
 _PASSING_ON = ("COLUMN_REF", "OPERATOR_CAST", "OPERATOR_COALESCE")
 
 
-def labels_of(select: Tree, inputs: Mapping[InputRef, Mapping[str, bool]], output: Sequence[str]) -> set[str]:
-    """The labels among the `output` columns. `inputs` says of each column that is known whether it is a label.
+def roles_of(select: Tree, inputs: Inputs, output: Sequence[str]) -> dict[str, Role]:
+    """The labels and the aggregates among the `output` columns. `inputs` has each column that is known.
 
     >>> from replay_pipeline import duck
     >>> with duck.connect() as db:
     ...     select = t.serialized(db, "FROM (SELECT store, sum(price) AS total FROM sales GROUP BY ALL)")
-    >>> labels_of(select, {}, ["store", "total"])
-    {'store'}
+    >>> roles_of(select, {}, ["store", "total"])
+    {'store': 'label', 'total': 'aggregate'}
     """
     tracer = _LabelTracer(inputs)
     try:
         columns = tracer.query(select, Scope(tracer.tables))
     except UNREADABLE:
-        return set()
+        return {}
     paired = [*zip(output, columns, strict=False)]
     if len(columns) != len(output) or any(each.name not in ("", name.lower()) for name, each in paired):
         paired = [(name, each) for name in output for each in columns if each.name == name.lower()]
-    return {name for name, each in paired if tracer.origins(each) == _LABEL}
+    return {
+        name: role for name, each in paired for role, mark in _MARKS.items() if role and tracer.origins(each) == mark
+    }
 
 
 class _LabelTracer(Tracer):
-    """A label has `_LABEL` for its origins, a constant has none, and all else has None.
+    """A label has `_LABEL` for its origins, an aggregate `_AGGREGATE`, a constant none, and all else None.
 
     So a column that a UNION or a FULL JOIN makes of several is a label if each of them is a label or a constant.
     """
 
-    def __init__(self, inputs: Mapping[InputRef, Mapping[str, bool]]) -> None:
+    def __init__(self, inputs: Inputs) -> None:
         super().__init__({})
         self._unknown = self._column("", None)  # it stands for any number of columns
         self.tables = {
-            str(read).lower(): [self._column(name.lower(), _LABEL if flag else None) for name, flag in columns.items()]
+            str(read).lower(): [self._column(name.lower(), _MARKS.get(role)) for name, role in columns.items()]
             for read, columns in inputs.items()
         }
 
@@ -87,10 +95,12 @@ class _LabelTracer(Tracer):
                     columns.append(self._unknown)
                     continue
                 is_key = name in names or len(columns) in places or resolved in grouped
-                if is_plain and (is_key or (is_by_all and origins != frozenset())):
+                if not is_plain:
+                    origins = _AGGREGATE
+                    if all(name != other.name for other in scope.columns):
+                        aggregated.add(name)
+                elif origins != _AGGREGATE and (is_key or (is_by_all and origins != frozenset())):
                     origins = _LABEL
-                elif not is_plain and all(name != other.name for other in scope.columns):
-                    aggregated.add(name)
                 columns.append(self._column(name, origins))
             if item["alias"]:
                 aliases.append(columns[-1])

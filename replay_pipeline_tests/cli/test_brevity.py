@@ -71,6 +71,15 @@ def test_many_files_are_counted_and_a_remedy_is_said_once(folder):
     ]
 
 
+def test_one_error_names_all_its_places_and_only_its_own_partitions(folder):
+    folder.with_events(ROW, end="2026-01-02")
+    for name, day in ("a", 1), ("b", 1), ("c", 2):
+        folder.write(f"models/{name}.sql", f"SELECT id::INT AS n FROM events WHERE day($partition_date) = {day}")
+    said = folder.replay("backfill", "--direct", status=1).stderr
+    assert re.findall(r"\n(.*) failed for (.*):", said) == [("a, b", "2026-01-01"), ("c", "2026-01-02")]
+    assert "The same holds for models/b.sql." in said
+
+
 @needs_dbt
 @pytest.mark.slow
 def test_one_missing_macro_is_said_once(folder):
