@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from decimal import Decimal
+from itertools import count
 
 import pyarrow as pa
 
@@ -27,13 +28,19 @@ def explain(
     *,
     versions: tuple[int, int] | None = None,
     rows: int = SOURCE_ROWS,
+    most: int | None = None,
     tenant: Names = None,
     calendar: str | None = None,
 ) -> Bridge:
-    """Why the chosen rows differ between the published version and a rerun, or between two versions."""
+    """Why the chosen rows differ between the published version and a rerun, or between two versions.
+
+    With `most`, source rows are found only for so many of the largest steps.
+    """
     partition = project.partition(key, asset, calendar)
     workspace = workspace.with_graph(project.graph()).on(partition.calendar)
-    return bridge_of(workspace, partition, Choice(workspace.graph, asset, where, names_of(tenant)), versions, rows)
+    return bridge_of(
+        workspace, partition, Choice(workspace.graph, asset, where, names_of(tenant)), versions, rows, most
+    )
 
 
 def as_table(bridge: Bridge) -> pa.Table:
@@ -49,9 +56,12 @@ def as_table(bridge: Bridge) -> pa.Table:
     kinds |= {f"effect{place}": "VARCHAR" for place in range(len(figures))}
     kinds |= dict.fromkeys(("rows_added", "rows_removed", "rows_changed"), "BIGINT")
     kinds |= {"source_rows": "VARCHAR", "has_more_rows": "BOOLEAN", "note": "VARCHAR"}
+    names: list[str] = []
+    for name in figures:  # an edit may have changed only the case of one
+        names.append(next(each for n in count() if (each := name + "_" * n).lower() not in map(str.lower, names)))
     fields = ", ".join(
-        f"{duck.name(name)} := effect{place}::{_type_for(values)}"
-        for place, (name, values) in enumerate(figures.items())
+        f"{duck.name(names[place])} := effect{place}::{_type_for(values)}"
+        for place, values in enumerate(figures.values())
     )
     effects = f"struct_pack({fields})" if figures else "MAP {}::MAP(VARCHAR, BIGINT)"
     with duck.connect() as db:
@@ -69,4 +79,5 @@ def _type_for(values: list[Number]) -> str:
         return "DOUBLE"
     if all(isinstance(each, int) and abs(each) < 2**63 for each in values):
         return "BIGINT"
-    return f"DECIMAL(38, {max(-int(Decimal(each).as_tuple().exponent) for each in values)})"
+    scale = max(-int(Decimal(each).as_tuple().exponent) for each in values)
+    return f"DECIMAL(38, {scale})" if all(Decimal(each).adjusted() + scale < 38 for each in values) else "VARCHAR"

@@ -33,12 +33,12 @@ def explain(
     `replay explain daily_totals 2026-01-10 store=Oslo`
     """
     from replay_pipeline.api import explaining
-    from replay_pipeline.runs.explain.text import lines
+    from replay_pipeline.runs.explain.text import SHOWN_STEPS, lines
 
-    where = o.parse_conditions(conditions)
+    where, most = o.parse_conditions(conditions), SHOWN_STEPS if out.is_for_reading else None
     with open_project(context) as project:
         bridge = explaining.explain(
-            project, asset, key, where, versions=versions, rows=rows, tenant=tenant, calendar=calendar
+            project, asset, key, where, versions=versions, rows=rows, most=most, tenant=tenant, calendar=calendar
         )
     if not out.is_for_reading:
         out.emit(explaining.as_table(bridge))

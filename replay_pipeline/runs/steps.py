@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from decimal import Decimal
+from decimal import Decimal, localcontext
 from typing import Any, Literal, NamedTuple
 
 from replay_pipeline.wording import count
@@ -12,6 +12,7 @@ from replay_pipeline.wording import count
 StepCause = Literal["edit", "delivery", "revocation", "reread", "earlier_partition", "undetermined"]
 Number = int | float | Decimal
 Sums = dict[str, Number]
+_DIGITS = 100  # enough for any sum of decimals
 _NOUNS = {"earlier_partition": "restatement", "undetermined": "step"}
 
 
@@ -23,9 +24,12 @@ class SourceRow(NamedTuple):
     key: Sequence[str]
 
 
-@dataclass
+@dataclass(eq=False)
 class Step:
-    """One change, and what it did to the chosen rows. `steps` is more than 1 where it sums up several."""
+    """One change, and what it did to the chosen rows. `steps` is more than 1 where it sums up several.
+
+    `has_more_rows` is None unless its source rows were searched for.
+    """
 
     cause: StepCause
     asset: str | None
@@ -37,7 +41,7 @@ class Step:
     rows_removed: int
     rows_changed: int
     source_rows: list[SourceRow] = field(default_factory=list)
-    has_more_rows: bool = False
+    has_more_rows: bool | None = None
     steps: int = 1
 
     @property
@@ -85,7 +89,7 @@ class Bridge:
         steps = [
             replace(
                 each,
-                effects={name: 0 - value for name, value in each.effects.items()},
+                effects={name: _negated(value) for name, value in each.effects.items()},
                 rows_added=each.rows_removed,
                 rows_removed=each.rows_added,
                 source_rows=[SourceRow(after, before, key) for before, after, key in each.source_rows],
@@ -95,27 +99,16 @@ class Bridge:
         return Bridge(self.new, self.old, self.after, self.before, self.rows_after, self.rows_before, steps)
 
     def largest(self, most: int) -> list[Step]:
-        """These many, in their order, and then the others summed up by cause.
-
-        A step's size is its largest share in the movement of any figure, or else of the rows.
-        """
-        steps = self.steps
-        if len(steps) <= most + 1:
-            return steps
-        moves = [[abs(float(each.effects.get(name, 0))) for each in steps] for name in self.moved]
-        moves = moves or [[each.rows_added + each.rows_removed + each.rows_changed for each in steps]]
-        shares = [[size / total for size in sizes] for sizes in moves if (total := sum(sizes))]
-        size = [max(own) for own in zip(*shares, strict=True)] or [0] * len(steps)
-        kept = set(sorted(range(len(steps)), key=lambda n: (steps[n].cause != "undetermined", -size[n]))[:most])
-        others: dict[str, list[Step]] = {}
-        for each in (each for number, each in enumerate(steps) if number not in kept):
+        """These many, in their order, and then the others summed up by cause."""
+        kept, others = largest(self.steps, most), dict[str, list[Step]]()
+        for each in (each for each in self.steps if each not in kept):
             others.setdefault(each.cause, []).append(each)
-        return [*(steps[number] for number in sorted(kept)), *map(self._summed, others.values())]
+        return [*kept, *map(self._summed, others.values())]
 
     def _summed(self, steps: list[Step]) -> Step:
         if len(steps) == 1:
             return steps[0]
-        effects = {name: _total([each.effects.get(name, 0) for each in steps]) for name in self.figures}
+        effects = {name: total([each.effects.get(name, 0) for each in steps]) for name in self.figures}
         added, removed, changed = (
             sum(getattr(each, name) for each in steps) for name in ("rows_added", "rows_removed", "rows_changed")
         )
@@ -132,18 +125,35 @@ class Bridge:
         if any(isinstance(each, float) for each in values):
             smallest = min((each.adjusted() for each in finite if each), default=0)
             places = min(places, max(2, 1 - smallest), 6)
-        text = f"{value:{'+' if signed else ''},.{max(places, 0)}f}"
+        text = f"{value if isinstance(value, float) else Decimal(value):{'+' if signed else ''},.{max(places, 0)}f}"
         return text if not value or text.strip("+-0.,") else f"{value:{'+' if signed else ''}.1e}"
 
 
-def _total(values: Sequence[Number]) -> Number:
+def largest(steps: Sequence[Step], most: int) -> list[Step]:
+    """In their order. A step's size is its largest share in the movement of any figure, or else of the rows."""
+    if len(steps) <= most + 1:
+        return [*steps]
+    moved = {name for each in steps for name, value in each.effects.items() if value}
+    moves = [[abs(float(each.effects.get(name, 0))) for each in steps] for name in moved]
+    moves = moves or [[each.rows_added + each.rows_removed + each.rows_changed for each in steps]]
+    shares = [[size / whole for size in sizes] for sizes in moves if (whole := sum(sizes))]
+    size = [max(own) for own in zip(*shares, strict=True)] or [0] * len(steps)
+    ranked = sorted(range(len(steps)), key=lambda number: (steps[number].cause != "undetermined", -size[number]))
+    return [steps[number] for number in sorted(ranked[:most])]
+
+
+def _negated(value: Number) -> Number:
+    with localcontext(prec=_DIGITS):
+        return 0 - value
+
+
+def total(values: Sequence[Number]) -> Number:
     """
-    >>> _total([Decimal("1.10"), 2]), _total([0.1] * 10), _total([Decimal("0.5"), 0.25])
+    >>> total([Decimal("1.10"), 2]), total([0.1] * 10), total([Decimal("0.5"), 0.25])
     (Decimal('3.10'), 1.0, 0.75)
     """
     if not any(isinstance(each, float) for each in values):
-        return (
-            sum(map(Decimal, values), Decimal()) if any(isinstance(each, Decimal) for each in values) else sum(values)
-        )
+        with localcontext(prec=_DIGITS):
+            return sum(values)
     floats = list(map(float, values))
     return math.fsum(floats) if all(map(math.isfinite, floats)) else sum(floats)

@@ -366,7 +366,7 @@ class Ledger(Log[LedgerEntry]):
         return inputs_first(LineageNode(asset, version), self.built_from)
 
     def time_of(self, node: LineageNode) -> datetime:
-        asset, version = node.asset, node.version
+        asset, version = self.name(node.asset), node.version
         return next(each.at for each in self.entries if version in (each.versions.get(asset), each.rebuilds.get(asset)))
 
     def as_recorded(self, partition: Partition) -> Partition:

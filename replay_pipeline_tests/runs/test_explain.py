@@ -9,6 +9,7 @@ from replay_pipeline import Project
 from replay_pipeline.errors import UsageError
 from replay_pipeline.runs.explain import bridge as bridging
 from replay_pipeline.runs.explain.tracks import Track
+from replay_pipeline.runs.explain.trials import Leg
 from replay_pipeline_tests.maintenance.helpers import ANN, deliver, erase, with_people
 from replay_pipeline_tests.runs.helpers import DAILY, DAYS, LATE, edit, stored, with_balance
 from replay_pipeline_tests.store.formats import copy_project
@@ -326,6 +327,91 @@ def test_no_row_or_file_of_another_tenant_is_shown(folder):
         assert (other["effects"], other["file"], other["source_rows"]) == ({"total": -10}, None, [])
         assert (both["effects"], [row["after"]["amount"] for row in both["source_rows"]]) == ({"total": 900}, [1000])
         assert "zq7" not in json.dumps(found) + folder.replay("explain", "ahead", LAST, *scope).stdout
+
+
+def test_no_other_tenants_file_is_named_by_a_lone_step_a_joint_one_or_another_column(folder):
+    source = '[sources.{0}]\npath = "{0}/*.csv"\nkind = "log"\nkey = ["id"]\ntenant = "{1}"\n'
+    source += 'available = {{ column = "at" }}\ncolumns = {{ {1} = "text", id = "text", at = "date", v = "integer" }}\n'
+    folder.configure(source.format("sales", "firm") + source.format("costs", "org"))
+    folder.write("models/net.sql", "SELECT firm, v - (SELECT sum(v::TINYINT) FROM costs) AS total FROM sales")
+    folder.write("sales/a.csv", f"firm,id,at,v\nus,1,{DAYS[0]},50")
+    folder.write("costs/a.csv", f"org,id,at,v\nus,1,{DAYS[0]},5")
+    folder.backfill()
+    for row, effects in (f"{DAYS[0]},7", [-7]), (f"{DAYS[1]},999", None), (f"{DAYS[2]},9", [-7, -2]):
+        folder.write(f"costs/zq7_{row}.csv", f"org,id,at,v\nzq7,1,{row}")
+        folder.api.ingest()
+        for options in [{"where": {"firm": "us"}}, {"tenant": "us", "rows": 0}] if effects else ():
+            bridge = folder.api.explain("net", LAST, **options)
+            assert ([each.effects["total"] for each in bridge.steps], "zq7" in repr(bridge)) == (effects, False)
+
+
+def test_exact_figures_stay_exact_whatever_an_edit_does_to_their_types(folder):
+    folder.with_events(*DAILY)
+    first = "SELECT sum(amount * 0.01) AS total, sum(amount)::BIGINT + 9007199254740962 AS Big FROM events"
+    folder.write("models/totals.sql", first)
+    folder.backfill()
+    edit(folder, "models/totals.sql", "0.01", "0.0104")
+    assert steps(folder) == [("edit", "totals", None, Decimal("0.0124"))]
+    late(folder, "late.csv", "x,1,2026-01-02,2")
+    assert "9,007,199,254,740,995" in folder.replay("explain", "totals", LAST).stdout
+    edit(folder, "models/totals.sql", "Big", "big")
+    effects = folder.json("explain", "totals", LAST)[0]["effects"]
+    assert effects == {"total": "0.0124", "big": 9007199254740993, "Big_": -9007199254740993}
+
+
+def test_a_sum_too_large_for_its_type_stops_no_run_and_no_report(folder):
+    folder.with_events(*DAILY).write("models/totals.sql", f"SELECT id, {9 * 10**37}::DECIMAL(38, 0) AS v FROM events")
+    folder.backfill()
+    late(folder, "late.csv", LATE)
+    assert "cannot be added up" in folder.replay("explain", "totals", LAST, status=1).stderr
+    assert folder.api.backfill(LAST, details=True)[-1].causes == ["backdated_input"]
+    folder.api.restate(all=True, reason="late")
+    assert folder.api.report(folder.root / "report.html").is_file()
+
+
+def test_a_column_gets_its_new_type_with_the_reread(folder):
+    folder.with_events("007,1,2026-01-01,1", "8,1,2026-01-01,1")
+    folder.write("models/totals.sql", "SELECT sum(length(id::VARCHAR)) AS total FROM events")
+    folder.backfill()
+    edit(folder, "replay.toml", 'id = "text"', 'id = "integer"')
+    folder.api.ingest("events", reread=True)
+    assert steps(folder) == [("reread", "events", None, -2)]
+
+
+def test_a_table_without_a_key_shows_the_line_that_is_new_and_none_that_only_moved(folder):
+    folder.configure(
+        '[sources.fees]\npath = "fees.csv"\nkind = "dump"\navailable = "always"\ncolumns = { fee = "integer" }'
+    )
+    folder.write("models/totals.sql", "SELECT sum(fee) AS total FROM fees")
+    folder.write("fees.csv", "fee\n10\n5000\n60\n7")
+    folder.backfill()
+    folder.write("fees.csv", "fee\n60\n10\n5000\n60")
+    folder.api.ingest()
+    (step,) = folder.api.explain("totals", LAST).steps
+    assert [row[:2] for row in step.source_rows] == [(None, {"fee": 60}), ({"fee": 7}, None)]
+
+
+def test_a_renamed_source_is_explained_by_its_old_name_too(published):
+    late(published, "late.csv", LATE)
+    file = published.root / "replay.toml"
+    file.write_text(
+        file.read_text().replace("sources.events", "sources.sales").replace("kind", 'renamed_from = "events"\nkind')
+    )
+    edit(published, "models/totals.sql", "events", "sales")
+    published.api.ingest()
+    assert steps(published, "events", "amount") == [("delivery", "sales", "data/late.csv", 100)]
+
+
+def test_the_search_ends_soon_where_all_rows_matter_alike_and_finds_a_maximums_row(folder, monkeypatch):
+    folder.with_events(*DAILY).write("models/highest.sql", "SELECT max(amount) AS amount FROM events")
+    folder.backfill()
+    late(folder, "late.csv", *(f"x{n:05},1,2026-01-02,{n // 100 + n * 37 % 100}" for n in range(20_000)))
+    rounds, results = [], Leg.results
+    monkeypatch.setattr(Leg, "results", lambda leg, points: rounds.append(len(points)) or results(leg, points))
+    (step,) = folder.api.explain("totals", LAST).steps
+    assert (len(step.source_rows), step.has_more_rows, len(rounds) <= 4) == (5, True, True)
+    (step,) = folder.api.explain("highest", LAST).steps
+    assert 298 in [row.after["amount"] for row in step.source_rows]
 
 
 def test_no_erased_value_is_shown(folder):

@@ -22,7 +22,7 @@ from replay_pipeline.runs.explain.trials import Hashes, Leg, Point
 from replay_pipeline.runs.planning.evaluators import open_evaluator
 from replay_pipeline.runs.planning.planner import Planner
 from replay_pipeline.runs.planning.state import RunState
-from replay_pipeline.runs.steps import Bridge, SourceRow, Step
+from replay_pipeline.runs.steps import Bridge, SourceRow, Step, largest
 from replay_pipeline.runs.workspace import Workspace
 from replay_pipeline.store.ledger import AssetVersion, LineageNode, ModelBuild, ModelVersion, SourceVersion
 from replay_pipeline.timeline.as_of import in_scope
@@ -39,7 +39,12 @@ class _Unstable(Exception):
 
 
 def bridge_of(
-    workspace: Workspace, partition: Partition, choice: Choice, versions: tuple[int, int] | None, rows: int
+    workspace: Workspace,
+    partition: Partition,
+    choice: Choice,
+    versions: tuple[int, int] | None,
+    rows: int,
+    most: int | None = None,
 ) -> Bridge:
     """Between two versions, or else between the newest and a rerun."""
     asset, partition = choice.asset, workspace.store.as_recorded(partition)
@@ -53,19 +58,21 @@ def bridge_of(
     with open_evaluator(workspace, [partition.cutoff]) as evaluator, evaluator.partition(partition) as evaluation:
         planner = Planner(state, partition)
         new = ends[1] if versions else planner.compared(asset)
-        bridge = Bridging(state, planner, evaluation, choice, rows).between(ends[0], new)
+        bridge = Bridging(state, planner, evaluation, choice, rows, most).between(ends[0], new)
     return bridge.backwards() if versions and versions[0] > versions[1] else bridge
 
 
 @dataclass
 class Bridging:
-    """`rows` is how many of each step's source rows to find."""
+    """`rows` is how many of each step's source rows to find. With `most`, that is only for so many of the largest."""
 
     state: RunState
     planner: Planner
     evaluation: Evaluation
     choice: Choice
     rows: int = 0
+    most: int | None = None
+    _own: set[Step] = field(default_factory=set, init=False)
     _steps: list[Step] = field(default_factory=list, init=False)
     _pending: list[Change] = field(default_factory=list, init=False)
     _at: Result = field(init=False)
@@ -93,6 +100,9 @@ class Bridging:
             self._at, self._steps, self._pending = first, [], []
             self._reach(last, Change("undetermined", note=_UNSTABLE))
         steps = sorted(self._steps, key=lambda each: each.cause == "undetermined")
+        for step in (each for each in steps if self.choice.named_tenants and each not in self._own):
+            # A file's name, or the reason for revoking it, may say which other tenant's it is.
+            step.file, step.note = None, None if step.cause == "revocation" else step.note
         before, after = (self.choice.totals(each) for each in (first, last))
         return Bridge(
             old.version, later.version if later else None, before, after, first.digest.rows, last.digest.rows, steps
@@ -102,9 +112,9 @@ class Bridging:
         """Edits are computed plainly. The commits between them are computed together, and their end plainly too."""
         done = 0
         self._reach(self._plainly(route.recipe(0)), unexplained)
-        for is_alone, group in groupby(route.changes, lambda each: each.cause == "edit" or each.rekeys):
+        for is_alone, group in groupby(route.changes, lambda each: each.cause == "edit" or each.reshapes):
             changes = list(group)
-            if is_alone or (len(changes) == 1 and not self.rows):
+            if is_alone or (len(changes) == 1 and not self.rows and not self.choice.named_tenants):
                 for number, change in enumerate(changes, done + 1):
                     self._reach(self._plainly(route.recipe(number)), change)
             else:
@@ -132,24 +142,25 @@ class Bridging:
 
     def _find_rows(self, leg: Leg, steps: dict[int, Step], levels: list[Level], points: int) -> None:
         searches, shown = dict[int, RowSearch](), dict[int, Hashes]()
+        wanted = largest([*steps.values()], self.most or len(steps))
         for number, step in steps.items():
             hashes, shown[number] = self._candidates(leg, number)
-            if len(hashes) and not len(shown[number]):  # even its name may say whose it is
-                step.file = step.note = None
-            elif self.rows and len(hashes):
+            if len(shown[number]):
+                self._own.add(step)
+            if self.rows and len(shown[number]) and step in wanted:
                 searches[number] = RowSearch(hashes, levels[number - 1], levels[number], self.rows)
         self._search(leg, searches, points)
         for number, search in searches.items():
             found = np.array(search.found, np.uint64)
             steps[number].source_rows = _source_rows(leg, number, found[np.isin(found, shown[number])].tolist())
-            steps[number].has_more_rows = search.has_more
+            is_whole = len(steps[number].source_rows) == len(found)
+            steps[number].has_more_rows = search.has_more or (False if is_whole else None)
 
     def _candidates(self, leg: Leg, step: int) -> tuple[Hashes, Hashes]:
         """The identities that a step touched, in their order, and those of them that may be shown, which come first."""
-        queries = []
+        queries, scope = [], self.choice.named_tenants or self.state.config.settings.project.tenants
         for track, is_joined in leg.tracks.items():
             if step in track.steps:
-                scope = self.choice.scope(track.tenant)
                 shown = in_scope(track.tenant, scope) if track.tenant and scope else "true"
                 queries.append(f"""
                     SELECT _hash, {shown} AS _seen, row_number() OVER (ORDER BY {duck.names(track.identity)}) AS _nth

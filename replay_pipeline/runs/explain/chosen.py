@@ -11,11 +11,13 @@ from replay_pipeline.errors import BuildError
 from replay_pipeline.models.graph import Graph
 from replay_pipeline.models.measures import measures
 from replay_pipeline.runs.audit.differences import compare
-from replay_pipeline.runs.steps import Sums
+from replay_pipeline.runs.steps import Sums, total
 from replay_pipeline.sql.conditions import equals
 from replay_pipeline.sql.sandbox import Rows
 from replay_pipeline.timeline.series import DerivedSeries
 from replay_pipeline.timeline.tenants import tenant_filter
+
+_SUMMING = "its figures cannot be added up"
 
 
 class Effect(NamedTuple):
@@ -67,11 +69,11 @@ class Choice:
             self._conditions[shape] = " AND ".join([tenants, *own])
         return self._conditions[shape]
 
-    def scope(self, tenant_column: str | None) -> Sequence[str] | None:
-        """The tenants whose source rows may be shown. To choose a tenant's rows by their column is to name it."""
-        if tenant_column and tenant_column in self.where:
-            return [str(self.where[tenant_column])]
-        return self.tenants or self.graph.config.settings.project.tenants
+    @property
+    def named_tenants(self) -> Sequence[str]:
+        """To choose rows by a tenant column is to name a tenant."""
+        columns = {each.tenant for each in self.graph.config.sources.values()}
+        return [str(value) for column, value in self.where.items() if column in columns] or self.tenants
 
     def level(self, db: duck.Connection, chosen: Result | BuildError) -> Level:
         """`db` is the database of the run's series."""
@@ -84,35 +86,39 @@ class Choice:
         return Level(chosen.digest.value, dict(zip(names, found, strict=True)))
 
     def totals(self, chosen: Result) -> Sums:
-        return self._sums(chosen.sandbox.db, Rows(chosen.head(0), chosen.columns), chosen.rows)
+        with chosen.sandbox.contained(_SUMMING):
+            return self._sums(chosen.sandbox.db, Rows(chosen.head(0), chosen.columns), chosen.rows)
 
     def effect(self, before: Result, after: Result) -> Effect:
         old, new = _unshared(before, after)
-        with after.sandbox.contained():
+        with after.sandbox.contained(_SUMMING):
             found = compare(after.sandbox.db, old, new, self.graph.key(self.asset), 0)
             return Effect(self._sums(after.sandbox.db, old, new), found.added, found.removed, found.changed)
 
     def _sums(self, db: duck.Connection, old: Rows, new: Rows) -> Sums:
-        """Values that both sides have cancel before anything is added, so a figure that stays has exactly 0."""
-        figures: dict[str, dict[str, tuple[str, int]]] = {}
-        for table, rows, sign in ("_new", new, 1), ("_old", old, -1):
+        figures: dict[str, dict[str, str]] = {}
+        for table, rows in ("_new", new), ("_old", old):
             for name in measures(self.graph, self.asset, rows.columns):
-                figures.setdefault(name, {})[table] = rows.columns[name], sign
-        sums = []
-        for name, sides in figures.items():
-            kinds = {kind for kind, _ in sides.values()}
-            signed = (f"SELECT {duck.name(name)} AS _value, {sign} AS _nth FROM {t}" for t, (_, sign) in sides.items())
-            netted = f"SELECT _value, sum(_nth) AS _copies FROM ({' UNION ALL '.join(signed)}) GROUP BY _value"
-            total = "sum(_value * _copies)"
-            if kinds & {"FLOAT", "DOUBLE"}:
-                total = "fsum(_value::DOUBLE * _copies ORDER BY abs(_value), _value)"
-            elif any(kind.startswith("DECIMAL") for kind in kinds):
-                total = "sum(_value * _copies::BIGINT)"
-            sums.append(f"(SELECT coalesce({total}, 0) FROM ({netted}) WHERE _copies <> 0)")
-        if not sums:
-            return {}
+                figures.setdefault(name, {})[table] = rows.columns[name]
+        terms = [", ".join(_terms(duck.name(name), kinds)) for name, kinds in figures.items()]
         with duck.registered(db, {"_old": old.table, "_new": new.table}):
-            return dict(zip(figures, duck.row(db, f"SELECT {', '.join(sums)}"), strict=True))
+            found = duck.row(db, f"SELECT {', '.join(f'row({each})' for each in terms)}") if terms else ()
+        return {name: total(each) for name, each in zip(figures, found, strict=True)}
+
+
+def _terms(column: str, kinds: Mapping[str, str]) -> list[str]:
+    """What adds up to the change of a column's sum, given its type in each table that has it.
+
+    Exact sums are taken apart, since a common type might round. Floats that both sides have cancel before any are
+    added, so a figure that stays has exactly 0.
+    """
+    signs = {table: "-" if table == "_old" else "+" for table in kinds}
+    if not {"FLOAT", "DOUBLE"} & {*kinds.values()}:
+        return [f"(SELECT {sign}coalesce(sum({column}), 0) FROM {table})" for table, sign in signs.items()]
+    signed = (f"SELECT {column}::DOUBLE AS _value, {sign}1 AS _nth FROM {table}" for table, sign in signs.items())
+    netted = f"SELECT _value, sum(_nth) AS _copies FROM ({' UNION ALL '.join(signed)}) GROUP BY _value"
+    ordered = "fsum(_value * _copies ORDER BY abs(_value), _value)"
+    return [f"(SELECT coalesce({ordered}, 0) FROM ({netted}) WHERE _copies <> 0)"]
 
 
 def _unshared(before: Result, after: Result) -> tuple[Rows, Rows]:

@@ -25,7 +25,7 @@ Pair = tuple[Recipe | None, Recipe | None]
 class Change:
     """`position` is that of a commit in its source's log, and `keys` are the earlier partitions that were restated.
 
-    One that `rekeys` its source changes what identifies a row, so it has no rows to show before and after.
+    A reread that `reshapes` its source changes a type, or what identifies a row. So it has no rows to compare.
     """
 
     cause: StepCause
@@ -35,7 +35,7 @@ class Change:
     note: str | None = None
     position: int = 0
     keys: tuple[str, ...] = ()
-    rekeys: bool = False
+    reshapes: bool = False
 
 
 class Route:
@@ -93,6 +93,10 @@ class Route:
         if not isinstance(new, Snapshot):
             return own
         position, name = self._start(pair, new), self._name(new)
+        if isinstance(old := pair[0], Snapshot) and any(e.reshapes and e.asset == name for e in self.changes[done:]):
+            # What is stored has the new types only once it is read again.
+            kinds = dict(old.columns)
+            own = replace(own, columns=tuple((column, kinds.get(column, kind)) for column, kind in own.columns))
         if position <= new.position:
             reached = (each.position for each in self.changes[:done] if each.asset == name)
             is_end = done == len(self.changes)
@@ -133,9 +137,12 @@ class Route:
         for commit in entries[start : new.position]:
             change = Change("delivery", name, received_at=commit.at, position=commit.position)
             if isinstance(commit, Reread):
-                sides = (self._store.history(name, commit.position - back).meaning for back in (0, 1))
-                rekeys = len({each and (*each.identity,) for each in sides}) > 1
-                yield replace(change, cause="reread", rekeys=rekeys)
+                sides = [
+                    each
+                    for back in (0, 1)
+                    for each in self._store.history(name, commit.position - back).deliveries[-1:]
+                ]
+                yield replace(change, cause="reread", reshapes=len(sides) == 2 and _is_reshaped(*sides))
             elif isinstance(commit, Delivery) and reaches(commit, new.cutoff):
                 parts = [entries[position - 1] for position in commit.closes or ()]
                 yield replace(change, file=_files([*parts, commit]))
@@ -179,6 +186,11 @@ def _is_edited(old: Recipe | None, new: Recipe | None) -> bool:
     if isinstance(old, Earlier) and isinstance(new, Earlier):
         return old.columns != new.columns
     return old is not None and old != new
+
+
+def _is_reshaped(one: Delivery, other: Delivery) -> bool:
+    is_retyped = any(other.columns.get(name, kind) != kind for name, kind in one.columns.items())
+    return is_retyped or one.meaning.identity != other.meaning.identity
 
 
 def _files(commits: Iterable[Commit]) -> str:

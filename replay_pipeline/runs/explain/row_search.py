@@ -15,6 +15,7 @@ from replay_pipeline.runs.explain.trials import Hashes
 
 # With fewer experiments in a round, it would take too many rounds to find the largest rows. Any will do then.
 _TO_FIND_THE_LARGEST = 16
+Stretch = tuple[int, int]
 
 
 class RowSearch:
@@ -25,6 +26,7 @@ class RowSearch:
         self.has_more = False
         self._rest, self._limit = hashes, limit
         self._levels = {0: before, len(hashes): after}
+        self._followed = [(0, len(hashes))]
         self._asked: list[int] = []
 
     def ask(self, points: int) -> list[Hashes]:
@@ -42,21 +44,30 @@ class RowSearch:
                 return [len(self._rest)]
             if levels[0].digest == levels[len(self._rest)].digest:
                 break
-            cuts = set[int]()
-            if points < _TO_FIND_THE_LARGEST:  # often every row matters, and so the first few are tried alone
-                moved.sort(key=lambda each: each[1] - each[0] > 1)
-                cuts.update(range(min(room + 1, len(self._rest))))
-            if wide := [(start, end) for start, end in moved[:room] if end - start > 1]:
+            self._followed = self._best(moved, room, is_frugal=points < _TO_FIND_THE_LARGEST)
+            if wide := [(start, end) for start, end in self._followed if end - start > 1]:
                 pieces = max(2, points // len(wide))
-                cuts.update(start + (end - start) * n // pieces for start, end in wide for n in range(1, pieces))
+                cuts = {start + (end - start) * n // pieces for start, end in wide for n in range(1, pieces)}
+                if points < _TO_FIND_THE_LARGEST:  # often every row matters, and so the first few are tried alone
+                    cuts.update(range(min(room + 1, len(self._rest))))
                 return sorted(cuts - levels.keys())
-            places = [start for start, _ in moved[:room]]
+            places = [start for start, _ in self._followed]
             self.found += self._rest[places].tolist()
             self.has_more = len(moved) > room
             self._rest, self._levels = np.delete(self._rest, places), {0: levels[0]}
+            self._followed = [(0, len(self._rest))]
         return []
 
-    def _moved(self) -> list[tuple[int, int]]:
+    def _best(self, moved: list[Stretch], room: int, *, is_frugal: bool) -> list[Stretch]:
+        """Only parts of the stretches that were followed so far, or else the search would go through all the others."""
+        own = [each for each in moved if any(start <= each[0] and each[1] <= end for start, end in self._followed)]
+        if is_frugal:
+            return sorted(own, key=lambda each: each[1] - each[0] > 1)[:room]
+        if len(own) > room > 2 and max(own) not in own[:room]:  # a maximum is that of the last row to raise it
+            return [*own[: room - 1], max(own)]
+        return own[:room]
+
+    def _moved(self) -> list[Stretch]:
         """The stretches over which the result changes, those with the largest share in any figure's movement first."""
         levels = self._levels
         moved = [(start, end) for start, end in pairwise(sorted(levels)) if levels[start].digest != levels[end].digest]

@@ -7,12 +7,12 @@ from zoneinfo import ZoneInfo
 
 from replay_pipeline.runs.steps import Bridge, Step
 
-_STEPS, _NARROWEST = 10, 36
+SHOWN_STEPS, _NARROWEST = 10, 36
 _UNBROKEN = "\N{NO-BREAK SPACE}"
 
 
 def lines(bridge: Bridge, zone: ZoneInfo, width: int) -> Iterator[str]:
-    steps = bridge.largest(_STEPS)
+    steps = bridge.largest(SHOWN_STEPS)
     yield from _table(bridge, steps, width)
     for step in steps:
         if own := list(_details(step)):

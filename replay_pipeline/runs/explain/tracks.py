@@ -29,7 +29,8 @@ Row = dict[str, Any]
 class Track:
     """`states` has the snapshot before the first step, and after each. `held` drops its tables.
 
-    In those, `_step` is the number of a step, and `_hash` stands for an identity.
+    In those, `_step` is the number of a step, and `_hash` stands for an identity. Where there is no key it stands for a
+    row's values, since one new line in a file moves all the records after it.
     """
 
     def __init__(
@@ -42,12 +43,16 @@ class Track:
         self.columns, self.identity = dict(self._last.columns), self._last.identity
         self.tenant = self._last.meaning.tenant if self._last.meaning else None
         self._names = list(dict.fromkeys([*self.columns, *self.identity]))
-        self._hash = f"hash({', '.join(f'{duck.name(name)}::VARCHAR' for name in self.identity)})"
+        self._shown = [name for name in self.columns if not is_reserved(name)]
+        self._is_keyed = bool(self._last.meaning and self._last.meaning.key)
+        hashed = self.identity if self._is_keyed else self._shown
+        self._hash = f"hash({', '.join(f'{duck.name(name)}::VARCHAR' for name in hashed)})"
         self._cutoff = states[0].cutoff
 
     def candidates(self, *, is_joined: bool) -> str:
         """A query for each step's identities whose row it changed. A join also sees the versions before that row."""
-        return f"FROM {self._versions_moved if is_joined else self._lives} WHERE _step > 0"
+        changed = f"SELECT * REPLACE (unnest([_step, _until]) AS _step) FROM {self._lives} WHERE NOT _gone"
+        return f"FROM {self._versions_moved}" if is_joined else changed
 
     def spans(self, plan: str, whole: Sequence[int], end: int) -> str:
         """A query for the rows with their spans. `plan` has the `_number` of the point at which a step reaches some
@@ -82,21 +87,27 @@ class Track:
 
     def rows(self, step: int, hashes: Sequence[int]) -> dict[int, tuple[Row | None, Row | None]]:
         """Some identities' rows before and after a step. Where those are the same, the versions that went and came."""
-        kinds = self.db.sql(f"SELECT {duck.names(self.columns)} FROM {self._lives}")
-        fields = ", ".join(
-            f"{duck.text(name)}, {for_json(duck.name(name), kind)}"
-            for name, kind in zip(kinds.columns, kinds.types, strict=True)
-            if not is_reserved(name)
-        )
-        among, found = f"_hash IN (SELECT unnest({list(hashes)}::UBIGINT[]))", {}
-        for table, came, went in (
-            (self._versions_moved, f"_step = {step} AND _copies > 0", f"_step = {step} AND _copies < 0"),
-            (self._lives, f"_step = {step} AND NOT _gone", f"_until = {step} AND NOT _gone"),
-        ):
-            sides = ", ".join(f"max(json_object({fields})::VARCHAR) FILTER ({each})" for each in (went, came))
-            query = f"SELECT _hash, {sides} FROM {table} WHERE {among} AND (({came}) OR ({went})) GROUP BY _hash"
-            for own, before, after in duck.rows(self.db, query):
-                found[own] = json.loads(before or "null"), json.loads(after or "null")
+        own, live = f"_step = {step} AND (_copies > 0)", "AND NOT _gone"
+        names = [*self._shown, "_available_at"]
+        versions = self._sides(self._versions_moved, names, hashes, f"{own} = _retracted", f"{own} <> _retracted")
+        rows = self._sides(self._lives, self._shown, hashes, f"_until = {step} {live}", f"_step = {step} {live}")
+        return versions | rows
+
+    def _sides(
+        self, table: str, names: list[str], hashes: Sequence[int], went: str, came: str
+    ) -> dict[int, tuple[Row | None, Row | None]]:
+        kinds = self.db.sql(f"SELECT {duck.names(names)} FROM {table}").types
+        fields = (f"{duck.text(n)}, {for_json(duck.name(n), kind)}" for n, kind in zip(names, kinds, strict=True))
+        row = f"max(json_object({', '.join(fields)})::VARCHAR)"
+        query = f"""
+            SELECT _hash, {row} FILTER ({went}), {row} FILTER ({came}), count(*) FILTER ({came}) > count(*) / 2
+            FROM {table} WHERE _hash IN (SELECT unnest({list(hashes)}::UBIGINT[])) AND (({went}) OR ({came}))
+            GROUP BY _hash
+        """
+        found = {}
+        for own, before, after, has_grown in duck.rows(self.db, query):
+            sides = (before, after) if self._is_keyed else (None, after) if has_grown else (before, None)
+            found[own] = json.loads(sides[0] or "null"), json.loads(sides[1] or "null")
         return found
 
     def table(self, query: str) -> str:
@@ -139,8 +150,9 @@ class Track:
         """The versions that each step added or took away, by the sign of `_copies`."""
         nothing = f"SELECT *, 0 AS _step, 0 AS _copies FROM ({self._last.query}) WHERE false"
         moved = (f"({self._moved_in(steps)})" for steps in self._stretches)
+        kept = "_step, _copies, _retracted, _available_at"
         every = " UNION ALL BY NAME ".join([f"({nothing})", *moved])
-        return self.table(f"SELECT {duck.names(self._names)}, _step, _copies, {self._hash} AS _hash FROM ({every})")
+        return self.table(f"SELECT {duck.names(self._names)}, {kept}, {self._hash} AS _hash FROM ({every})")
 
     def _moved_in(self, steps: list[int]) -> str:
         after, known = self.versions(steps[-1]), f"_available_at <= {duck.instant(self._cutoff)}"
@@ -168,7 +180,7 @@ class Track:
         """Each touched identity's row from a `_step` `_until` another, or else that it is `_gone`."""
         identity = duck.names(self.identity)
         touched = self.table(f"""
-            SELECT DISTINCT {identity}, _hash, unnest([0, _step]) AS _step FROM {self._versions_moved}
+            SELECT DISTINCT {identity}, unnest([0, _step]) AS _step FROM {self._versions_moved}
         """)
         rows = " UNION ALL ".join(map(self._table_of, self._rows_after(touched)))
         values = [name for name in self._names if name not in self.identity]
@@ -178,7 +190,7 @@ class Track:
         """
         over, row = f"OVER (PARTITION BY {identity} ORDER BY _step)", f"row({duck.names(['_gone', *values])})"
         changed = f"FROM ({states}) QUALIFY {row} IS DISTINCT FROM lag({row}) {over}"
-        return self.table(f"SELECT *, lead(_step) {over} AS _until FROM ({changed})")
+        return self.table(f"SELECT *, {self._hash} AS _hash, lead(_step) {over} AS _until FROM ({changed})")
 
     def _rows_after(self, touched: str) -> Iterator[str]:
         for steps in [[0], *self._stretches]:
