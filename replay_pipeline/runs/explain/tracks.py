@@ -86,10 +86,9 @@ class Track:
         return replace(after, query=query, may_overlap=before.may_overlap or after.may_overlap)
 
     def rows(self, step: int, hashes: Sequence[int]) -> dict[int, tuple[Row | None, Row | None]]:
-        """Some identities' rows before and after a step. Where those are the same, the versions that went and came."""
-        own, live = f"_step = {step} AND (_copies > 0)", "AND NOT _gone"
-        names = [*self._shown, "_available_at"]
-        versions = self._sides(self._versions_moved, names, hashes, f"{own} = _retracted", f"{own} <> _retracted")
+        """Some identities' rows before and after a step. Where those are the same, the first version that went or came."""
+        own, live, names = f"_step = {step} AND _copies", "AND NOT _gone", [*self._shown, "_retracted", "_available_at"]
+        versions = self._sides(self._versions_moved, names, hashes, f"{own} < 0", f"{own} > 0")
         rows = self._sides(self._lives, self._shown, hashes, f"_until = {step} {live}", f"_step = {step} {live}")
         return versions | rows
 
@@ -98,7 +97,7 @@ class Track:
     ) -> dict[int, tuple[Row | None, Row | None]]:
         kinds = self.db.sql(f"SELECT {duck.names(names)} FROM {table}").types
         fields = (f"{duck.text(n)}, {for_json(duck.name(n), kind)}" for n, kind in zip(names, kinds, strict=True))
-        row = f"max(json_object({', '.join(fields)})::VARCHAR)"
+        row = f"first(json_object({', '.join(fields)})::VARCHAR ORDER BY {duck.name(names[-1])})"
         query = f"""
             SELECT _hash, {row} FILTER ({went}), {row} FILTER ({came}), count(*) FILTER ({came}) > count(*) / 2
             FROM {table} WHERE _hash IN (SELECT unnest({list(hashes)}::UBIGINT[])) AND (({went}) OR ({came}))
