@@ -86,7 +86,7 @@ class Track:
         return replace(after, query=query, may_overlap=before.may_overlap or after.may_overlap)
 
     def rows(self, step: int, hashes: Sequence[int]) -> dict[int, tuple[Row | None, Row | None]]:
-        """Some identities' rows before and after a step. Where those are the same, the first version that went or came."""
+        """Some identities' rows before and after a step. If those are the same, the first version that went or came."""
         own, live, names = f"_step = {step} AND _copies", "AND NOT _gone", [*self._shown, "_retracted", "_available_at"]
         versions = self._sides(self._versions_moved, names, hashes, f"{own} < 0", f"{own} > 0")
         rows = self._sides(self._lives, self._shown, hashes, f"_until = {step} {live}", f"_step = {step} {live}")
