@@ -112,7 +112,7 @@ def _record(lineage: Lineage, item: Item, tenants: Sequence[str]) -> Record:
         found.partitions = {part.key: restated.get(part.key, 1) for part in earlier.parts()}
     if isinstance(snapshot := node.recipe, Snapshot):
         store, found.pin = lineage.state.store, snapshot.position
-        if tenant_column(lineage, node):
+        if tenant_column(lineage, snapshot.asset):
             found.tenants = [*(tenants or snapshot.tenants or ())] or None
         if not (found.tenants or store.erasures(snapshot.asset)):  # a file may be named after a tenant or a person
             live = store.history(snapshot.asset, snapshot.position).live
