@@ -1,10 +1,13 @@
 """What the sender and the reviewer must know about an evidence folder, even though its check passes."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from replay_pipeline.analysis.evidence.records import Records
 from replay_pipeline.analysis.evidence.tables import Item
-from replay_pipeline.wording import format_list
+from replay_pipeline.wording import count, format_list
+
+_CHANGES = {"delivery": "backdated delivery", "revocation": "revocation", "reread": "reread"}
 
 
 def notes_on(items: Sequence[Item], records: Records, version: int, tenants: Sequence[str]) -> Iterator[str]:
@@ -14,6 +17,7 @@ def notes_on(items: Sequence[Item], records: Records, version: int, tenants: Seq
     elif (last := next((each for each in reversed(own) if each != "erased"), None)) in ("mismatch", "acknowledged"):
         outcome = "That was accepted without a new version" if last == "acknowledged" else "No new version is published"
         yield f"A later rerun gave other rows than this version has. {outcome}."
+    yield from _on_later_changes(records, tenants)
     if "erased" in own:
         yield "An erasure of personal data has changed this version. These are its rows and its digest since then."
     elif erased := [name for name, each in records.tables.items() if each.erasures]:
@@ -29,3 +33,19 @@ def notes_on(items: Sequence[Item], records: Records, version: int, tenants: Seq
             f"For {format_list(unshown, most=len(unshown))}, the SQL as written does not give the same rows in DuckDB "
             "alone, as happens with ties. The check cannot show that there is no other reason."
         )
+
+
+def _on_later_changes(records: Records, tenants: Sequence[str]) -> Iterator[str]:
+    whose = ", which may concern other tenants only" if tenants else ""
+    for name, record in records.tables.items():
+        if kinds := Counter(_CHANGES[each.kind] for each in record.changed_since):
+            changes = format_list([count(number, kind) for kind, number in kinds.items()])
+            yield (
+                f"Since this version was computed, the data behind {name} has been changed by {changes}{whose}. "
+                "The folder has the rows from before that."
+            )
+        if record.restated_since:
+            yield (
+                f"Since this version was computed, {name} has been restated for {format_list([*record.restated_since])}. "
+                "The folder has the rows from before that."
+            )
