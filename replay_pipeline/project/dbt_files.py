@@ -39,12 +39,16 @@ def folders(settings: dict[str, Any], kind: str) -> list[str]:
     return list(map(str, settings.get(f"{kind}-paths") or settings.get(_FORMER.get(kind, "")) or [_FOLDERS[kind]]))
 
 
-def own_files(root: Path) -> Iterator[Path]:
+def own_folders(root: Path) -> list[Path]:
     settings = read_yaml(root / DBT_PROJECT)
+    return [root / name for name in dict.fromkeys(each for kind in _FOLDERS for each in folders(settings, kind))]
+
+
+def own_files(root: Path) -> Iterator[Path]:
     named = (root / name for name in (DBT_PROJECT, *PACKAGE_LISTS, "selectors.yml", "vars.yml", ".dbtignore", DOT_ENV))
     yield from filter(Path.is_file, named)
-    for folder in dict.fromkeys(each for kind in _FOLDERS for each in folders(settings, kind)):
-        for parent, inside, names in os.walk(root / folder, followlinks=True):
+    for folder in own_folders(root):
+        for parent, inside, names in os.walk(folder, followlinks=True):
             inside[:] = sorted(each for each in inside if not Path(parent, each, DBT_PROJECT).exists())
             files = (Path(parent, name) for name in sorted(names))
             yield from (file for file in files if file.suffix.lower() in _SUFFIXES and file.is_file())

@@ -11,6 +11,7 @@ from replay_pipeline.analysis.evidence.lineage import Lineage
 from replay_pipeline.analysis.evidence.notes import notes_on
 from replay_pipeline.analysis.evidence.output import drafted, files_in, is_archive
 from replay_pipeline.analysis.evidence.records import Records
+from replay_pipeline.analysis.evidence.reserved import Reserved
 from replay_pipeline.analysis.evidence.script import standalone_script
 from replay_pipeline.analysis.evidence.tables import TableWriter
 from replay_pipeline.errors import BuildError, Outdated
@@ -47,8 +48,7 @@ def write_evidence(
         raise BuildError(problem, "Run the same `replay erase` again.")
     version, partition = version_of(store, partition, asset, number), store.as_recorded(partition)
     title = f"{asset} for {partition.key}, version {version.version}"
-    reserved = {"the project's models": workspace.config.root / "models", "the store": Path(store.files.location)}
-    with drafted(output, reserved) as folder:
+    with drafted(output, Reserved(workspace.config, Path(store.files.location))) as folder:
         with open_evaluator(workspace, [partition.cutoff]) as evaluator, evaluator.partition(partition) as evaluation:
             lineage = Lineage(RunState(workspace, [partition]), evaluation, asset, version)
             rows, notes = _fill(folder, lineage, title, version.version, tenants)
