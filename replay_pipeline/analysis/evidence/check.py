@@ -28,8 +28,13 @@ CHECKSUMS, CONTENTS = "SHA256SUMS", "evidence.json"
 TOLERANCE = 1e-12
 SAME = "the SQL as written gives the same rows"
 ROUNDED = "the SQL as written gives the same rows, but for the last digits of floating-point numbers"
+NOT_RUN = "DuckDB alone cannot run the SQL as written to the recorded columns, so it was not compared"
 LEFT_OUT = "the SQL needs a column that was left out of this folder"
-NO_ANSWER = "none"
+# The publisher stores an interval whose hours amount to over 292 years as days.
+AS_DAYS = (
+    "CASE WHEN abs(hour({0}) * 3600000000::HUGEINT + minute({0}) * 60000000 + microsecond({0})) > 9223372036854775 "
+    "THEN {0} - to_hours(hour({0}) // 24 * 24) + to_days((hour({0}) // 24)::INT) ELSE {0} END"
+)
 
 
 class Failed(Exception):
@@ -42,6 +47,7 @@ class Table:
 
     Its rows are in `file`, or are computed by the SQL in `run`, or both. Either way they must have `digest`.
     `written` is the SQL as its author wrote it. If that gives other rows, they must have `written_digest`.
+    If it cannot be run, that is the checksum of its text.
     `reads` maps the names in the SQL to earlier tables. `given` says why the rows cannot be recomputed.
     If it `is_streamed`, what its SQL gives depends on DuckDB's plan, and so it gets each input as a `Stream`.
     """
@@ -80,7 +86,7 @@ def verify(db: duckdb.DuckDBPyConnection, folder: Path) -> Iterator[str]:
 
     unshown = []
     for table in tables:
-        size = f"{table.name}, {table.rows:,} row{'' if table.rows == 1 else 's'}"
+        size = f"{table.name}, {in_rows(table.rows)}"
         if table.run:
             digest, rows = engine.compute(table, table.run, table.name)
             if (digest, rows) != (table.digest, table.rows):
@@ -90,7 +96,7 @@ def verify(db: duckdb.DuckDBPyConnection, folder: Path) -> Iterator[str]:
             yield f"Taken as given  {size}: {table.given}"
         if table.written and table.written != table.run:
             digest, finding = engine.compare_written(table)
-            if finding not in (SAME, ROUNDED):
+            if not finding.startswith(SAME):
                 if digest != table.written_digest:
                     raise Failed(f"{table.written} does not give the rows of {table.name}: {finding}.")
                 unshown.append(table.name)
@@ -113,6 +119,10 @@ def verify_files(folder: Path) -> set[str]:
         if not (folder / name).is_file() or sha256(folder / name) != checksum:
             raise Failed(f"{name} is missing, or was changed after the folder was written.")
     return set(checksums)
+
+
+def in_rows(number: int) -> str:
+    return f"{number:,} row{'' if number == 1 else 's'}"
 
 
 def sha256(file: Path) -> str:
@@ -139,8 +149,13 @@ class Engine:
 
     def load(self, table: Table) -> tuple[str, int]:
         """In the order of the file, which decides ties."""
-        path = literal(glob.escape(str(self.folder / str(table.file))))
-        return self.fill(self.db, table, table.name, f"read_parquet({path}, hive_partitioning = false)", "")
+        rows = self.parquet(str(table.file))
+        if self.db.sql(f"FROM {rows}").columns != (table.held or ["present"]):
+            raise Failed(f"{table.file} has other columns than those recorded for {table.name}.")
+        return self.fill(self.db, table, table.name, rows, "")
+
+    def parquet(self, file: str) -> str:
+        return f"read_parquet({literal(glob.escape(str(self.folder / file)))}, hive_partitioning = false)"
 
     def compute(self, table: Table, file: str, into: str) -> tuple[str, int]:
         """A SQL file has its variables, its macros, and then its query. The rows are sorted by all columns."""
@@ -192,9 +207,7 @@ class Engine:
         found = db.sql(f"FROM {rows}")
         kinds = {name.lower(): str(kind) for name, kind in zip(found.columns, found.types, strict=True)}
         held = {name: table.columns[name] for name in table.held}
-        values = (
-            quoted(name) + ("" if kinds.get(name.lower()) == kind else f"::{kind}") for name, kind in held.items()
-        )
+        values = (as_recorded(name, kinds.get(name.lower()), kind) for name, kind in held.items())
         declared = ", ".join(f"{quoted(name)} {kind}" for name, kind in held.items())
         db.execute(f"CREATE OR REPLACE TABLE {stored(into)} ({declared or 'present BOOLEAN'})")
         db.execute(f"INSERT INTO {stored(into)} SELECT {', '.join(values) or 'true'} FROM {rows} {order}")
@@ -213,22 +226,42 @@ class Engine:
         try:
             digest, size = self.compute(table, str(table.written), "as written")
         except (duckdb.Error, Failed):
-            return NO_ANSWER, "DuckDB alone cannot run the SQL as written to the same columns"
+            return sha256(self.folder / str(table.written)), NOT_RUN
         if digest == table.digest:
             return digest, SAME
-        ours, theirs = stored(table.name), stored("as written")
+        lacking, largest = self.differences(table, stored(table.name), stored("as written"))
+        by = f" (the largest difference is {largest:.2g})" if largest else ""
+        if size == table.rows and not lacking:
+            return digest, ROUNDED + by
+        return digest, f"the SQL as written gives {in_rows(size)}, and lacks {lacking:,} of these {table.rows:,}{by}"
+
+    def differences(self, table: Table, ours: str, theirs: str) -> tuple[int, float | None]:
+        """How many of our rows they lack, and the largest difference between the floats of rows that otherwise agree.
+
+        Floats count as equal within TOLERANCE of their column's largest, since a small value may be a difference of
+        large ones.
+        """
         floats = [quoted(name) for name in table.held if table.columns[name] in ("DOUBLE", "FLOAT")]
         exact = [name for name in map(quoted, table.held) if name not in floats]
-        if floats and size == table.rows:
-            equal = "(a.{0} IS NOT DISTINCT FROM b.{0})"
-            near = f"({equal} OR isfinite(a.{{0}}) AND abs(a.{{0}} - b.{{0}}) <= {TOLERANCE} * abs(a.{{0}}))"
-            agree = " AND ".join([*map(equal.format, exact), *map(near.format, floats)])
-            order = f"ORDER BY {', '.join([*exact, *floats])}"
-            pairs = f"(FROM {ours} {order}) AS a POSITIONAL JOIN (FROM {theirs} {order}) AS b"
-            if self.row(f"SELECT bool_and(({agree}) IS TRUE) FROM {pairs}")[0]:
-                return digest, ROUNDED
-        (other,) = self.row(f"SELECT count(*) FROM (FROM {ours} EXCEPT ALL FROM {theirs})")
-        return digest, f"the SQL as written gives {size:,} rows, and lacks {other:,} of these {table.rows:,}"
+        if not floats:
+            return self.row(f"SELECT count(*) FROM (FROM {ours} EXCEPT ALL FROM {theirs})")[0], None
+        largest = self.row(f"SELECT {', '.join(f'max(abs({x})) FILTER (isfinite({x}))' for x in floats)} FROM {ours}")
+        scales = {name: f"'{each or sys.float_info.min}'::DOUBLE" for name, each in zip(floats, largest, strict=True)}
+        order = ", ".join([*(f"round({name} / {scale}, 9)" for name, scale in scales.items()), *floats])
+        place = f"row_number() OVER (PARTITION BY {', '.join(exact) or 'NULL'} ORDER BY {order})"
+        unmatched = (
+            f'(SELECT *, {place} AS "the place" FROM (FROM {one} EXCEPT ALL FROM {other}))'
+            for one, other in ((ours, theirs), (theirs, ours))
+        )
+        paired = " AND ".join(f"a.{name} IS NOT DISTINCT FROM b.{name}" for name in [*exact, '"the place"'])
+        gaps = {name: f"if(a.{name} IS NOT DISTINCT FROM b.{name}, 0, abs(a.{name} - b.{name}))" for name in floats}
+        near = " AND ".join(f"{gaps[name]} <= {TOLERANCE} * {scale}" for name, scale in scales.items())
+        lacking, gap = self.row(
+            f"""SELECT count(*) FILTER ((b."the place" > 0 AND {near}) IS NOT TRUE),
+                max(greatest({", ".join(gaps.values())}))
+            FROM {next(unmatched)} AS a LEFT JOIN {next(unmatched)} AS b ON {paired}"""
+        )
+        return lacking, gap
 
     def row(self, query: str) -> tuple[Any, ...]:
         return self.db.execute(query).fetchall()[0]
@@ -246,6 +279,15 @@ class Stream:
 
 def stored(name: str) -> str:
     return f"memory.main.{quoted(name)}"
+
+
+def as_recorded(column: str, found: str | None, kind: str) -> str:
+    """A column with its recorded type. A value that this would change is an error."""
+    value = own = quoted(column)
+    if found != kind:
+        lossy = f"error({literal(f'the rows have a value of {column} that is not exactly a {kind}')})"
+        value = f"if(cast_to_type({own}::{kind}, {own}) IS NOT DISTINCT FROM {own}, {own}::{kind}, {lossy})"
+    return AS_DAYS.format(f"({value})") if kind == "INTERVAL" else value
 
 
 def create_macros(db: duckdb.DuckDBPyConnection, statements: list[str]) -> None:

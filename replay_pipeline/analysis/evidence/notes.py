@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from replay_pipeline.analysis.evidence.check import NOT_RUN
 from replay_pipeline.analysis.evidence.records import Records
 from replay_pipeline.analysis.evidence.tables import Item
 from replay_pipeline.wording import count, format_list
@@ -28,10 +29,16 @@ def notes_on(items: Sequence[Item], records: Records, version: int, tenants: Seq
         yield f"These are only the published rows of {format_list(tenants)}, so their digest is not the version's."
     if given := [each.table.name for each in items if each.table.given and each.node.kind not in ("source", "seed")]:
         yield f"Taken as given, and not recomputed: {format_list(given, most=len(given))}."
-    if unshown := [each.table.name for each in items if not each.is_shown]:
+    if unrun := [each.table.name for each in items if each.finding == NOT_RUN]:
+        yield (
+            f"For {format_list(unrun, most=len(unrun))}, DuckDB alone cannot run the SQL as written. The check cannot "
+            "show that it accounts for the rows, so compare it with the SQL that is run."
+        )
+    if unshown := [each.table.name for each in items if not each.is_shown and each.finding != NOT_RUN]:
         yield (
             f"For {format_list(unshown, most=len(unshown))}, the SQL as written does not give the same rows in DuckDB "
-            "alone, as happens with ties. The check cannot show that there is no other reason."
+            "alone, as happens with ties, or where a last digit is rounded. The check cannot show that there is no "
+            "other reason."
         )
 
 

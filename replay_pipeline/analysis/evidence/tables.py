@@ -42,7 +42,7 @@ class Item:
     @property
     def is_shown(self) -> bool:
         """Whether the SQL as written accounts for its rows."""
-        return self.finding in (None, check.SAME, check.ROUNDED)
+        return self.finding is None or self.finding.startswith(check.SAME)
 
 
 class TableWriter:
