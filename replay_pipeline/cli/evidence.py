@@ -37,6 +37,7 @@ def evidence(
     page, script = (shlex.quote(str(folder / name)) for name in ("index.html", "check.py"))
     lines = [
         f"Wrote {written.path}: {written.title}, with {count(written.rows, 'row')}. Its check passes.",
+        *(f"  {file}: {', '.join(names) or 'only the number of rows'}" for file, names in written.columns.items()),
         f"The reviewer {'unpacks it, ' if written.is_archive else ''}opens {page} and runs: python {script}",
         f"Send the folder's checksum separately: {written.checksum}",
     ]

@@ -28,7 +28,7 @@ _SHARE = 0.35
 
 @dataclass(frozen=True)
 class Evidence:
-    """`checksum` stands for every file in the folder, and check.py prints it too."""
+    """`checksum` stands for every file in the folder, and check.py prints it too. `columns` are by Parquet file."""
 
     path: Path
     is_archive: bool
@@ -36,6 +36,7 @@ class Evidence:
     rows: int
     checksum: str
     notes: list[str]
+    columns: dict[str, list[str]]
 
 
 def write_evidence(
@@ -51,15 +52,21 @@ def write_evidence(
     with drafted(output, Reserved(workspace.config, Path(store.files.location))) as folder:
         with open_evaluator(workspace, [partition.cutoff]) as evaluator, evaluator.partition(partition) as evaluation:
             lineage = Lineage(RunState(workspace, [partition]), evaluation, asset, version)
-            rows, notes = _fill(folder, lineage, title, version.version, tenants)
+            tables, notes = _fill(folder, lineage, title, version.version, tenants)
         _require_passing(folder, title)
         if store.is_outdated(by_erasure=True):
             raise Outdated
-        return Evidence(output, is_archive(output), title, rows, check.sha256(folder / check.CHECKSUMS), notes)
+        checksum, columns = (
+            check.sha256(folder / check.CHECKSUMS),
+            {each.file: each.held for each in tables if each.file},
+        )
+        return Evidence(output, is_archive(output), title, tables[-1].rows, checksum, notes, columns)
 
 
-def _fill(folder: Path, lineage: Lineage, title: str, version: int, tenants: Sequence[str]) -> tuple[int, list[str]]:
-    """Returns the number of the result's rows, and the notes."""
+def _fill(
+    folder: Path, lineage: Lineage, title: str, version: int, tenants: Sequence[str]
+) -> tuple[list[check.Table], list[str]]:
+    """Returns the tables, and the notes."""
     config, partition = lineage.state.config, lineage.evaluation.partition
     zone, times = config.calendar.zone, {name: each.isoformat() for name, each in parameters(partition).items()}
     with duck.connect(share=_SHARE, threads=1) as db:
@@ -92,7 +99,7 @@ def _fill(folder: Path, lineage: Lineage, title: str, version: int, tenants: Seq
         (folder / name).write_bytes(text.encode(errors="replace"))
     checksums = "".join(f"{check.sha256(file)}  {name}\n" for name, file in files_in(folder).items())
     (folder / check.CHECKSUMS).write_bytes(checksums.encode())
-    return items[-1].table.rows, notes
+    return [each.table for each in items], notes
 
 
 def _json(document: object) -> str:

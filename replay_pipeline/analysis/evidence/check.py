@@ -50,6 +50,7 @@ class Table:
     If it cannot be run, that is the checksum of its text.
     `reads` maps the names in the SQL to earlier tables. `given` says why the rows cannot be recomputed.
     If it `is_streamed`, what its SQL gives depends on DuckDB's plan, and so it gets each input as a `Stream`.
+    Computed rows are sorted by all columns. Where some of those are left out, the file `order` has each row's place.
     """
 
     name: str
@@ -64,6 +65,7 @@ class Table:
     reads: dict[str, str] = field(default_factory=dict)
     is_streamed: bool = False
     given: str | None = None
+    order: str | None = None
 
 
 def verify(db: duckdb.DuckDBPyConnection, folder: Path) -> Iterator[str]:
@@ -71,7 +73,7 @@ def verify(db: duckdb.DuckDBPyConnection, folder: Path) -> Iterator[str]:
     listed = verify_files(folder)
     contents = json.loads((folder / CONTENTS).read_bytes())
     tables = [Table(**each) for each in contents["tables"]]
-    named = {file for each in tables for file in (each.file, each.run, each.written) if file}
+    named = {file for each in tables for file in (each.file, each.run, each.written, each.order) if file}
     if unlisted := {CONTENTS, *named} - listed:
         raise Failed(f"{min(unlisted)} is not listed in {CHECKSUMS}.")
     if not (tables[-1].file and all(each.file or each.run for each in tables)):
@@ -82,6 +84,8 @@ def verify(db: duckdb.DuckDBPyConnection, folder: Path) -> Iterator[str]:
     for table in tables:
         if table.file and engine.load(table) != (table.digest, table.rows):
             raise Failed(f"The rows in {table.file} do not have the digest that is recorded for {table.name}.")
+        if table.order:
+            db.execute(f"CREATE TABLE {stored(f'order of {table.name}')} AS FROM {engine.parquet(table.order)}")
     db.execute("SET enable_external_access = false")  # from here on, SQL can read no file
 
     unshown = []
@@ -92,6 +96,9 @@ def verify(db: duckdb.DuckDBPyConnection, folder: Path) -> Iterator[str]:
             if (digest, rows) != (table.digest, table.rows):
                 raise Failed(f"{table.run} gives other rows than those recorded for {table.name}: {rows:,}, {digest}.")
             yield f"Recomputed      {size}"
+            if table.order:
+                engine.arrange(table)
+                yield "                their order, which can decide ties and last digits, is taken as given"
         else:
             yield f"Taken as given  {size}: {table.given}"
         if table.written and table.written != table.run:
@@ -178,6 +185,13 @@ class Engine:
                 raise Failed(f"{file} gives other columns than those recorded for {table.name}.")
             return self.fill(db, table, into, f'"the query" AS q({", ".join(map(quoted, names))})', "ORDER BY ALL")
 
+    def arrange(self, table: Table) -> None:
+        rows, places = stored(table.name), stored(f"order of {table.name}")
+        if self.row(f"SELECT count(*) FROM {places}")[0] != table.rows:
+            raise Failed(f"{table.order} does not have a place for each of the rows of {table.name}.")
+        arranged = f"SELECT a.* FROM {rows} AS a POSITIONAL JOIN {places} AS b ORDER BY b.place"
+        self.db.execute(f"CREATE OR REPLACE TABLE {rows} AS {arranged}")
+
     @contextmanager
     def with_inputs(self, table: Table) -> Iterator[duckdb.DuckDBPyConnection]:
         """An empty catalog with a view of each input. `NAME in order` also numbers the rows, in `_tie`."""
@@ -187,7 +201,7 @@ class Engine:
             for name, read in ((name, self.tables[each]) for name, each in table.reads.items()):
                 origin = stored(read.name)
                 if table.is_streamed:
-                    db.register(f"{name} streamed", Stream(self.db, f"FROM {origin}"))
+                    db.register(f"{name} streamed", Stream(self.db, held_rows(read)))
                     origin = quoted(f"{name} streamed")
                 columns = (
                     quoted(column) if column in read.held else f"error({literal(LEFT_OUT)})::{kind} AS {quoted(column)}"
@@ -279,6 +293,10 @@ class Stream:
 
 def stored(name: str) -> str:
     return f"memory.main.{quoted(name)}"
+
+
+def held_rows(table: Table) -> str:
+    return f"SELECT {', '.join(map(quoted, table.held)) or 'true AS present'} FROM {stored(table.name)}"
 
 
 def as_recorded(column: str, found: str | None, kind: str) -> str:

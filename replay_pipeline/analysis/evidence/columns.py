@@ -1,4 +1,4 @@
-"""The columns of each table that a result depends on. No other value may leave the store."""
+"""What DuckDB's plans say about the columns that a result depends on."""
 
 import json
 import re
@@ -12,13 +12,13 @@ from replay_pipeline.sql import tree as t
 from replay_pipeline.sql.passes.query import PARAMETER_TYPES, TIE, in_order
 
 _PRUNING = ("unused_columns", "cte_inlining")
-_Column = tuple[Node, str]
+Column = tuple[Node, str]
 
 
-def needed_columns(nodes: Sequence[Node]) -> dict[Node, list[str]]:
-    """`nodes` has each table after its inputs, and the result last."""
-    wanted: set[_Column] = {(nodes[-1], name) for name in nodes[-1].columns}
-    ordered, found = set[Node](), {}
+def sufficient_columns(nodes: Sequence[Node]) -> dict[Node, list[str]]:
+    """They give the result for certain, and may be more than it reads. `nodes` has each table after its inputs."""
+    wanted: set[Column] = {(nodes[-1], name) for name in nodes[-1].columns}
+    ordered, found = order_matters(nodes), {}
     for node in reversed(nodes):
         names = [name for name in node.columns if (node, name) in wanted]
         if node.sql and not node.sql.answer:
@@ -28,21 +28,37 @@ def needed_columns(nodes: Sequence[Node]) -> dict[Node, list[str]]:
         found[node] = names
         if sql := node.sql:
             wanted |= _read_by(node, sql, names)
-            ordered.update(each for read, each in node.inputs.items() if not sql.answer or read in sql.answer.ordered)
         else:
             wanted.update((each, name) for each in node.inputs.values() for name in each.columns)
     return found
 
 
-def _read_by(node: Node, sql: Sql, outputs: Collection[str]) -> set[_Column]:
+def order_matters(nodes: Sequence[Node]) -> set[Node]:
+    """The tables whose order can decide a tie or a float sum."""
+    return {
+        each
+        for node in nodes
+        for read, each in node.inputs.items()
+        if node.sql and (not node.sql.answer or read in node.sql.answer.ordered)
+    }
+
+
+def surely_read(node: Node, sql: Sql, outputs: Collection[str]) -> set[Column]:
+    """The columns that every plan for these outputs scans."""
     with suppress(duck.Error, RecursionError), duck.connect(threads=1) as db:
-        return _scanned(db, node, sql, outputs)
+        return set.intersection(*_scanned(db, node, sql, outputs))
+    return set()
+
+
+def _read_by(node: Node, sql: Sql, outputs: Collection[str]) -> set[Column]:
+    with suppress(duck.Error, RecursionError), duck.connect(threads=1) as db:
+        return set.union(*_scanned(db, node, sql, outputs))
     return {(each, name) for each in node.inputs.values() for name in each.columns if sql.plan.uses(name)}
 
 
-def _scanned(db: duck.Connection, node: Node, sql: Sql, outputs: Collection[str]) -> set[_Column]:
-    """DuckDB's plan for these outputs says which columns it scans. Each is stored under a number, to be recognized."""
-    columns: list[_Column] = []
+def _scanned(db: duck.Connection, node: Node, sql: Sql, outputs: Collection[str]) -> list[set[Column]]:
+    """The columns that each plan for these outputs scans. Each is stored under a number, to be recognized."""
+    columns: list[Column] = []
     for place, (read, each) in enumerate(node.inputs.items()):
         numbered = {name: f"column{len(columns) + at}" for at, name in enumerate(each.columns)}
         columns += [(each, name) for name in each.columns]
@@ -57,14 +73,14 @@ def _scanned(db: duck.Connection, node: Node, sql: Sql, outputs: Collection[str]
         body = t.to_sql(db, sql.answer.tree) if sql.answer else body
     times = {name: f"('2000-01-01'::{kind})" for name, kind in PARAMETER_TYPES.items()}
     query = f"SELECT {duck.names(outputs) or 'true'} FROM ({with_parameters(body, times)[0]}\n)"
-    return {columns[number] for number in _numbers_scanned(db, query)}
+    return [{columns[number] for number in numbers} for numbers in _numbers_scanned(db, query)]
 
 
-def _numbers_scanned(db: duck.Connection, query: str) -> Iterator[int]:
+def _numbers_scanned(db: duck.Connection, query: str) -> Iterator[set[int]]:
     """The plainest plan has all that the query means. An optimized one may compute more before it drops some."""
     others = [name for (name,) in duck.rows(db, "FROM duckdb_optimizers()") if name not in _PRUNING]
     for disabled in (others, ["statistics_propagation"]):
         db.execute(f"SET disabled_optimizers = {duck.text(','.join(disabled))}")
-        for step in t.nodes(json.loads(duck.row(db, f"EXPLAIN (FORMAT json) {query}")[1])):
-            if "Table" in step:
-                yield from map(int, re.findall(r"\bcolumn(\d+)", json.dumps(step)))
+        steps = t.nodes(json.loads(duck.row(db, f"EXPLAIN (FORMAT json) {query}")[1]))
+        scans = json.dumps([step for step in steps if "Table" in step])
+        yield {*map(int, re.findall(r"\bcolumn(\d+)", scans))}

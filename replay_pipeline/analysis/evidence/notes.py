@@ -52,7 +52,8 @@ def _on_later_changes(records: Records, tenants: Sequence[str]) -> Iterator[str]
                 "The folder has the rows from before that."
             )
         if record.restated_since:
+            periods = format_list([*record.restated_since])
             yield (
-                f"Since this version was computed, {name} has been restated for {format_list([*record.restated_since])}. "
+                f"Since this version was computed, {name} has been restated for {periods}. "
                 "The folder has the rows from before that."
             )

@@ -10,10 +10,10 @@ from datetime import datetime
 from pathlib import PurePosixPath
 
 from replay_pipeline.analysis.evidence.lineage import Lineage
-from replay_pipeline.analysis.evidence.tables import Item
-from replay_pipeline.analysis.evidence.tenants import tenant_column
 from replay_pipeline.analysis.evidence.redaction import Redaction
 from replay_pipeline.analysis.evidence.since import LaterChange, changed_since, restated_since
+from replay_pipeline.analysis.evidence.tables import Item
+from replay_pipeline.analysis.evidence.tenants import tenant_column
 from replay_pipeline.analysis.report.text import cleaned
 from replay_pipeline.compute.recipes import Earlier, Snapshot
 from replay_pipeline.store.history import reaches

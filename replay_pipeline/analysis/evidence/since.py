@@ -35,7 +35,9 @@ def changed_since(lineage: Lineage, node: Node, redaction: Redaction) -> list[La
     }
 
     def described(source: str, commit: Delivery | Revocation | Reread) -> LaterChange:
-        about = [history(source).commits[at - 1] for at in commit.revokes] if isinstance(commit, Revocation) else [commit]
+        about = (
+            [history(source).commits[at - 1] for at in commit.revokes] if isinstance(commit, Revocation) else [commit]
+        )
         files = (redaction.file(source, each.origin) for each in about if isinstance(each, Delivery))
         author = None if isinstance(commit, Delivery) else cleaned(commit.author)
         reason = redaction.reason(commit.reason) if isinstance(commit, Revocation) else None

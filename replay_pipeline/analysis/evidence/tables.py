@@ -7,10 +7,11 @@ from pathlib import Path
 
 from replay_pipeline import duck
 from replay_pipeline.analysis.evidence import check
-from replay_pipeline.analysis.evidence.columns import needed_columns
+from replay_pipeline.analysis.evidence.columns import sufficient_columns
 from replay_pipeline.analysis.evidence.layout import in_lines
 from replay_pipeline.analysis.evidence.lineage import Kind, Lineage, Node, Sql
 from replay_pipeline.analysis.evidence.tenants import LEAVE_OUT, narrowing
+from replay_pipeline.analysis.evidence.trimming import trim
 from replay_pipeline.errors import BuildError, StoreError, UsageError
 from replay_pipeline.runs.libraries import moved_libraries, upgrades
 from replay_pipeline.store.ledger import ModelBuild, ModelVersion
@@ -53,14 +54,14 @@ class TableWriter:
 
     def write(self) -> list[Item]:
         """Each table comes after its inputs, and the result is the last."""
-        needed = needed_columns(self._lineage.nodes)
+        needed = sufficient_columns(self._lineage.nodes)
         for node in self._lineage.nodes:
             reads = {str(read): self._items[each].table.name for read, each in node.inputs.items()}
             table = check.Table(self._name(node), node.columns, needed[node], reads=reads)
             item = self._items[node] = Item(node, table)
             with duck.contained(f"The evidence for {node.read} cannot be made"):
                 if node is self._lineage.root or not node.sql:
-                    self._write_rows(item)
+                    self._load_rows(item)
                 if node.sql:
                     self._write_sql(item, node.sql)
                 else:
@@ -68,11 +69,28 @@ class TableWriter:
             if isinstance(node.record, ModelBuild) and node.record.is_join:
                 settings = self._lineage.state.store.blobs.read(node.record.definition)
                 self._path(f"joins/{table.name}.json").write_bytes(settings)
-            item.is_whole = node.record is not None and table.digest == node.record.digest
         if self._tenants and not any(self._narrowed):
             problem = f"The result read no row of the tenant {format_list(self._tenants)}."
             raise UsageError(problem, "Correct the name, or leave out --tenant.")
+        with duck.contained(f"The evidence for {self._lineage.root.read} cannot be made"):
+            trim(self._engine, {node: item.table for node, item in self._items.items()})
+            for item in self._items.values():
+                self._finish(item)
         return [*self._items.values()]
+
+    def _finish(self, item: Item) -> None:
+        """Only now that its columns are final does a value reach the folder."""
+        table, record = item.table, item.node.record
+        item.is_whole = record is not None and table.digest == record.digest
+        if table.written != table.run:
+            table.written_digest, item.finding = self._engine.compare_written(table)
+        if table.order:
+            self._write_parquet(f"FROM {check.stored(f'order of {table.name}')}", table.order)
+        if table.file:
+            intervals = [duck.name(name) for name in table.held if table.columns[name] == "INTERVAL"]
+            as_text = ", ".join(f"{name}::VARCHAR AS {name}" for name in intervals)  # Parquet has no microseconds there
+            replaced = f"REPLACE ({as_text})" if intervals else ""
+            self._write_parquet(f"SELECT * {replaced} FROM {check.stored(table.name)}", table.file)
 
     def _name(self, node: Node) -> str:
         """It names files too. An asset comes twice if its readers were published from different versions of it."""
@@ -84,7 +102,7 @@ class TableWriter:
             name for n in range(len(taken) + 1) if (name := f"{plain}-{n + 1}" if n else plain).lower() not in taken
         )
 
-    def _write_rows(self, item: Item) -> None:
+    def _load_rows(self, item: Item) -> None:
         node, table, db = item.node, item.table, self._engine.db
         condition = narrowing(self._lineage, node, self._tenants)
         result = self._lineage.evaluation.result(self._lineage.rows_of(node))
@@ -93,14 +111,14 @@ class TableWriter:
             rows = f"(FROM _rows WHERE {condition or 'true'})"
             table.digest, table.rows = self._engine.fill(db, table, table.name, rows, "")
         self._narrowed += [table.rows] if condition else []
-        intervals = [duck.name(name) for name in table.held if table.columns[name] == "INTERVAL"]
-        as_text = ", ".join(f"{name}::VARCHAR AS {name}" for name in intervals)  # Parquet has no microseconds for them
-        query = f"SELECT * {f'REPLACE ({as_text})' if intervals else ''} FROM {check.stored(table.name)}"
+
+    def _write_parquet(self, query: str, file: str) -> None:
+        path = duck.text(str(self._path(file)))
         try:
-            db.execute(f"COPY ({query}) TO {duck.text(str(self._path(table.file)))} (FORMAT parquet, COMPRESSION zstd)")
+            self._engine.db.execute(f"COPY ({query}) TO {path} (FORMAT parquet, COMPRESSION zstd)")
         except duck.IOException as error:
             remedy = "Nothing was written. Free some space, or give -o another place."
-            raise StoreError(f"{table.file} could not be written: {duck.reason(error)}", remedy) from None
+            raise StoreError(f"{file} could not be written: {duck.reason(error)}", remedy) from None
 
     def _write_sql(self, item: Item, sql: Sql) -> None:
         table, expected = item.table, self._expected(item, sql)
@@ -118,10 +136,9 @@ class TableWriter:
             table.digest, table.rows = self._engine.compute(table, table.run, table.name)
         if expected and table.digest != expected:
             self._take_as_given(item, sql)
-        if table.written != table.run:
-            table.written_digest, item.finding = self._engine.compare_written(table)
-        if table.given and not (item.is_shown or self._lineage.is_reproduced(item.node)):
-            raise self._not_reproduced(item)
+            _, item.finding = self._engine.compare_written(table)
+            if not (item.is_shown or self._lineage.is_reproduced(item.node)):
+                raise self._not_reproduced(item)
 
     def _expected(self, item: Item, sql: Sql) -> str | None:
         """The digest that its SQL must give, if the ledger has one for these rows and columns."""
@@ -145,7 +162,7 @@ class TableWriter:
         if table.run and table.run != table.written:
             self._path(table.run).unlink()
         table.run, table.given = None, _GIVEN["sql"]
-        self._write_rows(item)
+        self._load_rows(item)
 
     def _not_reproduced(self, item: Item) -> BuildError:
         partition, record = self._lineage.evaluation.partition, item.node.record
