@@ -24,7 +24,8 @@ from replay_pipeline_tests.support import Folder, statuses
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.filterwarnings("ignore:(Taken as given|For tied|A later rerun|An erasure|These are only)"),
+    pytest.mark.filterwarnings("ignore:(Taken as given|A later rerun|An erasure|These are only)"),
+    pytest.mark.filterwarnings("ignore:(For tied|For halved|For first_one|The data behind|.* was later restated)"),
 ]
 DAY = DAYS[0]
 SALES = """
@@ -57,6 +58,18 @@ MODELS = {
         'nan'::DOUBLE AS nan, '\\x00'::BLOB AS bytes FROM sales; -- </pre><img src=x>""",
     "carried": "SELECT n + coalesce((SELECT max(n) FROM past.counted WHERE _partition > ''), 0) AS n FROM counted",
     "after_python": "SELECT n + 1 AS n FROM doubled",
+    "last_share": "SELECT shop, share FROM previous.share",
+    "last_sales": "SELECT shop, count(*) AS n FROM previous.sales GROUP BY 1",
+    "by_email": "SELECT email, kind, amount FROM sales",
+    "first_one": "SELECT amount FROM by_email ORDER BY kind LIMIT 3",
+    "correlated": "SELECT DISTINCT (SELECT max(amount) FROM sales WHERE kind = s.kind) AS most FROM staged s",
+    "turned": "PIVOT staged ON kind IN ('a', 'b') USING sum(amount) GROUP BY shop",
+    "recursed": "WITH RECURSIVE t(n) AS (SELECT min(id) FROM staged UNION SELECT n + 1 FROM t WHERE n < 3) FROM t",
+    "packed": "SELECT arg_max(s, amount).kind AS kind FROM sales s",
+    "halved": "SELECT half(amount) AS half FROM sales WHERE id < 5",
+    "centred": """SELECT sum(amount) - (SELECT avg(amount) * count(*) FROM sales) AS d FROM sales
+        UNION ALL SELECT sum(amount) FROM sales""",
+    "aeon": "SELECT to_hours(3000001) AS long",
 }
 PYTHON = """
     import replay_pipeline
@@ -66,6 +79,10 @@ PYTHON = """
     @replay_pipeline.model
     def doubled(counted):
         return counted * 2
+
+    @replay_pipeline.model
+    def led(declared):
+        return declared.assign(leader=declared.shop.max())
 """
 
 
@@ -79,6 +96,7 @@ def shop(tmp_path_factory):
     )
     folder.write("sales.csv", "\n".join(["id,shop,booked,email,kind,amount", *lines, f"300,north,{DAY},,a,-1\n"]))
     folder.write("macros/m.sql", "CREATE MACRO gross(x) AS x + tax(x); CREATE MACRO tax(x) AS x * $vat;")
+    folder.write("macros/typed.sql", "CREATE MACRO half(a INTEGER) AS a / 2;")
     folder.write("models/doubled.py", PYTHON)
     for name, sql in MODELS.items():
         folder.write(f"models/{name}.sql", sql)
@@ -127,6 +145,11 @@ def columns_in(file):
     return duckdb.connect().sql(f"FROM {duck.parquet([file])}").columns
 
 
+def deliveries_in(evidence):
+    records = json.loads((evidence / "records.json").read_text())
+    return [each["file"] for each in records["tables"]["events"]["deliveries"]]
+
+
 def files_of(root):
     return {file: file.read_bytes() for file in root.rglob("*") if file.is_file()}
 
@@ -147,6 +170,23 @@ def test_it_holds_only_the_columns_and_tenants_that_the_result_read(shop, revenu
 
 
 @pytest.mark.parametrize(
+    ("asset", "read"),
+    [
+        ("first_one", ["kind", "amount"]),
+        ("correlated", ["kind", "amount"]),
+        ("turned", ["shop", "kind", "amount"]),
+        ("recursed", ["id"]),
+        ("packed", ["kind", "amount"]),
+    ],
+)
+def test_a_column_that_is_only_carried_along_or_sorted_by_stays_in_the_store(shop, tmp_path, asset, read):
+    evidence = shop.api.evidence(asset, DAY, tmp_path / "evidence")
+    assert columns_in(evidence / "inputs/sales.parquet") == read
+    assert "@example.com" not in everything_in(evidence)
+    assert (evidence / "order/by_email.parquet").exists() == (asset == "first_one")
+
+
+@pytest.mark.parametrize(
     ("asset", "key", "said"),
     [
         ("sales", DAY, "but were NOT recomputed"),
@@ -154,6 +194,8 @@ def test_it_holds_only_the_columns_and_tenants_that_the_result_read(shop, revenu
         ("declared", DAY, "Recomputed      declared, 2 rows\n\nPASSED"),
         ("pivoted", DAY, "Recomputed      pivoted, 2 rows\n\nPASSED"),
         ("odd", DAY, check.SAME + "\n"),
+        ("centred", DAY, check.ROUNDED + r" \(the largest difference is .*e-1.\)\n\nPASSED.*\nDigest"),
+        ("aeon", DAY, "Recomputed      aeon, 1 row\n\nPASSED"),
         ("carried", DAYS[1], "Taken as given, and not recomputed: past.counted."),
         ("after_python", DAY, "Recomputed      counted.*\nTaken as given  doubled, 1 row: the result of Python"),
     ],
@@ -194,6 +236,7 @@ CHANGES = {
     "a value that counts": with_rows("inputs/sales.parquet", "* REPLACE (if(amount = -1, 1, amount) AS amount)"),
     "a value that does not": with_rows("inputs/sales.parquet", "* REPLACE (if(amount = -1, -2, amount) AS amount)"),
     "a published row": with_rows("published.parquet", "shop, revenue + (shop = 'north')::INT AS revenue"),
+    "an added column": with_rows("published.parquet", "*, 5 AS bonus"),
     "the written query": with_text("sql/revenue.sql", "amount > 0", "amount > 0.5"),
     "a written alias": with_text("sql/revenue.sql", "AS revenue", "AS profit"),
     "a written variable": with_text("sql/revenue.sql", "0.25", "0.26"),
@@ -234,6 +277,26 @@ def test_written_sql_with_ties_is_held_to_its_own_answer(shop, tmp_path):
         findings(evidence)
 
 
+@pytest.mark.parametrize(
+    "change",
+    [with_rows("published.parquet", "n + 0.4::DOUBLE AS n"), with_text("sql/counted.sql", "(*)", "(*) + 0.4")],
+)
+def test_a_change_that_a_cast_would_round_away_fails(shop, tmp_path, change):
+    change(evidence := shop.api.evidence("counted", DAY, tmp_path / "evidence"))
+    fix_checksums(evidence)
+    with pytest.raises((check.Failed, duckdb.Error), match="n has a value that BIGINT cannot hold exactly"):
+        findings(evidence)
+
+
+def test_written_sql_that_duckdb_cannot_run_is_said_to_be_so_and_is_held_to_its_text(shop, tmp_path):
+    printed = findings(evidence := shop.api.evidence("halved", DAY, tmp_path / "evidence"))
+    assert ["NOT SHOWN" in printed, check.NOT_RUN in printed, "ties" in printed] == [True, True, False]
+    with_text("sql/halved.sql", "a / 2", "a / 3")(evidence)
+    fix_checksums(evidence)
+    with pytest.raises(check.Failed, match=r"sql/halved\.sql does not give the rows"):
+        findings(evidence)
+
+
 def test_one_tenant_gets_only_its_rows_unless_they_depend_on_others(shop, tmp_path):
     evidence = shop.api.evidence("revenue", DAY, tmp_path / "north", tenant="north")
     assert "revenue, 1 row" in findings(evidence)
@@ -241,12 +304,15 @@ def test_one_tenant_gets_only_its_rows_unless_they_depend_on_others(shop, tmp_pa
     assert [each for each in ("north", "south", whole) if each in text] == ["north"]
     for asset, tenant, problem in [
         ("share", "north", "cannot be recomputed from the rows of north alone"),
-        ("after_python", "north", "doubled has no tenant column"),
+        ("after_python", "north", "doubled is taken as given, and its rows may depend on other tenants'"),
+        ("led", "north", "led is taken as given"),
+        ("last_share", "north", "previous.share is taken as given"),
         ("revenue", "hidden", "outside this project's scope"),
     ]:
         with pytest.raises(UsageError, match=problem):
-            shop.api.evidence(asset, DAY, tmp_path / "refused", tenant=tenant)
+            shop.api.evidence(asset, DAYS[1], tmp_path / "refused", tenant=tenant)
     assert [*tmp_path.iterdir()] == [evidence]
+    assert "south" not in everything_in(shop.api.evidence("last_sales", DAYS[1], tmp_path / "last", tenant="north"))
 
 
 def test_the_command_writes_a_zip_and_changes_nothing_in_the_store(shop, tmp_path, run_check):
@@ -256,6 +322,7 @@ def test_the_command_writes_a_zip_and_changes_nothing_in_the_store(shop, tmp_pat
         archive.extractall(tmp_path / "unpacked")
     assert f"Checksum of the folder: {printed.split()[-1]}" in run_check(tmp_path / "unpacked")
     assert columns_in(tmp_path / "unpacked/inputs/sales.parquet") == ["present"]
+    assert "  inputs/sales.parquet: only the number of rows\n  published.parquet: n\n" in printed
     assert files_of(shop.root / ".replay") == before
 
 
@@ -267,6 +334,8 @@ def test_the_command_writes_a_zip_and_changes_nothing_in_the_store(shop, tmp_pat
         ("no/such", "there is no folder"),
         (".replay/evidence", "inside the store"),
         ("models/evidence", "inside the project's models"),
+        ("macros/evidence", "inside the project's macros"),
+        ("tests", "inside the project's tests"),
     ],
 )
 def test_a_wrong_output_is_refused(shop, output, problem):
@@ -274,18 +343,67 @@ def test_a_wrong_output_is_refused(shop, output, problem):
         shop.api.evidence("counted", DAY, shop.root / output)
 
 
+def test_an_output_that_a_source_would_read_is_refused(folder):
+    folder.with_events(*DAILY[:1], end=DAY).backfill()
+    later = '[sources.later]\npath = "**/inputs/*.parquet"\nkind = "log"\navailable = "receipt"\n'
+    folder.write("replay.toml", f'{(folder.root / "replay.toml").read_text()}\n{later}columns = {{ a = "text" }}\n')
+    with pytest.raises(UsageError, match=r"the source later would read events\.parquet"):
+        folder.api.evidence("totals", DAY, folder.root / "audit")
+    assert folder.api.evidence("totals", DAY, folder.root / "audit.zip").is_file()
+
+
+@pytest.mark.parametrize(("path", "is_named"), [("${TOKEN}/*.csv", True), ("*/a-${TOKEN}.csv", False)])
+def test_a_path_from_the_environment_is_withheld(folder, tmp_path, monkeypatch, path, is_named):
+    monkeypatch.setenv("TOKEN", "hunter2")
+    source = f'[sources.s]\npath = "{path}"\nkind = "dump"\navailable = "always"\ncolumns = {{ a = "text" }}'
+    folder.configure(source, end=DAY)
+    folder.write("hunter2/a-.csv" if is_named else "drop/a-hunter2.csv", "a\n1\n")
+    folder.backfill()
+    text = everything_in(folder.api.evidence("s", DAY, tmp_path / "evidence"))
+    assert ["hunter2" in text, "a-.csv" in text] == [False, is_named]
+
+
+@pytest.mark.filterwarnings("ignore:events.*1 stored row")
+def test_it_says_what_has_changed_in_its_inputs_since(folder, tmp_path):
+    folder.with_events(*DAILY[:1], end=DAYS[1])
+    folder.deliver("wrong.csv", "zed,1,2026-01-01T10:00,999")
+    folder.write("models/before.sql", "SELECT count(*) AS n FROM previous.events")
+    folder.backfill()
+    wrong = next(folder.root.rglob("wrong.csv")).relative_to(folder.root)
+    folder.api.revoke("events", str(wrong), reason="test data")
+    folder.deliver("late.csv", "yan,1,2026-01-01T10:00,1")
+    folder.api.ingest()
+    said = "The data behind events was later changed by 1 revocation, 1 backdated delivery"
+    with pytest.warns(UserWarning, match=said):
+        evidence = folder.api.evidence("totals", DAY, tmp_path / "evidence")
+    page = (evidence / "index.html").read_text()
+    assert [said in findings(evidence), said in page, "A delivery was revoked for events" in page] == [True] * 3
+    assert "That is after the cutoff. Only the rows that were available by the cutoff" in page
+    changes = json.loads((evidence / "records.json").read_text())["tables"]["events"]["changed_since"]
+    assert [(each["kind"], each["files"], each["reason"]) for each in changes] == [
+        ("revocation", ["wrong.csv"], "test data"),
+        ("delivery", ["late.csv"], None),
+    ]
+    folder.api.restate(all=True, reason="zed was a test")
+    printed = findings(folder.api.evidence("before", DAYS[1], tmp_path / "before", version=1))
+    assert "The data behind previous.events was later changed" in printed
+    assert f"previous.events was later restated for {DAY}" in printed
+    folder.api.erase("events", {"id": "zed"}, reason="request 7")
+    assert "zed" not in re.findall(r"\w+", everything_in(folder.api.evidence("totals", DAY, tmp_path / "erased")))
+
+
 def test_versions_of_a_removed_model_keep_their_own_rows_and_records(folder, tmp_path):
     folder.with_events(*DAILY[:3], start=DAYS[2], end=DAYS[2]).backfill()
     folder.deliver("late.csv", LATE)
     folder.api.ingest()
-    folder.api.restate(all=True, reason="<b>late</b>, see postgres://u:secret@db/x")
+    folder.api.restate(all=True, reason="<b>late</b>, see postgres://u:secret@db/x and/or /home/secret/1")
     (folder.root / "models/totals.sql").unlink()
     with pytest.warns(UserWarning, match="The newest is version 2"):
         first = folder.api.evidence("totals", DAYS[2], tmp_path / "first", version=1)
     second = folder.api.evidence("totals", DAYS[2], tmp_path / "second")
     assert ["events, 3 rows" in findings(first), "events, 4 rows" in findings(second)] == [True, True]
-    assert ["late.csv" in everything_in(each) for each in (first, second)] == [False, True]
-    assert "&lt;b&gt;late&lt;/b&gt;, see (url withheld)" in (second / "index.html").read_text()
+    assert [deliveries_in(each)[-1] == "late.csv" for each in (first, second)] == [False, True]
+    assert "&lt;b&gt;late&lt;/b&gt;, see (url withheld) and/or (path withheld)" in (second / "index.html").read_text()
     assert "secret" not in everything_in(second)
 
 

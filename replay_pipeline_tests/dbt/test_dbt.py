@@ -9,7 +9,7 @@ from pathlib import Path
 import duckdb
 import pytest
 
-from replay_pipeline.errors import ProjectError
+from replay_pipeline.errors import ProjectError, UsageError
 from replay_pipeline.intake.scaffold import init
 from replay_pipeline.orchestration import build_definitions
 from replay_pipeline_tests import fork_server
@@ -74,6 +74,9 @@ def test_evidence_recomputes_a_model_from_its_sources_and_seeds(published, tmp_p
     evidence = published.api.evidence("by_country", DAYS[4], tmp_path / "evidence")
     printed = subprocess.check_output([sys.executable, evidence / "check.py"], text=True)
     assert re.search("(?s)Taken as given  countries, 3 rows: a fixed table.*Recomputed      by_country", printed)
+    assert duckdb.connect().read_parquet(str(evidence / "inputs/people.parquet")).columns == ["id", "country"]
+    with pytest.raises(UsageError, match="a folder that dbt reads"):
+        published.api.evidence("by_country", DAYS[4], published.root.parent / "shop_dbt/seeds/evidence")
     assert [
         file for file, content in files_of(evidence).items() if str(published.root.parent).encode() in content
     ] == []

@@ -51,6 +51,7 @@ class Table:
     `reads` maps the names in the SQL to earlier tables. `given` says why the rows cannot be recomputed.
     If it `is_streamed`, what its SQL gives depends on DuckDB's plan, and so it gets each input as a `Stream`.
     Computed rows are sorted by all columns. Where some of those are left out, the file `order` has each row's place.
+    SQL that carries whole rows along gets NULL for the `blank` columns of each input, which it never names.
     """
 
     name: str
@@ -66,6 +67,7 @@ class Table:
     is_streamed: bool = False
     given: str | None = None
     order: str | None = None
+    blank: dict[str, list[str]] = field(default_factory=dict)
 
 
 def verify(db: duckdb.DuckDBPyConnection, folder: Path) -> Iterator[str]:
@@ -96,6 +98,8 @@ def verify(db: duckdb.DuckDBPyConnection, folder: Path) -> Iterator[str]:
             if (digest, rows) != (table.digest, table.rows):
                 raise Failed(f"{table.run} gives other rows than those recorded for {table.name}: {rows:,}, {digest}.")
             yield f"Recomputed      {size}"
+            for name, columns in table.blank.items():
+                yield f"                it gets no values for {', '.join(columns)} of {name}, which it never names"
             if table.order:
                 engine.arrange(table)
                 yield "                their order, which can decide ties and last digits, is taken as given"
@@ -159,7 +163,10 @@ class Engine:
         rows = self.parquet(str(table.file))
         if self.db.sql(f"FROM {rows}").columns != (table.held or ["present"]):
             raise Failed(f"{table.file} has other columns than those recorded for {table.name}.")
-        return self.fill(self.db, table, table.name, rows, "")
+        try:
+            return self.fill(self.db, table, table.name, rows, "")
+        except (duckdb.InvalidInputException, duckdb.ConversionException) as error:
+            raise Failed(f"The rows in {table.file} cannot be read with their recorded types. {error}") from None
 
     def parquet(self, file: str) -> str:
         return f"read_parquet({literal(glob.escape(str(self.folder / file)))}, hive_partitioning = false)"
@@ -203,11 +210,10 @@ class Engine:
                 if table.is_streamed:
                     db.register(f"{name} streamed", Stream(self.db, held_rows(read)))
                     origin = quoted(f"{name} streamed")
-                columns = (
-                    quoted(column) if column in read.held else f"error({literal(LEFT_OUT)})::{kind} AS {quoted(column)}"
-                    for column, kind in read.columns.items()
-                )
-                rows = f"SELECT {', '.join(columns)} FROM {origin}"
+                values = {column: f"error({literal(LEFT_OUT)})::{kind}" for column, kind in read.columns.items()}
+                values |= {column: quoted(column) for column in read.held}
+                values |= {column: f"NULL::{read.columns[column]}" for column in table.blank.get(read.name, ())}
+                rows = f"SELECT {', '.join(f'{each} AS {quoted(name)}' for name, each in values.items())} FROM {origin}"
                 schema, _, view = name.rpartition(".")
                 db.execute(f"CREATE SCHEMA IF NOT EXISTS {quoted(schema or 'main')}")
                 db.execute(f"CREATE VIEW {quoted(schema or 'main')}.{quoted(view)} AS {rows}")
@@ -303,7 +309,7 @@ def as_recorded(column: str, found: str | None, kind: str) -> str:
     """A column with its recorded type. A value that this would change is an error."""
     value = own = quoted(column)
     if found != kind:
-        lossy = f"error({literal(f'the rows have a value of {column} that is not exactly a {kind}')})"
+        lossy = f"error({literal(f'{column} has a value that {kind} cannot hold exactly')})"
         value = f"if(cast_to_type({own}::{kind}, {own}) IS NOT DISTINCT FROM {own}, {own}::{kind}, {lossy})"
     return AS_DAYS.format(f"({value})") if kind == "INTERVAL" else value
 

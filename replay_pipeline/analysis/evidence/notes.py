@@ -48,12 +48,9 @@ def _on_later_changes(records: Records, tenants: Sequence[str]) -> Iterator[str]
         if kinds := Counter(_CHANGES[each.kind] for each in record.changed_since):
             changes = format_list([count(number, kind) for kind, number in kinds.items()])
             yield (
-                f"Since this version was computed, the data behind {name} has been changed by {changes}{whose}. "
+                f"The data behind {name} was later changed by {changes}{whose}. "
                 "The folder has the rows from before that."
             )
         if record.restated_since:
             periods = format_list([*record.restated_since])
-            yield (
-                f"Since this version was computed, {name} has been restated for {periods}. "
-                "The folder has the rows from before that."
-            )
+            yield (f"{name} was later restated for {periods}. The folder has the rows from before that.")

@@ -4,6 +4,7 @@ The engine begins with enough columns for certain. SQL that meets one that is no
 the same rows proves that it read none of them.
 """
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,6 +13,7 @@ from replay_pipeline import duck
 from replay_pipeline.analysis.evidence import check
 from replay_pipeline.analysis.evidence.columns import Column, order_matters, surely_read
 from replay_pipeline.analysis.evidence.lineage import Node, Sql
+from replay_pipeline.sql import tree as t
 
 _TRIAL = "a trial"
 
@@ -23,8 +25,9 @@ def trim(engine: check.Engine, tables: Mapping[Node, check.Table]) -> None:
     for node in reversed(nodes):
         held[node] = [name for name in tables[node].held if (node, name) in wanted]
         if node.sql:
-            held[node], read = _Trials(engine, tables, node).least(node.sql, held[node])
-            wanted |= read
+            trials = _Trials(engine, tables, node)
+            held[node], read = trials.least(node.sql, held[node])
+            wanted |= read - trials.blank_unnamed(node.sql, held[node], read)
         else:
             wanted.update((each, name) for each in node.inputs.values() for name in each.columns)
     ordered = order_matters(nodes)
@@ -61,6 +64,23 @@ class _Trials:
             if column not in likely and self._suffices(forms, outputs, read - {column}):
                 read.remove(column)
         return outputs, read
+
+    def blank_unnamed(self, sql: Sql, outputs: list[str], read: set[Column]) -> set[Column]:
+        """`arg_max(sales, amount).store` packs every column into a value. Returns those for which NULL does as well."""
+        table, tree, found = self._table, sql.model.select.tree, set[Column]()
+        if not (table.run and t.reads_whole_rows(tree)):
+            return found
+        for node, name in self._all:
+            if (node, name) in read and not re.search(
+                rf"(?<!\w){re.escape(name)}(?!\w)", sql.model.text, re.IGNORECASE
+            ):
+                before, own = table.blank, self._inputs[node].name
+                table.blank = before | {own: [*before.get(own, ()), name]}
+                if self._suffices([table.run], outputs, read - found - {(node, name)}):
+                    found.add((node, name))
+                else:
+                    table.blank = before
+        return found
 
     def _suffices(self, forms: list[str], outputs: list[str], read: set[Column]) -> bool:
         """Whether each of these files can be run, and the one that counts gives the same rows."""
