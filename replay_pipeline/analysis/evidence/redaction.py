@@ -13,7 +13,7 @@ from replay_pipeline.store.history import DATABASE, Origin
 from replay_pipeline.store.maintenance import Erasure
 
 _ROOT = r"(?:~\w*/|\.{0,2}/|[A-Za-z]:[\\/]|\\\\)"
-_PATH = re.compile(rf"""(?<!\w)(?:(["'`]){_ROOT}.+?\1|{_ROOT}\S+)""")
+_PATH = re.compile(rf"""(?<![\w<)%])(?:(["'`]){_ROOT}.+?\1|{_ROOT}\S+)""")
 
 
 class Redaction:
