@@ -25,7 +25,8 @@ READ_LATER = {
 }
 REFUSED = b"refused"
 _ENABLED = hasattr(os, "pidfd_open") and not os.environ.get("REPLAY_TEST_NO_REUSE")
-os.environ.pop("COLUMNS", None)  # readline exports it to the workers of pytest, and tables would fit it
+if __name__ != "__main__":
+    os.environ.pop("COLUMNS", None)  # readline exports it to the workers of pytest, and tables would fit it
 _environment = dict(os.environ)
 _started = {}
 
