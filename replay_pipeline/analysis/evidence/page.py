@@ -4,12 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from replay_pipeline import duck
 from replay_pipeline.analysis.evidence import check
-from replay_pipeline.analysis.report.text import cleaned
-from replay_pipeline.wording import count, format_list
+from replay_pipeline.analysis.report.templates import templates_of
 
 _ROWS, _COLUMNS, _CHARACTERS = 20, 6, 120
 
@@ -30,18 +27,8 @@ def preview(db: duck.Connection, table: check.Table) -> list[Block]:
 
 
 def render(zone: ZoneInfo, **facts: object) -> str:
-    environment = Environment(
-        loader=PackageLoader("replay_pipeline.analysis", "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = templates_of("replay_pipeline.analysis")
     environment.filters.update(
-        counted=count,
-        listing=format_list,
-        number="{:,}".format,
         local=lambda moment: f"{moment.astimezone(zone):%Y-%m-%d %H:%M:%S}",
-        cleaned=cleaned,
     )
     return environment.get_template("evidence/page.html").render(zone=zone.key, check=check, **facts)

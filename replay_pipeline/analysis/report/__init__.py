@@ -20,8 +20,8 @@ from replay_pipeline.analysis.report.audit_trail import AuditTrail
 from replay_pipeline.analysis.report.bridges import waterfalls
 from replay_pipeline.analysis.report.hindsight import Hindsight, measure
 from replay_pipeline.analysis.report.own_backdating import OwnBackdating
+from replay_pipeline.analysis.report.templates import templates_of
 from replay_pipeline.analysis.report.tenants import tenants_of
-from replay_pipeline.analysis.report.text import cleaned
 from replay_pipeline.errors import UsageError
 from replay_pipeline.options import require_writable
 from replay_pipeline.project.keys import BASE, by_calendar, unqualified
@@ -76,24 +76,14 @@ def _render(workspace: Workspace, named: Sequence[str], hindsight: Hindsight | N
     closed = {name: calendar.between(None, None, now) for name, calendar in config.calendars.items()}
     removed = [] if named else sorted(removed_assets(graph, store, [*chain(*closed.values())]))
     counts = OwnBackdating(workspace, tenants) if tenants else None
-    environment = Environment(
-        loader=PackageLoader(__name__, "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = templates_of(__name__)
     environment.filters.update(
-        counted=count,
-        listing=format_list,
         duration=format_offset,
         extent=_extent,
         roughly=_worded,
         figure=wording.figure,
         percent=wording.percent,
-        number="{:,}".format,
         local=lambda moment: f"{moment.astimezone(config.calendar.zone):%Y-%m-%d %H:%M}",
-        cleaned=cleaned,
     )
     return environment.get_template("page.html").render(
         project={name: getattr(config.settings.project, name) for name in _PROJECT_FIELDS},
