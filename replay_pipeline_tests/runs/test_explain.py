@@ -333,14 +333,20 @@ def test_no_other_tenants_file_is_named_by_a_lone_step_a_joint_one_or_another_co
     source = '[sources.{0}]\npath = "{0}/*.csv"\nkind = "log"\nkey = ["id"]\ntenant = "{1}"\n'
     source += 'available = {{ column = "at" }}\ncolumns = {{ {1} = "text", id = "text", at = "date", v = "integer" }}\n'
     folder.configure(source.format("sales", "firm") + source.format("costs", "org"))
-    folder.write("models/net.sql", "SELECT firm, v - (SELECT sum(v::TINYINT) FROM costs) AS total FROM sales")
+    folder.write(
+        "models/net.sql", "SELECT firm, 'zq7' AS org, v - (SELECT sum(v::TINYINT) FROM costs) AS total FROM sales"
+    )
     folder.write("sales/a.csv", f"firm,id,at,v\nus,1,{DAYS[0]},50")
     folder.write("costs/a.csv", f"org,id,at,v\nus,1,{DAYS[0]},5")
     folder.backfill()
     for row, effects in (f"{DAYS[0]},7", [-7]), (f"{DAYS[1]},999", None), (f"{DAYS[2]},9", [-7, -2]):
         folder.write(f"costs/zq7_{row}.csv", f"org,id,at,v\nzq7,1,{row}")
         folder.api.ingest()
-        for options in [{"where": {"firm": "us"}}, {"tenant": "us", "rows": 0}] if effects else ():
+        for options in (
+            [{"where": {"firm": "us"}}, {"tenant": "us", "rows": 0}, {"tenant": "us", "where": {"org": "zq7"}}]
+            if effects
+            else ()
+        ):
             bridge = folder.api.explain("net", LAST, **options)
             assert ([each.effects["total"] for each in bridge.steps], "zq7" in repr(bridge)) == (effects, False)
 

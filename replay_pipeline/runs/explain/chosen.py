@@ -71,9 +71,9 @@ class Choice:
 
     @property
     def named_tenants(self) -> Sequence[str]:
-        """To choose rows by a tenant column is to name a tenant."""
+        """To choose rows by a tenant column is to name a tenant, but never one beyond those that were given."""
         columns = {each.tenant for each in self.graph.config.sources.values()}
-        return [str(value) for column, value in self.where.items() if column in columns] or self.tenants
+        return self.tenants or [str(value) for column, value in self.where.items() if column in columns]
 
     def level(self, db: duck.Connection, chosen: Result | BuildError) -> Level:
         """`db` is the database of the run's series."""
