@@ -12,8 +12,6 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from replay_pipeline import clock, wording
 from replay_pipeline.analysis.report import charts, sources, states
 from replay_pipeline.analysis.report.audit_trail import AuditTrail
@@ -28,7 +26,7 @@ from replay_pipeline.project.keys import BASE, by_calendar, unqualified
 from replay_pipeline.project.settings import format_offset
 from replay_pipeline.runs.audit.removed import removed_assets
 from replay_pipeline.runs.workspace import Workspace
-from replay_pipeline.wording import count, format_list
+from replay_pipeline.wording import count
 
 _PROJECT_FIELDS = ("name", "start", "timezone")
 
